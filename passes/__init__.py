@@ -1,0 +1,32 @@
+"""redsched's passes, one a file, and the order in which they run."""
+
+from redsched.passes.base import Pass
+from redsched.passes.bind_launch import bind_launch
+from redsched.passes.elide_grid_split import elide_grid_split
+from redsched.passes.lower_collectives import lower_collectives
+from redsched.passes.lower_copies import lower_copies
+from redsched.passes.lower_to_gpu import lower_to_gpu
+from redsched.passes.lower_to_nvvm import lower_to_nvvm
+from redsched.passes.segment import segment
+from redsched.passes.select_schedule import select_schedule
+from redsched.passes.simplify import simplify
+from redsched.passes.split_domains import split_domains
+from redsched.passes.validate_clusters import validate_clusters
+
+PIPELINE: tuple[Pass, ...] = (
+    simplify,
+    segment,
+    select_schedule,
+    split_domains,
+    elide_grid_split,  # before the launch is bound: a loop over rows doubles the exchange slots
+    bind_launch,
+    validate_clusters,
+    lower_to_gpu,
+    lower_collectives,
+    lower_copies,  # the simulator runs this pass's output
+    lower_to_nvvm,
+)
+
+PASSES = {each.name: each for each in PIPELINE}
+
+__all__ = ["PASSES", "PIPELINE", "Pass"]

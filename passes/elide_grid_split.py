@@ -1,0 +1,41 @@
+"""red-elide-grid-split"""
+
+from __future__ import annotations
+
+from mlir import ir
+from redsched.passes.base import module_pass
+
+from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.syntax import attribute, producer
+from redsched.schedule.domain import Domain, read_domains, replace_loops
+from redsched.schedule.launch import find_launch
+
+
+@module_pass("red-elide-grid-split")
+def elide_grid_split(module: ir.Operation) -> None:
+    """Drops a grid split, and so its loop, when the inner factors already cover the extent.
+
+    The axis that was split takes over the block binding. The extent is the static one, or else the axis's `bound`,
+    which then becomes a guard of the launch. A phase whose launch is already bound is left alone.
+    """
+    for op in fusions(module):
+        for domain in read_domains(Function(op)) if is_scheduled(op) else ():
+            if find_launch(domain) is None:
+                _elide(domain)
+
+
+def _elide(domain: Domain) -> None:
+    waves = domain.rows[0]
+    split = producer(waves.op.operands[0], "red.split")
+    if split is None or "grid" not in split.attributes or waves.to != "serial":
+        return
+    blocks = domain.rows[1]
+    if blocks.op.operands[0] != split.results[1] or blocks.to != "blockIdx.x":
+        return
+    rows = domain.phase.rows.static or attribute(domain.axes["rows"], "bound")
+    if rows is None or rows > waves.stride:
+        return
+    blocks.op.operands[0] = split.operands[0]
+    replace_loops(domain.op, [loop for loop in domain.op.operands if loop != waves.op.result])
+    waves.op.erase()
+    split.erase()

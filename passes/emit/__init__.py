@@ -1,0 +1,1 @@
+"""Helpers with which the lowering passes build kernel-level IR."""

@@ -1,0 +1,173 @@
+"""Reductions. Each is a tuple of accumulators that absorbs a thread's tiles and merges with other threads' tuples."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from redsched.passes.emit.maths import exp
+from redsched.passes.emit.tiles import Tile
+from redsched.passes.emit.values import Val, bit_width, constant, elements
+
+State = tuple[Val, ...]
+Combine = Callable[[Val, Val], Val]
+Spread = Callable[[Val, Combine], Val]  # combines a value across lanes, and gives each of them the result
+
+
+@dataclass(frozen=True)
+class Term:
+    """What one tile brings to a reduction."""
+
+    tile: Tile
+    value: Val
+    factors: tuple[Val, Val] | None = None  # if the value is a product
+    packed: Val | None = None  # if the value was widened from 16 bits
+
+
+class Combiner(ABC):
+    @abstractmethod
+    def identity(self) -> State: ...
+
+    @abstractmethod
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        """Adds a thread's next tiles. `state` is None for its first."""
+
+    @abstractmethod
+    def merge(self, states: Sequence[State], spread: Spread) -> State:
+        """Merges a thread's states, and those of the lanes that `spread` covers."""
+
+    def finish(self, state: State) -> State:
+        """The results."""
+        return state
+
+
+class Fold(Combiner):
+    """One accumulator and one commutative operation."""
+
+    def __init__(self, kind: str, element: str) -> None:
+        self.kind, self.element = kind, element
+        top = math.inf if element[0] in "fb" else 2 ** (bit_width(element) - 1) - 1
+        bottom = -top if element[0] in "fb" else -top - 1
+        table: dict[str, tuple[Combine, float]] = {
+            "sum": (Val.__add__, 0),
+            "prod": (Val.__mul__, 1),
+            "max": (Val.max, bottom),
+            "min": (Val.min, top),
+            "any": (Val.__or__, 0),
+            "all": (Val.__and__, 1),
+        }
+        self.combine, self.neutral = table[kind]
+
+    def identity(self) -> State:
+        return (constant(self.neutral, self.element),)
+
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        # Masks apply here, after the elementwise maths, which could turn an identity into anything.
+        scalars, lanes = list(state or ()), None
+        for term in terms:
+            tile, value = term.tile, (term.packed if self.kind in ("max", "min") else None) or term.value
+            if tile.lanes is not None:
+                value = tile.lanes.select(value, self.neutral)
+            elif isinstance(tile.valid, Val):
+                scalars.append(tile.valid.select(self._across(value), self.neutral))
+                continue
+            elif self.kind == "sum" and term.factors and lanes:
+                lanes = term.factors[0].apply("math.fma", term.factors[1], lanes)
+                continue
+            lanes = self.combine(lanes, value) if lanes else value
+        return (reduce(self.combine, scalars + ([self._across(lanes)] if lanes else [])),)
+
+    def _across(self, vector: Val) -> Val:
+        while vector.lanes > 2:  # by halves, which keeps 16-bit values in pairs
+            half = vector.lanes // 2
+            vector = self.combine(vector.pick(range(half)), vector.pick(range(half, 2 * half)))
+        total = reduce(self.combine, elements(vector))
+        return total if total.element == self.element else total.cast("arith.extf", self.element)
+
+    def merge(self, states: Sequence[State], spread: Spread) -> State:
+        return (spread(reduce(self.combine, (state[0] for state in states)), self.combine),)
+
+    def finish(self, state: State) -> State:
+        return (state[0].ne(0),) if self.kind in ("any", "all") else state
+
+
+class Pair(Combiner):
+    """An extreme, and a second accumulator whose terms are relative to it. The extreme is always settled first."""
+
+    def __init__(self, extreme: Fold, second: Fold) -> None:
+        self.extreme, self.second = extreme, second
+
+    @abstractmethod
+    def _reference(self, extreme: Val) -> Val:
+        """What terms are compared with."""
+
+    @abstractmethod
+    def _term(self, term: Term, reference: Val) -> Val:
+        """What each lane of a tile brings to the second accumulator."""
+
+    @abstractmethod
+    def _rebase(self, state: State, reference: Val) -> Val:
+        """The second accumulator of `state`, relative to a new extreme."""
+
+    def identity(self) -> State:
+        return self.extreme.identity() + self.second.identity()
+
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        (extreme,) = self.extreme.absorb(state and state[:1], terms)
+        reference = self._reference(extreme)
+        relative = [Term(term.tile, self._term(term, reference)) for term in terms]
+        return (extreme, *self.second.absorb(state and (self._rebase(state, reference),), relative))
+
+    def merge(self, states: Sequence[State], spread: Spread) -> State:
+        (extreme,) = self.extreme.merge(states, spread)
+        reference = self._reference(extreme)
+        return (extreme, *self.second.merge([(self._rebase(state, reference),) for state in states], spread))
+
+
+class MaxSumExp(Pair):
+    """m = max(x) and sum(exp(x - m)). The sum is at least 1, so terms below 2^-126 may be flushed."""
+
+    def _reference(self, extreme: Val) -> Val:
+        # A slice that is all -inf must bring 0, where -inf - -inf would bring NaN.
+        return extreme.ne(-math.inf).select(extreme, 0.0)
+
+    def _term(self, term: Term, reference: Val) -> Val:
+        return exp(term.value - reference, flush=True)
+
+    def _rebase(self, state: State, reference: Val) -> Val:
+        return state[1] * exp(state[0] - reference, flush=True)
+
+    def finish(self, state: State) -> State:
+        # Only a whole row of -inf is undefined.
+        return state[0], state[0].ne(-math.inf).select(state[1], math.nan)
+
+
+class ArgExtreme(Pair):
+    """The extreme, and the first column that holds it. NaN beats every number, as in NumPy and PyTorch."""
+
+    def _reference(self, extreme: Val) -> Val:
+        return extreme
+
+    def _candidate(self, value: Val, column: Val, extreme: Val) -> Val:
+        holds = value.eq(extreme) | value.is_nan() if value.is_float else value.eq(extreme)
+        return holds.select(column, self.second.neutral)
+
+    def _term(self, term: Term, reference: Val) -> Val:
+        return self._candidate(term.value, term.tile.columns, reference)
+
+    def _rebase(self, state: State, reference: Val) -> Val:
+        return self._candidate(state[0], state[1], reference)
+
+    def finish(self, state: State) -> State:
+        return (state[1].resize("i64"),)
+
+
+def make_combiner(kind: str, accumulators: Sequence[str]) -> Combiner:
+    if kind == "max_sum_exp":
+        return MaxSumExp(Fold("max", accumulators[0]), Fold("sum", accumulators[1]))
+    if kind in ("argmax", "argmin"):
+        return ArgExtreme(Fold(kind.removeprefix("arg"), accumulators[0]), Fold("min", accumulators[1]))
+    return Fold(kind, accumulators[0])

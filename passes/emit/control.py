@@ -1,0 +1,69 @@
+"""Run-time branches and loops. A condition may be a Python bool, which is decided at compile time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from mlir import ir
+from redsched.passes.emit.values import Val, constants_in, emit_effect
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.syntax import children, create, descendants
+
+Condition = Val | bool  # a bool is always True
+
+
+def all_of(*conditions: Condition) -> Condition:
+    unknown = [condition for condition in conditions if isinstance(condition, Val)]
+    return reduce(Val.__and__, unknown) if unknown else True
+
+
+@contextmanager
+def when(condition: Condition) -> Iterator[None]:
+    if not isinstance(condition, Val):
+        yield
+        return
+    with ir.InsertionPoint(create("scf.if", [condition.ir], regions=2).regions[0].blocks.append()):
+        yield
+        emit_effect("scf.yield")
+
+
+def guarded(condition: Condition, compute: Callable[[], Val], otherwise: Val) -> Val:
+    """What `compute` builds where the condition holds; elsewhere that code does not run."""
+    if not isinstance(condition, Val):
+        return compute()
+    op = create("scf.if", [condition.ir], [otherwise.ir.type], regions=2)
+    with ir.InsertionPoint(op.regions[0].blocks.append()):
+        emit_effect("scf.yield", [compute()])
+    with ir.InsertionPoint(op.regions[1].blocks.append()):
+        emit_effect("scf.yield", [otherwise])
+    return Val(op.results[0], otherwise.element, otherwise.lanes)
+
+
+def loop(
+    start: Val, stop: Val, step: int, carried: Sequence[Val], body: Callable[[Val, list[Val]], Sequence[Val]]
+) -> list[Val]:
+    """`body` takes the index and the carried values, and gives their next values."""
+    types = [value.ir.type for value in carried]
+    op = create("scf.for", [value.ir for value in (start, stop, start.like(step), *carried)], types, regions=1)
+    block = op.regions[0].blocks.append(start.ir.type, *types)
+    with ir.InsertionPoint(block):
+        index, *inside = (Val(new, old.element, old.lanes) for new, old in zip(block.arguments, (start, *carried)))
+        emit_effect("scf.yield", body(index, inside))
+    return [Val(new, old.element, old.lanes) for new, old in zip(op.results, carried)]
+
+
+def expand(module: ir.Operation, name: str, build: Callable[[ir.Operation, Sequence[int]], list[Val] | None]) -> None:
+    """Replaces each op called `name` in every kernel by what `build` makes of it and the kernel's block shape."""
+    for kernel in (each for kernels in children(module, "gpu.module") for each in children(kernels, "gpu.func")):
+        with constants_in(kernel.regions[0].blocks[0]):
+            for op in descendants(kernel, name):
+                if "known_block_size" not in kernel.attributes:
+                    raise refuse(kernel, f"a kernel with '{name}' needs a known_block_size")
+                with ir.InsertionPoint(op), op.location:
+                    results = build(op, list(kernel.attributes["known_block_size"]))
+                for old, new in zip(op.results, results or ()):
+                    old.replace_all_uses_with(new.ir)
+                op.erase()

@@ -1,0 +1,73 @@
+"""Conversions between floating types. A kernel holds fp8 values as their bytes."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.values import Val, concatenate, constant, elements, vector_of
+
+from redsched.dtypes import DType, bfloat16, float8_e5m2, float32, float64
+from redsched.schedule.target import Target
+
+
+def element_of(dtype: DType) -> str:
+    """The type of a value in a register."""
+    return "i8" if dtype.is_float and dtype.itemsize == 1 else dtype.mlir
+
+
+def typed_constant(value: float, dtype: DType) -> Val:
+    if element_of(dtype) == "i8":
+        return constant(int(dtype.round(value).view(np.uint8)), "i8")
+    return constant(value, dtype.mlir)
+
+
+def widen(value: Val, dtype: DType) -> Val:
+    """A value of type `dtype`, in the type that its arithmetic is done in."""
+    if not dtype.is_narrow:
+        return value
+    if dtype is bfloat16 and value.lanes > 1:
+        # One instruction an element. ptxas spends two on converting the upper half of a word.
+        words = value.bits_as("i32")
+        order = [lane // 2 + lane % 2 * words.lanes for lane in range(value.lanes)]
+        return (words << 16).pick(order, words & 0xFFFF0000).bits_as("f32")
+    if dtype.itemsize == 2:
+        return value.cast("arith.extf", "f32")
+    bits = value.cast("arith.extui", "i16")
+    if dtype is float8_e5m2:  # the upper byte of an fp16
+        return (bits << 8).bits_as("f16").cast("arith.extf", "f32")
+    # Moved into an fp16's fields, an e4m3 is too small by the difference of the biases, subnormals included.
+    magnitude = bits & 0x7F
+    half = magnitude.ne(0x7F).select((magnitude << 7) | ((bits & 0x80) << 8), 0x7E00)
+    return half.bits_as("f16").cast("arith.extf", "f32") * 256.0
+
+
+def convert(value: Val, source: DType, to: DType, target: Target) -> Val:
+    if source is to:
+        return value
+    value = widen(value, source)
+    if to is float64:
+        return value.cast("arith.extf", "f64")
+    value = value.cast("arith.truncf", "f32") if source is float64 else value
+    if to.itemsize > 1:
+        return value if to is float32 else value.cast("arith.truncf", to.mlir)
+    if target.capability < 89:
+        return _round_to_fp8(value, to)
+    scalars = elements(value) if value.lanes else [value]
+    if len(scalars) == 1:
+        byte = elements(nvvm.to_fp8_pair(scalars[0], scalars[0], to.name))[0]
+        return vector_of([byte]) if value.lanes else byte
+    return concatenate([nvvm.to_fp8_pair(low, high, to.name) for low, high in zip(scalars[::2], scalars[1::2])])
+
+
+def _round_to_fp8(value: Val, to: DType) -> Val:
+    """Round to nearest even and saturate, for GPUs that have no instruction for it."""
+    info = ml_dtypes.finfo(to.numpy)
+    dropped, rebias = 23 - info.nmant, 127 - (1 - info.minexp)
+    magnitude = value.apply("math.absf").min(float(info.max))
+    bits = magnitude.bits_as("i32")
+    normal = ((bits + ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)) >> dropped) - (rebias << info.nmant)
+    # Adding a number whose last place is the smallest subnormal leaves the rounded count in the low bits.
+    subnormal = (magnitude + float(info.smallest_subnormal) * 2**23).bits_as("i32") & 0x7F
+    code = magnitude.lt(float(info.smallest_normal)).select(subnormal, normal) | ((value.bits_as("i32") >> 24) & 0x80)
+    return (~value.is_nan()).select(code, 0x7F).resize("i8")

@@ -1,0 +1,96 @@
+"""Elementwise maths. Nothing is contracted into an FMA: x * s - max(x * s) must stay exactly 0 at the maximum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.floats import convert, element_of, widen
+from redsched.passes.emit.values import Val, bit_width
+
+from redsched.dialect.elementwise import CASTS, COMPARISONS
+from redsched.schedule.graph import Node
+from redsched.schedule.target import Target
+
+_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
+_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
+_SAFE_EXPONENT = 100  # the reciprocal of an f32 within 2^-100 and 2^100 is a normal number
+
+
+def exp(value: Val, flush: bool = False) -> Val:
+    if value.element != "f32":
+        return value.apply("math.exp")
+    return nvvm.exp2(value * math.log2(math.e), flush)
+
+
+def compute(node: Node, operands: Sequence[Val], target: Target) -> Val:
+    """The value of an elementwise node."""
+    if node.op == "arith.select":
+        return operands[0].select(operands[1], operands[2])
+    source, dtype = node.operands[0].dtype, node.dtype
+    if node.op in ("arith.extf", "arith.truncf"):
+        return convert(operands[0], source, dtype, target)
+    first, *rest = (widen(value, source) for value in operands)
+    if node.op in COMPARISONS:
+        return first.compare(COMPARISONS[node.op][node.detail], rest[0])
+    if node.op == "arith.index_cast":
+        return first.resize(dtype.mlir)
+    if node.op in CASTS:
+        result = first.cast(node.op, element_of(dtype.compute))
+    elif node.op == "math.exp" and node.by_column:
+        result = exp(first)
+    elif node.op in _DIVISIONS:
+        # LLVM may assume that these never happen, but masked lanes hold anything. NumPy gives 0 for x / 0.
+        divisor = rest[0]
+        minus_one = divisor.eq(-1) if node.op.endswith("si") else divisor.ne(divisor)
+        result = first.apply(node.op, (~(divisor.eq(0) | minus_one)).select(divisor, 1))
+        if node.op.startswith("arith.div"):
+            result = divisor.ne(0).select(minus_one.select(0 - result, result), 0)
+    elif node.op in _SHIFTS:
+        bits = bit_width(first.element)
+        inside = rest[0].compare("ult", bits)
+        result = first.apply(node.op, inside.select(rest[0], bits - 1))
+        result = result if node.op == "arith.shrsi" else inside.select(result, 0)
+    else:
+        result = first.apply(node.op, *rest)
+    return convert(result, dtype.compute, dtype, target)
+
+
+def divider(node: Node, divisor: Val) -> Callable[[Val], Val]:
+    """Division of many f32 values by one, through a reciprocal that is computed here, once."""
+    if _has_normal_reciprocal(node):
+        reciprocal = divisor.like(1.0) / divisor
+        return lambda value: value * reciprocal
+
+    # Both sides are scaled by a power of two, so that the reciprocal neither overflows nor loses bits.
+    size, one = divisor.apply("math.absf"), divisor.like(1.0)
+    scale = size.lt(2.0**-_SAFE_EXPONENT).select(one.like(2.0**32), one)
+    scale = size.gt(2.0**_SAFE_EXPONENT).select(one.like(2.0**-32), scale)
+    scaled = divisor * scale
+    inverse = one / scaled
+    if _is_scalar(node):  # PyTorch multiplies by the reciprocal of a scalar too
+        return lambda value: value * scale * inverse
+    negated = scaled.apply("arith.negf")
+
+    def divide(value: Val) -> Val:
+        # One Newton step makes exact quotients exact, so that x / max(x) reaches 1. It gives NaN for infinities.
+        value = value * scale
+        estimate = value * inverse
+        refined = estimate.apply("math.fma", negated, value).apply("math.fma", inverse, estimate)
+        return refined.compare("one", 0.0).select(refined, estimate)
+
+    return divide
+
+
+def _has_normal_reciprocal(node: Node) -> bool:
+    if node.op == "constant":
+        return 2.0**-_SAFE_EXPONENT < abs(node.detail) < 2.0**_SAFE_EXPONENT
+    # The sum of exp(x - max(x)) lies between 1 and the width.
+    return node.op == "total" and node.operands[0].detail == "max_sum_exp" and node.detail == 1
+
+
+def _is_scalar(node: Node) -> bool:
+    while node.op in CASTS:
+        node = node.operands[0]
+    return node.op in ("scalar", "constant")

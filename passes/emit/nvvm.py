@@ -1,0 +1,121 @@
+"""The hardware's own instructions, each emitted in this one place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from redsched.passes.emit.control import when
+from redsched.passes.emit.values import (
+    CLUSTER,
+    Val,
+    bit_width,
+    constant,
+    elements,
+    emit,
+    emit_effect,
+    parsed,
+    vector_of,
+)
+
+from redsched.dialect import ptx
+from redsched.dialect.syntax import FLAG
+from redsched.schedule.storage import BARRIER_BYTES, WARP
+
+_SUSPEND_NANOSECONDS = 10_000_000  # how long one try of an mbarrier wait may sleep
+
+
+def read(register: str) -> Val:
+    if register == "is_explicit_cluster":
+        return _inline(ptx.READ_EXPLICIT_CLUSTER, "=r", [], "i32")
+    return emit(f"nvvm.read.ptx.sreg.{register}", [], "i32")
+
+
+def thread_number(block: Sequence[int]) -> Val:
+    number, stride = read("tid.x"), block[0]
+    for size, dim in zip(block[1:], "yz"):
+        number = number + read(f"tid.{dim}") * stride if size > 1 else number
+        stride *= size
+    return number
+
+
+def to_words(value: Val) -> list[Val]:
+    return [value.bits_as("i32")] if bit_width(value.element) == 32 else elements(value.bits_as("i32", 2))
+
+
+def from_words(words: Iterator[Val], element: str) -> Val:
+    whole = next(words) if bit_width(element) == 32 else vector_of([next(words), next(words)])
+    return whole.bits_as(element, 0)
+
+
+def butterfly(value: Val, distance: int, members: Val) -> Val:
+    """The value of the lane whose number differs from this one's by the bits of `distance`."""
+    rest, marks = [constant(distance, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind bfly>")}
+    swapped = [emit("nvvm.shfl.sync", [members, word, *rest], "i32", 0, marks) for word in to_words(value)]
+    return from_words(iter(swapped), value.element)
+
+
+def block_barrier() -> None:
+    emit_effect("nvvm.barrier0")
+
+
+def cluster_arrive() -> None:
+    emit_effect("nvvm.cluster.arrive.relaxed", attrs={"aligned": FLAG})
+
+
+def cluster_wait() -> None:
+    emit_effect("nvvm.cluster.wait", attrs={"aligned": FLAG})
+
+
+def init_barriers(first: Val, count: int, arrivals: int, block: Sequence[int]) -> None:
+    """Other threads may use them after the next block or cluster barrier."""
+    with when(thread_number(block).eq(0)):
+        for index in range(count):
+            emit_effect("nvvm.mbarrier.init", [first.offset(index * BARRIER_BYTES), constant(arrivals, "i32")])
+        emit_effect("nvvm.fence.mbarrier.init")
+
+
+def arrive_and_expect(barrier: Val, size: Val) -> None:
+    emit("nvvm.mbarrier.arrive.expect_tx", [barrier, size], "i64")
+
+
+def wait(barrier: Val, parity: Val) -> None:
+    emit_effect("nvvm.mbarrier.try_wait.parity", [barrier, parity, constant(_SUSPEND_NANOSECONDS, "i32")])
+
+
+def bulk_copy(target: Val, source: Val, size: Val, barrier: Val) -> None:
+    operands = [target.cast("llvm.addrspacecast", CLUSTER), source, barrier, size]
+    marks = {"operandSegmentSizes": parsed("array<i32: 1, 1, 1, 1, 0, 0>")}
+    emit_effect("nvvm.cp.async.bulk.shared.cluster.global", operands, marks)
+
+
+def fence_for_copies() -> None:
+    marks = {"kind": parsed("#nvvm.proxy_kind<async.shared>"), "space": parsed("#nvvm.shared_space<cta>")}
+    emit_effect("nvvm.fence.proxy", attrs=marks)
+
+
+def push(words: Sequence[Val], slot: Val, barrier: Val, peer: Val) -> None:
+    """Stores 1, 2 or 4 words at `slot` of block `peer`, and counts their bytes on that block's `barrier`."""
+    there = [emit("nvvm.mapa", [local, peer], CLUSTER).cast("llvm.ptrtoint", "i32") for local in (slot, barrier)]
+    marks = {"asm_string": ptx.PUSH[len(words)], "constraints": "r," * (2 + len(words)) + "~{memory}"}
+    emit_effect("llvm.inline_asm", [*there, *words], marks | {"has_side_effects": FLAG})
+
+
+def exp2(value: Val, flush: bool) -> Val:
+    """`ex2.approx` of an f32 scalar or vector. With `flush`, results below 2^-126 are 0, which saves 3 instructions."""
+    if value.lanes:
+        return vector_of([exp2(each, flush) for each in elements(value)])
+    marks = {
+        "intrin": ptx.EXP2_FLUSHED if flush else ptx.EXP2,
+        "op_bundle_sizes": parsed("array<i32>"),
+        "operandSegmentSizes": parsed("array<i32: 1, 0>"),
+    }
+    return emit("llvm.call_intrinsic", [value], "f32", 0, marks)
+
+
+def to_fp8_pair(low: Val, high: Val, kind: str) -> Val:
+    """Two f32 values as a vector of two fp8 bytes, saturated. Needs sm_89."""
+    return _inline(ptx.TO_FP8[kind], "=h,f,f", [high, low], "i16").bits_as("i8", 2)
+
+
+def _inline(text: str, constraints: str, operands: Sequence[Val], result: str) -> Val:
+    return emit("llvm.inline_asm", operands, result, 0, {"asm_string": text, "constraints": constraints})

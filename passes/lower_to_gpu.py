@@ -1,0 +1,100 @@
+"""red-lower-to-gpu"""
+
+from __future__ import annotations
+
+import re
+
+from mlir import ir
+from redsched.passes.base import module_pass
+from redsched.passes.emit.kernel import emit_kernel, parameters
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.formulas import to_map
+from redsched.dialect.function import Buffer, Function, fusions
+from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
+from redsched.schedule import legality, report
+from redsched.schedule.domain import Domain, read_domains
+from redsched.schedule.in_place import may_overwrite
+from redsched.schedule.launch import find_launch
+from redsched.schedule.target import Target
+
+
+@module_pass("red-lower-to-gpu")
+def lower_to_gpu(module: ir.Operation) -> None:
+    """Builds a `gpu.func` for each phase, with loops, masks, loads and stores that follow its domain ops.
+
+    The function itself keeps only its allocations and launches, from which the plan is read.
+    """
+    for op in fusions(module):
+        target, function = Target.load(module), Function(op)
+        domains = read_domains(function)
+        launches = [_launch_marks(domain, target) for domain in domains]
+        kernels = _kernel_module(module, function, target)
+        for index, (domain, marks) in enumerate(zip(domains, launches)):
+            name = attribute(kernels, "sym_name") + (f"_{index}" if len(domains) > 1 else "")
+            with ir.InsertionPoint(kernels.regions[0].blocks[0]), domain.op.location:
+                emit_kernel(name, domain, target)
+            marks["kernel"] = ir.SymbolRefAttr.get([attribute(kernels, "sym_name"), name])
+        _rewrite_host(function, domains, launches)
+
+
+def _launch_marks(domain: Domain, target: Target) -> dict[str, object]:
+    launch = find_launch(domain)
+    if launch is None:
+        raise refuse(domain.op, "this phase has no launch; run red-bind-launch first")
+    legality.check(domain, target)  # lowering an illegal phase could give wrong results, so this is not optional
+    symbols = domain.phase.function.symbols
+    return attributes(launch) | {
+        "buffers": tuple(buffer.number for buffer in parameters(domain.phase)),
+        "rows": to_map([domain.phase.rows], symbols),
+        "max_rows": domain.max_rows,
+        "traffic": to_map(report.traffic(domain), symbols),
+        "summary": report.summary(domain),
+    }
+
+
+def _kernel_module(module: ir.Operation, function: Function, target: Target) -> ir.Operation:
+    # PTX names are plain ASCII, and the prefix keeps them clear of its keywords and of libdevice.
+    name = "red_" + re.sub(r"\W", "_", function.name, flags=re.ASCII)[:100]
+    taken = {attribute(child, "sym_name") for child in children(module)}
+    while name in taken:
+        name += "_"
+    nvvm = ir.Attribute.parse(f'#nvvm.target<O = 3, chip = "{target.chip}", features = "{target.ptx_feature}">')
+    module.attributes["gpu.container_module"] = to_attribute(FLAG)
+    with ir.InsertionPoint(module.regions[0].blocks[0]), function.op.location:
+        kernels = create("gpu.module", attrs={"sym_name": name, "targets": [nvvm]}, regions=1)
+    kernels.regions[0].blocks.append()
+    return kernels
+
+
+def _layout(buffer: Buffer, symbols: int) -> dict[str, object]:
+    if not is_tensor(buffer.value):
+        return {}
+    strides = None if buffer.dense else to_map(buffer.strides, symbols)
+    return {"shape": to_map(buffer.shape, symbols), "strides": strides, "align": buffer.align}
+
+
+def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict[str, object]]) -> None:
+    op, symbols = function.op, function.symbols
+    old = children(op)
+    with ir.InsertionPoint(function.terminator):
+        allocated = []
+        for buffer in function.stored:
+            candidates = function.inputs if buffer in function.outputs else []
+            in_place = tuple(other.number for other in candidates if may_overwrite(domains, buffer, other))
+            with buffer.value.location:
+                marks = _layout(buffer, symbols) | {"in_place": in_place or None}
+                allocated.append(create("red.alloc", [], [buffer.value.type], marks).result)
+        for domain, marks in zip(domains, launches):
+            with domain.op.location:
+                create("red.launch", [], [], marks)
+        with function.terminator.location:
+            create("func.return", allocated[: len(function.outputs)])
+    described = [{"name": buffer.name} | _layout(buffer, symbols) for buffer in function.inputs]
+    op.attributes["arg_attrs"] = to_attribute([{f"red.{key}": v for key, v in marks.items()} for marks in described])
+    op.attributes["red.symbols"] = to_attribute(symbols)
+    for name in ("res_attrs", "red.batch", "red.unbounded"):
+        if name in op.attributes:
+            del op.attributes[name]
+    for child in reversed(old):
+        child.erase()

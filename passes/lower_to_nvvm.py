@@ -1,0 +1,22 @@
+"""red-lower-to-nvvm"""
+
+from __future__ import annotations
+
+from mlir import ir
+from redsched.passes.base import module_pass
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.syntax import children, descendants
+
+_UPSTREAM = "gpu.module(convert-scf-to-cf,convert-gpu-to-nvvm,convert-nvvm-to-llvm,reconcile-unrealized-casts)"
+
+
+@module_pass("red-lower-to-nvvm", then=_UPSTREAM)
+def lower_to_nvvm(module: ir.Operation) -> None:
+    """Checks that no `red` op is left in a kernel, then runs upstream's conversions to `llvm` and `nvvm`.
+
+    `gpu-module-to-binary{format=isa}` makes PTX of the result.
+    """
+    for kernels in children(module, "gpu.module"):
+        for op in descendants(kernels, "red."):
+            raise refuse(op, f"'{op.name}' is left; run red-lower-collectives and red-lower-copies first")

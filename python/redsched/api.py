@@ -1,0 +1,113 @@
+"""The names that `import redsched` offers."""
+
+import redsched.ops as ops
+from redsched.dialect.parser import parse
+from redsched.dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64, int32, int64
+from redsched.dtypes import bool_ as bool
+from redsched.errors import ArgumentError, CompileError, DeviceError, Error, InternalError, SimulationError, TraceError
+from redsched.frontend.elementwise import (
+    abs,
+    ceil,
+    clip,
+    cos,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    maximum,
+    minimum,
+    power,
+    rint,
+    rsqrt,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+from redsched.frontend.fusion import Fusion, fusion
+from redsched.frontend.indexing import arange, reshape, take, take_along_axis
+from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var
+from redsched.frontend.spec import Spec
+from redsched.kernel import Kernel, compile
+from redsched.pass_manager import PassManager
+from redsched.plan import Launch
+from redsched.schedule.options import Schedule
+from redsched.schedule.target import Target
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "DType",
+    "DeviceError",
+    "Error",
+    "Fusion",
+    "InternalError",
+    "Kernel",
+    "Launch",
+    "PassManager",
+    "Schedule",
+    "SimulationError",
+    "Spec",
+    "Target",
+    "TraceError",
+    "abs",
+    "all",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "bfloat16",
+    "bool",
+    "ceil",
+    "clip",
+    "compile",
+    "cos",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "fusion",
+    "int32",
+    "int64",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "log",
+    "log1p",
+    "log2",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "ops",
+    "parse",
+    "power",
+    "prod",
+    "reshape",
+    "rint",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "sum",
+    "take",
+    "take_along_axis",
+    "tanh",
+    "var",
+    "where",
+]

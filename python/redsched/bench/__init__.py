@@ -1,0 +1,1 @@
+"""The benchmark: redsched beside every peer that is installed. It needs PyTorch and a GPU."""

@@ -1,0 +1,82 @@
+"""The method: check against float64, then take the median of the profiler's device time, with a cold L2 cache."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from redsched.bench.workloads import Case, Tensor
+from redsched.errors import DeviceError
+
+REPEATS = 9
+COPY_BYTES = 2**31
+_FLUSH_BYTES = 2**28
+_CHECKED_ELEMENTS = 2**26  # at a time, in float64
+
+
+@cache
+def _flush_buffer() -> Tensor:
+    return torch.ones(_FLUSH_BYTES // 8, dtype=torch.int64, device="cuda")
+
+
+def _flush() -> None:
+    """By reads: after writes, the call being timed would pay for evicting dirty lines."""
+    _flush_buffer().max()
+
+
+def _activity(work: Callable[[], object]) -> list[Any]:
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        work()
+        torch.cuda.synchronize()
+    events = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    return sorted(events, key=lambda event: event.time_range.start)
+
+
+def device_seconds(call: Callable[[], object]) -> float:
+    """The median over calls of the summed time of their kernels, memsets and copies."""
+    marker = torch.zeros(1, dtype=torch.int16, device="cuda")
+
+    def work() -> None:
+        for _ in range(REPEATS + 1):
+            _flush()
+            marker.bitwise_not_()
+            call()
+            marker.bitwise_not_()
+
+    call()
+    stretches = itertools.groupby(_activity(work), key=lambda event: "bitwise_not" in event.name)
+    # Stretches alternate between a flush and a call. Counting from the end survives the loss of the first records.
+    spans = [sum(event.device_time for event in events) for is_marker, events in stretches if not is_marker]
+    if len(spans) < 2 * REPEATS - 1:
+        raise DeviceError("the CUDA profiler recorded too little; another profiler may be attached")
+    return float(statistics.median(spans[::-2][:REPEATS])) / 1e6
+
+
+def copy_bandwidth() -> float:
+    """Bytes a second of a large device-to-device copy, reads and writes both counted."""
+    source = torch.randint(256, (COPY_BYTES,), dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
+    return 2 * COPY_BYTES / device_seconds(lambda: target.copy_(source))
+
+
+def relative_error(case: Case, inputs: Sequence[Tensor], results: Any) -> float:
+    """The largest relative L2 error, against float64, of the results that the plain formula has too."""
+    results = results if isinstance(results, tuple) else (results,)
+    step = max(1, _CHECKED_ELEMENTS // case.width)
+    squares: dict[int, Tensor] = {}
+    for start in range(0, case.rows, step):
+        rows = slice(start, start + step)
+        chunk = [each if kind == "vector" else each[rows] for kind, each in zip(case.workload.inputs, inputs)]
+        expected = case.workload.plain(*(each.double() if each.is_floating_point() else each for each in chunk))
+        for index, (got, want) in enumerate(zip(results, expected if isinstance(expected, tuple) else (expected,))):
+            pair = torch.stack([(got[rows].double() - want).square().sum(), want.square().sum()])
+            squares[index] = squares.get(index, 0) + pair
+    errors = [float((wrong / size).sqrt()) for wrong, size in squares.values()]
+    return math.inf if any(map(math.isnan, errors)) else max(errors)

@@ -1,0 +1,147 @@
+"""The workloads: their shapes, their inputs, and what each computes, in redsched and in plain PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+import redsched as rs
+
+Tensor = Any
+RMS_EPS, LAYER_EPS = 1e-6, 1e-5
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    matrices: int  # read or written, each counted once
+    inputs: tuple[str, ...]  # keys of _INPUTS
+    plain: Callable[..., Any]  # for eager PyTorch and torch.compile, and on float64 the reference
+    fusion: rs.Fusion
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: Workload
+    rows: int
+    width: int
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.workload.name} {self.rows}x{self.width} {self.dtype}"
+
+    @property
+    def bytes(self) -> int:
+        return self.workload.matrices * self.rows * self.width * int(getattr(torch, self.dtype).itemsize)
+
+    def make_inputs(self) -> list[Tensor]:
+        return [_INPUTS[kind](self) for kind in self.workload.inputs]
+
+
+def _normal(case: Case, *shape: int) -> Tensor:
+    return torch.randn(shape, dtype=getattr(torch, case.dtype), device="cuda")
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+_INPUTS: dict[str, Callable[[Case], Tensor]] = {
+    "matrix": lambda case: _normal(case, case.rows, case.width),
+    "vector": lambda case: _normal(case, case.width),
+    "probabilities": lambda case: _normal(case, case.rows, case.width).softmax(-1),
+    "labels": lambda case: torch.randint(case.width, (case.rows,), device="cuda"),
+}
+
+
+def _softmax_backward(dy: Tensor, y: Tensor) -> Tensor:
+    return torch.ops.aten._softmax_backward_data(dy, y, -1, y.dtype)
+
+
+def _cross_entropy_grad(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    z = _wide(x)
+    normaliser = z.logsumexp(-1, keepdim=True)
+    hot = torch.arange(x.shape[-1], device=x.device) == target[:, None]
+    return (normaliser - z.gather(-1, target[:, None]))[:, 0], ((z - normaliser).exp() - hot.to(z.dtype)).to(x.dtype)
+
+
+def _entropy(x: Tensor) -> Tensor:
+    logp = _wide(x).log_softmax(-1)
+    return -(logp.exp() * logp).sum(-1)
+
+
+def _kl_grad(student: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
+    logq, logp = _wide(student).log_softmax(-1), _wide(teacher).log_softmax(-1)
+    return (logp.exp() * (logp - logq)).sum(-1), (logq.exp() - logp.exp()).to(student.dtype)
+
+
+@rs.fusion
+def entropy(x: Any) -> Any:
+    logp = rs.ops.log_softmax(x.astype(rs.float32))
+    return -rs.sum(rs.exp(logp) * logp, axis=-1)
+
+
+@rs.fusion
+def kl_grad(student: Any, teacher: Any) -> Any:
+    logq, logp = rs.ops.log_softmax(student.astype(rs.float32)), rs.ops.log_softmax(teacher.astype(rs.float32))
+    return rs.sum(rs.exp(logp) * (logp - logq), axis=-1), (rs.exp(logq) - rs.exp(logp)).astype(student.dtype)
+
+
+@rs.fusion
+def sum_inner(x: Any) -> Any:
+    return rs.sum(x, axis=-1)
+
+
+_WORKLOADS = (
+    Workload("sum_inner", 1, ("matrix",), lambda x: x.sum(-1), sum_inner),
+    Workload("softmax", 2, ("matrix",), lambda x: x.softmax(-1), rs.ops.softmax),
+    Workload("softmax_bwd", 3, ("matrix", "probabilities"), _softmax_backward, rs.ops.softmax_backward),
+    Workload("cross_entropy_grad", 2, ("matrix", "labels"), _cross_entropy_grad, rs.ops.cross_entropy_with_grad),
+    Workload(
+        "rms_norm", 2, ("matrix", "vector"), lambda x, w: functional.rms_norm(x, w.shape, w, RMS_EPS), rs.ops.rms_norm
+    ),
+    Workload(
+        "layer_norm",
+        2,
+        ("matrix", "vector", "vector"),
+        lambda x, w, b: functional.layer_norm(x, w.shape, w, b, LAYER_EPS),
+        rs.ops.layer_norm,
+    ),
+    Workload("entropy", 1, ("matrix",), _entropy, entropy),
+    Workload("kl_grad", 3, ("matrix", "matrix"), _kl_grad, kl_grad),
+)
+WORKLOADS = {workload.name: workload for workload in _WORKLOADS}
+
+_TABLE = """
+    sum_inner 8192x4096 float32, sum_inner 8192x131072 float32, sum_inner 8192x8192 bfloat16,
+    sum_inner 8192x262144 bfloat16,
+    softmax 262144x256 bfloat16, softmax 32768x4096 bfloat16, softmax 8192x32768 bfloat16, softmax 8192x50257 bfloat16,
+    softmax 4096x131072 bfloat16, softmax 4096x262144 bfloat16, softmax 4096x131072 float32, softmax 16x128256 float32,
+    softmax_bwd 4096x131072 bfloat16,
+    cross_entropy_grad 8192x32000 bfloat16, cross_entropy_grad 8192x50257 bfloat16,
+    cross_entropy_grad 8192x128256 bfloat16, cross_entropy_grad 8192x151936 bfloat16,
+    cross_entropy_grad 8192x262144 bfloat16,
+    rms_norm 32768x4096 bfloat16, rms_norm 8192x65536 bfloat16, rms_norm 64x8192 bfloat16,
+    layer_norm 65536x768 bfloat16, layer_norm 16384x16384 bfloat16,
+    entropy 4096x151936 bfloat16, kl_grad 4096x128256 bfloat16
+"""
+
+
+def parse_case(text: str) -> Case:
+    """Reads "softmax 4096x131072 bfloat16"."""
+    try:
+        name, shape, dtype = text.split()
+        rows, width = map(int, shape.split("x"))
+        if min(rows, width) > 0 and getattr(torch, dtype).is_floating_point:
+            return Case(WORKLOADS[name], rows, width, dtype)
+    except (ValueError, KeyError, AttributeError):
+        pass
+    example = "softmax 4096x131072 bfloat16"
+    raise rs.ArgumentError(f"'{text}' is not a case such as '{example}'; the workloads are {', '.join(WORKLOADS)}")
+
+
+TABLE = [parse_case(text) for text in _TABLE.split(",")]

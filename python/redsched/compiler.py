@@ -1,0 +1,136 @@
+"""The compile driver: from a module with its target and schedule, to PTX and a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from mlir import ir
+from mlir.dialects import gpu, llvm
+
+from redsched import cache
+from redsched.dialect.context import mlir_context
+from redsched.dialect.diagnostics import Diagnostic, refuse
+from redsched.dialect.function import is_lowered, is_scheduled
+from redsched.dialect.host import read_plan
+from redsched.dialect.parser import parse
+from redsched.dialect.syntax import FLAG, attribute, children, to_attribute
+from redsched.dialect.verifier import suggest
+from redsched.pass_manager import PassManager
+from redsched.runtime.layout import Requirement
+from redsched.schedule.options import Schedule
+from redsched.schedule.target import Target
+from redsched.simulator.decode import KernelCode, decode
+
+SIMULATED_STAGE = "red-lower-copies"
+
+
+def configure(module: ir.Operation, target: Target | None, schedule: Schedule) -> None:
+    """Writes the target and the user's choices into the IR, which is all that the passes see."""
+    for function in _functions(module):
+        if is_lowered(function) and target not in (None, Target.load(module)):
+            raise refuse(function, f"this function is already lowered for {Target.load(module).chip}")
+        if not schedule.given():
+            continue
+        if is_lowered(function) or is_scheduled(function):
+            raise refuse(function, "this function already has its loops, so a schedule cannot apply; edit its splits")
+        written = attribute(function, "red.schedule", {})
+        base = Schedule() if isinstance(written, list) else Schedule.from_attribute(written, function)
+        function.attributes["red.schedule"] = to_attribute(schedule.overriding(base).given())
+    if target is not None:
+        target.store(module)
+
+
+def entry_function(module: ir.Operation, name: str | None = None) -> ir.Operation:
+    """The function called `name`, or else the only one."""
+    functions = {attribute(function, "sym_name"): function for function in _functions(module)}
+    if name is not None and name not in functions:
+        raise refuse(module, f"there is no function '{name}'; {suggest(name, functions)}")
+    if not functions:
+        raise refuse(module, "there is no func.func to compile")
+    if name is None and len(functions) > 1:
+        raise refuse(module, f"there are several functions ({', '.join(functions)}); name one as the entry")
+    return functions[name or next(iter(functions))]
+
+
+def keep_only(module: ir.Operation, function: ir.Operation) -> None:
+    for other in _functions(module):
+        if other != function:
+            other.erase()
+
+
+def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
+    """Runs whatever remains of the default pipeline. One text for each function."""
+    (manager or PassManager()).add(str(PassManager.default())).add("gpu-module-to-binary{format=isa}").run(module)
+    with mlir_context():
+        binaries = children(module, "gpu.binary")
+        return [gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode() for binary in binaries]
+
+
+def to_llvm(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
+    """As `to_ptx`, but the LLVM IR before it is optimised."""
+    (manager or PassManager()).add(str(PassManager.default())).run(module)
+    with mlir_context():
+        return [llvm.translate_module_to_llvmir(kernels) for kernels in children(module, "gpu.module")]
+
+
+class Program:
+    """One compilation of a module that holds one function."""
+
+    def __init__(self, module: ir.Operation) -> None:
+        with mlir_context():
+            self._source: str = module.get_asm(enable_debug_info=True)
+            function, self.target = entry_function(module), Target.load(module)
+            self.place = Diagnostic.at(function.location, "").place
+            key = cache.key(module.get_asm())
+            if cached := cache.load(key):
+                self.ptx, self.plan = cached
+                return
+            lowered = self.module()
+            texts = to_ptx(lowered.operation)
+            if len(texts) != 1:
+                raise refuse(function, f"a lowered function goes with one gpu.module, but there are {len(texts)}")
+            self.ptx, self.plan = texts[0], read_plan(entry_function(lowered.operation), self.target.chip)
+            cache.store(key, self.ptx, self.plan)
+
+    def module(self, after: str | None = None) -> ir.Module:
+        """A new copy of the IR, after the named pass."""
+        module = parse(self._source)
+        if after is not None:
+            PassManager.default(through=after).run(module)
+        return module
+
+    @cached_property
+    def simulated(self) -> dict[str, KernelCode]:
+        with mlir_context():
+            module = self.module(SIMULATED_STAGE)
+            return decode(module.operation)
+
+    def variant(self, layouts: Sequence[Requirement | None], unbounded: bool) -> Program:
+        """The same function for other layouts of its arguments and results, or for more rows than it assumed."""
+        with mlir_context():
+            module = self.module()
+            function = entry_function(module.operation)
+            if is_lowered(function) or (unbounded and is_scheduled(function)):
+                what = "this many rows" if unbounded else "these strides or this alignment"
+                raise refuse(function, f"this IR was scheduled or lowered for other arrays, and cannot take {what}")
+            count = len(self.plan.arguments)
+            for name, group in (("arg_attrs", layouts[:count]), ("res_attrs", layouts[count:])):
+                written = attribute(function, name, [{}] * len(group))
+                function.attributes[name] = to_attribute([old | layout_marks(new) for old, new in zip(written, group)])
+            if unbounded:
+                function.attributes["red.unbounded"] = to_attribute(FLAG)
+            return Program(module.operation)
+
+
+def layout_marks(layout: Requirement | None) -> dict[str, object]:
+    """The attributes that describe an argument or a result. None means dense and aligned."""
+    if layout is None:
+        return {"red.strides": None, "red.align": None}
+    unknown = ir.ShapedType.get_dynamic_stride_or_offset()
+    strides = layout.strides and ir.StridedLayoutAttr.get(0, [unknown if s is None else s for s in layout.strides])
+    return {"red.strides": strides, "red.align": layout.align if layout.align < 16 else None}
+
+
+def _functions(module: ir.Operation) -> list[ir.Operation]:
+    return [function for function in children(module, "func.func") if children(function)]

@@ -1,0 +1,241 @@
+"""Every op of the `red` dialect, declared once. The IRDL module and the verifier's attribute checks derive from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
+
+REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "any", "all", "max_sum_exp")
+THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
+BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+BINDINGS = ("vector", "unroll", "serial", *THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES)
+REGISTERS = (*CLUSTER_INDICES, "is_explicit_cluster")
+MEMORIES = ("registers", "shared", "streamed")
+
+# What an attribute holds: a key of ATTRIBUTE_KINDS, or the tuple of strings that it may be.
+Kind = str | tuple[str, ...]
+ATTRIBUTE_KINDS = {
+    "string": "#builtin.string",
+    "count": "#builtin.integer",
+    "size": "#builtin.integer",
+    "integers": "#builtin.dense_array",
+    "triple": "#builtin.dense_array",
+    "strings": "#builtin.array",
+    "map": "#builtin.affine_map",
+    "symbol": "#builtin.symbol_ref",
+    "flag": "#builtin.unit",
+}
+_CONSTRAINTS = {
+    "any": "irdl.any",
+    "tensor": 'irdl.base "!builtin.tensor"',
+    "index": "irdl.is index",
+    "i32": "irdl.is i32",
+    "i64": "irdl.is i64",
+    "shared": "irdl.is !llvm.ptr<3>",
+    "global": "irdl.is !llvm.ptr<1>",
+    "axis": "irdl.base @red::@dim",
+    "loop": "irdl.base @red::@loop",
+    "phase": "irdl.base @red::@nest",
+}
+
+
+@dataclass(frozen=True)
+class OpDefinition:
+    """`operands` and `results` map a name to a constraint, which "variadic " or "optional " may precede."""
+
+    name: str
+    summary: str
+    operands: dict[str, str] = field(default_factory=dict)
+    results: dict[str, str] = field(default_factory=dict)
+    required: dict[str, Kind] = field(default_factory=dict)
+    optional: dict[str, Kind] = field(default_factory=dict)
+
+
+MATHS_OPS = (
+    OpDefinition(
+        "reduce",
+        "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
+        "`max_sum_exp` has two results: m = max(x) and sum(exp(x - m)).",
+        {"input": "tensor"},
+        {"results": "variadic tensor"},
+        {"kind": REDUCTIONS, "axes": "integers"},
+    ),
+    OpDefinition(
+        "broadcast",
+        "Repeats a tensor or a scalar. Dimension i of `input` becomes dimension `dims[i]`, stretched if it is 1.",
+        {"input": "any", "extents": "variadic index"},
+        {"result": "tensor"},
+        {"dims": "integers"},
+    ),
+    OpDefinition(
+        "iota",
+        "Each element is its own index along `axis`.",
+        {"extents": "variadic index"},
+        {"result": "tensor"},
+        {"axis": "size"},
+    ),
+    OpDefinition(
+        "gather",
+        "Picks from `source` along `axis`, as `take_along_axis` does. A negative index wraps; one out of range "
+        "gives NaN, or 0 for integers.",
+        {"source": "tensor", "index": "tensor"},
+        {"result": "tensor"},
+        {"axis": "size"},
+    ),
+    OpDefinition(
+        "reshape",
+        "The same elements in row-major order, in another shape.",
+        {"input": "tensor", "extents": "variadic index"},
+        {"result": "tensor"},
+    ),
+    OpDefinition(
+        "cut",
+        "Its input, stored by one kernel and loaded by later ones.",
+        {"input": "tensor"},
+        {"result": "tensor"},
+        optional={"reason": "string"},
+    ),
+    OpDefinition(
+        "read",
+        "A register of the launch. Each reads 0 in an ordinary launch.",
+        results={"value": "i32"},
+        required={"register": REGISTERS},
+    ),
+)
+
+SCHEDULE_OPS = (
+    OpDefinition(
+        "axis",
+        "The rows or the columns of a phase: dimensions `dims` of `tensor`, merged. Only columns are reduced. "
+        "`bound` is the most that a run-time extent is assumed to be, and becomes a guard.",
+        {"tensor": "tensor"},
+        {"axis": "axis"},
+        {"role": ("rows", "columns"), "dims": "integers"},
+        {"bound": "count"},
+    ),
+    OpDefinition(
+        "split",
+        "Splits an axis in two. `factor` gives the inner extent or `parts` the outer; the other is rounded up. "
+        "`grid` marks a split that only serves to fit the grid.",
+        {"axis": "axis"},
+        {"outer": "axis", "inner": "axis"},
+        optional={"factor": "count", "parts": "count", "grid": "flag"},
+    ),
+    OpDefinition(
+        "bind",
+        "Says what runs an axis. With a cluster, `blockIdx` counts clusters.",
+        {"axis": "axis"},
+        {"loop": "loop"},
+        {"to": BINDINGS},
+    ),
+    OpDefinition(
+        "phase",
+        "One kernel: its loops, outermost first, and what it `stores` (results, then cuts, counted from 0). "
+        "`cluster` declares a cluster launch.",
+        {"loops": "variadic loop"},
+        {"phase": "phase"},
+        {"stores": "integers"},
+        {"cluster": "flag", "preferred_cluster": "triple", "batch_invariant": "flag", "why": "string"},
+    ),
+    OpDefinition(
+        "place",
+        "Where a phase keeps the current row of `tensor`. What is not placed is streamed: loaded in each sweep.",
+        {"phase": "phase", "tensor": "tensor"},
+        required={"memory": MEMORIES},
+        optional={"stages": "count"},
+    ),
+    OpDefinition(
+        "launch",
+        "The launch of a phase or, once that is lowered, of a `kernel`. `grid` and `rows` are functions of the "
+        "run-time extents; `max_grid` caps the grid and `max_rows` guards the rows.",
+        {"phase": "optional phase"},
+        required={"grid": "map", "block": "triple", "shared_bytes": "size", "binds": "strings"},
+        optional={
+            "max_grid": "triple",
+            "cluster": "triple",
+            "preferred_cluster": "triple",
+            "kernel": "symbol",
+            "buffers": "integers",
+            "rows": "map",
+            "max_rows": "count",
+            "traffic": "map",
+            "summary": "string",
+        },
+    ),
+)
+
+KERNEL_OPS = (
+    OpDefinition(
+        "alloc",
+        "A result or a workspace. `in_place` lists the arguments whose memory it may take.",
+        results={"buffer": "tensor"},
+        required={"shape": "map"},
+        optional={"strides": "map", "align": "count", "in_place": "integers"},
+    ),
+    OpDefinition(
+        "all_reduce",
+        "Merges a struct of accumulators, one group for each of `kinds`, over the `threads` x `blocks` threads "
+        "that share a row, and gives every one of them the totals. `turn` counts earlier executions.",
+        {"partials": "any", "slots": "shared", "barriers": "shared", "turn": "i32"},
+        {"totals": "any"},
+        {"kinds": "strings", "threads": "count", "rows": "count", "blocks": "count"},
+    ),
+    OpDefinition(
+        "cluster_open",
+        "Initialises `count` exchange barriers and tells the cluster so.",
+        {"barriers": "shared"},
+        required={"count": "count"},
+    ),
+    OpDefinition("cluster_ready", "Waits until every block of the cluster has passed `red.cluster_open`."),
+    OpDefinition(
+        "copy_open",
+        "Initialises `count` barriers, each of which completes after `copies` copies, and tells the block so.",
+        {"barriers": "shared"},
+        required={"count": "count", "copies": "count"},
+    ),
+    OpDefinition(
+        "copy_start",
+        "One thread starts copying `bytes` bytes. Addresses and sizes are multiples of 16. With `limits`, only "
+        "the bytes between those two offsets from `source` exist, and the rest are not read.",
+        {"target": "shared", "source": "global", "bytes": "i32", "barrier": "shared", "limits": "variadic i32"},
+        required={"element_bytes": "count"},
+    ),
+    OpDefinition(
+        "copy_wait",
+        "Waits for the copies of the barrier's phase of that `parity`.",
+        {"barrier": "shared", "parity": "i32"},
+    ),
+)
+
+OPS = {f"red.{op.name}": op for op in (*MATHS_OPS, *SCHEDULE_OPS, *KERNEL_OPS)}
+
+
+def irdl_source() -> str:
+    types = "".join(f"  irdl.type @{name}\n" for name in ("dim", "loop", "nest"))
+    return "irdl.dialect @red {\n" + types + "".join(_irdl_operation(op) for op in OPS.values()) + "}\n"
+
+
+def _irdl_operation(op: OpDefinition) -> str:
+    lines: list[str] = []
+
+    def declare(constraint: str) -> str:
+        lines.append(f"%c{len(lines)} = {constraint}")
+        return f"%c{len(lines) - 1}"
+
+    def group(values: dict[str, str]) -> str:
+        entries = []
+        for name, text in values.items():
+            variadicity, _, constraint = text.rpartition(" ")
+            entries.append(f"{name}: {variadicity} {declare(_CONSTRAINTS[constraint])}")
+        return ", ".join(entries)
+
+    clauses = [f"irdl.operands({group(op.operands)})", f"irdl.results({group(op.results)})"]
+    if op.required:
+        bases = {
+            name: ATTRIBUTE_KINDS[kind if isinstance(kind, str) else "string"] for name, kind in op.required.items()
+        }
+        pairs = [f'"{name}" = ' + declare(f'irdl.base "{base}"') for name, base in bases.items()]
+        clauses.append("irdl.attributes {" + ", ".join(pairs) + "}")
+    return f"  irdl.operation @{op.name} {{\n" + "".join(f"    {line}\n" for line in lines + clauses) + "  }\n"

@@ -1,0 +1,128 @@
+"""The upstream ops that may stand in a fusion, and what each means in NumPy.
+
+The reference evaluator and the simulator both compute with this table.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Array = Any
+
+FLOAT_PREDICATES = (
+    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+)
+INT_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+COMPARISONS = {"arith.cmpf": FLOAT_PREDICATES, "arith.cmpi": INT_PREDICATES}
+CASTS = (
+    *("arith.extf", "arith.truncf", "arith.sitofp", "arith.uitofp", "arith.fptosi"),
+    *("arith.extsi", "arith.extui", "arith.trunci", "arith.index_cast"),
+)
+
+_ORDER = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
+
+def unsigned(a: Array) -> Array:
+    return a if a.dtype == bool else a.astype(f"u{a.dtype.itemsize}")
+
+
+def _as_unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda a, b: function(unsigned(a), unsigned(b)).astype(a.dtype)
+
+
+def _erf(a: Array) -> Array:
+    return np.vectorize(math.erf, otypes=[np.float64])(a).astype(a.dtype)
+
+
+def _fma(a: Array, b: Array, c: Array) -> Array:
+    return (a.astype(np.longdouble if a.dtype == np.float64 else np.float64) * b + c).astype(a.dtype)
+
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "arith.addf": np.add,
+    "arith.subf": np.subtract,
+    "arith.mulf": np.multiply,
+    "arith.divf": np.divide,
+    "arith.remf": np.fmod,
+    "arith.negf": np.negative,
+    "arith.maximumf": np.maximum,
+    "arith.minimumf": np.minimum,
+    "arith.maxnumf": np.fmax,
+    "arith.minnumf": np.fmin,
+    "arith.addi": np.add,
+    "arith.subi": np.subtract,
+    "arith.muli": np.multiply,
+    "arith.divsi": lambda a, b: (a - np.fmod(a, b)) // b,
+    "arith.remsi": np.fmod,
+    "arith.divui": _as_unsigned(np.floor_divide),
+    "arith.remui": _as_unsigned(np.remainder),
+    "arith.maxsi": np.maximum,
+    "arith.minsi": np.minimum,
+    "arith.andi": np.bitwise_and,
+    "arith.ori": np.bitwise_or,
+    "arith.xori": np.bitwise_xor,
+    "arith.shli": np.left_shift,
+    "arith.shrsi": np.right_shift,
+    "arith.shrui": _as_unsigned(np.right_shift),
+    "arith.select": np.where,
+    "math.absf": np.abs,
+    "math.absi": np.abs,
+    "math.copysign": np.copysign,
+    "math.fma": _fma,
+    "math.exp": np.exp,
+    "math.exp2": np.exp2,
+    "math.expm1": np.expm1,
+    "math.log": np.log,
+    "math.log2": np.log2,
+    "math.log1p": np.log1p,
+    "math.powf": np.power,
+    "math.sqrt": np.sqrt,
+    "math.rsqrt": lambda a: 1 / np.sqrt(a),
+    "math.tanh": np.tanh,
+    "math.erf": _erf,
+    "math.sin": np.sin,
+    "math.cos": np.cos,
+    "math.floor": np.floor,
+    "math.ceil": np.ceil,
+    "math.roundeven": np.rint,
+}
+
+ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS}
+
+
+def compare(name: str, predicate: int, a: Array, b: Array) -> Array:
+    word = COMPARISONS[name][predicate]
+    if name == "arith.cmpi":
+        return _ORDER[word[-2:]](*((unsigned(a), unsigned(b)) if word[0] == "u" else (a, b)))
+    unordered = np.isnan(a) | np.isnan(b)
+    if word in ("false", "true"):
+        return np.full_like(unordered, word == "true")
+    if word in ("ord", "uno"):
+        return unordered if word == "uno" else ~unordered
+    holds = _ORDER[word[1:]](a, b)
+    return holds | unordered if word[0] == "u" else holds & ~unordered
+
+
+def cast(name: str, a: Array, to: np.dtype[Any]) -> Array:
+    if name in ("arith.extui", "arith.uitofp"):
+        a = unsigned(a)
+    elif a.dtype == bool:
+        a = -a.astype(np.int8)  # a signed i1 is 0 or -1
+    elif to == np.bool_:
+        a = a & 1
+    elif name == "arith.fptosi":  # saturates, as the GPU's conversion does
+        limits, wide = np.iinfo(to), np.nan_to_num(a.astype(np.float64))
+        return np.where(wide >= limits.max, limits.max, np.maximum(wide, limits.min).astype(to)).astype(to)
+    return a.astype(to)

@@ -1,0 +1,220 @@
+"""A fusion at the maths level: its values' shapes, with run-time extents as symbols, and its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from redsched.dialect.definition import MATHS_OPS, SCHEDULE_OPS
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.elementwise import ELEMENTWISE
+from redsched.dialect.extents import ONE, Equalities, Extent, product
+from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, static_shape
+from redsched.dialect.verifier import check_kind, suggest
+from redsched.dtypes import DType
+
+Shape = tuple[Extent, ...]
+
+DEFAULT_ALIGN = 16
+MAX_ELEMENTS = 2**48
+
+_MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
+_SCHEDULE = {f"red.{op.name}" for op in SCHEDULE_OPS}
+_FUNCTION_ATTRIBUTES = ("red.schedule", "red.batch", "red.unbounded")
+_BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align")
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An argument, a result or a cut. They are numbered in that order."""
+
+    number: int
+    name: str
+    value: ir.Value  # what the function reads from it, or for a result what it stores
+    dtype: DType
+    shape: Shape
+    strides: Shape  # in elements
+    align: int  # in bytes, of the address and of every run-time stride
+    dense: bool
+
+
+def fusions(module: ir.Operation) -> list[ir.Operation]:
+    """The functions of a module that have a body and are not yet lowered."""
+    return [op for op in children(module, "func.func") if children(op) and not is_lowered(op)]
+
+
+def is_lowered(function: ir.Operation) -> bool:
+    return "red.symbols" in function.attributes
+
+
+def is_scheduled(function: ir.Operation) -> bool:
+    return bool(children(function, "red.phase"))
+
+
+class Function:
+    """A reading of a `func.func`. It is stale once the maths ops change."""
+
+    def __init__(self, op: ir.Operation) -> None:
+        if len(op.regions[0].blocks) != 1:
+            raise refuse(op, "a fusion is a single block; choose between values with arith.select")
+        self.op = op
+        self.name: str = attribute(op, "sym_name")
+        self.arguments: list[ir.Value] = list(op.regions[0].blocks[0].arguments)
+        *body, self.terminator = children(op)
+        self.ops = [child for child in body if child.name not in _SCHEDULE]
+        self.results: list[ir.Value] = list(self.terminator.operands)
+        self._check_contents()
+
+        self._equalities = Equalities()
+        self._shapes: dict[ir.Value, Shape] = {}
+        self._integers: dict[ir.Value, Extent] = {}
+        self._infer_shapes()
+
+        self.stride_symbols: set[int] = set()
+        self.inputs = self._describe(self.arguments, 0, "arg", attribute(op, "arg_attrs"))
+        self.outputs = self._describe(self.results, len(self.inputs), "result", attribute(op, "res_attrs"))
+        cuts = [child.result for child in self.ops if child.name == "red.cut"]
+        self.cuts = self._describe(cuts, len(self.inputs) + len(self.outputs), "cut", None)
+        self.stored = self.outputs + self.cuts
+        self.readable = {buffer.value: buffer for buffer in self.inputs + self.cuts}
+
+    def shape(self, value: ir.Value) -> Shape:
+        return self._shapes[value]
+
+    def integer(self, value: ir.Value) -> int:
+        """The value of the dimension operand of a `tensor.dim`."""
+        return self._integers[value].factor
+
+    def _check_contents(self) -> None:
+        for op in self.ops:
+            if op.name not in _MATHS:
+                raise refuse(op, f"'{op.name}' cannot stand in a fusion; use arith, math and red ops on tensors")
+            dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
+            logical = op.name[6:] in ("andi", "ori", "xori", "select") or "cmp" in op.name or "ext" in op.name
+            if op.name.endswith("i") and op.name in ELEMENTWISE and dtypes[0].kind == "b" and not logical:
+                raise refuse(op, f"'{op.name}' does not take i1; extend it with arith.extui first")
+        for value in self.arguments:
+            dtype_of(value)
+        if not self.results or not all(map(is_tensor, self.results)):
+            raise refuse(self.terminator, "a fusion returns one or more tensors; red.broadcast makes one of a scalar")
+        for index in range(len(self.op.attributes)):
+            name = self.op.attributes[index].name
+            if name.startswith("red.") and name not in _FUNCTION_ATTRIBUTES:
+                raise refuse(self.op, f"a function has no attribute '{name}'; {suggest(name, _FUNCTION_ATTRIBUTES)}")
+        check_kind(self.op, "red.batch", attribute(self.op, "red.batch", 1), "count")
+
+    def _infer_shapes(self) -> None:
+        for value in self.arguments:
+            self._declare(value)
+        from_arguments = self._equalities.count
+        for op in self.ops:
+            for value in op.results:
+                self._declare(value)
+            self._relate(op)
+
+        # Number the symbols that are left, each of which is the extent of some argument.
+        numbers: dict[int, int] = {}
+        for value, shape in self._shapes.items():
+            shape = tuple(map(self._equalities.resolve, shape))
+            for symbol in (symbol for extent in shape for symbol in extent.symbols):
+                if symbol >= from_arguments:
+                    raise refuse(value, f"nothing ties a '?' of {value.type} to an argument; give it extent operands")
+                numbers.setdefault(symbol, len(numbers))
+            if product(shape).factor > MAX_ELEMENTS:
+                raise refuse(value, f"{value.type} has more than 2^48 elements")
+            self._shapes[value] = tuple(Extent(e.factor, tuple(sorted(numbers[s] for s in e.symbols))) for e in shape)
+        self.symbols = len(numbers)
+
+    def _declare(self, value: ir.Value) -> None:
+        fresh = self._equalities.fresh
+        self._shapes[value] = tuple(fresh() if size is None else Extent(size) for size in static_shape(value))
+
+    def _unify(self, op: ir.Operation, left: Sequence[Extent], right: Sequence[Extent]) -> None:
+        for a, b in zip(left, right):
+            if not self._equalities.unify(a, b):
+                a, b = self._equalities.resolve(a), self._equalities.resolve(b)
+                raise refuse(op, f"'{op.name}' needs the extents {a} and {b} to be equal, which cannot be shown")
+
+    def _relate(self, op: ir.Operation) -> None:
+        """Records what `op` says about the extents of its operands and results."""
+        operands = list(op.operands)
+        result = self._shapes[op.results[0]]
+        source = self._shapes[operands[0]] if operands else ()
+        dynamic = [extent for extent, size in zip(result, static_shape(op.results[0])) if size is None]
+        if op.name in ("red.broadcast", "red.reshape", "red.iota"):
+            given = operands[op.name != "red.iota" :]
+            if any(value not in self._integers for value in given):
+                raise refuse(op, "an extent operand must be a product of tensor.dim results and constants")
+            self._unify(op, dynamic, [self._integers[value] for value in given])
+
+        if op.name == "red.reduce":
+            kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
+            for value in op.results:
+                self._unify(op, kept, self._shapes[value])
+        elif op.name == "red.broadcast":
+            for extent, dim in zip(source, attribute(op, "dims")):
+                if extent != ONE:
+                    self._unify(op, [extent], [result[dim]])
+        elif op.name == "red.gather":
+            axis = attribute(op, "axis")
+            self._unify(op, result, self._shapes[operands[1]])
+            self._unify(op, source[:axis] + source[axis + 1 :], result[:axis] + result[axis + 1 :])
+        elif op.name == "red.reshape":
+            before = [extent for extent, size in zip(source, static_shape(operands[0])) if size is None]
+            if len(operands) == 1 and len(before) == len(dynamic) > 1:
+                self._unify(op, before, dynamic)
+            self._unify(op, [product(source)], [product(result)])
+        elif op.name == "tensor.dim":
+            dim = self._integers[operands[1]].static if operands[1] in self._integers else None
+            if dim is None or dim >= len(source):
+                raise refuse(op, f"'tensor.dim' needs a constant dimension from 0 to {len(source) - 1}")
+            self._integers[op.result] = source[dim]
+        elif op.name == "arith.constant":
+            value = attribute(op, "value")
+            if type(value) is int and value >= 0:
+                self._integers[op.result] = Extent(value)
+        elif op.name == "arith.muli" and all(value in self._integers for value in operands):
+            self._integers[op.result] = product(self._integers[value] for value in operands)
+        else:
+            for value in operands:
+                self._unify(op, self._shapes[value], result)
+
+    def _describe(
+        self, values: list[ir.Value], first: int, stem: str, marks: list[dict[str, Any]] | None
+    ) -> list[Buffer]:
+        buffers = []
+        for index, value in enumerate(values):
+            mark = marks[index] if marks else {}
+            for key in mark:
+                if key.startswith("red.") and key not in _BUFFER_ATTRIBUTES:
+                    raise refuse(
+                        self.op, f"{stem} {index} has no attribute '{key}'; {suggest(key, _BUFFER_ATTRIBUTES)}"
+                    )
+            name = str(mark.get("red.name", f"{stem}{index}"))
+            shape, dtype = self.shape(value), dtype_of(value)
+            align = mark.get("red.align", DEFAULT_ALIGN)
+            if type(align) is not int or align < dtype.itemsize or align & (align - 1):
+                raise refuse(self.op, f"'red.align' of {name} must be a power of two, {dtype.itemsize} bytes or more")
+            layout = mark.get("red.strides")
+            strides = self._strides(name, shape, layout)
+            align = min(align, DEFAULT_ALIGN)
+            buffers.append(Buffer(first + index, name, value, dtype, shape, strides, align, layout is None))
+        return buffers
+
+    def _strides(self, name: str, shape: Shape, layout: Any) -> Shape:
+        if layout is None:
+            return tuple(product(shape[dim + 1 :]) for dim in range(len(shape)))
+        if not isinstance(layout, ir.StridedLayoutAttr) or len(layout.strides) != len(shape) or layout.offset:
+            raise refuse(self.op, f"'red.strides' of {name} must be a strided<[...]> of {len(shape)} strides")
+        strides = []
+        for stride in layout.strides:
+            if stride == ir.ShapedType.get_dynamic_stride_or_offset():
+                self.stride_symbols.add(self.symbols)
+                strides.append(Extent(1, (self.symbols,)))
+                self.symbols += 1
+            else:
+                strides.append(Extent(stride))
+        return tuple(strides)

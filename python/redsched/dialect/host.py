@@ -1,0 +1,68 @@
+"""Reading the plan from a lowered function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlir import ir
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.formulas import from_map
+from redsched.dialect.syntax import attribute, attributes, children, dtype_of, is_tensor
+from redsched.dialect.verifier import check_kind
+from redsched.plan import Formula, Plan, Slot, Step
+
+
+def read_plan(function: ir.Operation, chip: str) -> Plan:
+    symbols = attribute(function, "red.symbols")
+    check_kind(function, "red.symbols", symbols, "size")
+
+    def formulas(op: ir.Operation, marks: dict[str, Any], name: str) -> tuple[Formula, ...]:
+        check_kind(op, name, marks.get(name), "map")
+        if marks[name].value.n_symbols != symbols:
+            raise refuse(op, f"'{name}' must take the function's {symbols} symbols")
+        return from_map(marks[name])
+
+    def slot(op: ir.Operation, value: ir.Value, name: str, marks: dict[str, Any]) -> Slot:
+        if not is_tensor(value):
+            return Slot(name, dtype_of(value).name, None)
+        strides = formulas(op, marks, "strides") if "strides" in marks else None
+        shape = formulas(op, marks, "shape")
+        return Slot(name, dtype_of(value).name, shape, strides, marks.get("align", 16), marks.get("in_place", ()))
+
+    arguments = []
+    for index, value in enumerate(function.regions[0].blocks[0].arguments):
+        given = attribute(function, "arg_attrs")[index] if "arg_attrs" in function.attributes else {}
+        marks = {key.removeprefix("red."): mark for key, mark in given.items()}
+        arguments.append(slot(function, value, str(marks.get("name", f"arg{index}")), marks))
+
+    allocs, returned = children(function, "red.alloc"), list(children(function)[-1].operands)
+    if [op.result for op in allocs[: len(returned)]] != returned:
+        raise refuse(function, "a lowered function returns its first allocations, in order")
+    stored = [slot(op, op.result, f"result{index}", attributes(op)) for index, op in enumerate(allocs)]
+
+    steps = []
+    for op in children(function, "red.launch"):
+        marks = attributes(op)
+        if "kernel" not in marks or any(not 0 <= n < len(arguments) + len(stored) for n in marks["buffers"]):
+            raise refuse(op, "a lowered launch names a kernel, and 'buffers' that are arguments or allocations")
+        grid = formulas(op, marks, "grid")
+        if "max_grid" in marks:
+            grid = tuple(("min", size, limit) for size, limit in zip(grid, marks["max_grid"]))
+        steps.append(
+            Step(
+                kernel=marks["kernel"].value[-1],
+                buffers=marks["buffers"],
+                grid=grid,
+                block=marks["block"],
+                cluster=marks.get("cluster"),
+                preferred_cluster=marks.get("preferred_cluster"),
+                shared_bytes=marks["shared_bytes"],
+                rows=formulas(op, marks, "rows")[0],
+                max_rows=marks.get("max_rows"),
+                traffic=formulas(op, marks, "traffic") if "traffic" in marks else (),
+                summary=marks.get("summary", ""),
+            )
+        )
+    results, workspaces = tuple(stored[: len(returned)]), tuple(stored[len(returned) :])
+    return Plan(attribute(function, "sym_name"), chip, symbols, tuple(arguments), results, workspaces, tuple(steps))

@@ -1,0 +1,17 @@
+"""The instructions that kernels name in text, for want of an `nvvm` op. The simulator knows them by these strings."""
+
+_PUSH = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+
+# By the number of words. The operands are the address, the barrier, and the words.
+PUSH = {
+    1: f"{_PUSH}.b32 [$0], $2, [$1];",
+    2: f"{_PUSH}.v2.b32 [$0], {{$2, $3}}, [$1];",
+    4: f"{_PUSH}.v4.b32 [$0], {{$2, $3, $4, $5}}, [$1];",
+}
+READ_EXPLICIT_CLUSTER = "{ .reg .pred explicit; mov.pred explicit, %is_explicit_cluster; selp.u32 $0, 1, 0, explicit; }"
+TO_FP8 = {
+    "float8_e4m3fn": "cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;",
+    "float8_e5m2": "cvt.rn.satfinite.e5m2x2.f32 $0, $1, $2;",
+}
+EXP2 = "llvm.nvvm.ex2.approx.f32"
+EXP2_FLUSHED = "llvm.nvvm.ex2.approx.ftz.f32"

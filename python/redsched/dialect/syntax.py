@@ -1,0 +1,125 @@
+"""Small conveniences over the bindings: attributes as Python values, and creating and finding ops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mlir import ir
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dtypes import BY_MLIR, DType
+
+FLAG = object()  # the Python value of a unit attribute
+
+
+def to_attribute(value: Any) -> ir.Attribute:
+    """Tuples become `array<i64: ...>`, lists `[...]`, and entries that are None are left out."""
+    if isinstance(value, ir.Attribute):
+        return value
+    if value is FLAG:
+        return ir.UnitAttr.get()
+    if isinstance(value, bool):
+        return ir.BoolAttr.get(value)
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    if isinstance(value, tuple):
+        return ir.DenseI64ArrayAttr.get(list(value))
+    if isinstance(value, list):
+        return ir.ArrayAttr.get([to_attribute(item) for item in value])
+    return ir.DictAttr.get({name: to_attribute(item) for name, item in value.items() if item is not None})
+
+
+def to_python(attribute: ir.Attribute) -> Any:
+    """The inverse of `to_attribute`. Attributes of other kinds come back as they are."""
+    if isinstance(attribute, ir.IntegerAttr):
+        if attribute.type.__class__ is ir.IntegerType and attribute.type.width > 64:
+            return attribute
+        return attribute.value
+    if isinstance(attribute, ir.BoolAttr | ir.FloatAttr | ir.StringAttr):
+        return attribute.value
+    if isinstance(attribute, ir.DenseI64ArrayAttr):
+        return tuple(attribute)
+    if isinstance(attribute, ir.ArrayAttr):
+        return [to_python(item) for item in attribute]
+    if isinstance(attribute, ir.DictAttr):
+        return {attribute[i].name: to_python(attribute[i].attr) for i in range(len(attribute))}
+    return FLAG if isinstance(attribute, ir.UnitAttr) else attribute
+
+
+def attribute(op: ir.Operation, name: str, default: Any = None) -> Any:
+    return to_python(op.attributes[name]) if name in op.attributes else default
+
+
+def attributes(op: ir.Operation) -> dict[str, Any]:
+    return {op.attributes[i].name: to_python(op.attributes[i].attr) for i in range(len(op.attributes))}
+
+
+def create(
+    name: str,
+    operands: Sequence[ir.Value] = (),
+    results: Sequence[ir.Type | str] = (),
+    attrs: Mapping[str, Any] | None = None,
+    regions: int = 0,
+) -> ir.Operation:
+    """Creates an op at the current insertion point and location."""
+    types = [ir.Type.parse(result) if isinstance(result, str) else result for result in results]
+    converted = {key: to_attribute(value) for key, value in (attrs or {}).items() if value is not None}
+    return ir.Operation.create(name, types, list(operands), converted, regions=regions).operation
+
+
+def children(op: ir.Operation, name: str | None = None) -> list[ir.Operation]:
+    """The ops directly inside `op`, or those of them with that name."""
+    found = [child.operation for region in op.regions for block in region.blocks for child in block.operations]
+    return [child for child in found if name in (None, child.name)]
+
+
+def descendants(op: ir.Operation, prefix: str) -> Iterator[ir.Operation]:
+    """Every op inside `op` whose name starts with `prefix`, in order. The caller may erase each."""
+    found: list[ir.Operation] = []
+
+    def visit(child: ir.Operation) -> ir.WalkResult:
+        if child.name.startswith(prefix):
+            found.append(child)
+        return ir.WalkResult.ADVANCE
+
+    op.walk(visit)
+    return iter(found)
+
+
+def producer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
+    """The op that defines `value`; None for a block argument, or if the op is not called `name`."""
+    owner = value.owner
+    if isinstance(owner, ir.Block):
+        return None
+    return owner.operation if name in (None, owner.operation.name) else None
+
+
+def is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def static_shape(value: ir.Value) -> tuple[int | None, ...]:
+    """The shape that a value's type gives, with None for `?`. A scalar's is ()."""
+    if not is_tensor(value):
+        return ()
+    return tuple(None if ir.ShapedType.is_dynamic_size(size) else size for size in value.type.shape)
+
+
+def dtype_of(value: ir.Value) -> DType:
+    element = str(value.type.element_type if is_tensor(value) else value.type)
+    if element not in BY_MLIR:
+        raise refuse(value, f"the type {value.type} is not supported; use ranked tensors of {', '.join(BY_MLIR)}")
+    return BY_MLIR[element]
+
+
+def splat_value(op: ir.Operation) -> Any:
+    value = op.attributes["value"]
+    if isinstance(value, ir.DenseElementsAttr) and value.is_splat:
+        value = value.get_splat_value()
+    number = to_python(value)
+    if not isinstance(number, int | float):
+        raise refuse(op, "a constant tensor must have one value throughout; pass other tensors as arguments")
+    return number

@@ -1,0 +1,199 @@
+"""The rules of the `red` dialect that IRDL cannot state."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from mlir import ir
+
+from redsched.dialect.definition import KERNEL_OPS, OPS, Kind
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.syntax import FLAG, attribute, attributes, descendants, dtype_of, static_shape
+from redsched.dtypes import bool_, int64
+
+_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "string": ("a string", lambda v: isinstance(v, str)),
+    "count": ("a positive integer", lambda v: type(v) is int and v > 0),
+    "size": ("an integer of 0 or more", lambda v: type(v) is int and v >= 0),
+    "integers": ("an array<i64: ...>", lambda v: isinstance(v, tuple)),
+    "triple": ("an array<i64: x, y, z> of positive sizes", lambda v: type(v) is tuple and len(v) == 3 and min(v) > 0),
+    "strings": ("a list of strings", lambda v: isinstance(v, list) and all(isinstance(s, str) for s in v)),
+    "map": ("an affine map of symbols", lambda v: isinstance(v, ir.AffineMapAttr) and v.value.n_dims == 0),
+    "symbol": ("a symbol", lambda v: isinstance(v, ir.SymbolRefAttr)),
+    "flag": ("given without a value", lambda v: v is FLAG),
+}
+_IN_KERNELS = {f"red.{op.name}" for op in KERNEL_OPS} - {"red.alloc"}
+
+
+def verify(module: ir.Operation) -> None:
+    """Raises a located error at the first `red` op that breaks a rule."""
+    for op in descendants(module, "red."):
+        _verify_attributes(op)
+        _verify_parent(op)
+        if op.name in _RULES:
+            _RULES[op.name](op)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The tail of a message about a `name` that is not among those `known`."""
+    known = list(known)
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"known: {', '.join(known) or 'none'}"
+
+
+def check_kind(where: ir.Operation, name: str, value: Any, kind: Kind) -> None:
+    if isinstance(kind, tuple):
+        if value not in kind:
+            raise refuse(where, f"'{name}' cannot be {value!r}; {suggest(str(value), kind)}")
+    elif not _KINDS[kind][1](value):
+        raise refuse(where, f"'{name}' of '{where.name}' must be {_KINDS[kind][0]}")
+
+
+def _verify_attributes(op: ir.Operation) -> None:
+    known = OPS[op.name].required | OPS[op.name].optional
+    for name, value in attributes(op).items():
+        if name in known:
+            check_kind(op, name, value, known[name])
+        elif "." not in name or name.startswith("red."):  # other dialects may leave their own marks
+            raise refuse(op, f"'{op.name}' has no attribute '{name}'; {suggest(name, known)}")
+
+
+def _verify_parent(op: ir.Operation) -> None:
+    parent = op.parent
+    if op.name not in _IN_KERNELS:
+        if parent.name != "func.func":
+            raise refuse(op, f"'{op.name}' must stand directly in a func.func")
+        return
+    while parent is not None and parent.name != "gpu.func":
+        parent = parent.parent
+    if parent is None:
+        raise refuse(op, f"'{op.name}' must stand in a gpu.func")
+
+
+def _check_dims(op: ir.Operation, name: str, rank: int) -> tuple[int, ...]:
+    value = attribute(op, name)
+    dims = value if isinstance(value, tuple) else (value,)
+    if len(set(dims)) != len(dims) or any(not 0 <= dim < rank for dim in dims):
+        raise refuse(op, f"'{name}' is {list(dims)}, but must name distinct dimensions of a tensor of rank {rank}")
+    return dims
+
+
+def _check_same_type(op: ir.Operation) -> None:
+    source, result = dtype_of(op.operands[0]), dtype_of(op.results[0])
+    if source is not result:
+        raise refuse(op, f"'{op.name}' cannot turn {source.mlir} into {result.mlir}; convert with an arith op")
+
+
+def _check_extents(op: ir.Operation, given: int) -> None:
+    needed = static_shape(op.result).count(None)
+    if given not in (0, needed):
+        raise refuse(op, f"'{op.name}' has {given} extent operands; give one for each of the {needed} '?', or none")
+
+
+def _agree(a: tuple[int | None, ...], b: tuple[int | None, ...]) -> bool:
+    return len(a) == len(b) and all(x == y or None in (x, y) for x, y in zip(a, b))
+
+
+def _show(shape: tuple[int | None, ...]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def _verify_reduce(op: ir.Operation) -> None:
+    kind, shape, dtype = attribute(op, "kind"), static_shape(op.operands[0]), dtype_of(op.operands[0])
+    axes = _check_dims(op, "axes", len(shape))
+    if not axes or list(axes) != sorted(axes):
+        raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
+    count = 2 if kind == "max_sum_exp" else 1
+    if len(op.results) != count:
+        raise refuse(op, f"a '{kind}' reduction has {count} result(s), not {len(op.results)}")
+    if (kind in ("any", "all")) != (dtype is bool_) or (kind == "max_sum_exp" and not dtype.is_float):
+        raise refuse(op, f"a '{kind}' reduction cannot take {dtype.mlir}; convert the input first")
+    expected = int64 if kind in ("argmax", "argmin") else dtype
+    kept = tuple(size for dim, size in enumerate(shape) if dim not in axes)
+    if dtype_of(op.results[0]) is not expected or not _agree(kept, static_shape(op.results[0])):
+        raise refuse(op, f"the result must have shape {_show(kept)} and type {expected.mlir}, not {op.results[0].type}")
+    if kind not in ("sum", "prod", "any", "all") and any(shape[dim] == 0 for dim in axes):
+        raise refuse(op, f"'{kind}' over an empty axis has no value")
+
+
+def _verify_broadcast(op: ir.Operation) -> None:
+    source, result = static_shape(op.operands[0]), static_shape(op.result)
+    dims = _check_dims(op, "dims", len(result))
+    if len(dims) != len(source):
+        raise refuse(op, f"'dims' has {len(dims)} entries, but the input has rank {len(source)}")
+    if not all(size == 1 or _agree((size,), (result[dim],)) for size, dim in zip(source, dims)):
+        raise refuse(op, f"cannot broadcast {_show(source)} to {_show(result)} along dims {list(dims)}")
+    _check_same_type(op)
+    _check_extents(op, len(op.operands) - 1)
+
+
+def _verify_iota(op: ir.Operation) -> None:
+    _check_dims(op, "axis", len(static_shape(op.result)))
+    if dtype_of(op.result).kind != "i":
+        raise refuse(op, f"'red.iota' gives i32 or i64, not {dtype_of(op.result).mlir}")
+    _check_extents(op, len(op.operands))
+
+
+def _verify_gather(op: ir.Operation) -> None:
+    source, index = (static_shape(operand) for operand in op.operands)
+    (axis,) = _check_dims(op, "axis", len(source))
+    if dtype_of(op.operands[1]).kind != "i":
+        raise refuse(op, f"the index must be i32 or i64, not {dtype_of(op.operands[1]).mlir}")
+    if not _agree((*source[:axis], None, *source[axis + 1 :]), index):
+        raise refuse(op, f"the index {_show(index)} must match the source {_show(source)} except along axis {axis}")
+    if not _agree(index, static_shape(op.result)):
+        raise refuse(op, f"the result must have the index's shape, {_show(index)}")
+    _check_same_type(op)
+
+
+def _verify_reshape(op: ir.Operation) -> None:
+    shapes = static_shape(op.operands[0]), static_shape(op.result)
+    before, after = (math.prod(size for size in shape if size is not None) for shape in shapes)
+    if None not in shapes[0] + shapes[1] and before != after:
+        raise refuse(op, f"cannot reshape {before} elements into {after}")
+    _check_same_type(op)
+    _check_extents(op, len(op.operands) - 1)
+
+
+def _verify_unchanged(op: ir.Operation) -> None:
+    if op.operands[0].type != op.result.type:
+        raise refuse(op, f"'{op.name}' must keep the type {op.operands[0].type}")
+
+
+def _verify_axis(op: ir.Operation) -> None:
+    _check_dims(op, "dims", len(static_shape(op.operands[0])))
+
+
+def _verify_split(op: ir.Operation) -> None:
+    if ("factor" in op.attributes) == ("parts" in op.attributes):
+        raise refuse(op, "a split takes exactly one of 'factor' and 'parts'")
+
+
+def _verify_place(op: ir.Operation) -> None:
+    if "stages" in op.attributes and attribute(op, "memory") != "shared":
+        raise refuse(op, "only shared memory has 'stages'")
+
+
+def _verify_launch(op: ir.Operation) -> None:
+    if len(attribute(op, "grid").value.results) != 3:
+        raise refuse(op, "'grid' must have three results")
+    if bool(op.operands) == all(name in op.attributes for name in ("kernel", "buffers", "rows")):
+        raise refuse(op, "a launch takes either a phase, or 'kernel', 'buffers' and 'rows'")
+
+
+_RULES: dict[str, Callable[[ir.Operation], None]] = {
+    "red.reduce": _verify_reduce,
+    "red.broadcast": _verify_broadcast,
+    "red.iota": _verify_iota,
+    "red.gather": _verify_gather,
+    "red.reshape": _verify_reshape,
+    "red.cut": _verify_unchanged,
+    "red.axis": _verify_axis,
+    "red.split": _verify_split,
+    "red.place": _verify_place,
+    "red.launch": _verify_launch,
+    "red.all_reduce": _verify_unchanged,
+}

@@ -1,0 +1,83 @@
+"""Element types, and their names in NumPy, PyTorch and MLIR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from redsched.errors import ArgumentError, at_user
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    name: str
+    mlir: str
+    itemsize: int
+    kind: str  # "f", "i" or "b", as in NumPy
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether this is a floating type that is only stored: its arithmetic is done in float32."""
+        return self.is_float and self.itemsize < 4
+
+    @property
+    def compute(self) -> DType:
+        return float32 if self.is_narrow else self
+
+    def round(self, values: Any) -> Any:
+        """`values` as a NumPy array of this type. Casts to fp8 saturate."""
+        if self.is_float and self.itemsize == 1:
+            largest = float(ml_dtypes.finfo(self.numpy).max)
+            values = np.clip(np.asarray(values).astype(np.float32), -largest, largest)
+        with np.errstate(all="ignore"):
+            return np.asarray(values).astype(self.numpy)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
+        return as_dtype, (self.name,)
+
+
+float8_e4m3fn = DType("float8_e4m3fn", "f8E4M3FN", 1, "f")
+float8_e5m2 = DType("float8_e5m2", "f8E5M2", 1, "f")
+float16 = DType("float16", "f16", 2, "f")
+bfloat16 = DType("bfloat16", "bf16", 2, "f")
+float32 = DType("float32", "f32", 4, "f")
+float64 = DType("float64", "f64", 8, "f")
+int32 = DType("int32", "i32", 4, "i")
+int64 = DType("int64", "i64", 8, "i")
+bool_ = DType("bool", "i1", 1, "b")
+
+ALL = (float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, int32, int64, bool_)
+BY_NAME = {dtype.name: dtype for dtype in ALL}
+BY_MLIR = {dtype.mlir: dtype for dtype in ALL} | {"index": int64}
+
+
+def as_dtype(value: Any) -> DType:
+    """The type that a redsched, NumPy or PyTorch type, or its name, stands for."""
+    if isinstance(value, DType):
+        return value
+    name = str(value).removeprefix("torch.")
+    if name not in BY_NAME and value is not None:
+        try:
+            numpy = np.dtype(value)
+            # Libraries without a bfloat16 of their own carry it as two opaque bytes.
+            name = "bfloat16" if numpy.name == "void16" else numpy.name
+        except (TypeError, ValueError):
+            pass
+    if name not in BY_NAME:
+        raise ArgumentError(at_user(f"the type {name} is not supported; use one of {', '.join(BY_NAME)}"))
+    return BY_NAME[name]

@@ -1,0 +1,1 @@
+"""Tracing a Python function into the maths level of the IR."""

@@ -1,0 +1,171 @@
+"""Elementwise operations, spelled as in NumPy."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
+from redsched.dtypes import DType, bool_, int32, int64
+from redsched.frontend.promotion import apply, floating, lift, result_type
+from redsched.frontend.tensor import Tensor
+from redsched.frontend.trace import error
+
+
+def _dispatch(what: str, names: tuple[str | None, str | None, str | None], *operands: Any) -> Tensor:
+    """`names` are the ops for floats, integers and booleans."""
+    values = [lift(operand) for operand in operands]
+    dtype = result_type(values)
+    name = names["fib".index(dtype.kind)]
+    if name is None:
+        raise error(f"{what} does not take {dtype}; convert with astype first")
+    return apply(name, [(value, dtype.compute) for value in values], dtype)
+
+
+def _in_floats(name: str, *operands: Any) -> Tensor:
+    values = [lift(operand) for operand in operands]
+    dtype = floating(result_type(values), all(value.weak for value in values))
+    return apply(name, [(value, dtype.compute) for value in values], dtype)
+
+
+def _binary(what: str, *names: str | None) -> Callable[[Any, Any], Tensor]:
+    return lambda a, b: _dispatch(what, (names[0], names[1], names[2]), a, b)
+
+
+def _unary(name: str) -> Callable[[Any], Tensor]:
+    return lambda x: _in_floats(f"math.{name}", x)
+
+
+def _comparison(for_floats: str, for_integers: str) -> Callable[[Any, Any], Tensor]:
+    def compare(a: Any, b: Any) -> Tensor:
+        values = [lift(a), lift(b)]
+        dtype = result_type(values).compute
+        if dtype.is_float:
+            return apply(
+                "arith.cmpf", [(v, dtype) for v in values], bool_, predicate=FLOAT_PREDICATES.index(for_floats)
+            )
+        large = any(isinstance(each, numbers.Integral) and builtins.abs(int(each)) >= 2**31 for each in (a, b))
+        dtype = int64 if large else int32 if dtype is bool_ else dtype
+        return apply("arith.cmpi", [(v, dtype) for v in values], bool_, predicate=INT_PREDICATES.index(for_integers))
+
+    return compare
+
+
+add = _binary("+", "arith.addf", "arith.addi", "arith.ori")
+subtract = _binary("-", "arith.subf", "arith.subi", None)
+multiply = _binary("*", "arith.mulf", "arith.muli", "arith.andi")
+maximum = _binary("maximum", "arith.maximumf", "arith.maxsi", "arith.ori")
+minimum = _binary("minimum", "arith.minimumf", "arith.minsi", "arith.andi")
+bitwise_and = _binary("&", None, "arith.andi", "arith.andi")
+bitwise_or = _binary("|", None, "arith.ori", "arith.ori")
+bitwise_xor = _binary("^", None, "arith.xori", "arith.xori")
+left_shift = _binary("<<", None, "arith.shli", None)
+right_shift = _binary(">>", None, "arith.shrsi", None)
+
+equal, not_equal = _comparison("oeq", "eq"), _comparison("une", "ne")
+less, less_equal = _comparison("olt", "slt"), _comparison("ole", "sle")
+
+exp, exp2, expm1 = _unary("exp"), _unary("exp2"), _unary("expm1")
+log, log2, log1p = _unary("log"), _unary("log2"), _unary("log1p")
+sqrt, rsqrt, tanh, erf = _unary("sqrt"), _unary("rsqrt"), _unary("tanh"), _unary("erf")
+sin, cos = _unary("sin"), _unary("cos")
+
+
+def _rounding(name: str) -> Callable[[Any], Tensor]:
+    return lambda x: _in_floats(name, x) if lift(x).dtype.is_float else lift(x)
+
+
+floor, ceil, rint = _rounding("math.floor"), _rounding("math.ceil"), _rounding("math.roundeven")
+
+
+def divide(a: Any, b: Any) -> Tensor:
+    return _in_floats("arith.divf", a, b)
+
+
+def negative(x: Any) -> Tensor:
+    return (
+        _in_floats("arith.negf", x) if lift(x).dtype.is_float else _dispatch("-", (None, "arith.subi", None), False, x)
+    )
+
+
+def abs(x: Any) -> Tensor:
+    return lift(x) if lift(x).dtype is bool_ else _dispatch("abs", ("math.absf", "math.absi", None), x)
+
+
+def invert(x: Any) -> Tensor:
+    return _dispatch("~", (None, "arith.xori", "arith.xori"), x, True if lift(x).dtype is bool_ else -1)
+
+
+def sigmoid(x: Any) -> Tensor:
+    return 1 / (1 + exp(negative(multiply(x, 1.0) if not lift(x).dtype.is_float else x)))
+
+
+def isnan(x: Any) -> Tensor:
+    return not_equal(x, x)
+
+
+def isinf(x: Any) -> Tensor:
+    return equal(abs(x), math.inf)
+
+
+def isfinite(x: Any) -> Tensor:
+    return less(abs(x), math.inf)
+
+
+def where(condition: Any, x: Any, y: Any) -> Tensor:
+    chooser, values = lift(condition), [lift(x), lift(y)]
+    dtype: DType = result_type(values)
+    if dtype.is_float and all(value.weak for value in values) and not chooser.weak:
+        dtype = floating(bool_, weak=False)
+    return apply("arith.select", [(chooser, bool_), *((value, dtype.compute) for value in values)], dtype)
+
+
+def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    x = lift(x) if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def _truncated(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    """The remainder of a division that rounds toward zero, and whether rounding down would give another."""
+    rest = _dispatch("%", ("arith.remf", "arith.remsi", None), a, b)
+    return rest, (rest != 0) & ((rest < 0) ^ less(b, 0))
+
+
+def remainder(a: Any, b: Any) -> Tensor:
+    rest, differs = _truncated(a, b)
+    return where(differs, rest + b, rest)
+
+
+def floor_divide(a: Any, b: Any) -> Tensor:
+    rest, differs = _truncated(a, b)
+    if rest.dtype.is_float:
+        quotient = rint(subtract(a, rest) / b)
+        return where(equal(b, 0), divide(a, b), where(differs, quotient - 1, quotient))
+    quotient = _dispatch("//", (None, "arith.divsi", None), a, b)
+    return where(differs, quotient - 1, quotient)
+
+
+def power(base: Any, exponent: Any) -> Tensor:
+    x = lift(base)
+    if not x.dtype.is_float and not lift(exponent).dtype.is_float:
+        if not isinstance(exponent, numbers.Integral) or int(exponent) < 0:
+            raise error("an integer can be raised only to a constant power of 0 or more; convert it with astype first")
+        return _repeated(x, int(exponent))
+    if isinstance(exponent, numbers.Real) and x.dtype.is_float:
+        if exponent in (0.5, -0.5):
+            return sqrt(x) if exponent == 0.5 else rsqrt(x)
+        if exponent in range(-2, 9):
+            count = int(float(exponent))
+            return _repeated(x, count) if count >= 0 else 1 / _repeated(x, -count)
+    return _in_floats("math.powf", x, exponent)
+
+
+def _repeated(x: Tensor, count: int) -> Tensor:
+    if count < 2:
+        return x if count else where(True, 1, x)
+    square = _repeated(x * x, count // 2)
+    return square * x if count % 2 else square

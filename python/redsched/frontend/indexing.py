@@ -1,0 +1,133 @@
+"""Operations that move elements or count them: ranges, gathers, reshapes and subscripts."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from redsched.dialect.extents import ONE, Extent, product
+from redsched.dtypes import int64
+from redsched.frontend.promotion import astype, common_shape, lift, stretch
+from redsched.frontend.reductions import normalise_axis
+from redsched.frontend.tensor import Size, Tensor
+from redsched.frontend.trace import Shape, current, error
+
+
+def _extent(size: Any, what: str) -> Extent:
+    if isinstance(size, Size):
+        return size.extent
+    if not isinstance(size, numbers.Integral) or int(size) < 0:
+        raise error(f"{what} takes sizes that are integers of 0 or more, not {size!r}")
+    return Extent(int(size))
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not all(isinstance(bound, numbers.Integral | Size) for bound in (start, stop, step)) or step == 0:
+        raise error("arange takes integers, and a step that is not 0; scale its result for other ranges")
+    plain = not isinstance(start, Size) and start == 0 and step == 1
+    extent = stop.extent if plain and isinstance(stop, Size) else Extent(len(range(start, stop, step)))
+    numbers_ = Tensor(current().record("red.iota", [], (extent,), int64, axis=0), int64)
+    numbers_ = numbers_ if plain else numbers_ * step + start
+    return numbers_ if dtype is None else astype(numbers_, dtype)
+
+
+def reshape(x: Any, shape: Any) -> Tensor:
+    value, trace = lift(x), current()
+    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
+    unknown = [dim for dim, size in enumerate(sizes) if isinstance(size, numbers.Integral) and size == -1]
+    extents = [ONE if dim in unknown[:1] else _extent(size, "reshape") for dim, size in enumerate(sizes)]
+    total = product(value.extents)
+    if unknown:
+        if (missing := trace.resolve(total).over(trace.resolve(product(extents)))) is None:
+            count, rest = (trace.pin(extent, "this reshape") for extent in (total, product(extents)))
+            missing = Extent(count // rest if rest else 1 + count)
+        extents[unknown[0]] = missing
+    if not trace.equate(total, product(extents)):
+        raise error(f"cannot reshape {trace.show(value.extents)} to {tuple(sizes)}")
+    return _reshaped(value, tuple(extents))
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    shape = tuple(map(x.trace.resolve, shape))
+    if shape == x.extents:
+        return x
+    return Tensor(x.trace.record("red.reshape", [stretch(x.record, x.extents)], shape, x.record.element), x.dtype)
+
+
+def _indices(indices: Any) -> Tensor:
+    value = lift(indices)
+    if value.dtype.kind != "i":
+        raise error(f"indices must be int32 or int64, not {value.dtype}; to mask values, use rs.where")
+    return value
+
+
+def _gather(x: Tensor, source: Shape, source_dims: Iterable[int], index: Tensor, shape: Shape, axis: int) -> Tensor:
+    x.trace.pin(source[axis], "indexing")
+    operands = [stretch(x.record, source, list(source_dims)), stretch(index.record, shape)]
+    return Tensor(x.trace.record("red.gather", operands, shape, x.record.element, axis=axis), x.dtype)
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    """A negative index wraps. One out of range gives NaN, or 0 for integers."""
+    x, index = (reshape(arr, -1) if axis is None else lift(arr)), _indices(indices)
+    if index.ndim != x.ndim:
+        raise error(f"take_along_axis needs indices with {x.ndim} dimensions, not {index.ndim}; try indices[..., None]")
+    at = normalise_axis(axis or 0, x.ndim)
+    others = common_shape([(*each.extents[:at], ONE, *each.extents[at + 1 :]) for each in (x, index)])
+    source, shape = ((*others[:at], each.extents[at], *others[at + 1 :]) for each in (x, index))
+    return _gather(x, source, range(x.ndim), index, shape, at)
+
+
+def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """A negative index wraps. One out of range gives NaN, or 0 for integers."""
+    x, index = (reshape(a, -1) if axis is None else lift(a)), _indices(indices)
+    at = normalise_axis(axis or 0, x.ndim)
+    before, after, picked = x.extents[:at], x.extents[at + 1 :], index.extents or (ONE,)
+    # As a gather along the indices' last dimension, from a source that is repeated over their others.
+    extra = len(picked) - 1
+    source = (*before, *picked[:-1], x.extents[at], *after)
+    dims = [dim if dim < at else dim + extra for dim in range(x.ndim)]
+    spread = Tensor(stretch(index.record, (*picked, *[ONE] * len(after)), range(index.ndim)), index.dtype)
+    result = _gather(x, source, dims, spread, (*before, *picked, *after), at + extra)
+    return _reshaped(result, (*before, *index.extents, *after))
+
+
+def subscript(x: Tensor, key: Any) -> Tensor:
+    """`x[...]` with None, an ellipsis, integers, slices, and at most one array of indices."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    named = sum(item is not None and item is not Ellipsis for item in items)
+    ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
+    if named > x.ndim or len(ellipses) > 1:
+        raise error(f"too many indices for a value with {x.ndim} dimensions")
+    picks = [item for item in items if item is not None and item is not Ellipsis and not isinstance(item, slice)]
+    if len(picks) > 1 and any(isinstance(item, Tensor) for item in picks):
+        raise error("an array of indices cannot be combined with other indices; use rs.take_along_axis")
+    if ellipses:
+        items[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (x.ndim - named)
+    dim = 0
+    for item in items:
+        rank = x.ndim
+        x = _subscript_at(x, dim, item)
+        dim += x.ndim - rank + (item is not None)
+    return x
+
+
+def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
+    before, after = x.extents[:dim], x.extents[dim + 1 :]
+    if item is None:
+        dims = [each + (each >= dim) for each in range(x.ndim)]
+        return Tensor(stretch(x.record, (*before, ONE, *x.extents[dim:]), dims), x.dtype)
+    if isinstance(item, Tensor):
+        return take(x, item, dim)
+    if isinstance(item, slice) and item.start is item.stop is item.step is None:
+        return x
+    size = x.trace.pin(x.extents[dim], "indexing")
+    if isinstance(item, slice):
+        if item.step == 0:
+            raise error("a slice's step cannot be 0")
+        return take(x, arange(*item.indices(size)), dim)
+    if isinstance(item, bool) or not isinstance(item, numbers.Integral) or not -size <= int(item) < size:
+        raise error(f"{item!r} is not an index into an axis of size {size}")
+    return _reshaped(x, (*before, *after)) if size == 1 else take(x, item, dim)

@@ -1,0 +1,134 @@
+"""Bringing operands to one type, by PyTorch's rules, and to one shape, by NumPy's."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
+from redsched.dialect.extents import ONE
+from redsched.dtypes import DType, as_dtype, bool_, float32, float64, int64
+from redsched.frontend.tensor import Size, Tensor
+from redsched.frontend.trace import Record, Shape, current, error
+from redsched.runtime.arrays import kind_of
+
+_CATEGORY = {"b": 0, "i": 1, "f": 2}
+
+
+def lift(value: Any) -> Tensor:
+    """A traced value for anything that may be an operand."""
+    trace = current()
+    if isinstance(value, Tensor):
+        if value.trace is not trace:
+            raise error("this value was traced in another call; a traced value cannot be kept outside its fusion")
+        return value
+    if isinstance(value, Size):
+        return Tensor(trace.record("extent", [], None, int64, extent=value.extent), int64, weak=True)
+    if isinstance(value, bool | np.bool_):
+        return Tensor(constant(value, bool_), bool_, weak=True)
+    if isinstance(value, numbers.Real):
+        dtype = int64 if isinstance(value, numbers.Integral) else float64
+        return Tensor(constant(value, dtype), dtype, weak=True)
+    if kind_of(type(value)):
+        raise error("an array from outside cannot be used in a fusion; pass it as an argument")
+    raise error(f"an operand must be a traced value or a number, not {type(value).__name__}")
+
+
+def constant(value: Any, element: DType) -> Record:
+    if element.kind == "i" and not (
+        np.isfinite(float(value)) and np.iinfo(element.numpy).min <= value < 2 ** (8 * element.itemsize - 1)
+    ):
+        raise error(f"{value} does not fit in {element}")
+    number = float(element.round(float(value))) if element.is_float else int(value != 0 if element is bool_ else value)
+    return current().record("arith.constant", [], None, element, value=number)
+
+
+def result_type(values: Sequence[Tensor]) -> DType:
+    """Arrays outrank 0-d arrays, which outrank Python numbers, unless the lower rank is of a higher category."""
+    if all(value.weak for value in values):
+        return max((value.dtype for value in values), key=lambda dtype: _CATEGORY[dtype.kind])
+
+    def standing(value: Tensor) -> tuple[int, int]:
+        return _CATEGORY[value.dtype.kind], 0 if value.weak else 1 + (value.ndim > 0)
+
+    top = max(map(standing, values))
+    dtypes = {value.dtype for value in values if standing(value) == top}
+    if top[1] == 0:
+        return float32 if top[0] == _CATEGORY["f"] else int64
+    widest = [dtype for dtype in dtypes if dtype.itemsize == max(each.itemsize for each in dtypes)]
+    return widest[0] if len(widest) == 1 else float32
+
+
+def floating(dtype: DType, weak: bool) -> DType:
+    return dtype if dtype.is_float else float64 if weak else float32
+
+
+def convert(record: Record, to: DType) -> Record:
+    source, trace = record.element, current()
+    if source is to:
+        return record
+    if record.name == "arith.constant":
+        return constant(record.attributes["value"], to)
+    if source.is_narrow and to is not float32:
+        return convert(convert(record, float32), to)
+    if to.is_narrow and not source.is_float:
+        return convert(convert(record, float32), to)
+    if to is bool_:
+        name, predicate = (
+            ("cmpf", FLOAT_PREDICATES.index("une")) if source.is_float else ("cmpi", INT_PREDICATES.index("ne"))
+        )
+        zero = constant(0, source) if record.shape is None else stretch(constant(0, source), record.shape)
+        return trace.record(f"arith.{name}", [record, zero], record.shape, to, predicate=predicate)
+    wider = to.itemsize > source.itemsize
+    name = {
+        "ff": "extf" if wider else "truncf",
+        "ii": "extsi" if wider else "trunci",
+        "fi": "fptosi",
+        "if": "sitofp",
+        "bi": "extui",
+        "bf": "uitofp",
+    }[source.kind + to.kind]
+    return trace.record(f"arith.{name}", [record], record.shape, to)
+
+
+def astype(x: Any, dtype: Any) -> Tensor:
+    """Rounds to `dtype`. Casts to fp8 saturate."""
+    dtype = as_dtype(dtype)
+    return Tensor(convert(lift(x).record, dtype), dtype)
+
+
+def stretch(record: Record, shape: Shape, dims: Sequence[int] | None = None) -> Record:
+    """Broadcasts to a tensor of `shape`. By default the dimensions are aligned at the right, as in NumPy."""
+    trace, rank = current(), len(record.shape or ())
+    dims = tuple(range(len(shape) - rank, len(shape)) if dims is None else dims)
+    if record.shape is not None and [*map(trace.resolve, record.shape)] == [*map(trace.resolve, shape)]:
+        return record
+    if record.name == "red.broadcast":
+        record, dims = record.operands[0], tuple(dims[dim] for dim in record.attributes["dims"])
+    return trace.record("red.broadcast", [record], shape, record.element, dims=dims)
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    trace, rank = current(), max(map(len, shapes))
+    result = [ONE] * rank
+    for shape in shapes:
+        for dim, extent in enumerate(shape, rank - len(shape)):
+            if result[dim] == ONE:
+                result[dim] = extent
+            elif extent != ONE and not trace.equate(result[dim], extent):
+                raise error(f"the shapes {' and '.join(map(trace.show, shapes))} do not broadcast")
+    return tuple(result)
+
+
+def apply(name: str, operands: Sequence[tuple[Tensor, DType]], dtype: DType, **marks: Any) -> Tensor:
+    """Records an elementwise op on operands that are each converted to the type beside them."""
+    records = [convert(value.record, element) for value, element in operands]
+    shape = None
+    if any(record.shape is not None for record in records):
+        shape = common_shape([value.extents for value, _ in operands])
+        records = [stretch(record, shape) for record in records]
+    weak = all(value.weak for value, _ in operands)
+    return Tensor(current().record(name, records, shape, dtype.compute, **marks), dtype, weak)

@@ -1,0 +1,204 @@
+"""Traced values: what a fusion's body sees in place of arrays and of run-time extents."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any, NoReturn
+
+from redsched.dialect.extents import Extent, product
+from redsched.dtypes import DType
+from redsched.frontend.trace import Record, Shape, Trace, current, error
+
+
+def _forward(module: str, name: str, swap: bool = False) -> Callable[..., Any]:
+    """A method that calls an operation. The operations import this module, so they are looked up late."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(import_module(f"redsched.frontend.{module}"), name)
+        return function(*args, self) if swap else function(self, *args, **kwargs)
+
+    return method
+
+
+def _operator(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _forward("elementwise", name), _forward("elementwise", name, swap=True)
+
+
+class Tensor:
+    """`dtype` is the type that the value would be stored in. Its record holds the wider one that it is computed in.
+
+    A weak value is a Python number, or a float argument: it takes the type of whatever it meets.
+    """
+
+    def __init__(self, record: Record, dtype: DType, weak: bool = False) -> None:
+        self.record, self.dtype, self.weak, self.trace = record, dtype, weak, current()
+
+    @property
+    def extents(self) -> Shape:
+        return tuple(map(self.trace.resolve, self.record.shape or ()))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Integers, and a `Size` for each extent that may differ from call to call."""
+        return tuple(Size.of(self.trace, extent) for extent in self.extents)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def size(self) -> Any:
+        return Size.of(self.trace, product(self.extents))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{self.trace.show(self.extents)}>"
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("subtract")
+    __mul__, __rmul__ = _operator("multiply")
+    __truediv__, __rtruediv__ = _operator("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide")
+    __mod__, __rmod__ = _operator("remainder")
+    __pow__, __rpow__ = _operator("power")
+    __and__, __rand__ = _operator("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift")
+    __lt__, __gt__ = _operator("less")
+    __le__, __ge__ = _operator("less_equal")
+    __eq__ = _forward("elementwise", "equal")
+    __ne__ = _forward("elementwise", "not_equal")
+    __neg__ = _forward("elementwise", "negative")
+    __abs__ = _forward("elementwise", "abs")
+    __invert__ = _forward("elementwise", "invert")
+    __getitem__ = _forward("indexing", "subscript")
+    __hash__ = object.__hash__
+
+    astype = _forward("promotion", "astype")
+    clip = _forward("elementwise", "clip")
+    take = _forward("indexing", "take")
+    sum, prod, max, min = (_forward("reductions", name) for name in ("sum", "prod", "max", "min"))
+    mean, var, any, all = (_forward("reductions", name) for name in ("mean", "var", "any", "all"))
+    argmax, argmin = _forward("reductions", "argmax"), _forward("reductions", "argmin")
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return _forward("indexing", "reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __len__(self) -> int:
+        if not self.extents:
+            raise error("a traced scalar has no length")
+        return self.trace.pin(self.extents[0], "len()")
+
+    def __iter__(self) -> Iterator[Tensor]:
+        raise error("a traced value cannot be iterated over; use a reduction such as rs.sum")
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise error("a traced value cannot be assigned into; build a new one with rs.where")
+
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise error("there is no matrix product in a fusion; for dot products of rows, use rs.sum(a * b, axis=-1)")
+
+    def __bool__(self) -> NoReturn:
+        raise error(
+            "a traced value is not known until the kernel runs, so Python cannot branch on it or convert it; "
+            "use rs.where, or name the argument in @rs.fusion(static=...)"
+        )
+
+    __float__ = __int__ = __index__ = __bool__
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise error("NumPy and PyTorch functions do not work on traced values; use the rs function of the same name")
+
+    def __array_function__(self, *args: Any) -> NoReturn:
+        self.__array__()
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        # A NumPy scalar on the left of an operator arrives here.
+        name = ufunc.__name__
+        name, inputs = (name.replace("greater", "less"), inputs[::-1]) if "greater" in name else (name, inputs)
+        function = getattr(import_module("redsched.frontend.elementwise"), name, None)
+        if method != "__call__" or kwargs or len(inputs) != 2 or function is None:
+            self.__array__()
+        return function(*inputs)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        raise error("PyTorch functions and tensors do not mix with traced values; use rs functions, and pass arrays in")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise error(f"a traced value has no '{name}'; it is spelled as in NumPy, with rs.exp(x), x.astype(t) and so on")
+
+
+def _pinning(function: Callable[[Any, Any], Any], swap: bool = False) -> Callable[[Size, Any], Any]:
+    def method(self: Size, other: Any) -> Any:
+        if isinstance(other, Tensor):
+            return NotImplemented
+        known = self.trace.example(self.extent) is not None
+        value = int(self) if known else import_module("redsched.frontend.promotion").lift(self)
+        return function(other, value) if swap else function(value, other)
+
+    return method
+
+
+class Size:
+    """An extent that may differ from call to call. Using it as a Python number compiles its value in."""
+
+    def __init__(self, trace: Trace, extent: Extent) -> None:
+        self.trace, self.extent = trace, extent
+
+    @classmethod
+    def of(cls, trace: Trace, extent: Extent) -> Size | int:
+        extent = trace.resolve(extent)
+        return cls(trace, extent) if extent.symbols else extent.factor
+
+    def __index__(self) -> int:
+        return self.trace.pin(self.extent, "using a size as a Python number")
+
+    __int__ = __index__
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __bool__(self) -> bool:
+        return bool(int(self))
+
+    def __neg__(self) -> int:
+        return -int(self)
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __repr__(self) -> str:
+        return str(self.trace.example(self.extent))
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, Size) and self.trace.equate(self.extent, other.extent):
+            return True
+        return _pinning(operator.eq)(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        equal = self.__eq__(other)
+        return not equal if isinstance(equal, bool) else _pinning(operator.ne)(self, other)
+
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, Size) or (type(other) is int and other > 0):
+            return Size.of(self.trace, self.extent * (other.extent if isinstance(other, Size) else Extent(other)))
+        return _pinning(operator.mul)(self, other)
+
+    __rmul__ = __mul__
+    __add__, __radd__ = _pinning(operator.add), _pinning(operator.add, swap=True)
+    __sub__, __rsub__ = _pinning(operator.sub), _pinning(operator.sub, swap=True)
+    __truediv__, __rtruediv__ = _pinning(operator.truediv), _pinning(operator.truediv, swap=True)
+    __floordiv__, __rfloordiv__ = _pinning(operator.floordiv), _pinning(operator.floordiv, swap=True)
+    __mod__, __rmod__ = _pinning(operator.mod), _pinning(operator.mod, swap=True)
+    __pow__, __rpow__ = _pinning(operator.pow), _pinning(operator.pow, swap=True)
+    __lt__, __le__ = _pinning(operator.lt), _pinning(operator.le)
+    __gt__, __ge__ = _pinning(operator.gt), _pinning(operator.ge)

@@ -1,0 +1,280 @@
+"""The kernel object: a compiled fusion, to run and to inspect."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from redsched import reference
+from redsched.compiler import Program, configure, entry_function, keep_only
+from redsched.dialect.context import mlir_context
+from redsched.dialect.parser import parse
+from redsched.dtypes import as_dtype
+from redsched.errors import ArgumentError, at_user, user_place
+from redsched.plan import Launch, Plan, Slot, evaluate, show
+from redsched.runtime import devices, driver
+from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
+from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
+from redsched.runtime.layout import Layout, check_shape, fits, shape_of, solve_extents
+from redsched.runtime.stopwatch import Stopwatch
+from redsched.schedule.options import Schedule, as_schedule
+from redsched.schedule.target import DEFAULT_CHIP, Target, as_target
+from redsched.simulator.launch import SimulatedExecutor
+
+# Turns a call's arguments into one array or scalar for each argument of the IR.
+Binder = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
+
+_MAX_REMEMBERED_CALLS = 4096
+
+
+def uses_gpu() -> bool:
+    """Whether host arrays go to a GPU, and not to the simulator."""
+    return os.environ.get("REDSCHED_SIMULATE") != "1" and driver.is_available()
+
+
+def default_target(ordinal: int = HOST) -> Target:
+    """The description of a device; for host arrays that of the current one, or else of an H100."""
+    if ordinal == HOST and not uses_gpu():
+        return Target.named(DEFAULT_CHIP)
+    gpu = devices.device(devices.current_ordinal() if ordinal == HOST else ordinal)
+    return Target.of_device(gpu.capability, gpu.sms, gpu.shared_per_block, gpu.max_cluster, gpu.threads_per_sm)
+
+
+def compile(
+    source: str | bytes | ir.Module,
+    target: Target | str | None = None,
+    schedule: Schedule | str | None = None,
+    *,
+    entry: str | None = None,
+) -> Kernel:
+    """Compiles MLIR from any stage of the pipeline. `entry` picks one of several functions.
+
+    Without `target`, the module's own `red.target` is used, or else the GPU present, or else "sm_90a".
+    """
+    with mlir_context():
+        module = parse(source.operation.get_asm(enable_debug_info=True) if hasattr(source, "operation") else source)
+        keep_only(module.operation, entry_function(module.operation, entry))
+        settled = "red.target" in module.operation.attributes or "gpu.container_module" in module.operation.attributes
+        chosen = as_target(target) if target is not None else None if settled else default_target()
+        configure(module.operation, chosen, as_schedule(schedule))
+        return Kernel(Program(module.operation))
+
+
+class Kernel:
+    """A compiled fusion. Arrays with other strides or alignment than it assumed get a compilation of their own."""
+
+    def __init__(self, program: Program, binder: Binder | None = None, as_tuple: bool = False) -> None:
+        self._programs, self._binder = [program], binder or self._positional
+        self._as_tuple = as_tuple or len(program.plan.results) > 1
+        self._calls: dict[tuple[Layout | None, ...], tuple[Program, Call]] = {}
+
+    @property
+    def ptx(self) -> str:
+        return self._programs[0].ptx
+
+    @property
+    def plan(self) -> Plan:
+        return self._programs[0].plan
+
+    @property
+    def target(self) -> Target:
+        return self._programs[0].target
+
+    def ir(self, after: str | None = None) -> str:
+        """The MLIR text after the named pass; by default, the input."""
+        with mlir_context():
+            return str(self._programs[0].module(after))
+
+    @property
+    def launches(self) -> list[Launch]:
+        """One record for each launch, if every extent was concrete. Otherwise see `launches_for`."""
+        if any(not isinstance(extent, int) for slot in self.plan.arguments for extent in slot.shape or ()):
+            raise ArgumentError(at_user("this kernel has run-time extents, so use kernel.launches_for(*arrays)"))
+        return [step.launch({}) for step in self.plan.steps]
+
+    def launches_for(self, *args: Any, **kwargs: Any) -> list[Launch]:
+        """The launches of a call with these arguments."""
+        arguments = self._views(self._binder(args, kwargs))
+        return [launch for _, launch in self._bind(arguments, [None] * len(self.plan.results))[1].launches]
+
+    def explain(self) -> str:
+        """The schedule, why it was chosen, and the bytes that it moves."""
+        plan = self.plan
+
+        def describe(slots: Sequence[Slot]) -> str:
+            shapes = ["" if slot.shape is None else "[" + ", ".join(map(show, slot.shape)) + "]" for slot in slots]
+            return ", ".join(f"{slot.name}: {slot.dtype}{shape}" for slot, shape in zip(slots, shapes))
+
+        lines = [f"{plan.name}({describe(plan.arguments)}) -> ({describe(plan.results)}) on {plan.chip}"]
+        for step in plan.steps:
+            cluster = f"cluster {step.cluster}" if step.cluster else "no cluster"
+            lines.append(f"kernel {step.kernel}")
+            lines += [f"  {line}" for line in step.summary.splitlines()]
+            lines.append(
+                f"  launch: grid ({', '.join(map(show, step.grid))}), block {step.block}, {cluster}, "
+                f"{step.shared_bytes} bytes of shared memory"
+            )
+            lines += [f"  {verb} {show(size)} bytes" for verb, size in zip(("reads", "writes"), step.traffic)]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.explain().splitlines()[0]}>"
+
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        return self.run(self._views(self._binder(args, kwargs)), out)
+
+    def simulate(self, *args: Any, out: Any = None, seed: int = 0, **kwargs: Any) -> Any:
+        """Runs the kernel on the simulator, host arrays in and out. `seed` orders the blocks."""
+        return self.run(self._views(self._binder(args, kwargs)), out, seed)
+
+    def measure(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
+        """Runs the kernel on the GPU, host arrays in and out. Gives its results, and its median time in seconds."""
+        arguments, outs = self._views(self._binder(args, kwargs)), self._outs(None)
+        views = _arrays(arguments)
+        if views[0].device != HOST:
+            raise ArgumentError(at_user("measure takes host arrays; time device arrays with their own library"))
+        stopwatch = Stopwatch(self._bind(arguments, outs)[1], views)
+        return self._pack(stopwatch.run(arguments, outs)), stopwatch.seconds
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        """What the reference evaluator gives for these NumPy arrays. Floating results are float64."""
+        values = self._binder(args, kwargs)
+        arguments = self._views(values)
+        if any(isinstance(argument, View) and argument.kind is not NUMPY for argument in arguments):
+            raise ArgumentError(at_user("the reference evaluator takes NumPy arrays"))
+        solve_extents(self.plan, _layouts(arguments), self._programs[0].place)
+        with mlir_context():
+            module = self._programs[0].module()
+            return self._pack(reference.evaluate(entry_function(module.operation), values))
+
+    def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
+        """A call whose arguments are already those of the IR."""
+        outs = self._outs(out)
+        views = _arrays([*arguments, *outs])
+        program, bound = self._bind(arguments, outs)
+        executor: Executor
+        if views[0].device != HOST:
+            if simulator_seed is not None:
+                raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
+            executor = DeviceExecutor(bound, views)
+        elif simulator_seed is None and uses_gpu():
+            executor = HostExecutor(bound, views)
+        else:
+            if simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
+                _warn_of_simulator()
+            executor = SimulatedExecutor(bound, views, program.simulated, simulator_seed or 0)
+        return self._pack(executor.run(arguments, outs))
+
+    def _pack(self, results: list[Any]) -> Any:
+        return tuple(results) if self._as_tuple else results[0]
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        names = [slot.name for slot in self.plan.arguments]
+        if len(args) > len(names) or sorted(kwargs) != sorted(names[len(args) :]):
+            given = len(args) + len(kwargs)
+            raise ArgumentError(at_user(f"{self.plan.name} takes ({', '.join(names)}), but got {given} arguments"))
+        return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+    def _views(self, values: Sequence[Any]) -> list[View | float]:
+        views: list[View | float] = []
+        for slot, value in zip(self.plan.arguments, values):
+            kind, dtype = kind_of(type(value)), as_dtype(slot.dtype)
+            if slot.shape is not None and kind:
+                views.append(kind.view(value))
+            elif slot.shape is None and isinstance(value, numbers.Real if dtype.is_float else numbers.Integral):
+                views.append(value)  # type: ignore[arg-type]
+            else:
+                wanted = f"a scalar of {dtype}" if slot.shape is None else "a NumPy, PyTorch, CuPy or numba-cuda array"
+                raise ArgumentError(at_user(f"{slot.name} must be {wanted}, not a {type(value).__name__}"))
+        return views
+
+    def _outs(self, out: Any) -> list[View | None]:
+        count = len(self.plan.results)
+        if out is None:
+            return [None] * count
+        arrays = list(out) if isinstance(out, tuple | list) else [out]
+        kinds = [kind_of(type(array)) for array in arrays]
+        if len(arrays) != count or any(kind is None and array is not None for kind, array in zip(kinds, arrays)):
+            raise ArgumentError(at_user(f"out= takes an array, or None, for each of the {count} results"))
+        views = [kind.view(array) if kind else None for kind, array in zip(kinds, arrays)]
+        addresses = [view.address for view in views if view and 0 not in view.layout.shape]
+        if len(set(addresses)) < len(addresses):
+            raise ArgumentError(at_user("out= names the same memory for two results"))
+        return views
+
+    def _bind(self, arguments: Sequence[View | float], outs: Sequence[View | None]) -> tuple[Program, Call]:
+        key = (*_layouts(arguments), *_layouts(outs))
+        if (known := self._calls.get(key)) is None:
+            if len(self._calls) >= _MAX_REMEMBERED_CALLS:
+                self._calls.clear()
+            known = self._calls[key] = self._choose(list(key))
+        return known
+
+    def _choose(self, layouts: list[Layout | None]) -> tuple[Program, Call]:
+        """A program whose guards hold. A failed guard means another compilation, never a launch."""
+        first, plan = self._programs[0], self.plan
+        extents = solve_extents(plan, layouts, first.place)
+        layouts += [None] * len(plan.workspaces)
+        for index, slot in enumerate(plan.results + plan.workspaces, len(plan.arguments)):
+            if given := layouts[index]:
+                check_shape(slot, given, extents, f"out= of {plan.name}")
+                if any(size > 1 and stride == 0 for size, stride in zip(given.shape, given.strides)):
+                    raise ArgumentError(at_user("out= is a broadcast array, whose elements share memory"))
+            else:
+                layouts[index] = Layout.dense(as_dtype(slot.dtype), shape_of(slot, extents))
+
+        for program in self._programs:
+            if bound := _try(program, layouts, extents):
+                return program, bound
+        visible = layouts[: len(plan.arguments) + len(plan.results)]
+        program = first.variant([layout and layout.requirement() for layout in visible], _too_many_rows(plan, extents))
+        self._programs.append(program)
+        bound = _try(program, layouts, extents)
+        assert bound is not None
+        return program, bound
+
+
+def check_together(views: Sequence[View]) -> None:
+    first = views[0]
+    for view in views:
+        if view.kind is not first.kind or view.device != first.device:
+            a, b = (f"{v.kind.name} on {'the host' if v.device == HOST else f'GPU {v.device}'}" for v in (first, view))
+            raise ArgumentError(at_user(f"the arrays of a call must be of one kind and in one place, not {a} and {b}"))
+
+
+def _layouts(values: Sequence[View | float | None]) -> list[Layout | None]:
+    return [value.layout if isinstance(value, View) else None for value in values]
+
+
+def _too_many_rows(plan: Plan, extents: dict[str, int]) -> bool:
+    return any(step.max_rows is not None and evaluate(step.rows, extents) > step.max_rows for step in plan.steps)
+
+
+def _try(program: Program, layouts: list[Layout | None], extents: dict[str, int]) -> Call | None:
+    plan = program.plan
+    symbols = {f"s{index}": extents.get(f"s{index}", 0) for index in range(plan.symbols)}
+    slots = plan.arguments + plan.results + plan.workspaces
+    if _too_many_rows(plan, symbols) or not all(fits(slot, it, symbols) for slot, it in zip(slots, layouts) if it):
+        return None
+    launches = [(step, step.launch(symbols)) for step in plan.steps if evaluate(step.rows, symbols)]
+    return Call(program.ptx, plan, layouts, list(symbols.values()), launches)
+
+
+def _arrays(values: Sequence[View | float | None]) -> list[View]:
+    """The arrays of a call, which say where it runs. One without any runs as if on NumPy's."""
+    views = [value for value in values if isinstance(value, View)] or [NUMPY.view(np.empty(0))]
+    check_together(views)
+    return views
+
+
+@cache
+def _warn_of_simulator() -> None:
+    message = "redsched found no GPU, so kernels run on its simulator, which is slow"
+    warnings.warn_explicit(message, RuntimeWarning, *user_place())

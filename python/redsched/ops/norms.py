@@ -1,0 +1,40 @@
+"""Normalisations over the last axis. Statistics are float32, or float64 for float64."""
+
+from __future__ import annotations
+
+from redsched.frontend.elementwise import rsqrt
+from redsched.frontend.fusion import fusion
+from redsched.frontend.tensor import Tensor
+from redsched.ops.checks import expect_shape, floating_rows, wide
+
+
+def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is not None:
+        expect_shape("weight", weight, y.shape[-1:])
+        y = y * weight
+    if bias is not None:
+        expect_shape("bias", bias, y.shape[-1:])
+        y = y + bias
+    return y
+
+
+@fusion
+def rms_norm(x: Tensor, weight: Tensor | None, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
+    """(y, rstd)"""
+    z = wide(floating_rows("x", x))
+    rstd = rsqrt((z * z).mean(-1) + eps)
+    return _affine(z * rstd[..., None], weight, None).astype(x.dtype), rstd
+
+
+@fusion
+def layer_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float = 1e-5
+) -> tuple[Tensor, Tensor, Tensor]:
+    """(y, mean, rstd)"""
+    z = wide(floating_rows("x", x))
+    width = int(x.shape[-1])
+    scale = 2.0 ** -width.bit_length()  # exact, and keeps the sum of values near the largest float finite
+    mean = (z * scale).sum(-1) / (width * scale)
+    deviation = z - mean[..., None]
+    rstd = rsqrt((deviation * deviation).mean(-1) + eps)
+    return _affine(deviation * rstd[..., None], weight, bias).astype(x.dtype), mean, rstd

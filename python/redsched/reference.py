@@ -1,0 +1,100 @@
+"""The reference evaluator: the maths level, in NumPy and float64. It knows nothing of schedules or kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from redsched.dialect import elementwise
+from redsched.dialect.context import mlir_context
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.function import Function, is_lowered
+from redsched.dialect.syntax import attribute, dtype_of, splat_value
+from redsched.dtypes import DType
+
+Array = Any
+
+
+def evaluate(op: ir.Operation, arguments: Sequence[Any]) -> list[Array]:
+    """The results of a `func.func`. Floating values are float64, and are rounded only where the IR truncates them."""
+    with mlir_context(), np.errstate(all="ignore"):
+        if is_lowered(op):
+            raise refuse(op, "a lowered function has no maths left to evaluate")
+        function = Function(op)
+        values = {}
+        symbols = [0] * function.symbols
+        for buffer, argument in zip(function.inputs, arguments):
+            stored = np.asarray(argument)
+            stored = stored.view(buffer.dtype.numpy) if buffer.shape else buffer.dtype.round(stored)
+            values[buffer.value] = stored.astype(_wide(buffer.dtype))
+            for extent, size in zip(buffer.shape, stored.shape):
+                if extent.lone_symbol is not None:
+                    symbols[extent.lone_symbol] = size
+        last_use = {operand: child for child in (*function.ops, function.terminator) for operand in child.operands}
+        for child in function.ops:
+            shape = tuple(extent.evaluate(symbols) for extent in function.shape(child.results[0]))
+            results = _apply(child, [values[operand] for operand in child.operands], shape)
+            values |= zip(child.results, map(np.asarray, results))
+            for operand in set(child.operands):
+                if last_use[operand] == child:
+                    del values[operand]
+        return [np.array(values[result]) for result in function.results]
+
+
+def _wide(dtype: DType) -> np.dtype[Any]:
+    return np.dtype(np.float64) if dtype.is_float else dtype.numpy
+
+
+def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> Sequence[Array]:
+    dtype = dtype_of(op.results[0])
+    match op.name:
+        case "red.reduce":
+            return _reduce(attribute(op, "kind"), operands[0], attribute(op, "axes"), shape)
+        case "red.broadcast":
+            dims = attribute(op, "dims")
+            sizes = [operands[0].shape[dims.index(dim)] if dim in dims else 1 for dim in range(len(shape))]
+            result = np.broadcast_to(operands[0].transpose(np.argsort(dims)).reshape(sizes), shape)
+        case "red.iota":
+            axis = attribute(op, "axis")
+            numbers = np.arange(shape[axis], dtype=dtype.numpy)
+            result = np.broadcast_to(numbers.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+        case "red.gather":
+            result = _gather(operands[0], operands[1], attribute(op, "axis"))
+        case "red.reshape" | "red.cut":
+            result = operands[0].reshape(shape)
+        case "red.read":
+            result = np.int32(0)  # there is no launch
+        case "tensor.dim":
+            result = np.int64(operands[0].shape[operands[1]])
+        case "arith.constant":
+            result = np.full(shape, splat_value(op)).astype(_wide(dtype))
+        case "arith.truncf":
+            result = dtype.round(operands[0]).astype(np.float64)
+        case name if name in elementwise.CASTS:
+            result = elementwise.cast(name, operands[0], _wide(dtype))
+        case name if name in elementwise.COMPARISONS:
+            result = elementwise.compare(name, attribute(op, "predicate"), *operands)
+        case name:
+            result = elementwise.FUNCTIONS[name](*operands)
+    return [result]
+
+
+def _reduce(kind: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Sequence[Array]:
+    if kind == "max_sum_exp":
+        peak = x.max(axes, keepdims=True)
+        return peak.reshape(shape), np.exp(x - peak).sum(axes)
+    if kind in ("argmax", "argmin"):
+        rows = np.moveaxis(x, axes, range(-len(axes), 0))
+        return [getattr(np, kind)(rows.reshape(*shape, int(np.prod(rows.shape[len(shape) :]))), -1).astype(np.int64)]
+    return [getattr(np, kind)(x, axes).astype(x.dtype)]
+
+
+def _gather(source: Array, index: Array, axis: int) -> Array:
+    size, missing = source.shape[axis], np.nan if source.dtype.kind == "f" else 0
+    inside = (-size <= index) & (index < size)
+    if size == 0:
+        return np.full(index.shape, missing, source.dtype)
+    return np.where(inside, np.take_along_axis(source, np.where(inside, index, 0), axis), missing).astype(source.dtype)

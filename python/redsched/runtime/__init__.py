@@ -1,0 +1,1 @@
+"""Running PTX by its plan. Nothing here imports MLIR."""

@@ -1,0 +1,147 @@
+"""The kinds of array that a kernel takes. A library is only touched once the caller has passed one of its arrays."""
+
+from __future__ import annotations
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from redsched.dtypes import DType, as_dtype
+from redsched.errors import ArgumentError, at_user
+from redsched.runtime import devices
+from redsched.runtime.layout import ALIGN, Layout
+
+HOST = -1
+
+
+class View(NamedTuple):
+    array: Any
+    kind: Kind
+    device: int  # or HOST
+    address: int
+    layout: Layout
+
+
+class Kind(ABC):
+    name: str
+
+    @abstractmethod
+    def view(self, array: Any) -> View: ...
+
+    @abstractmethod
+    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        """A new dense, aligned array beside `like`, and its address."""
+
+    def stream(self, views: list[View]) -> int:
+        """The handle of the stream on which these arrays are to be used."""
+        return 0
+
+    def overwrite(self, array: Any) -> None:
+        """Called before a kernel writes into an array of the caller's."""
+
+    def _from_bytes(self, array: Any, device: int, address: int) -> View:
+        dtype = _dtype(array.dtype)
+        if address % dtype.itemsize or any(stride % dtype.itemsize for stride in array.strides):
+            raise ArgumentError(at_user(f"this {self.name} array is not aligned to its own {dtype}; pass a copy"))
+        strides = tuple(stride // dtype.itemsize for stride in array.strides)
+        return View(array, self, device, address, Layout(dtype, tuple(array.shape), strides, address % ALIGN))
+
+
+_dtype = cache(as_dtype)
+
+
+class _NumPy(Kind):
+    name = "NumPy"
+
+    def view(self, array: Any) -> View:
+        if not (array.dtype.isnative and array.flags.aligned):
+            raise ArgumentError(at_user("this NumPy array is unaligned or byte-swapped; pass a native copy"))
+        return self._from_bytes(array, HOST, array.__array_interface__["data"][0])
+
+    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        size = math.prod(shape) * dtype.itemsize
+        block = np.empty(size + ALIGN, np.uint8)
+        start = -block.ctypes.data % ALIGN
+        return block[start : start + size].view(dtype.numpy).reshape(shape), block.ctypes.data + start
+
+    def overwrite(self, array: Any) -> None:
+        if not array.flags.writeable:
+            raise ArgumentError(at_user("out= is a read-only array"))
+
+
+class _PyTorch(Kind):
+    name = "PyTorch"
+
+    def view(self, array: Any) -> View:
+        if not (array.is_cuda or array.is_cpu) or array.is_sparse or array.is_neg():
+            raise ArgumentError(
+                at_user(f"a tensor must be a plain one on a CUDA device or the CPU, not {array.device}")
+            )
+        address = array.data_ptr()
+        layout = Layout(_dtype(array.dtype), tuple(array.shape), array.stride(), address % ALIGN)
+        return View(array, self, array.get_device(), address, layout)
+
+    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        array = like.array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        return array, array.data_ptr()
+
+    def stream(self, views: list[View]) -> int:
+        return int(sys.modules["torch"].cuda.current_stream(views[0].device).cuda_stream)
+
+    def overwrite(self, array: Any) -> None:
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+class _CuPy(Kind):
+    name = "CuPy"
+
+    def view(self, array: Any) -> View:
+        return self._from_bytes(array, array.device.id, array.data.ptr)
+
+    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        with like.array.device:
+            array = sys.modules["cupy"].empty(shape, dtype.numpy)
+        return array, array.data.ptr
+
+    def stream(self, views: list[View]) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream(views[0].device).ptr)
+
+
+class _Numba(Kind):
+    """A Numba array carries its own stream. The first array's is used, once the others' have drained."""
+
+    name = "numba-cuda"
+
+    def view(self, array: Any) -> View:
+        address = array.__cuda_array_interface__["data"][0] or 0
+        return self._from_bytes(array, devices.ordinal_of(address), address)
+
+    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        from numba import cuda
+
+        with cuda.gpus[like.device]:
+            array = cuda.device_array(shape, dtype.numpy, stream=like.array.stream)
+        return array, array.__cuda_array_interface__["data"][0] or 0
+
+    def stream(self, views: list[View]) -> int:
+        first, *others = (view.array.__cuda_array_interface__.get("stream") or 0 for view in views)
+        for other in set(others) - {first}:
+            with devices.device(views[0].device).activated():
+                devices.call("cuStreamSynchronize", other)
+        return int(first)
+
+
+NUMPY = _NumPy()
+_KINDS = {("numpy", "ndarray"): NUMPY, ("torch", "Tensor"): _PyTorch(), ("cupy", "ndarray"): _CuPy()}
+_KINDS["numba", "DeviceNDArray"] = _Numba()
+
+
+@cache
+def kind_of(cls: type) -> Kind | None:
+    """The kind of the arrays of this class, or None if they are not arrays."""
+    names = ((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
+    return next((_KINDS[name] for name in names if name in _KINDS), None)

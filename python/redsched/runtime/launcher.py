@@ -1,0 +1,100 @@
+"""Loading PTX, and launching its kernels with `cuLaunchKernelEx`."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from redsched.errors import DeviceError, at_user
+from redsched.plan import Launch, Triple
+from redsched.runtime import driver
+from redsched.runtime.devices import Device, allow
+from redsched.runtime.driver import call
+
+_PORTABLE_CLUSTER = 8
+
+
+@cache
+def _module(device: Device, ptx: str) -> Any:
+    """Modules stay loaded, since a captured graph may launch from one at any later time."""
+    return call("cuModuleLoadData", ptx.encode() + b"\0")
+
+
+class Launcher:
+    """One launch, checked against a device and ready to be repeated with other parameters."""
+
+    def __init__(self, device: Device, ptx: str, chip: str, launch: Launch, parameters: int) -> None:
+        _check_limits(device, chip, launch)
+        self._device, self._lock = device, threading.Lock()
+        self._packer = struct.Struct(f"<{parameters}q")
+        self._values = (ctypes.c_int64 * parameters)()
+        first = ctypes.addressof(self._values)
+        self._pointers = (ctypes.c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
+        self._config = _config(launch)
+        with device.activated():
+            self.function = call("cuModuleGetFunction", _module(device, ptx), launch.kernel.encode())
+            sizes = [math.prod(size) for size in (launch.cluster, launch.preferred_cluster) if size and launch.cluster]
+            allow(self.function, launch.shared_bytes, max(sizes, default=1) > _PORTABLE_CLUSTER)
+            if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:
+                raise _refusal(launch, f"no cluster of {launch.cluster} such blocks fits on {device.name}")
+
+    def __call__(self, parameters: Sequence[int], stream: int) -> None:
+        """Each parameter is an address, an extent, or a scalar's bits."""
+        if not self._device.is_current:
+            with self._device.activated():
+                return self(parameters, stream)
+        with self._lock:
+            self._packer.pack_into(self._values, 0, *parameters)
+            self._config.hStream = stream
+            call("cuLaunchKernelEx", self._config, self.function, ctypes.addressof(self._pointers), 0)
+        return None
+
+
+def _refusal(launch: Launch, cause: str) -> DeviceError:
+    return DeviceError(at_user(f"cannot launch {launch.kernel}: {cause}; compile with target=None to fit this device"))
+
+
+def _check_limits(device: Device, chip: str, launch: Launch) -> None:
+    needed = int(chip[3:].removesuffix("a"))
+    if device.capability < needed or (chip.endswith("a") and device.capability != needed):
+        raise _refusal(launch, f"it was compiled for {chip}, and {device.name} is sm_{device.capability}")
+    if launch.shared_bytes > device.shared_per_block:
+        cause = (
+            f"it needs {launch.shared_bytes} bytes of shared memory, and {device.name} has {device.shared_per_block}"
+        )
+        raise _refusal(launch, cause)
+    if launch.cluster:
+        if (size := math.prod(launch.cluster)) > device.max_cluster:
+            raise _refusal(launch, f"a cluster of {size} is above the limit of {device.max_cluster} on {device.name}")
+        if any(blocks % step for blocks, step in zip(launch.grid, launch.cluster)):
+            raise _refusal(launch, f"the grid {launch.grid} is not a multiple of the cluster {launch.cluster}")
+
+
+def _config(launch: Launch) -> Any:
+    config = driver.api().CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+    config.sharedMemBytes = launch.shared_bytes
+    attributes = []
+    if launch.cluster:  # (1, 1, 1) included: that too is a cluster launch
+        attributes.append(_dimensions("CLUSTER_DIMENSION", "clusterDim", launch.cluster))
+        if launch.preferred_cluster:
+            attributes.append(
+                _dimensions("PREFERRED_CLUSTER_DIMENSION", "preferredClusterDim", launch.preferred_cluster)
+            )
+        config.attrs = attributes
+    config.numAttrs = len(attributes)
+    return config
+
+
+def _dimensions(name: str, field: str, size: Triple) -> Any:
+    attribute = driver.api().CUlaunchAttribute()
+    attribute.id = getattr(driver.api().CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+    value = getattr(attribute.value, field)
+    value.x, value.y, value.z = size
+    return attribute

@@ -1,0 +1,272 @@
+"""The loops of a phase, read from its axis, split and bind ops."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from mlir import ir
+
+from redsched.dialect.definition import CLUSTER_INDICES, THREAD_INDICES
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.extents import Extent, product
+from redsched.dialect.function import Buffer, Function
+from redsched.dialect.syntax import attribute, attributes, children, create, producer
+from redsched.plan import Triple
+from redsched.schedule.alignment import Alignment
+from redsched.schedule.fuse import NeedsCut
+from redsched.schedule.graph import Access
+from redsched.schedule.phases import Phase, find_root, nonempty
+
+IN_THREAD = ("serial", "unroll")
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A bound axis. A row or a column is the sum of its loops' indices times their strides."""
+
+    op: ir.Operation  # its red.bind
+    role: str
+    to: str
+    extent: int | None  # None for the outermost loop over rows, which runs until they end
+    stride: int
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One turn of the serial loops along a row: its first column, and the offsets of its unrolled vectors."""
+
+    start: int
+    offsets: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Placement:
+    op: ir.Operation
+    memory: str
+    stages: int
+
+
+class Domain:
+    """A `red.phase` with its loops. Reading checks the structure; `legality` checks that it can be lowered."""
+
+    def __init__(self, function: Function, op: ir.Operation) -> None:
+        self.op = op
+        self.phase = _read_phase(function, op)
+        binds = [_defined_by(value, op, "red.bind") for value in op.operands]
+        self.axes = self._find_axes(binds)
+        vector = self._vector_width(binds)
+        self.alignment = Alignment.choose(self.phase, vector, "batch_invariant" in op.attributes)
+        # A split that overshoots an inner axis, as the loops under it and the offset that they must stay below.
+        self._limits: list[tuple[list[Loop], int]] = []
+        self.rows = self._walk(self.axes["rows"].result, "rows", None, 1, True)
+        self.columns = self._walk(self.axes["columns"].result, "columns", self.alignment.vectors * vector, 1, True)
+        found = {loop.op: loop for loop in self.rows + self.columns}
+        if len(binds) != len(found) or set(binds) != set(found):
+            raise refuse(op, "a phase must list each bound axis of its rows and columns exactly once")
+        self.loops = [found[bind] for bind in binds]
+        self.placements = self._read_placements(function)
+
+    @property
+    def vector(self) -> int:
+        return self.alignment.vector
+
+    @property
+    def declares_cluster(self) -> bool:
+        return "cluster" in self.op.attributes
+
+    def bound_to(self, *names: str, role: str | None = None) -> list[Loop]:
+        return [loop for loop in self.loops if loop.to in names and role in (None, loop.role)]
+
+    def size(self, *names: str, role: str | None = None) -> int:
+        return math.prod(loop.extent or 1 for loop in self.bound_to(*names, role=role))
+
+    @property
+    def block(self) -> Triple:
+        x, y, z = (self.size(name) for name in THREAD_INDICES)
+        return x, y, z
+
+    @property
+    def cluster(self) -> Triple:
+        x, y, z = (self.size(name) for name in CLUSTER_INDICES)
+        return x, y, z
+
+    @property
+    def threads(self) -> int:
+        """The threads of a block that share a row."""
+        return self.size(*THREAD_INDICES, role="columns")
+
+    @property
+    def rows_per_block(self) -> int:
+        return self.size(*THREAD_INDICES, role="rows")
+
+    @property
+    def blocks(self) -> int:
+        """The blocks that share a row."""
+        return self.size(*CLUSTER_INDICES, role="columns")
+
+    @property
+    def row_loop(self) -> Loop | None:
+        """The loop in which a block takes one row after another."""
+        return next(iter(self.bound_to("serial", role="rows")), None)
+
+    @property
+    def slab(self) -> int:
+        """The columns between a block's first and its last."""
+        if self.blocks > 1:
+            return self.bound_to(*CLUSTER_INDICES, role="columns")[0].stride
+        return self.alignment.vectors * self.vector
+
+    @property
+    def max_rows(self) -> int | None:
+        """The most rows that the loops reach, or None if they run until the rows end."""
+        outermost = self.rows[0]
+        if outermost.extent is not None:
+            return outermost.extent * outermost.stride
+        return None if outermost.to == "serial" else attribute(self.axes["rows"], "bound")
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        serial, unrolled = (self.bound_to(name, role="columns") for name in IN_THREAD)
+        turns = []
+        for outer in _points(serial):
+            inner = [point for point in _points(unrolled) if self._is_inside(outer | point)]
+            turns.append(Turn(sum(outer.values()), tuple(sum(point.values()) for point in inner)))
+        return turns
+
+    def memory_of(self, access: Access) -> str:
+        placement = self.placements.get(access.buffer)
+        if placement is None or not access.column_part:
+            return "streamed"
+        movable = access.is_contiguous or placement.memory != "shared"
+        return placement.memory if movable and not _depends_on_data(access) else "streamed"
+
+    def held_in(self, memory: str) -> list[Access]:
+        return [access for access in self.phase.loads if self.memory_of(access) == memory and access.column_part]
+
+    def _is_inside(self, point: dict[Loop, int]) -> bool:
+        return all(sum(point[loop] for loop in loops) < limit for loops, limit in self._limits)
+
+    def _find_axes(self, binds: list[ir.Operation]) -> dict[str, ir.Operation]:
+        axes: dict[str, ir.Operation] = {}
+        for op in binds:
+            while op.name != "red.axis":
+                op = _defined_by(op.operands[0], op, "red.split", "red.axis")
+            if axes.setdefault(attribute(op, "role"), op) != op:
+                raise refuse(op, f"this phase already has an axis of {attribute(op, 'role')}; merge them in 'dims'")
+        for role, expected in (("rows", self.phase.rows), ("columns", Extent(self.phase.width))):
+            if role not in axes:
+                raise refuse(self.op, f"this phase has no loop over its {role}")
+            shape = self.phase.function.shape(axes[role].operands[0])
+            extent = product(shape[dim] for dim in attribute(axes[role], "dims"))
+            if extent != expected:
+                raise refuse(axes[role], f"this axis has extent {extent}, but the phase has {expected} {role}")
+        return axes
+
+    def _vector_width(self, binds: list[ir.Operation]) -> int:
+        vectors = [bind for bind in binds if attribute(bind, "to") == "vector"]
+        for bind in vectors:
+            split = producer(bind.operands[0], "red.split")
+            if (
+                split is None
+                or "factor" not in split.attributes
+                or bind.operands[0] != split.results[1]
+                or split.operands[0] != self.axes["columns"].result
+            ):
+                raise refuse(bind, "a vector must be the inner axis of the first split of the columns, by a 'factor'")
+            factor = attribute(split, "factor")
+            if factor & (factor - 1) or factor > 32:
+                raise refuse(split, f"a vector of {factor} elements is not possible; use a power of two up to 32")
+            return int(factor)
+        return 1
+
+    def _walk(self, axis: ir.Value, role: str, extent: int | None, stride: int, outermost: bool) -> list[Loop]:
+        """The loops under `axis`, by falling stride."""
+        users = [use.owner.operation for use in axis.uses]
+        if len(users) != 1:
+            raise refuse(axis, f"an axis must be split or bound exactly once, but this one is used {len(users)} times")
+        (op,) = users
+        if op.name == "red.bind":
+            return [Loop(op, role, attribute(op, "to"), extent, stride)]
+        if op.name != "red.split":
+            raise refuse(op, f"'{op.name}' cannot take an axis")
+        outer, inner = attribute(op, "parts"), attribute(op, "factor")
+        if extent is None and inner is None:
+            raise refuse(op, "the row count is a run-time value, so split it by a 'factor', not into 'parts'")
+        if extent is not None:
+            outer, inner = outer or -(-extent // inner), inner or -(-extent // outer)
+        loops = self._walk(op.results[0], role, outer, stride * inner, outermost)
+        loops += self._walk(op.results[1], role, inner, stride, False)
+        if extent is not None and outer * inner != extent and not outermost:
+            if role == "rows" or any(loop.to not in IN_THREAD for loop in loops):
+                raise refuse(op, f"{outer} x {inner} overshoots an inner axis of extent {extent}; use a divisor")
+            self._limits.append((loops, extent * stride))
+        return loops
+
+    def _read_placements(self, function: Function) -> dict[Buffer, Placement]:
+        placements: dict[Buffer, Placement] = {}
+        for op in children(function.op, "red.place"):
+            if op.operands[0] == self.op.result:
+                buffer = function.readable.get(op.operands[1])
+                if buffer is None or buffer in placements:
+                    raise refuse(op, "only an argument or a cut can be placed, and only once in a phase")
+                placements[buffer] = Placement(op, attribute(op, "memory"), attribute(op, "stages", 1))
+        return placements
+
+
+def read_domains(function: Function) -> list[Domain]:
+    """The domain of each phase, in the order in which they run."""
+    domains = [Domain(function, op) for op in children(function.op, "red.phase")]
+    stored: set[Buffer] = set()
+    for domain in domains:
+        for buffer in domain.phase.needs - stored:
+            raise refuse(domain.op, f"this phase loads {buffer.name}, which no earlier phase stores")
+        for store in domain.phase.stores:
+            if store.access.buffer in stored:
+                raise refuse(domain.op, f"{store.access.buffer.name} is stored twice")
+            stored.add(store.access.buffer)
+    for buffer in nonempty(function.stored):
+        if buffer not in stored:
+            hint = "add it to a phase's 'stores'" if domains else "run red-split-domains first"
+            raise refuse(function.op, f"no phase stores {buffer.name}; {hint}")
+    return domains
+
+
+def replace_loops(phase: ir.Operation, loops: list[ir.Value]) -> ir.Operation:
+    """Replaces a `red.phase` by one with these loops."""
+    with ir.InsertionPoint(phase), phase.location:
+        changed = create("red.phase", loops, [phase.result.type], attributes(phase))
+    phase.result.replace_all_uses_with(changed.result)
+    phase.erase()
+    return changed
+
+
+def _read_phase(function: Function, op: ir.Operation) -> Phase:
+    stores = attribute(op, "stores")
+    candidates = nonempty(function.stored)
+    if not stores or any(not 0 <= i < len(function.stored) or function.stored[i] not in candidates for i in stores):
+        raise refuse(op, f"'stores' must list some of the {len(function.stored)} results and cuts, none of them empty")
+    try:
+        return Phase(function, [find_root(function, function.stored[index]) for index in stores])
+    except NeedsCut as needed:
+        raise refuse(needed.value, f"this needs a kernel of its own: {needed.reason}; run red-segment first") from None
+
+
+def _defined_by(value: ir.Value, user: ir.Operation, *names: str) -> ir.Operation:
+    op = producer(value)
+    if op is None or op.name not in names:
+        raise refuse(user, f"an operand of '{user.name}' must come from {' or '.join(names)}")
+    return op
+
+
+def _depends_on_data(access: Access) -> bool:
+    return any(digit.source.op not in ("row", "column") for digit, _ in access.offset)
+
+
+def _points(loops: list[Loop]) -> Iterator[dict[Loop, int]]:
+    """Every combination of the loops' indices, each times its stride."""
+    ranges = [range(0, (loop.extent or 1) * loop.stride, loop.stride) for loop in loops]
+    return (dict(zip(loops, point)) for point in itertools.product(*ranges))

@@ -1,0 +1,166 @@
+"""Fusion: asking for one element of a tensor, and following the question back to the buffers that answer it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator
+from typing import Any
+
+from mlir import ir
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
+from redsched.dialect.extents import ONE, ZERO, Extent, product
+from redsched.dialect.function import Buffer, Function, Shape
+from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
+from redsched.dtypes import DType, bool_, int64
+from redsched.schedule.digits import Index, cut, join, weigh, whole
+from redsched.schedule.graph import Access, Graph, Node
+
+Element = tuple[ir.Value, tuple[Index, ...]]
+# Rules yield the elements that they need and are sent their nodes, so a long fusion needs no deep recursion.
+Rule = Generator[Element, Node, Node]
+
+_EMPTY_TOTALS = {"sum": 0, "prod": 1, "any": 0, "all": 1}
+
+
+class NeedsCut(Exception):
+    """A reduction cannot be computed in the kernel that uses it."""
+
+    def __init__(self, value: ir.Value, reason: str) -> None:
+        self.value, self.reason = value, reason
+
+
+class Fuser:
+    """Builds the graph of a kernel whose rows have `width` columns."""
+
+    def __init__(self, function: Function, width: int) -> None:
+        self.function, self.width = function, width
+        self.graph = Graph(function.op.location)
+        self._known: dict[Element, Node] = {}
+
+    def element(self, value: ir.Value, indices: tuple[Index, ...]) -> Node:
+        stack = [((value, indices), self._rule(value, indices))]
+        answer: Any = None
+        while stack:
+            asked, rule = stack[-1]
+            try:
+                needed = rule.send(answer)
+            except StopIteration as done:
+                answer = self._known[asked] = done.value
+                stack.pop()
+                continue
+            answer = self._known.get(needed)
+            if answer is None:
+                stack.append((needed, self._rule(*needed)))
+        return answer
+
+    def access(self, buffer: Buffer, indices: tuple[Index, ...]) -> Access:
+        return Access(buffer, weigh(indices, buffer.strides), self.width)
+
+    def spread(self, position: Index, shape: Shape, location: ir.Location) -> tuple[Index, ...]:
+        """The indices of a row-major position."""
+        indices = cut(position, shape) or cut(whole(self._number(position, location), product(shape)), shape)
+        return indices or ()
+
+    def _number(self, index: Index, location: ir.Location) -> Node:
+        terms = weigh([index], [ONE])
+        if len(terms) == 1 and terms[0][0].extent == terms[0][0].total:
+            return terms[0][0].source
+        return self.graph.add("linear", int64, (digit.source for digit, _ in terms), terms, location)
+
+    def _constant(self, value: float, dtype: DType, location: ir.Location) -> Node:
+        return self.graph.add("constant", dtype, (), float(value) if dtype.is_float else int(value), location)
+
+    def _rule(self, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        add, dtype, location = self.graph.add, dtype_of(value), value.location
+        if buffer := self.function.readable.get(value):
+            if not is_tensor(value):
+                return add("scalar", dtype, (), buffer, location)
+            access = self.access(buffer, indices)
+            return add("load", dtype, (digit.source for digit, _ in access.offset), access, location)
+
+        op = producer(value)
+        assert op is not None
+        operands = list(op.operands)
+        source = self.function.shape(operands[0]) if operands else ()
+        match op.name:
+            case "arith.constant":
+                return self._constant(splat_value(op), dtype, location)
+            case "tensor.dim":
+                return add("extent", int64, (), source[self.function.integer(operands[1])], location)
+            case "red.read":
+                return add("register", dtype, (), attribute(op, "register"), location)
+            case "red.iota":
+                number = self._number(indices[attribute(op, "axis")], location)
+                return number if dtype is int64 else add("arith.trunci", dtype, [number], None, location)
+            case "red.broadcast":
+                dims = attribute(op, "dims")
+                return (yield operands[0], tuple(() if size == ONE else indices[d] for size, d in zip(source, dims)))
+            case "red.reshape":
+                return (yield operands[0], self.spread(join(indices), source, location))
+            case "red.gather":
+                return (yield from self._gather(op, indices))
+            case "red.reduce":
+                if product(source[dim] for dim in attribute(op, "axes")) == ZERO:
+                    return self._constant(_EMPTY_TOTALS.get(attribute(op, "kind"), math.nan), dtype, location)
+                return (yield from self._reduce(op, value, indices))
+        nodes = []
+        for operand in operands:
+            nodes.append((yield operand, indices if is_tensor(operand) else ()))
+        predicate = attribute(op, "predicate") if op.name in COMPARISONS else None
+        return add(op.name, dtype, nodes, predicate, location)
+
+    def _gather(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
+        source, axis, location = op.operands[0], attribute(op, "axis"), op.location
+        dtype, extent = dtype_of(source), self.function.shape(source)[axis]
+        missing = self._constant(math.nan if dtype.is_float else 0, dtype, location)
+        if extent == ZERO:
+            return missing
+
+        def make(name: str, dtype: DType, *operands: Node, predicate: str | None = None) -> Node:
+            return self.graph.add(name, dtype, operands, predicate and INT_PREDICATES.index(predicate), location)
+
+        index = yield op.operands[1], indices
+        index = index if index.dtype is int64 else make("arith.extsi", int64, index)
+        zero, size = self._constant(0, int64, location), self.graph.add("extent", int64, (), extent, location)
+        negative = make("arith.cmpi", bool_, index, zero, predicate="slt")
+        index = make("arith.select", int64, negative, make("arith.addi", int64, index, size), index)
+        inside = make("arith.cmpi", bool_, index, size, predicate="ult")
+        index = make("arith.select", int64, inside, index, zero)
+        picked = yield source, (*indices[:axis], whole(index, extent), *indices[axis + 1 :])
+        return make("arith.select", dtype, inside, picked, missing)
+
+    def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        source, axes = op.operands[0], attribute(op, "axes")
+        shape = self.function.shape(source)
+        width = reduced_width(self.function, op)
+        if width != self.width:
+            raise NeedsCut(value, f"it reduces {width} elements, and the kernel that uses it {self.width}")
+        if any(digit.source.op != "row" for index in indices for digit in index):
+            raise NeedsCut(value, "each row of the kernel that uses it needs more than its own total")
+        kept = iter(indices)
+        reduced = iter(self.spread(whole(self.graph.column, Extent(width)), tuple(shape[d] for d in axes), op.location))
+        operand = yield source, tuple(next(reduced if dim in axes else kept) for dim in range(len(shape)))
+        totals = self.graph.add("reduce", operand.dtype, [operand], attribute(op, "kind"), op.location)
+        return self.graph.add("total", dtype_of(value), [totals], value.result_number, op.location)
+
+
+class Probe(Fuser):
+    """Finds the reductions that an element uses directly, and which of their totals."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, 1)
+        self.found: list[Element] = []
+
+    def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        yield from ()
+        self.found.append((value, indices))
+        return self.graph.add("total", dtype_of(value), [self.graph.row], len(self.found), op.location)
+
+
+def reduced_width(function: Function, op: ir.Operation) -> int:
+    width = product(function.shape(op.operands[0])[dim] for dim in attribute(op, "axes")).static
+    if width is None:
+        raise refuse(op, "the extent of a reduced axis must be known at compile time; give it in place of '?' or None")
+    return width

@@ -1,0 +1,108 @@
+"""What one kernel computes, as a graph of scalar expressions of its row and column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from redsched.dialect.extents import ONE, Extent
+from redsched.dialect.function import Buffer
+from redsched.dtypes import DType, int64
+from redsched.schedule.digits import Linear
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One scalar for each row and column. Equal nodes of a graph are the same object.
+
+    | op | detail |
+    |---|---|
+    | row, column | |
+    | constant | its value |
+    | scalar | the argument's Buffer |
+    | extent | an Extent |
+    | register | its name |
+    | linear | a Linear, whose sources are the operands |
+    | load | an Access, whose sources are the operands |
+    | reduce | the kind; its value is a tuple |
+    | total | which of its operand's values |
+    | an upstream op's name | a comparison's predicate |
+    """
+
+    number: int  # operands have lower numbers
+    op: str
+    dtype: DType
+    operands: tuple[Node, ...]
+    detail: Any
+    location: ir.Location
+    by_row: bool
+    by_column: bool
+    level: int  # how many sweeps along the row must end before it is known
+
+
+@dataclass(frozen=True)
+class Access:
+    """The elements of a buffer at an offset."""
+
+    buffer: Buffer
+    offset: Linear
+    width: int
+
+    @property
+    def row_part(self) -> Linear:
+        return tuple(term for term in self.offset if not term[0].source.by_column)
+
+    @property
+    def column_part(self) -> Linear:
+        return tuple(term for term in self.offset if term[0].source.by_column)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether consecutive columns are consecutive in memory."""
+        if len(self.column_part) != 1:
+            return False
+        digit, weight = self.column_part[0]
+        return digit.source.op == "column" and digit.extent == Extent(self.width) and weight == ONE
+
+    @property
+    def by_row(self) -> bool:
+        return any(digit.source.by_row for digit, _ in self.offset)
+
+
+class Graph:
+    def __init__(self, location: ir.Location) -> None:
+        self._nodes: dict[Hashable, Node] = {}
+        self.row = self.add("row", int64, (), None, location)
+        self.column = self.add("column", int64, (), None, location)
+
+    def add(self, op: str, dtype: DType, operands: Iterable[Node], detail: Any, location: ir.Location) -> Node:
+        operands = tuple(operands)
+        key = op, dtype, operands, repr(detail) if op == "constant" else detail  # 0.0 == -0.0, and NaN != NaN
+        if key not in self._nodes:
+            self._nodes[key] = Node(
+                len(self._nodes),
+                op,
+                dtype,
+                operands,
+                detail,
+                location,
+                by_row=op in ("row", "register") or any(node.by_row for node in operands),
+                by_column=op == "column" or (op != "reduce" and any(node.by_column for node in operands)),
+                level=max((node.level for node in operands), default=0) + (op == "reduce"),
+            )
+        return self._nodes[key]
+
+
+def reachable(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
+    """The roots and what they are computed from, operands first. Nodes that `stop` accepts are not looked into."""
+    seen: set[Node] = set()
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            pending += () if stop(node) else node.operands
+    return sorted(seen, key=lambda node: node.number)

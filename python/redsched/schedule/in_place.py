@@ -1,0 +1,37 @@
+"""Whether a result may be written over an argument."""
+
+from __future__ import annotations
+
+from redsched.dialect.function import Buffer
+from redsched.schedule.domain import Domain
+from redsched.schedule.graph import Access, Node
+from redsched.schedule.phases import Store
+
+
+def may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> bool:
+    """True if, with both at one address, every element is loaded for the last time before it is stored."""
+    if (result.shape, result.dtype.itemsize) != (argument.shape, argument.dtype.itemsize):
+        return False
+    overwritten = False
+    for domain in domains:
+        loads = [node for node in domain.phase.nodes if node.op == "load" and node.detail.buffer is argument]
+        store = next((store for store in domain.phase.stores if store.access.buffer is result), None)
+        if (overwritten and loads) or (store and not all(_comes_first(domain, load, store) for load in loads)):
+            return False
+        overwritten |= store is not None
+    return True
+
+
+def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
+    access: Access = load.detail
+    level = domain.phase.store_level
+    if not store.by_column:
+        return False
+    if access.offset == store.access.offset:  # the thread that stores an element is the one that loads it
+        return domain.memory_of(access) != "streamed" or max(domain.phase.sweeps_reading(access)) <= level
+    # One element of the same row, loaded at the row's start. An exchange then stands between it and any store.
+    by_row = tuple(term for term in access.offset if term[0].source.op == "row")
+    picked = [(digit.extent, weight) for digit, weight in access.offset if digit.source.op != "row"]
+    stored = [(digit.extent, weight) for digit, weight in store.access.column_part]
+    same_row = by_row == store.access.row_part and picked == stored
+    return same_row and not load.by_column and load.level == 0 and level > 0

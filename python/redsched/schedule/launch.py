@@ -1,0 +1,51 @@
+"""The launch that a domain implies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlir import ir
+
+from redsched.dialect.definition import BINDINGS, BLOCK_INDICES
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.formulas import formula, to_map
+from redsched.dialect.syntax import attribute
+from redsched.plan import Formula
+from redsched.schedule.domain import Domain
+from redsched.schedule.storage import SharedLayout
+from redsched.schedule.target import MAX_GRID
+
+
+def derive_launch(domain: Domain) -> dict[str, Any]:
+    """The attributes of the phase's `red.launch`. Those that are None are left out."""
+    cluster = domain.cluster
+    preferred = attribute(domain.op, "preferred_cluster")
+    # The driver may use either cluster size, so the grid is a multiple of both. Surplus blocks find no row.
+    unit = preferred if preferred and domain.declares_cluster else cluster
+    grid: list[Formula] = list(unit)
+    limit = [size // step * step for size, step in zip(MAX_GRID, unit)]
+    capped = False
+    for dim, name in enumerate(BLOCK_INDICES):
+        for loop in domain.bound_to(name, role="rows"):
+            grid[dim] = ("*", ("ceildiv", formula(domain.phase.rows), loop.stride), cluster[dim])
+            if unit[dim] != cluster[dim]:
+                grid[dim] = ("*", ("ceildiv", grid[dim], unit[dim]), unit[dim])
+            if loop.extent is not None:
+                limit[dim], capped = loop.extent * cluster[dim], True
+    bound = {loop.to for loop in domain.loops}
+    return {
+        "grid": to_map(grid, domain.phase.function.symbols),
+        "max_grid": tuple(limit) if capped else None,
+        "block": domain.block,
+        "cluster": cluster if domain.declares_cluster else None,
+        "preferred_cluster": preferred,
+        "shared_bytes": SharedLayout(domain).bytes,
+        "binds": [name for name in BINDINGS if name in bound and "Idx" in name],
+    }
+
+
+def find_launch(domain: Domain) -> ir.Operation | None:
+    launches = [use.owner.operation for use in domain.op.result.uses if use.owner.operation.name == "red.launch"]
+    if len(launches) > 1:
+        raise refuse(launches[0], "a phase has one launch, but this one has several")
+    return launches[0] if launches else None

@@ -1,0 +1,148 @@
+"""Whether a domain can be lowered and launched on a target. Each rule raises a located error."""
+
+from __future__ import annotations
+
+import math
+
+from mlir import ir
+
+from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.formulas import from_map
+from redsched.dialect.syntax import attribute, to_attribute
+from redsched.plan import Formula, show
+from redsched.schedule.domain import Domain
+from redsched.schedule.launch import derive_launch, find_launch
+from redsched.schedule.storage import SharedLayout
+from redsched.schedule.target import MAX_GRID, MAX_THREADS, Target
+
+MAX_UNROLL = 256
+MAX_TURNS = 2**20
+
+
+def check(domain: Domain, target: Target) -> None:
+    launch = find_launch(domain)
+    _check_clustered_axis(domain)
+    _check_loops(domain)
+    _check_cluster(domain, target)
+    _check_placements(domain, target)
+    needed = max(SharedLayout(domain).bytes, attribute(launch, "shared_bytes") if launch else 0)
+    if needed > target.shared_per_block:
+        raise refuse(
+            launch or domain.op,
+            f"this needs {needed} bytes of shared memory a block, and {target.chip} has {target.shared_per_block}; "
+            "use a larger cluster, fewer stages or rows a block, or tma=False",
+        )
+    if launch:
+        _check_launch(domain, launch)
+
+
+def _check_clustered_axis(domain: Domain) -> None:
+    clustered = [loop for loop in domain.bound_to(*CLUSTER_INDICES) if loop.role == "columns" or loop.to[-1] == "x"]
+    if len(clustered) > 1:
+        raise refuse(clustered[1].op, f"{len(clustered)} axes are clustered; a reduction has one clustered axis")
+    for loop in clustered:
+        if loop.role == "rows":
+            raise refuse(loop.op, "the clustered axis is not reduced; rows may go on clusterCtaIdx.y or .z")
+    for loop in domain.columns:
+        if loop.to in (*BLOCK_INDICES, *CLUSTER_INDICES[1:]):
+            raise refuse(loop.op, f"a reduced axis is bound to {loop.to}; it can cross blocks only as clusterCtaIdx.x")
+
+
+def _check_loops(domain: Domain) -> None:
+    for name in (*THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES):
+        for loop in domain.bound_to(name)[1:]:
+            raise refuse(loop.op, f"{name} is bound twice")
+    for loop in domain.bound_to("unroll", role="rows") + domain.bound_to("serial", role="rows")[1:]:
+        raise refuse(loop.op, "rows have at most one serial loop, and are not unrolled")
+    for loop in domain.rows:
+        if loop.extent is None and loop.to not in ("serial", "blockIdx.x"):
+            raise refuse(loop.op, f"{loop.to} cannot take a run-time extent; split it, or use blockIdx.x or serial")
+        if loop.to in BLOCK_INDICES:
+            dim = BLOCK_INDICES.index(loop.to)
+            if (loop.extent or 1) * domain.cluster[dim] > MAX_GRID[dim]:
+                raise refuse(loop.op, f"the grid has at most {MAX_GRID[dim]} blocks along {loop.to[-1]}")
+
+    nesting = ("serial", "unroll", "vector")
+    depths = [(loop.role == "columns", nesting.index(loop.to)) for loop in domain.bound_to(*nesting)]
+    if depths != sorted(depths):
+        raise refuse(domain.op, "loops must nest as serial rows, serial columns, unroll, vector")
+    for name, limit in (("unroll", MAX_UNROLL), ("serial", MAX_TURNS)):
+        if (size := domain.size(name, role="columns")) > limit:
+            place = domain.bound_to(name, role="columns")[0].op
+            raise refuse(place, f"{size} {name} steps are above the limit of {limit}; use more threads or blocks")
+
+    roles = [loop.role for name in THREAD_INDICES for loop in domain.bound_to(name) if loop.extent != 1]
+    if roles != sorted(roles):
+        raise refuse(domain.op, "the threads of a row must be consecutive: bind columns to x, and rows to y or z")
+    if math.prod(domain.block) > MAX_THREADS or domain.block[2] > 64:
+        raise refuse(domain.op, f"a block of {domain.block} is too large: at most {MAX_THREADS} threads, 64 along z")
+
+
+def _check_cluster(domain: Domain, target: Target) -> None:
+    size = math.prod(domain.cluster)
+    place = next((loop.op for loop in domain.bound_to(*CLUSTER_INDICES)), domain.op)
+    if not domain.declares_cluster:
+        if size > 1:
+            raise refuse(place, f"{size} blocks are bound as a cluster, but the phase does not declare 'cluster'")
+        return
+    if not target.is_hopper_or_later:
+        raise refuse(domain.op, f"{target.chip} has no clusters; use cluster=0, or a target from sm_90 on")
+    if size > target.max_cluster:
+        raise refuse(place, f"a cluster of {size} blocks is above the limit of {target.max_cluster} on {target.chip}")
+    for node in domain.phase.reductions if domain.blocks > 1 else ():
+        if node.dtype.is_narrow:
+            message = f"a cluster reduction cannot accumulate in {node.dtype.mlir}; extend its input to f32 or f64"
+            raise refuse(node.location, message)
+    if preferred := attribute(domain.op, "preferred_cluster"):
+        if domain.blocks > 1:
+            raise refuse(domain.op, f"a reduction over {domain.blocks} blocks cannot run in a preferred cluster size")
+        if any(wanted % size for wanted, size in zip(preferred, domain.cluster)):
+            raise refuse(domain.op, f"the preferred cluster {preferred} is not a multiple of {domain.cluster}")
+        if math.prod(preferred) > target.max_cluster:
+            raise refuse(domain.op, f"the preferred cluster {preferred} is above the limit of {target.max_cluster}")
+        for name, size, wanted in zip(BLOCK_INDICES, domain.cluster, preferred):
+            if domain.rows[0].to != name or domain.rows[0].extent:  # a grid that grows with the rows is rounded up
+                if (blocks := domain.size(name) * size) % wanted:
+                    raise refuse(domain.op, f"grid {name[-1]} is {blocks}, not a multiple of the preferred {wanted}")
+
+
+def _check_placements(domain: Domain, target: Target) -> None:
+    for access in domain.held_in("registers"):
+        if domain.size("serial", role="columns") > 1:
+            raise refuse(domain.placements[access.buffer].op, "a row in registers needs its serial loop unrolled")
+    stages = SharedLayout(domain).stages
+    for access in domain.held_in("shared"):
+        placement = domain.placements[access.buffer]
+        if not target.is_hopper_or_later:
+            raise refuse(placement.op, f"{target.chip} has no bulk copies; keep the row in registers or stream it")
+        if domain.blocks > 1 and any(loop.stride > domain.slab and loop.extent != 1 for loop in domain.columns):
+            raise refuse(placement.op, "a bulk copy needs a contiguous slab; make the clustered axis the outermost")
+        if placement.stages != stages:
+            raise refuse(placement.op, f"all rows in shared memory need the same number of stages, here {stages}")
+
+
+def _check_launch(domain: Domain, launch: ir.Operation) -> None:
+    cluster = attribute(launch, "cluster", (1, 1, 1))
+    grids = [from_map(attribute(launch, "grid")), attribute(launch, "max_grid", cluster)]
+    for grid in grids:
+        for size, step, dim in zip(grid, cluster, "xyz"):
+            if _known_divisor(size) % step:
+                raise refuse(launch, f"grid {dim} is {show(size)}, which is not a multiple of the cluster's {step}")
+    derived = derive_launch(domain)
+    for name, value in derived.items():
+        actual = launch.attributes[name] if name in launch.attributes else None
+        if name == "shared_bytes" and attribute(launch, name) >= value:
+            continue
+        if actual != (None if value is None else to_attribute(value)):
+            wanted = "none" if value is None else to_attribute(value)
+            message = f"the launch's '{name}' does not follow from the loops, which give {wanted}"
+            raise refuse(launch, message + "; remove the launch and run red-bind-launch again")
+
+
+def _known_divisor(formula: Formula) -> int:
+    if isinstance(formula, int | str):
+        return formula if isinstance(formula, int) else 1
+    operator, left, right = formula
+    a, b = _known_divisor(left), _known_divisor(right)
+    return a * b if operator == "*" else math.gcd(a, b) if operator == "+" else 1

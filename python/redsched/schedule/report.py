@@ -1,0 +1,68 @@
+"""What `explain()` says of a phase. It is read from the domain, so it also describes hand-edited splits."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from redsched.dialect.extents import Extent, product
+from redsched.dialect.formulas import formula
+from redsched.dialect.syntax import attribute
+from redsched.plan import Formula
+from redsched.schedule.domain import Domain, Loop
+from redsched.schedule.graph import Access
+
+_MEMORIES = {
+    "registers": "is held in registers",
+    "shared": "is brought into shared memory by TMA",
+    "streamed": "is streamed",
+}
+
+
+def summary(domain: Domain) -> str:
+    phase = domain.phase
+    sweeps = [
+        ", ".join([n.detail for n in sweep.reductions] + ["store"] * bool(sweep.stores)) for sweep in phase.sweeps
+    ]
+    lines = [
+        f"rows: {phase.rows} = {_loops(domain.rows)}",
+        f"columns: {phase.width} = {_loops(domain.columns)}",
+        "sweeps: " + ("; then ".join(sweeps) or "none"),
+    ]
+    for access in (access for access in phase.loads if access.column_part):
+        placement, memory = domain.placements.get(access.buffer), domain.memory_of(access)
+        stages = f", {placement.stages} stages" if placement and placement.stages > 1 else ""
+        reads = f", {count} times" if (count := _reads(domain, access)) > 1 else ""
+        how = "" if access.is_contiguous else ", element by element"
+        lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
+    if domain.alignment.leader:
+        lines.append(f"vectors are shifted by up to {domain.alignment.max_shift} columns, to keep accesses aligned")
+    for store in phase.stores:
+        if store.access.buffer in phase.function.cuts:
+            reason = attribute(store.access.buffer.value.owner.operation, "reason", "the IR asks for it")
+            lines.append(f"{store.access.buffer.name} goes through memory, because {reason}")
+    if why := attribute(domain.op, "why"):
+        lines.append(f"why: {why}")
+    return "\n".join(lines)
+
+
+def traffic(domain: Domain) -> list[Formula]:
+    """The bytes read and the bytes written. What several rows share counts once, as it stays in the cache."""
+    phase = domain.phase
+
+    def size(access: Access, times: int = 1) -> Formula:
+        per_row = Extent(phase.width if access.column_part else 1)
+        count = min(phase.rows * per_row, product(access.buffer.shape), key=lambda extent: extent.magnitude)
+        return formula(count * Extent(access.buffer.dtype.itemsize * (times if access.by_row else 1)))
+
+    read = [size(access, _reads(domain, access)) for access in phase.loads]
+    written = [size(store.access) for store in phase.stores]
+    start: Formula = 0
+    return [reduce(lambda total, part: ("+", total, part), sizes, start) for sizes in (read, written)]
+
+
+def _reads(domain: Domain, access: Access) -> int:
+    return max(1, len(domain.phase.sweeps_reading(access))) if domain.memory_of(access) == "streamed" else 1
+
+
+def _loops(loops: list[Loop]) -> str:
+    return " x ".join(loop.to if loop.extent is None else f"{loop.to}({loop.extent})" for loop in loops)

@@ -1,0 +1,96 @@
+"""A description of a GPU, which is all that the compiler knows of it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields, replace
+
+from mlir import ir
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.syntax import attribute, to_attribute
+from redsched.dialect.verifier import suggest
+from redsched.errors import ArgumentError, at_user
+
+MAX_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65535, 65535)
+REGISTERS_PER_SM = 65536
+PORTABLE_CLUSTER = 8
+
+
+@dataclass(frozen=True)
+class Target:
+    """`Target.named("sm_90a")` describes an H100 SXM; `dataclasses.replace` makes variations."""
+
+    chip: str
+    sms: int
+    shared_per_block: int  # bytes, with the opt-in
+    max_cluster: int
+    threads_per_sm: int = 2048
+
+    def __post_init__(self) -> None:
+        if self.chip not in _CHIPS:
+            raise ArgumentError(at_user(f"unknown target {self.chip!r}; {suggest(str(self.chip), _CHIPS)}"))
+        for field in fields(self)[1:]:
+            value = getattr(self, field.name)
+            if type(value) is not int or value < 1:
+                raise ArgumentError(at_user(f"a target's {field.name} must be a positive integer, not {value!r}"))
+
+    @classmethod
+    def named(cls, chip: str) -> Target:
+        return cls(chip, *_CHIPS.get(chip, (1, 1, 1)))
+
+    @classmethod
+    def of_device(cls, capability: int, sms: int, shared_per_block: int, max_cluster: int, threads: int) -> Target:
+        """A device that LLVM does not know gets the newest portable PTX that it can run."""
+        exact = [chip for chip in (f"sm_{capability}a", f"sm_{capability}") if chip in _CHIPS]
+        older = [chip for chip in _CHIPS if chip[3:].isdigit() and int(chip[3:]) <= capability]
+        chip = exact[0] if exact else older[-1] if older else f"sm_{capability}"
+        return cls(chip, sms, shared_per_block, max_cluster, threads)
+
+    @property
+    def capability(self) -> int:
+        return int(self.chip[3:].removesuffix("a"))
+
+    @property
+    def is_hopper_or_later(self) -> bool:
+        """Whether it has clusters and bulk copies."""
+        return self.capability >= 90
+
+    @property
+    def ptx_feature(self) -> str:
+        return "+ptx87" if self.capability >= 100 else "+ptx83"
+
+    def store(self, module: ir.Operation) -> None:
+        module.attributes["red.target"] = to_attribute(asdict(self))
+
+    @classmethod
+    def load(cls, module: ir.Operation) -> Target:
+        """The module's `red.target`: a chip's name, or a dictionary of a chip and any fields that differ."""
+        value = attribute(module, "red.target", DEFAULT_CHIP)
+        given = value if isinstance(value, dict) else {"chip": value}
+        known = [field.name for field in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise refuse(module, f"'red.target' has no field '{name}'; {suggest(name, known)}")
+        try:
+            return replace(cls.named(str(given.get("chip", DEFAULT_CHIP))), **given)
+        except ArgumentError as error:
+            raise refuse(module, str(error).partition(": ")[2]) from None
+
+
+DEFAULT_CHIP = "sm_90a"
+
+_CHIPS = {
+    "sm_80": (108, 166912, 1, 2048),
+    "sm_86": (84, 101376, 1, 1536),
+    "sm_89": (128, 101376, 1, 1536),
+    "sm_90": (132, 232448, 16, 2048),
+    "sm_90a": (132, 232448, 16, 2048),
+    "sm_100": (148, 232448, 16, 2048),
+    "sm_100a": (148, 232448, 16, 2048),
+    "sm_120": (170, 101376, 8, 1536),
+}
+
+
+def as_target(value: Target | str) -> Target:
+    return value if isinstance(value, Target) else Target.named(str(value))

@@ -1,0 +1,199 @@
+"""Kernels as plain instructions, so that running them needs no MLIR.
+
+A scalar is an array with one entry for each thread of the block, or a single entry if all threads agree. A vector has
+its lanes as a second dimension. A pointer is an int64, and a struct a dictionary.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from redsched.dialect import elementwise, ptx
+from redsched.dialect.diagnostics import Diagnostic
+from redsched.dialect.syntax import attributes, children, to_python
+from redsched.dtypes import BY_MLIR, as_dtype
+
+Array = Any
+CLUSTER_WINDOW = 1 << 24  # address a of the cluster's block b is (b + 1) * CLUSTER_WINDOW + a
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The type of a value."""
+
+    dtype: np.dtype[Any]
+    lanes: int  # 0 for a scalar
+    space: int = 0  # of a pointer
+
+
+@dataclass
+class Instruction:
+    name: str
+    operands: list[int]  # registers
+    results: list[int]
+    operand_types: list[Shape]
+    result_types: list[Shape]
+    attributes: dict[str, Any]
+    place: str
+    pure: Callable[..., Any] | None = None
+    regions: list[Region] = field(default_factory=list)
+
+
+@dataclass
+class Region:
+    arguments: list[int]
+    body: list[Instruction]
+    yields: list[int]
+
+
+@dataclass
+class KernelCode:
+    region: Region
+    parameters: list[Shape]
+    registers: int
+    barriers: int  # the most mbarriers that a block can have
+
+
+def decode(module: ir.Operation) -> dict[str, KernelCode]:
+    kernels = [each for holder in children(module, "gpu.module") for each in children(holder, "gpu.func")]
+    return {to_python(kernel.attributes["sym_name"]): _Decoder().kernel(kernel) for kernel in kernels}
+
+
+class _Decoder:
+    def __init__(self) -> None:
+        self._registers: dict[ir.Value, int] = {}
+        self._shapes: dict[ir.Type, Shape] = {}
+        self._barriers = 0
+
+    def kernel(self, op: ir.Operation) -> KernelCode:
+        region = self._region(op.regions[0])
+        parameters = [self._shape(value.type) for value in op.regions[0].blocks[0].arguments]
+        return KernelCode(region, parameters, len(self._registers), self._barriers)
+
+    def _register(self, value: ir.Value) -> int:
+        return self._registers.setdefault(value, len(self._registers))
+
+    def _shape(self, kind: ir.Type) -> Shape:
+        if kind not in self._shapes:
+            lanes = kind.shape[0] if isinstance(kind, ir.VectorType) else 0
+            text = str(kind.element_type if lanes else kind)
+            space = int(text[-2]) if text.startswith("!llvm.ptr<") else 0
+            dtype = BY_MLIR[text].numpy if text in BY_MLIR else np.dtype({"i8": "i1", "i16": "i2"}.get(text, "i8"))
+            self._shapes[kind] = Shape(dtype, lanes, space)
+        return self._shapes[kind]
+
+    def _region(self, region: ir.Region) -> Region:
+        if not len(region.blocks):
+            return Region([], [], [])
+        block = region.blocks[0]
+        arguments = [self._register(value) for value in block.arguments]
+        body = [self._instruction(op.operation) for op in block.operations]
+        return Region(arguments, body, body.pop().operands if body[-1].name in ("scf.yield", "gpu.return") else [])
+
+    def _instruction(self, op: ir.Operation) -> Instruction:
+        operands, results = list(op.operands), list(op.results)
+        instruction = Instruction(
+            op.name,
+            [self._register(value) for value in operands],
+            [self._register(value) for value in results],
+            [self._shape(value.type) for value in operands],
+            [self._shape(value.type) for value in results],
+            attributes(op),
+            Diagnostic.at(op.location, "").place,
+        )
+        instruction.pure = _pure_function(instruction)
+        instruction.attributes = {
+            k: v if isinstance(v, int | str) else str(v) for k, v in instruction.attributes.items()
+        }
+        instruction.regions = [self._region(region) for region in op.regions]
+        self._barriers += op.name == "nvvm.mbarrier.init"
+        return instruction
+
+
+def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
+    """What an instruction computes, if that depends on nothing but its operands."""
+    name, marks = instruction.name, instruction.attributes
+    if not instruction.results:
+        return None
+    result = instruction.result_types[0]
+    if name == "arith.select" and result.lanes and not instruction.operand_types[0].lanes:
+        return lambda condition, a, b: np.where(condition[:, None], a, b)
+    if name in elementwise.FUNCTIONS:
+        return elementwise.FUNCTIONS[name]
+    if name in elementwise.COMPARISONS:
+        return partial(elementwise.compare, name, marks["predicate"])
+    if name in elementwise.CASTS:
+        return lambda a: elementwise.cast(name, a, result.dtype)
+    match name:
+        case "arith.constant":
+            value = _constant(marks["value"], result)
+            return lambda: value
+        case "vector.broadcast":
+            return lambda a: np.repeat(a[:, None], result.lanes, axis=1)
+        case "vector.to_elements":
+            return lambda a: list(a.T) if a.shape[1] > 1 else a[:, 0]
+        case "vector.from_elements":
+            return lambda *scalars: np.stack(np.broadcast_arrays(*scalars), axis=1)
+        case "vector.shuffle":
+            return partial(_shuffle, np.array(marks["mask"]))
+        case "llvm.bitcast":
+            shape = (-1, result.lanes) if result.lanes else (-1,)
+            return lambda a: np.ascontiguousarray(a).reshape(-1).view(result.dtype).reshape(shape)
+        case "llvm.intr.fshr":
+            return _funnel_shift
+        case "llvm.getelementptr" if str(marks["elem_type"]) == "i8" and len(marks["rawConstantIndices"]) == 1:
+            fixed = marks["rawConstantIndices"][0]
+            return lambda base, offset=fixed: base + offset
+        case "llvm.ptrtoint":
+            return lambda a: a.astype(result.dtype)
+        case "llvm.addrspacecast":
+            return lambda a: a
+        case "llvm.mlir.addressof":
+            return lambda: np.zeros(1, np.int64)
+        case "llvm.mlir.poison":
+            return dict
+        case "llvm.insertvalue":
+            return lambda struct, value: struct | {marks["position"]: value}
+        case "llvm.extractvalue":
+            return lambda struct: struct[marks["position"]]
+        case "nvvm.mapa":
+            return lambda address, rank: address + (rank.astype(np.int64) + 1) * CLUSTER_WINDOW
+        case "llvm.call_intrinsic":
+            return {ptx.EXP2: np.exp2, ptx.EXP2_FLUSHED: _flushed_exp2}.get(marks["intrin"])
+        case "llvm.inline_asm":
+            kind = next((kind for kind, text in ptx.TO_FP8.items() if text == marks["asm_string"]), None)
+            return partial(_to_fp8_pair, kind) if kind else None
+    return None
+
+
+def _constant(value: Any, shape: Shape) -> Array:
+    if isinstance(value, ir.DenseElementsAttr):
+        value = [to_python(value.get_splat_value())] * shape.lanes if value.is_splat else list(value)
+    with np.errstate(all="ignore"):
+        return np.array([value]).astype(shape.dtype)
+
+
+def _shuffle(mask: Array, a: Array, b: Array) -> Array:
+    if mask.max() >= a.shape[1]:
+        threads = max(len(a), len(b))
+        a = np.concatenate([np.broadcast_to(each, (threads, each.shape[1])) for each in (a, b)], axis=1)
+    return a.take(mask, axis=1)
+
+
+def _funnel_shift(high: Array, low: Array, distance: Array) -> Array:
+    both = (high.astype(np.int64) << 32) | low.astype(np.uint32)
+    return (both >> (distance & 31)).astype(np.int32)
+
+
+def _flushed_exp2(a: Array) -> Array:
+    return np.where(a < -126, np.float32(0), np.exp2(a))
+
+
+def _to_fp8_pair(kind: str, high: Array, low: Array) -> Array:
+    return as_dtype(kind).round(np.stack(np.broadcast_arrays(low, high), axis=1)).view(np.int16)[:, 0]

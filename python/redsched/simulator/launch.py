@@ -1,0 +1,109 @@
+"""A launch: clusters one after another, and within each its blocks by turns, both in a seeded order."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from redsched.dtypes import DType, int32
+from redsched.errors import SimulationError
+from redsched.plan import Launch, Step
+from redsched.runtime.arrays import View
+from redsched.runtime.executors import Call, Executor, host_bytes
+from redsched.simulator.block import WARP, Block
+from redsched.simulator.decode import KernelCode
+from redsched.simulator.memory import GlobalBuffer
+
+Array = Any
+
+
+class Cluster:
+    """The blocks that can reach each other's shared memory. In an ordinary launch, that is one block."""
+
+    def __init__(self, code: KernelCode, launch: Launch, buffers: dict[int, GlobalBuffer], number: int) -> None:
+        self.code, self.launch, self.buffers, self.number, self.name = code, launch, buffers, number, launch.kernel
+        self.shape = launch.cluster or (1, 1, 1)
+        self.agents = math.prod(self.shape) * (-(-math.prod(launch.block) // WARP) + code.barriers)
+        self.blocks: list[Block] = []
+        self.released: list[Array] = []  # the clock of each generation of the cluster barrier
+        self.progress = 0
+
+    def release(self, generation: int, clock: Array) -> None:
+        if generation == len(self.released):
+            self.released.append(np.zeros(self.agents, np.int64))
+        self.released[generation] = np.maximum(self.released[generation], clock)
+        self.progress += 1
+
+    def run(self, origin: tuple[int, ...], common: dict[str, Array], values: list[Array], order: random.Random) -> None:
+        for rank, (z, y, x) in enumerate(itertools.product(*map(range, reversed(self.shape)))):
+            registers = {"cluster.ctarank": rank}
+            for dim, start, index, size in zip("xyz", origin, (x, y, z), self.shape):
+                registers |= {f"ctaid.{dim}": start * size + index, f"cluster.ctaid.{dim}": index}
+            self.blocks.append(Block(self, rank, common | _uniform(registers), values))
+        running = [block.run() for block in self.blocks]
+        while running:
+            order.shuffle(running)
+            before = self.progress
+            waits = [next(block, None) for block in running]
+            if None not in waits and self.progress == before:
+                raise SimulationError(f"deadlock in {self.name}:\n" + "\n".join(sorted(map(str, waits))))
+            running = [block for block, wait in zip(running, waits) if wait is not None]
+        self.blocks.clear()  # they refer back to the cluster, and their memory should go now
+
+
+class SimulatedExecutor(Executor):
+    """Host arrays, in place, on the simulator."""
+
+    def __init__(self, bound: Call, views: list[View], kernels: Mapping[str, KernelCode], seed: int) -> None:
+        super().__init__(bound, views)
+        self._kernels, self._order = kernels, random.Random(seed)
+
+    def _empty(self, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        array, address = super()._empty(shape, dtype)
+        host_bytes(address, math.prod(shape) * dtype.itemsize)[:] = 0xFF  # NaN or -1 wherever a kernel stores nothing
+        return array, address
+
+    def _launch(self, values: list[int]) -> None:
+        with np.errstate(all="ignore"):
+            for step, launch in self.call.launches:
+                self._run(step, launch, values)
+
+    def _run(self, step: Step, launch: Launch, values: list[int]) -> None:
+        if launch.kernel not in self._kernels:
+            raise SimulationError(f"{launch.kernel} is not a gpu.func; simulate IR from before red-lower-to-nvvm")
+        code, plan = self._kernels[launch.kernel], self.call.plan
+        slots, shape = plan.arguments + plan.results + plan.workspaces, launch.cluster or (1, 1, 1)
+        if any(size % step for size, step in zip(launch.grid, shape)):
+            raise SimulationError(f"{launch.kernel}: the grid {launch.grid} is not a multiple of the cluster {shape}")
+        buffers, words = {}, []
+        for slot in step.buffers:
+            word, layout = values[slot], self.call.layouts[slot]
+            if layout is not None:
+                (low, high), writable = layout.span, slot >= len(plan.arguments)
+                data, itemsize = host_bytes(word + low, high - low), layout.dtype.itemsize
+                buffers[slot + 1] = GlobalBuffer(slot + 1, slots[slot].name, data, word + low, itemsize, writable)
+                word = buffers[slot + 1].start - low
+            words.append(word)
+        words += self.call.symbols
+        if len(words) != len(code.parameters):
+            raise SimulationError(f"{launch.kernel} takes {len(code.parameters)} parameters, not {len(words)}")
+        parameters = [np.array([word], np.int64).view(kind.dtype)[:1] for word, kind in zip(words, code.parameters)]
+
+        sizes = {"is_explicit_cluster": int(launch.cluster is not None)}
+        for dim, threads, blocks in zip("xyz", launch.block, launch.grid):
+            sizes |= {f"ntid.{dim}": threads, f"nctaid.{dim}": blocks}
+        z, y, x = np.indices(launch.block[::-1], int32.numpy).reshape(3, -1)
+        common = _uniform(sizes) | {"tid.x": x, "tid.y": y, "tid.z": z}
+        origins = list(itertools.product(*(range(size // step) for size, step in zip(launch.grid, shape))))
+        self._order.shuffle(origins)
+        for number, origin in enumerate(origins):
+            Cluster(code, launch, buffers, number).run(origin, common, parameters, self._order)
+
+
+def _uniform(registers: dict[str, int]) -> dict[str, Array]:
+    return {name: np.array([value], np.int32) for name, value in registers.items()}

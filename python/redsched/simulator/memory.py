@@ -1,0 +1,154 @@
+"""Global and shared memory, with bounds, alignment and races checked on every access."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Array = Any
+
+_REGION_BITS = 52
+_NO_THREAD = -1
+
+
+class Fault(Exception):
+    """Something undefined. The interpreter adds the place."""
+
+
+def _check_alignment(addresses: Array, size: int, what: str) -> None:
+    if (crooked := addresses % size).any():
+        raise Fault(f"misaligned {what}: {size} bytes at an address that is {crooked.max()} past a multiple of {size}")
+
+
+def _cells(data: Array, skip: int, size: int) -> Array:
+    """The bytes from `skip` on, as whole cells of `size` bytes."""
+    return data[skip : skip + (len(data) - skip) // size * size].view(f"V{size}")
+
+
+class GlobalBuffer:
+    """One parameter's bytes. Its addresses are far from any other's, so that a stray access cannot land in one."""
+
+    def __init__(self, number: int, name: str, data: Array, start: int, itemsize: int, writable: bool) -> None:
+        self.name, self.data, self.itemsize = name, data, itemsize
+        self.start = (number << _REGION_BITS) + (1 << (_REGION_BITS - 1)) + start % 256
+        self._writers = np.full(len(data) // itemsize, _NO_THREAD, np.int64) if writable else None
+
+    def check(self, addresses: Array, size: int, what: str, align: int | None = None) -> Array:
+        offsets = addresses - self.start
+        if offsets.min() < 0 or offsets.max() + size > len(self.data):
+            stray = offsets.min() if offsets.min() < 0 else offsets.max()
+            raise Fault(
+                f"out-of-bounds {what}: {size} bytes at offset {stray} of {self.name}, which has {len(self.data)}"
+            )
+        _check_alignment(addresses, align or size, f"{what} of {self.name}")
+        return offsets
+
+    def load(self, addresses: Array, size: int) -> Array:
+        skip = -self.start % size
+        return _cells(self.data, skip, size)[(self.check(addresses, size, "load") - skip) // size]
+
+    def store(self, addresses: Array, cells: Array, threads: Array) -> None:
+        size = cells.dtype.itemsize
+        offsets, skip = self.check(addresses, size, "store"), -self.start % size
+        if self._writers is None:
+            raise Fault(f"store to {self.name}, which is an argument")
+        elements = (offsets // self.itemsize)[:, None] + np.arange(max(1, size // self.itemsize))
+        earlier = self._writers[elements]
+        self._writers[elements] = threads[:, None]
+        clashes = (earlier != _NO_THREAD) & (earlier != threads[:, None]) | (
+            self._writers[elements] != threads[:, None]
+        )
+        if clashes.any():
+            raise Fault(f"race: two threads store element {elements[clashes][0]} of {self.name}")
+        _cells(self.data, skip, size)[(offsets - skip) // size] = cells
+
+
+def buffer_at(buffers: dict[int, GlobalBuffer], address: int) -> GlobalBuffer:
+    if address >> _REGION_BITS not in buffers:
+        raise Fault(f"out-of-bounds access: address {address:#x} is in no buffer")
+    return buffers[address >> _REGION_BITS]
+
+
+@dataclass
+class Touch:
+    """An access to shared memory by several threads. Each is known by its agent's clock at the time."""
+
+    starts: Array
+    size: int
+    threads: Array  # within the cluster; _NO_THREAD for asynchronous writes
+    agents: Array
+    stamps: Array
+    what: str
+    place: str
+
+    def __post_init__(self) -> None:
+        self.low, self.high = int(self.starts.min()), int(self.starts.max()) + self.size
+
+
+class SharedMemory:
+    """One block's shared memory. Two accesses race unless one happens before the other, whatever the values."""
+
+    def __init__(self, size: int) -> None:
+        self.data, self._written = np.zeros(size, np.uint8), np.zeros(size, bool)
+        self._reads: list[Touch] = []
+        self._writes: list[Touch] = []
+
+    def check(self, starts: Array, size: int, what: str, align: int) -> None:
+        if starts.min() < 0 or starts.max() + size > len(self.data):
+            stray = starts.min() if starts.min() < 0 else starts.max()
+            raise Fault(f"out-of-bounds {what}: {size} bytes at {stray}, in {len(self.data)} bytes of shared memory")
+        _check_alignment(starts, align, f"{what} in shared memory")
+
+    def load(self, touch: Touch, known: Array, warps: Array) -> Array:
+        self.check(touch.starts, touch.size, touch.what, touch.size)
+        self._find_race(touch, touch.threads, self._writes, known, warps)
+        cells = touch.starts // touch.size
+        written = _cells(self._written.view(np.uint8), 0, touch.size)[cells].view(bool)
+        if not written.all():
+            start = touch.starts[np.argmin(written) // touch.size]
+            raise Fault(f"load of unwritten shared memory at {start}")
+        self._reads.append(touch)
+        return _cells(self.data, 0, touch.size)[cells]
+
+    def claim(self, touch: Touch, issuers: Array, known: Array, warps: Array) -> None:
+        """Records a write. Its data follows by `fill`: at once, or when an mbarrier completes."""
+        self.check(touch.starts, touch.size, touch.what, min(touch.size, 16))
+        if len(np.unique(touch.starts)) < len(touch.starts):
+            raise Fault("race: two threads store to the same shared memory at once")
+        self._find_race(touch, issuers, self._writes + self._reads, known, warps)
+        self._writes.append(touch)
+
+    def fill(self, starts: Array, data: Array) -> None:
+        """`data` has a row of bytes for each start."""
+        for start, row in zip(starts.tolist(), data):
+            self.data[start : start + len(row)] = row
+            self._written[start : start + len(row)] = True
+
+    def forget(self, common: Array) -> None:
+        """Drops the accesses that every warp already knows to be over."""
+        for log in (self._reads, self._writes):
+            log[:] = [touch for touch in log if (touch.stamps > common[touch.agents]).any()]
+
+    @property
+    def logged(self) -> int:
+        return len(self._reads) + len(self._writes)
+
+    def _find_race(self, new: Touch, issuers: Array, log: list[Touch], known: Array, warps: Array) -> None:
+        """`known[warps[i]]` is the vector clock of the thread behind the new access's i-th start."""
+        floor = None
+        for old in log:
+            if old.low >= new.high or new.low >= old.high:
+                continue
+            floor = known[warps[0] : warps[-1] + 1].min(axis=0) if floor is None else floor
+            if (old.stamps <= floor[old.agents]).all():
+                continue
+            overlap = (new.starts[:, None] < old.starts + old.size) & (old.starts < new.starts[:, None] + new.size)
+            unordered = (known[warps][:, old.agents] < old.stamps) & (issuers[:, None] != old.threads)
+            if (racing := overlap & unordered).any():
+                start = new.starts[np.argmax(racing.any(axis=1))]
+                raise Fault(
+                    f"race: this {new.what} of shared memory at {start} is not ordered after the {old.what} "
+                    f"at {old.place}; a barrier or a wait is missing"
+                )

@@ -1,0 +1,74 @@
+"""What the tools share: their common flags, and ending without a traceback."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from redsched.dialect.diagnostics import LocatedError
+from redsched.errors import ArgumentError, Error
+from redsched.schedule.options import Schedule
+from redsched.schedule.target import Target
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> None:  # type: ignore[override]
+        self.exit(1, f"{self.prog}: error: {message}; see --help\n")
+
+
+def add_compile_flags(parser: argparse.ArgumentParser, default_target: str) -> None:
+    parser.add_argument("--target", type=_checked(Target.named), help=f"sm_80, sm_90a, ... (default: {default_target})")
+    add_schedule_flag(parser)
+
+
+def add_schedule_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--schedule",
+        type=_checked(Schedule.parse),
+        default=Schedule(),
+        help="choices to fix, as in cluster=4,threads=64x4",
+    )
+
+
+def read_source(path: str) -> tuple[bytes, str]:
+    """The contents of a file, or of standard input for "-", and its name for diagnostics."""
+    return (sys.stdin.buffer.read(), "<stdin>") if path == "-" else (Path(path).read_bytes(), path)
+
+
+def describe(error: Exception, tool: str) -> str:
+    if isinstance(error, LocatedError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{tool}: error: {error.filename}: {error.strerror}"
+    return f"{tool}: error: {_cause(error) or type(error).__name__}"
+
+
+def run_tool(tool: str, body: Callable[[], int]) -> int:
+    try:
+        return body()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Error, OSError, MemoryError) as error:
+        print(describe(error, tool), file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _cause(error: Exception) -> str:
+    """A message without its place in Python code, which on the command line is only the tool's own script."""
+    place, _, rest = str(error).partition(": ")
+    return rest if rest and place.rpartition(":")[2].isdigit() and ".mlir" not in place else str(error)
+
+
+def _checked(convert: Callable[[str], object]) -> Callable[[str], object]:
+    def parse(text: str) -> object:
+        try:
+            return convert(text)
+        except ArgumentError as error:
+            raise argparse.ArgumentTypeError(_cause(error)) from None
+
+    return parse
