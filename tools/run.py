@@ -14,8 +14,7 @@ from redsched import accuracy, inputs
 from redsched.dialect.parser import parse
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError
-from redsched.kernel import Kernel, compile, uses_gpu
-from redsched.runtime import devices
+from redsched.kernel import Kernel, compile, gpu_name, uses_gpu
 
 # The elements of the largest random input: enough to fill a GPU, or few enough to simulate in a moment.
 _GPU_ELEMENTS, _SIMULATED_ELEMENTS = 2**25, 2**18
@@ -79,11 +78,7 @@ def _run(options: argparse.Namespace) -> int:
     for launch in kernel.launches_for(*arguments):
         cluster = f"cluster {launch.cluster}" if launch.cluster else "no cluster"
         print(f"launch: grid {launch.grid}, block {launch.block}, {cluster}, {launch.shared_bytes} shared bytes")
-    print(
-        f"running on the GPU: {devices.device(devices.current_ordinal()).name}"
-        if on_gpu
-        else "running on the simulator"
-    )
+    print(f"running on the GPU: {gpu_name()}" if on_gpu else "running on the simulator")
     results, seconds = kernel.measure(*arguments) if on_gpu else (kernel.simulate(*arguments, seed=options.seed), 0.0)
     results = _as_tuple(results)
     for path, result in zip(paths, results):

@@ -36,7 +36,7 @@ from redsched.frontend.fusion import Fusion, fusion
 from redsched.frontend.indexing import arange, reshape, take, take_along_axis
 from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var
 from redsched.frontend.spec import Spec
-from redsched.kernel import Kernel, compile
+from redsched.kernel import Kernel, compile, gpu_name
 from redsched.pass_manager import PassManager
 from redsched.plan import Launch
 from redsched.schedule.options import Schedule
@@ -81,6 +81,7 @@ __all__ = [
     "float64",
     "floor",
     "fusion",
+    "gpu_name",
     "int32",
     "int64",
     "isfinite",

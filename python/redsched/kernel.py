@@ -39,6 +39,11 @@ def uses_gpu() -> bool:
     return os.environ.get("REDSCHED_SIMULATE") != "1" and driver.is_available()
 
 
+def gpu_name() -> str | None:
+    """The name of the GPU that host arrays go to, or None if they go to the simulator."""
+    return devices.device(devices.current_ordinal()).name if uses_gpu() else None
+
+
 def default_target(ordinal: int = HOST) -> Target:
     """The description of a device; for host arrays that of the current one, or else of an H100."""
     if ordinal == HOST and not uses_gpu():

@@ -1,0 +1,136 @@
+"""What only a GPU can show: other libraries' arrays, streams, the launch itself, and very large arrays."""
+
+import dataclasses
+import threading
+
+import helpers
+import numpy as np
+import pytest
+from helpers import assert_close, bf16, normal
+
+import redsched as rs
+from redsched.kernel import default_target
+from redsched.runtime import devices
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def test_numpy_arrays_go_to_the_gpu_and_back(recwarn):
+    x = normal((5, 3000), bf16)
+    y = rs.ops.softmax(x[::-1, ::2])
+    assert isinstance(y, np.ndarray)
+    assert_close(y, helpers.softmax(x[::-1, ::2]))
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_pytorch_tensors(torch, dtype):
+    x = torch.randn(33, 70001, device="cuda", dtype=getattr(torch, dtype))
+    y = rs.ops.softmax(x)
+    assert (y.device, y.dtype) == (x.device, x.dtype)
+    torch.testing.assert_close(y, x.double().softmax(-1).to(x.dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bf16])
+def test_cupy_arrays(dtype):
+    cupy = pytest.importorskip("cupy")
+    x = normal((9, 5000), dtype)
+    with cupy.cuda.Stream(non_blocking=True):
+        y = rs.ops.softmax(cupy.asarray(x)[:, 1:])
+        assert isinstance(y, cupy.ndarray)
+        assert_close(y.get(), helpers.softmax(x[:, 1:]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bf16])
+def test_numba_arrays(dtype):
+    cuda = pytest.importorskip("numba.cuda")
+    x, weight, stream = normal((9, 5000), dtype), normal(5000, dtype, 1), cuda.stream()
+    y, rstd = rs.ops.rms_norm(cuda.to_device(x, stream=stream), cuda.to_device(weight))
+    assert cuda.is_cuda_array(y)
+    results = y.copy_to_host(stream=stream), rstd.copy_to_host(stream=stream)
+    stream.synchronize()
+    for got, want in zip(results, helpers.rms_norm(x, weight)):
+        assert_close(got, want)
+
+
+def test_arrays_in_different_places_are_refused(torch):
+    with pytest.raises(rs.ArgumentError, match="PyTorch on GPU 0 and NumPy on the host"):
+        rs.ops.rms_norm(torch.ones(2, 8, device="cuda"), np.ones(8, np.float32))
+
+
+def test_a_graph_captures_the_launch_from_the_current_stream(torch):
+    x = torch.randn(32, 131072, device="cuda", dtype=torch.bfloat16)
+    rs.ops.softmax(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = rs.ops.softmax(x)
+    x.mul_(2)
+    graph.replay()
+    torch.testing.assert_close(y, x.double().softmax(-1).bfloat16())
+
+
+def test_a_thread_without_a_context_can_launch(torch):
+    x, results = torch.randn(4, 100, device="cuda"), []
+    out = torch.empty_like(x)
+    thread = threading.Thread(target=lambda: results.append(rs.ops.softmax(x, out=out)))
+    thread.start()
+    thread.join()
+    torch.testing.assert_close(results[0], x.softmax(-1))
+
+
+def test_the_gradient_may_overwrite_the_logits(torch):
+    x, target = torch.randn(512, 50257, device="cuda").bfloat16(), torch.randint(50257, (512,), device="cuda")
+    expected = rs.ops.cross_entropy_with_grad(x, target)
+    loss, gradient = rs.ops.cross_entropy_with_grad(x, target, out=(None, x))
+    assert gradient is x
+    assert torch.equal(loss, expected[0]) and torch.equal(gradient, expected[1])
+
+
+def test_the_largest_cluster_comes_from_the_device():
+    gpu = devices.device(0)
+    assert default_target(0).max_cluster == gpu.max_cluster
+    assert gpu.max_cluster == 16 if "H100" in gpu.name else (gpu.max_cluster > 1) == (gpu.capability >= 90)
+
+
+def test_a_cluster_above_the_devices_limit_compiles_but_is_never_launched():
+    x, generous = normal((4, 20000)), dataclasses.replace(default_target(0), max_cluster=32)
+    kernel = rs.ops.softmax.compile(x, target=generous, schedule=rs.Schedule(cluster=17))
+    with pytest.raises(rs.DeviceError, match=r"test_gpu\.py:\d+: .*a cluster of 17 is above the limit"):
+        kernel(x)
+    assert_close(rs.ops.softmax(x), helpers.softmax(x))
+
+
+def test_a_kernel_for_another_chip_is_refused():
+    x = normal((4, 100))
+    other = "sm_90a" if devices.device(0).capability != 90 else "sm_100a"
+    with pytest.raises(rs.DeviceError, match=f"compiled for {other}"):
+        rs.ops.softmax.compile(x, target=other)(x)
+
+
+@pytest.mark.parametrize("shape", [(4194305, 512), (131072, 16384)])
+def test_offsets_past_two_to_the_31(torch, shape):
+    x = torch.ones(shape, device="cuda", dtype=torch.float16)
+    y, _ = rs.ops.rms_norm(x, x[0].clone(), out=(torch.zeros_like(x), None))
+    assert y.min() == y.max() == 1
+
+
+@pytest.mark.slow
+def test_offsets_past_two_to_the_32(torch):
+    x = torch.randn(669, 128, 50259, device="cuda")
+    y = rs.ops.softmax(x)
+    torch.testing.assert_close(y[-1], x[-1].softmax(-1))
+    torch.testing.assert_close(y.sum(-1), torch.ones(669, 128, device="cuda"))
+
+
+def test_repeated_clustered_launches_give_the_same_bits(torch):
+    x = torch.zeros(4097, 262144, device="cuda", dtype=torch.bfloat16)
+    for _ in range(10):
+        y = rs.ops.softmax(x)
+        assert y.min() == y.max() == 2.0**-18
+    x = torch.randn(4097, 50257, device="cuda")
+    first = rs.ops.softmax(x)
+    assert all(torch.equal(rs.ops.softmax(x), first) for _ in range(20))
