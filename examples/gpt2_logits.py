@@ -31,7 +31,9 @@ def save():
 def check(path):
     loss, expected = np.load(path), np.load("pytorch_loss.npy")
     np.testing.assert_allclose(loss, expected, rtol=2e-6)
-    print(f"mean loss {loss.mean():.6f}, PyTorch's {expected.mean():.6f}; at most {abs(loss - expected).max():.1e} apart")
+    print(
+        f"mean loss {loss.mean():.6f}, PyTorch's {expected.mean():.6f}; at most {abs(loss - expected).max():.1e} apart"
+    )
 
 
 if __name__ == "__main__":

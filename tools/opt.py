@@ -41,6 +41,7 @@ def _parser() -> Parser:
         "--mlir-print-ir-after-all": "print the IR after each pass, to standard error",
         "--mlir-timing": "print the time of each pass, to standard error",
         "--mlir-print-debuginfo": "print locations",
+        "--mlir-print-local-scope": "print attributes in place, without aliases",
         "--mlir-print-op-generic": "print every op in generic form",
     }.items():
         parser.add_argument(flag, action="store_true", help=text)
@@ -80,7 +81,9 @@ def _process(source: str | bytes, name: str, options: argparse.Namespace, pipeli
         pipeline.run(module)
         if options.emit == "mlir":
             text: str = module.operation.get_asm(
-                enable_debug_info=options.mlir_print_debuginfo, print_generic_op_form=options.mlir_print_op_generic
+                enable_debug_info=options.mlir_print_debuginfo,
+                print_generic_op_form=options.mlir_print_op_generic,
+                use_local_scope=options.mlir_print_local_scope,
             )
             return text
         finish = compiler.to_ptx if options.emit == "ptx" else compiler.to_llvm

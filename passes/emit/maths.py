@@ -40,6 +40,8 @@ def compute(node: Node, operands: Sequence[Val], target: Target) -> Val:
         result = first.cast(node.op, element_of(dtype.compute))
     elif node.op == "math.exp" and node.by_column:
         result = exp(first)
+    elif node.op == "math.absi":
+        result = first.max(0 - first)
     elif node.op in _DIVISIONS:
         # LLVM may assume that these never happen, but masked lanes hold anything. NumPy gives 0 for x / 0.
         divisor = rest[0]

@@ -11,7 +11,21 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from redsched.api import *  # noqa: F403
 
-_SUBMODULES = ("api", "cache", "compiler", "dtypes", "errors", "examples", "accuracy", "inputs", "kernel", "passes", "reference", "runtime", "tools")
+_SUBMODULES = (
+    "api",
+    "cache",
+    "compiler",
+    "dtypes",
+    "errors",
+    "examples",
+    "accuracy",
+    "inputs",
+    "kernel",
+    "passes",
+    "reference",
+    "runtime",
+    "tools",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -46,7 +46,7 @@ def test_cupy_arrays(dtype):
         assert_close(y.get(), helpers.softmax(x[:, 1:]))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, bf16])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_numba_arrays(dtype):
     cuda = pytest.importorskip("numba.cuda")
     x, weight, stream = normal((9, 5000), dtype), normal(5000, dtype, 1), cuda.stream()

@@ -161,6 +161,8 @@ class _Chooser:
         if memory != "registers":
             wanted = 128 if share * self.vector_bytes <= SLAB_BYTES else 256
             wanted = 512 if share * self.vector_bytes > LARGE_SLAB_BYTES else wanted
+            if any(access.column_part and access not in self.phase.matrices for access in self.phase.loads):
+                wanted = min(512, 2 * wanted)  # more warps hide the latency of operands that come from L2
             return min(most, wanted, _power_of_two(share))
         per_thread = max(1, BYTES_PER_THREAD // self.vector_bytes) if self.rows > ROW_CLASSES[1] else 1
         wanted = math.ceil(share / per_thread)

@@ -1,0 +1,84 @@
+"""Strided and misaligned arrays are used in place, and `out=` may be an input."""
+
+import helpers
+import numpy as np
+import pytest
+from helpers import assert_close, bf16, f64, labels, normal
+
+import redsched as rs
+from redsched import Schedule
+
+
+def shifted(array, elements):
+    """A copy that starts so many elements into its buffer."""
+    moved = np.empty(array.size + elements, array.dtype)[elements:].reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
+@pytest.mark.parametrize("tma", [False, True])
+@pytest.mark.parametrize("dtype", [bf16, np.float32, np.float64])
+@pytest.mark.parametrize("operand", ["x", "weight", "out"])
+def test_each_operand_may_be_misaligned(run, operand, dtype, tma):
+    arrays = {"x": normal((5, 1024), dtype), "weight": normal(1024, dtype, 1), "out": np.zeros((5, 1024), dtype)}
+    arrays[operand] = shifted(arrays[operand], 3)
+    x, weight, out = arrays.values()
+    run(rs.ops.rms_norm, x, weight, out=(out, None), schedule=Schedule(tma=tma, cluster=2))
+    assert_close(out, helpers.rms_norm(x, weight)[0])
+
+
+def test_a_misaligned_call_after_an_aligned_one_compiles_again():
+    x, weight = normal((4, 1024), bf16), normal(1024, bf16, 1)
+    kernel = rs.ops.rms_norm.compile(x, weight, target="sm_90a")
+    aligned = kernel.simulate(x, weight)[0]
+    assert kernel.simulate(x, shifted(weight, 1))[0].tobytes() == aligned.tobytes()
+
+
+VIEWS = {
+    "padded rows": lambda x: x[..., :1001],
+    "slice of a packed projection": lambda x: x[..., 512:1024].reshape(3, 5, 4, 128),
+    "every other column": lambda x: x[..., ::2],
+    "reversed": lambda x: x[::-1, :, ::-1],
+    "transposed": lambda x: x[0, :, :300].T,
+    "batch last": lambda x: x.transpose(1, 0, 2),
+    "broadcast": lambda x: np.broadcast_to(x[0, :1], (7, 1024)),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_strided_inputs(run, view):
+    x = VIEWS[view](normal((3, 5, 1024), bf16))
+    assert_close(run(rs.ops.softmax, x), helpers.softmax(x))
+
+
+def test_a_huge_stride_of_a_single_row(run):
+    x = normal((1, 128), bf16)
+    assert_close(run(rs.ops.softmax, np.lib.stride_tricks.as_strided(x, strides=(2**32, 2))), helpers.softmax(x))
+
+
+@pytest.mark.parametrize("width", [37, 1000, 9001])
+def test_nothing_around_a_result_is_touched(run, width):
+    x, frame = normal((6, width), bf16), np.full((8, width + 5), 7, bf16)
+    run(rs.ops.softmax, x, out=frame[1:-1, 2:-3])
+    assert_close(frame[1:-1, 2:-3], helpers.softmax(x))
+    frame[1:-1, 2:-3] = 7
+    assert (frame == 7).all()
+
+
+def test_the_gradient_may_overwrite_the_logits(run):
+    x, target = normal((3, 20001)), labels(3, 20001)
+    expected = helpers.cross_entropy(x, target)
+    assert rs.ops.cross_entropy_with_grad.compile(x, target, target="sm_90a").plan.results[1].in_place == (0,)
+    loss, gradient = run(rs.ops.cross_entropy_with_grad, x, target, out=(None, x))
+    assert gradient is x
+    assert_close(loss, expected[0])
+    assert_close(x, expected[1], slack=2)
+
+
+def test_an_input_that_would_be_overwritten_too_early_is_copied(run):
+    x = normal((4, 5000))
+    expected = f64(x) - f64(x)[:, ::-1]
+    assert_close(run(rs.fusion(lambda x: x - x[:, ::-1]), x, out=x), expected)
+    x = normal((5, 5000))
+    expected = helpers.softmax(x[:4])
+    assert_close(run(rs.ops.softmax, x[:4], out=x[1:]), expected)
