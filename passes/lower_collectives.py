@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.emit import nvvm
-from redsched.passes.emit.combiners import Combiner, State, make_combiner
+from redsched.passes.emit.combiners import Combine, Combiner, Spread, State, make_combiner
 from redsched.passes.emit.control import expand, guarded, when
 from redsched.passes.emit.values import Val, bit_width, constant, elements, make_struct, struct_fields, vector_of, wrap
 
 from redsched.dialect.definition import REDUCTIONS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute
-from redsched.schedule.storage import BARRIER_BYTES, WARP, shuffle_lanes, slot_words
+from redsched.schedule.storage import BARRIER_BYTES, WARP, shuffle_lanes, slot_words, state_size
 
 DIRECT_WORDS = 8  # up to here, every thread reads all slots, which is cheaper than shuffling
 
@@ -28,8 +29,12 @@ def lower_collectives(module: ir.Operation) -> None:
     warp pushes its slot to every block with `st.async`, and each block waits on its own mbarrier for all the bytes.
     Then every warp merges the slots. Data is only pushed, and a block waits for all that is sent to it, so no block
     can exit too early and no barrier is needed at the end.
+
+    `red.grid_gather` does the same through global memory and a grid barrier. Slots are always merged in a fixed order,
+    never by floating-point atomics, so a kernel gives the same bits on every run.
     """
-    expand(module, "red.all_reduce", lambda op, block: [_AllReduce(op, block).emit()])
+    expand(module, "red.all_reduce", lambda op, block: _as_struct(_AllReduce(op, block).emit()))
+    expand(module, "red.grid_gather", lambda op, block: _as_struct(_GridGather(op, block).emit()))
     expand(module, "red.cluster_open", _open_cluster)
     expand(module, "red.cluster_ready", lambda op, block: nvvm.cluster_wait())
 
@@ -39,96 +44,118 @@ def _open_cluster(op: ir.Operation, block: Sequence[int]) -> None:
     nvvm.cluster_arrive()
 
 
-class _AllReduce:
+class _Collective:
+    """A struct of accumulators, and this thread's place among those that share its row."""
+
     def __init__(self, op: ir.Operation, block: Sequence[int]) -> None:
+        self.op, self.block = op, block
         self.partials, self.slots, self.barriers, self.turn = map(wrap, op.operands)
         self.threads, self.rows, self.blocks = (attribute(op, name) for name in ("threads", "rows", "blocks"))
-        if self.threads * self.rows != math.prod(block):
+        self.stride = attribute(op, "stride", 1)
+        if self.threads * self.rows != math.prod(block) or self.stride not in (1, self.rows):
             raise refuse(op, f"{self.rows} rows of {self.threads} threads are not the block's {math.prod(block)}")
-        self.lanes = shuffle_lanes(self.threads)
-        self.groups = self.threads // self.lanes
-        self.senders = self.groups * self.blocks
         self.thread = nvvm.thread_number(block)
-        self.lane = self.thread % self.lanes
-        # A last warp that is not full has lanes that never arrive, so there each group names only itself.
-        group_start = self.thread % WARP - self.lane
-        whole = math.prod(block) % WARP == 0
-        self.members = constant(-1, "i32") if whole else constant((1 << self.lanes) - 1, "i32") << group_start
+        self.member = self.thread // self.stride % self.threads
+        self.row = self.thread // self.threads if self.stride == 1 else self.thread % self.stride
 
         self.combiners: list[Combiner] = []
         self.states: list[State] = []
-        fields = struct_fields(self.partials) if self.partials.element.startswith("!llvm.struct") else []
+        fields = struct_fields(self.partials)
         for kind in attribute(op, "kinds"):
-            size = 2 if kind in ("argmax", "argmin", "max_sum_exp") else 1
-            state, fields = tuple(fields[:size]), fields[size:]
-            if kind not in REDUCTIONS or len(state) < size or any(bit_width(v.element) < 32 for v in state):
+            state, fields = tuple(fields[: state_size(kind)]), fields[state_size(kind) :]
+            if kind not in REDUCTIONS or len(state) < state_size(kind) or any(bit_width(v.element) < 32 for v in state):
                 raise refuse(op, f"the partials hold no 32- or 64-bit accumulators for a '{kind}' reduction")
-            self.combiners.append(make_combiner(kind, [value.element for value in state]))
+            self.combiners.append(make_combiner(kind, [value.element for value in state], state[0].lanes))
             self.states.append(state)
         if fields or not self.states:
             raise refuse(op, "the partials must be a struct of exactly the accumulators of 'kinds'")
+        self.words = slot_words(sum(bit_width(v.element) // 8 * max(1, v.lanes) for each in self.states for v in each))
 
-    def emit(self) -> Val:
-        states = self._merge([self.states], self.lanes)
-        if self.senders > 1:
-            words = self._pack(states)
-            size = 4 * len(words)
-            # Turns alternate between two sets of slots; see SharedLayout.
-            first = ((self.turn & 1) * self.rows + self.thread // self.threads) * self.senders
-            slots = self.slots.offset(first * size)
-            group = self.thread % self.threads // self.lanes
-            if self.blocks == 1:
-                with when(self.lane.eq(0)):
-                    for start in range(0, len(words), 4):
-                        slots.offset(group * size + 4 * start).store(vector_of(words[start : start + 4]))
-                nvvm.block_barrier()
-            else:
-                self._exchange(slots, group, words)
-            states = self._gather(slots, len(words))
-        return make_struct([value for state in states for value in state])
+    def _slot(self, first: Val, sender: Val | int) -> Val:
+        """Slots lie as [sender][row], so that threads of neighbouring rows use neighbouring banks."""
+        return first.offset((self.row + sender * self.rows) * (4 * self.words))
 
-    def _merge(self, candidates: list[list[State]], lanes: int) -> list[State]:
-        def spread(value: Val, combine: Callable[[Val, Val], Val]) -> Val:
-            for bit in range(lanes.bit_length() - 1):
-                value = combine(value, nvvm.butterfly(value, 1 << bit, self.members))
-            return value
+    def _pieces(self, states: list[State]) -> Iterator[tuple[int, list[Val]]]:
+        """The words of a slot, by the byte offset of each access."""
+        words = [word for state in states for value in state for word in nvvm.to_words(value)]
+        words += [constant(0, "i32")] * (self.words - len(words))
+        return ((4 * start, words[start : start + 4]) for start in range(0, self.words, 4))
 
+    def _write(self, slot: Val, states: list[State]) -> None:
+        for offset, words in self._pieces(states):
+            slot.offset(offset).store(vector_of(words))
+
+    def _read(self, first: Val, senders: int, lanes: int) -> list[list[State]]:
+        """This thread's share of the slots, where `lanes` threads divide them. A missing slot is the identity."""
+        identity = [(at, vector_of(words)) for at, words in self._pieces([each.identity() for each in self.combiners])]
+        shares = []
+        for done in range(0, senders, lanes):
+            sender = self.member % lanes + done
+            slot, inside = self._slot(first, sender), done + lanes <= senders or sender.lt(senders)
+            pieces = [guarded(inside, partial(slot.offset(at).load, "i32", it.lanes), it) for at, it in identity]
+            words = (word for piece in pieces for word in elements(piece))
+            shares.append([tuple(nvvm.from_words(words, value) for value in state) for state in self.states])
+        return shares
+
+    def _merge(self, candidates: list[list[State]], spread: Spread) -> list[State]:
         return [combiner.merge(states, spread) for combiner, states in zip(self.combiners, zip(*candidates))]
 
-    def _exchange(self, slots: Val, group: Val, words: list[Val]) -> None:
-        size = 4 * len(words)
+
+class _AllReduce(_Collective):
+    def emit(self) -> list[State]:
+        merged = "merged" in self.op.attributes
+        self.lanes = shuffle_lanes(self.threads, self.stride)
+        groups = 1 if merged else self.threads // self.lanes
+        states = self.states if merged else self._merge([self.states], self._shuffles(self.lanes))
+        senders = groups * self.blocks
+        if senders == 1:
+            return states
+        # Turns alternate between two sets of slots; see SharedLayout.
+        slots = self.slots.offset((self.turn & 1) * (senders * self.rows * 4 * self.words))
+        if self.blocks == 1:
+            with when((self.member % self.lanes).eq(0)):
+                self._write(self._slot(slots, self.member // self.lanes), states)
+            nvvm.block_barrier()
+        else:
+            self._exchange(slots, groups, states)
+        # Every thread merges all slots, in the same order.
+        lanes = 1 if senders * self.words <= DIRECT_WORDS else min(self.lanes, 1 << (senders - 1).bit_length())
+        return self._merge(self._read(slots, senders, lanes), self._shuffles(lanes))
+
+    def _shuffles(self, lanes: int) -> Spread:
+        members = constant(-1, "i32")
+        if math.prod(self.block) % WARP:  # the last warp has lanes that never arrive, so each group names only itself
+            members = constant((1 << self.lanes) - 1, "i32") << (self.thread % WARP - self.member % self.lanes)
+
+        def spread(value: Val, combine: Combine) -> Val:
+            for bit in range(lanes.bit_length() - 1):
+                value = combine(value, nvvm.butterfly(value, self.stride << bit, members))
+            return value
+
+        return spread
+
+    def _exchange(self, slots: Val, groups: int, states: list[State]) -> None:
         barrier = self.barriers.offset((self.turn & 1) * BARRIER_BYTES)
         with when(self.thread.eq(0)):
-            nvvm.arrive_and_expect(barrier, constant(self.rows * self.senders * size, "i32"))
-        rank = nvvm.read("cluster.ctaid.x")
-        mine = slots.offset((rank * self.groups + group) * size)
+            nvvm.arrive_and_expect(barrier, constant(groups * self.blocks * self.rows * 4 * self.words, "i32"))
+        rank, senders = nvvm.read("cluster.ctaid.x"), self.threads if groups == 1 else self.lanes
+        mine = self._slot(slots, rank * groups + self.member // senders)
         first_peer = nvvm.read("cluster.ctarank") - rank  # other rows of a 2-D cluster come before this one
-        for done in range(0, self.blocks, self.lanes):
-            peer = self.lane + done
+        for done in range(0, self.blocks, senders):
+            peer = self.member % senders + done
             with when(peer.lt(self.blocks)):
-                for start in range(0, len(words), 4):
-                    nvvm.push(words[start : start + 4], mine.offset(4 * start), barrier, first_peer + peer)
+                for offset, words in self._pieces(states):
+                    nvvm.push(words, mine.offset(offset), barrier, first_peer + peer)
         nvvm.wait(barrier, (self.turn >> 1) & 1)
 
-    def _gather(self, slots: Val, words: int) -> list[State]:
-        """Merges all slots, in the same order in every thread."""
-        lanes = 1 if self.senders * words <= DIRECT_WORDS else min(self.lanes, 1 << (self.senders - 1).bit_length())
-        identity = self._pack([combiner.identity() for combiner in self.combiners])
-        candidates = []
-        for done in range(0, self.senders, lanes):
-            sender = self.lane % lanes + done
-            inside = done + lanes <= self.senders or sender.lt(self.senders)
-            loaded = []
-            for start in range(0, words, 4):
-                address, default = slots.offset((sender * words + start) * 4), vector_of(identity[start : start + 4])
-                loaded += elements(guarded(inside, lambda: address.load("i32", default.lanes), default))  # noqa: B023
-            candidates.append(self._unpack(loaded))
-        return self._merge(candidates, lanes)
 
-    def _pack(self, states: list[State]) -> list[Val]:
-        words = [word for state in states for value in state for word in nvvm.to_words(value)]
-        return words + [constant(0, "i32")] * (slot_words(4 * len(words)) - len(words))
+class _GridGather(_Collective):
+    def emit(self) -> list[State]:
+        with when(self.member.eq(0)):
+            self._write(self._slot(self.slots, nvvm.read("ctaid.y")), self.states)
+        nvvm.grid_barrier(self.barriers, (self.turn + 1) * self.blocks, self.block)
+        return self._merge(self._read(self.slots, self.blocks, self.threads), lambda value, combine: value)
 
-    def _unpack(self, words: list[Val]) -> list[State]:
-        left = iter(words)
-        return [tuple(nvvm.from_words(left, value.element) for value in state) for state in self.states]
+
+def _as_struct(states: list[State]) -> list[Val]:
+    return [make_struct([value for state in states for value in state])]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from mlir import ir
 from redsched.passes.base import module_pass
@@ -10,12 +11,13 @@ from redsched.passes.emit.kernel import emit_kernel, parameters
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.formulas import to_map
-from redsched.dialect.function import Buffer, Function, fusions
+from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer, Function, fusions
 from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
 from redsched.schedule import legality, report
 from redsched.schedule.domain import Domain, read_domains
 from redsched.schedule.in_place import may_overwrite
 from redsched.schedule.launch import find_launch
+from redsched.schedule.storage import GridScratch
 from redsched.schedule.target import Target
 
 
@@ -38,7 +40,7 @@ def lower_to_gpu(module: ir.Operation) -> None:
         _rewrite_host(function, domains, launches)
 
 
-def _launch_marks(domain: Domain, target: Target) -> dict[str, object]:
+def _launch_marks(domain: Domain, target: Target) -> dict[str, Any]:
     launch = find_launch(domain)
     if launch is None:
         raise refuse(domain.op, "this phase has no launch; run red-bind-launch first")
@@ -48,6 +50,8 @@ def _launch_marks(domain: Domain, target: Target) -> dict[str, object]:
         "buffers": tuple(buffer.number for buffer in parameters(domain.phase)),
         "rows": to_map([domain.phase.rows], symbols),
         "max_rows": domain.max_rows,
+        "width": to_map([domain.phase.columns], symbols) if domain.phase.columns.symbols else None,
+        "widths": tuple(domain.phase.widths) if domain.phase.columns.symbols else None,
         "traffic": to_map(report.traffic(domain), symbols),
         "summary": report.summary(domain),
     }
@@ -67,14 +71,19 @@ def _kernel_module(module: ir.Operation, function: Function, target: Target) -> 
     return kernels
 
 
-def _layout(buffer: Buffer, symbols: int) -> dict[str, object]:
+def _layout(buffer: Buffer, symbols: int) -> dict[str, Any]:
     if not is_tensor(buffer.value):
         return {}
     strides = None if buffer.dense else to_map(buffer.strides, symbols)
     return {"shape": to_map(buffer.shape, symbols), "strides": strides, "align": buffer.align}
 
 
-def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict[str, object]]) -> None:
+def _allocate_scratch(scratch: GridScratch, symbols: int) -> ir.Value:
+    marks = {"shape": to_map([scratch.bytes // 4], symbols), "zeroed": scratch.slots // 4}
+    return create("red.alloc", [], [f"tensor<{scratch.bytes // 4}xi32>"], marks).result
+
+
+def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict[str, Any]]) -> None:
     op, symbols = function.op, function.symbols
     old = children(op)
     with ir.InsertionPoint(function.terminator):
@@ -87,13 +96,16 @@ def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict
                 allocated.append(create("red.alloc", [], [buffer.value.type], marks).result)
         for domain, marks in zip(domains, launches):
             with domain.op.location:
+                if domain.is_cooperative:
+                    marks["buffers"] += (len(function.inputs) + len(allocated),)
+                    allocated.append(_allocate_scratch(GridScratch(domain), symbols))
                 create("red.launch", [], [], marks)
         with function.terminator.location:
             create("func.return", allocated[: len(function.outputs)])
     described = [{"name": buffer.name} | _layout(buffer, symbols) for buffer in function.inputs]
     op.attributes["arg_attrs"] = to_attribute([{f"red.{key}": v for key, v in marks.items()} for marks in described])
     op.attributes["red.symbols"] = to_attribute(symbols)
-    for name in ("res_attrs", "red.batch", "red.unbounded"):
+    for name in ("res_attrs", *FUNCTION_ATTRIBUTES):
         if name in op.attributes:
             del op.attributes[name]
     for child in reversed(old):

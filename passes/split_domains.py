@@ -11,11 +11,14 @@ from redsched.passes.select_schedule import choose_schedules
 from redsched.dialect.definition import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import fusions, is_scheduled
-from redsched.dialect.syntax import FLAG, create
+from redsched.dialect.syntax import FLAG, attribute, create
+from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
 from redsched.schedule.storage import round_up
 from redsched.schedule.target import MAX_GRID, Target
+
+Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, and what each is bound to
 
 
 @module_pass("red-split-domains")
@@ -39,7 +42,16 @@ def split_domains(module: ir.Operation) -> None:
 
 
 def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target) -> None:
-    loops = _row_loops(phase, schedule, target) + _column_loops(phase, schedule)
+    # Neighbouring threads follow the vector. Whichever axes those are, they take x, and the others come after.
+    shape = schedule.threads if isinstance(schedule.threads, tuple) else (schedule.threads or 1,)
+    vector, rows = [(schedule.vector or 1, "vector")], schedule.rows_per_block or 1
+    if schedule.along == "rows":
+        row_parts, column_parts = [*vector, (rows, THREAD_INDICES[0])], list(zip(shape, THREAD_INDICES[1:]))
+    else:
+        row_parts = [(rows, THREAD_INDICES[len(shape)])] if rows > 1 else []
+        column_parts = [*vector, *zip(shape, THREAD_INDICES)]
+    loops = _row_loops(phase, schedule, target, row_parts) + _column_loops(phase, schedule, column_parts)
+    loops.sort(key=lambda loop: attribute(loop.owner.operation, "to") == "vector")
     marks = {
         "stores": phase.stored,
         "cluster": FLAG if schedule.cluster else None,
@@ -49,9 +61,10 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target) -> 
     }
     handle = create("red.phase", loops, [PHASE], marks).result
     if schedule.memory != "streamed":
-        place = {"memory": schedule.memory, "stages": schedule.stages if schedule.memory == "shared" else None}
-        held = phase.matrices if schedule.memory == "shared" else [a for a in phase.loads if a.by_row and a.column_part]
-        for buffer in dict.fromkeys(access.buffer for access in held or phase.matrices):
+        copied = schedule.memory != "registers"
+        own = [access for access in phase.loads if access.column_part and (access.by_row or phase.rows.static == 1)]
+        for buffer in dict.fromkeys(access.buffer for access in (phase.matrices if copied else own)):
+            place = {"memory": schedule.memory, "stages": schedule.stages if copied else None}
             create("red.place", [handle, buffer.value], [], place)
 
 
@@ -64,24 +77,19 @@ def _bind(axis: ir.Value, to: str) -> ir.Value:
     return create("red.bind", [axis], [LOOP], {"to": to}).result
 
 
-def _thread_shape(schedule: Schedule) -> tuple[int, ...]:
-    return schedule.threads if isinstance(schedule.threads, tuple) else (schedule.threads or 1,)
-
-
-def _row_loops(phase: Phase, schedule: Schedule, target: Target) -> list[ir.Value]:
+def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts) -> list[ir.Value]:
     """The loops over rows, outermost first."""
     cluster = schedule.cluster_shape or (1, 1, 1)
     # The grid must be a multiple of the preferred cluster too, so rows are dealt over that many clusters.
     preferred = triple(schedule.preferred_cluster or 1) if schedule.cluster else cluster
     unit, *others = (max(1, wanted // size) for wanted, size in zip(preferred, cluster))
-    inner = [
-        (schedule.rows_per_block or 1, THREAD_INDICES[len(_thread_shape(schedule))]),
-        *zip(cluster[1:], CLUSTER_INDICES[1:]),
-        *zip(others, BLOCK_INDICES[1:]),
-    ]
+    beside = [*zip(cluster[1:], CLUSTER_INDICES[1:]), *zip(others, BLOCK_INDICES[1:])]
+    inner = [*parts, *(part for part in beside if part[0] > 1)]
     grid = MAX_GRID[0] // cluster[0] // unit * unit
     bound = grid * math.prod(factor for factor, _ in inner)
-    if (schedule.stages or 1) > 1:
+    if schedule.spread and phase.reductions:  # all blocks must be resident at once
+        grid = max(1, COOPERATIVE_BLOCKS_PER_SM * target.sms // schedule.spread)
+    elif schedule.memory == "shared" and (schedule.stages or 1) > 1:
         grid = round_up(_resident_clusters(phase, schedule, target), unit)
 
     # A run-time row count is assumed to fit the largest grid. The runtime checks that, and lifts it if it fails.
@@ -90,9 +98,8 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target) -> list[ir.Valu
     axis = create("red.axis", [phase.frame.tensor], [AXIS], marks).result
     loops = []
     for factor, to in inner:
-        if factor > 1:
-            axis, part = _split(axis, factor=factor)
-            loops.append(_bind(part, to))
+        axis, part = _split(axis, factor=factor)
+        loops.append(_bind(part, to))
     waves, blocks = _split(axis, factor=grid, grid=FLAG)
     loops += [_bind(blocks, "blockIdx.x"), _bind(waves, "serial")]
     return loops[::-1]
@@ -103,22 +110,26 @@ def _resident_clusters(phase: Phase, schedule: Schedule, target: Target) -> int:
     cluster, rows = schedule.cluster_shape or (1, 1, 1), schedule.rows_per_block or 1
     row_bytes = phase.width * sum(access.buffer.dtype.itemsize for access in phase.matrices)
     shared = row_bytes // cluster[0] * rows * (schedule.stages or 1) + 2048
-    threads = math.prod(_thread_shape(schedule)) * rows
+    threads = math.prod(triple(schedule.threads or 1)) * rows
     per_sm = max(1, min(target.shared_per_block // shared, target.threads_per_sm // 2 // threads, 16))
     return max(1, target.sms * per_sm // math.prod(cluster))
 
 
-def _column_loops(phase: Phase, schedule: Schedule) -> list[ir.Value]:
+def _column_loops(phase: Phase, schedule: Schedule, parts: Parts) -> list[ir.Value]:
     """The loops along a row, outermost first."""
     axis = create("red.axis", [phase.frame.tensor], [AXIS], {"role": "columns", "dims": phase.frame.column_dims}).result
     inner = []
-    for factor, to in [(schedule.vector, "vector"), *zip(_thread_shape(schedule), THREAD_INDICES)]:
+    for factor, to in parts:
         axis, part = _split(axis, factor=factor)
         inner.append(_bind(part, to))
     outer = []
-    if (blocks := triple(schedule.cluster or 1)[0]) > 1:
-        rank, axis = _split(axis, parts=blocks)
-        outer.append(_bind(rank, CLUSTER_INDICES[0]))
+    for blocks, to in [
+        (schedule.spread or 1, BLOCK_INDICES[1]),
+        (triple(schedule.cluster or 1)[0], CLUSTER_INDICES[0]),
+    ]:
+        if blocks > 1:
+            rank, axis = _split(axis, parts=blocks)
+            outer.append(_bind(rank, to))
     if schedule.memory != "registers":
         turns, axis = _split(axis, factor=schedule.unroll)
         outer.append(_bind(turns, "serial"))

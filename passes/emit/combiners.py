@@ -25,6 +25,7 @@ class Term:
     value: Val
     factors: tuple[Val, Val] | None = None  # if the value is a product
     packed: Val | None = None  # if the value was widened from 16 bits
+    columns: Val | None = None  # what argmax counts, if not the tile's columns
 
 
 class Combiner(ABC):
@@ -45,10 +46,10 @@ class Combiner(ABC):
 
 
 class Fold(Combiner):
-    """One accumulator and one commutative operation."""
+    """One accumulator and one commutative operation. With `lanes`, each lane of a vector has a total of its own."""
 
-    def __init__(self, kind: str, element: str) -> None:
-        self.kind, self.element = kind, element
+    def __init__(self, kind: str, element: str, lanes: int) -> None:
+        self.kind, self.element, self.lanes = kind, element, lanes
         top = math.inf if element[0] in "fb" else 2 ** (bit_width(element) - 1) - 1
         bottom = -top if element[0] in "fb" else -top - 1
         table: dict[str, tuple[Combine, float]] = {
@@ -62,7 +63,7 @@ class Fold(Combiner):
         self.combine, self.neutral = table[kind]
 
     def identity(self) -> State:
-        return (constant(self.neutral, self.element),)
+        return (constant(self.neutral, self.element, self.lanes),)
 
     def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
         # Masks apply here, after the elementwise maths, which could turn an identity into anything.
@@ -81,10 +82,10 @@ class Fold(Combiner):
         return (reduce(self.combine, scalars + ([self._across(lanes)] if lanes else [])),)
 
     def _across(self, vector: Val) -> Val:
-        while vector.lanes > 2:  # by halves, which keeps 16-bit values in pairs
+        while vector.lanes > 2 and not self.lanes:  # by halves, which keeps 16-bit values in pairs
             half = vector.lanes // 2
             vector = self.combine(vector.pick(range(half)), vector.pick(range(half, 2 * half)))
-        total = reduce(self.combine, elements(vector))
+        total = vector if self.lanes else reduce(self.combine, elements(vector))
         return total if total.element == self.element else total.cast("arith.extf", self.element)
 
     def merge(self, states: Sequence[State], spread: Spread) -> State:
@@ -156,7 +157,7 @@ class ArgExtreme(Pair):
         return holds.select(column, self.second.neutral)
 
     def _term(self, term: Term, reference: Val) -> Val:
-        return self._candidate(term.value, term.tile.columns, reference)
+        return self._candidate(term.value, term.columns or term.tile.columns, reference)
 
     def _rebase(self, state: State, reference: Val) -> Val:
         return self._candidate(state[0], state[1], reference)
@@ -165,9 +166,64 @@ class ArgExtreme(Pair):
         return (state[1].resize("i64"),)
 
 
-def make_combiner(kind: str, accumulators: Sequence[str]) -> Combiner:
+class Deviations(Combiner):
+    """Welford's sum of squared deviations, kept as a count n, a centre c, sum(x - c) and sum((x - c)^2).
+
+    The centre follows the mean, so little cancels. Keeping sum(x - c) makes moving it exact even though it is rounded.
+    """
+
+    def __init__(self, total: Fold) -> None:
+        self.total = total
+
+    def identity(self) -> State:
+        return self.total.identity() * 4
+
+    def _sum(self, start: Val | None, terms: Sequence[Term]) -> Val:
+        return self.total.absorb((start,) if start else None, terms)[0]
+
+    @staticmethod
+    def _pull(state: State, inverse: Val) -> Val:
+        """What a state brings to the mean of a count of 1 / `inverse`."""
+        count, centre, first, _ = state
+        return centre * (count * inverse) + first * inverse
+
+    @staticmethod
+    def _recentre(state: State, centre: Val) -> tuple[Val, Val]:
+        count, old, first, second = state
+        distance = count.gt(0.0).select(old - centre, 0.0)
+        moved = first + count * distance
+        return moved, second.ne(math.inf).select(second + distance * (first + moved), second)
+
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        scale = 2.0 ** -(len(terms) * terms[0].value.lanes).bit_length()  # keeps the sum of the largest floats finite
+        count = self._sum(state[0] if state else None, [Term(term.tile, term.value.like(1.0)) for term in terms])
+        inverse = count.like(1.0) / count.max(1.0)
+        scaled = [Term(term.tile, term.value * scale, (term.value, term.value.like(scale))) for term in terms]
+        centre = self._sum(None, scaled) * (inverse * (1 / scale))
+        centre = centre + self._pull(state, inverse) if state else centre
+        first, second = self._recentre(state, centre) if state else (None, None)
+        offsets = [Term(term.tile, term.value - centre) for term in terms]
+        squares = [Term(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
+        return count, centre, self._sum(first, offsets), self._sum(second, squares)
+
+    def merge(self, states: Sequence[State], spread: Spread) -> State:
+        def total(values: Sequence[Val]) -> Val:
+            return self.total.merge([(value,) for value in values], spread)[0]
+
+        count = total([state[0] for state in states])
+        inverse = count.like(1.0) / count.max(1.0)
+        centre = total([self._pull(state, inverse) for state in states])
+        return count, centre, *map(total, zip(*(self._recentre(state, centre) for state in states)))
+
+    def finish(self, state: State) -> State:
+        count, _, first, second = state
+        return (second.ne(math.inf).select((second - first * (first / count)).max(0.0), second),)
+
+
+def make_combiner(kind: str, accumulators: Sequence[str], lanes: int = 0) -> Combiner:
+    first, last = accumulators[0], accumulators[-1]
     if kind == "max_sum_exp":
-        return MaxSumExp(Fold("max", accumulators[0]), Fold("sum", accumulators[1]))
+        return MaxSumExp(Fold("max", first, lanes), Fold("sum", last, lanes))
     if kind in ("argmax", "argmin"):
-        return ArgExtreme(Fold(kind.removeprefix("arg"), accumulators[0]), Fold("min", accumulators[1]))
-    return Fold(kind, accumulators[0])
+        return ArgExtreme(Fold(kind.removeprefix("arg"), first, lanes), Fold("min", last, lanes))
+    return Deviations(Fold("sum", first, lanes)) if kind == "m2" else Fold(kind, first, lanes)

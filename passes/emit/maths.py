@@ -24,8 +24,14 @@ def exp(value: Val, flush: bool = False) -> Val:
     return nvvm.exp2(value * math.log2(math.e), flush)
 
 
-def compute(node: Node, operands: Sequence[Val], target: Target) -> Val:
-    """The value of an elementwise node."""
+def _thrifty_exp(value: Val) -> Val:
+    """Two instructions fewer, for twice the error: squaring the flushed root still reaches the subnormal results."""
+    root = nvvm.exp2(value * (math.log2(math.e) / 2), flush=True)
+    return root * root
+
+
+def compute(node: Node, operands: Sequence[Val], target: Target, thrifty: bool) -> Val:
+    """The value of an elementwise node. `thrifty` is for 16-bit data, which leaves half the time for each element."""
     if node.op == "arith.select":
         return operands[0].select(operands[1], operands[2])
     source, dtype = node.operands[0].dtype, node.dtype
@@ -39,7 +45,7 @@ def compute(node: Node, operands: Sequence[Val], target: Target) -> Val:
     if node.op in CASTS:
         result = first.cast(node.op, element_of(dtype.compute))
     elif node.op == "math.exp" and node.by_column:
-        result = exp(first)
+        result = _thrifty_exp(first) if thrifty and first.element == "f32" else exp(first)
     elif node.op == "math.absi":
         result = first.max(0 - first)
     elif node.op in _DIVISIONS:
@@ -61,7 +67,7 @@ def compute(node: Node, operands: Sequence[Val], target: Target) -> Val:
 
 def divider(node: Node, divisor: Val) -> Callable[[Val], Val]:
     """Division of many f32 values by one, through a reciprocal that is computed here, once."""
-    if _has_normal_reciprocal(node):
+    if _has_normal_reciprocal(node) or _is_argument(node):  # PyTorch multiplies by a scalar's reciprocal too
         reciprocal = divisor.like(1.0) / divisor
         return lambda value: value * reciprocal
 
@@ -71,8 +77,6 @@ def divider(node: Node, divisor: Val) -> Callable[[Val], Val]:
     scale = size.gt(2.0**_SAFE_EXPONENT).select(one.like(2.0**-32), scale)
     scaled = divisor * scale
     inverse = one / scaled
-    if _is_scalar(node):  # PyTorch multiplies by the reciprocal of a scalar too
-        return lambda value: value * scale * inverse
     negated = scaled.apply("arith.negf")
 
     def divide(value: Val) -> Val:
@@ -92,7 +96,7 @@ def _has_normal_reciprocal(node: Node) -> bool:
     return node.op == "total" and node.operands[0].detail == "max_sum_exp" and node.detail == 1
 
 
-def _is_scalar(node: Node) -> bool:
+def _is_argument(node: Node) -> bool:
     while node.op in CASTS:
         node = node.operands[0]
-    return node.op in ("scalar", "constant")
+    return node.op == "scalar"

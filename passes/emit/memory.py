@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.tiles import Tile
-from redsched.passes.emit.values import Val, concatenate, constant, elements, emit_effect, vector_of
+from redsched.passes.emit.values import Val, bit_width, concatenate, constant, elements, emit_effect, vector_of
 
 from redsched.dtypes import DType, bool_
 from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
@@ -26,13 +26,26 @@ def to_stored(value: Val) -> Val:
     return value.cast("arith.extui", "i8") if value.element == "i1" else value
 
 
-def store_lanes(pointers: list[Val], value: Val, tile: Tile) -> None:
-    """Stores a tile one element at a time."""
-    masks: list[Condition] = list(elements(tile.lanes)) if tile.lanes else [True] * tile.vector
-    with when(tile.valid):
-        for pointer, mask, element in zip(pointers, masks, elements(value)):
-            with when(mask):
-                pointer.store(element)
+def load_run(pointer: Val, element: str, lanes: int, read_only: bool) -> Val:
+    """Consecutive elements from an aligned address, in as few accesses as possible."""
+    size = bit_width(element) // 8
+    step = min(lanes, WIDEST_ACCESS // size)
+    return concatenate([pointer.offset(first * size).load(element, step, read_only) for first in range(0, lanes, step)])
+
+
+def store_run(pointer: Val, value: Val) -> None:
+    size = bit_width(value.element) // 8
+    step = min(value.lanes, WIDEST_ACCESS // size)
+    for first in range(0, value.lanes, step):
+        pointer.offset(first * size).store(value if step == value.lanes else value.pick(range(first, first + step)))
+
+
+def store_lanes(pointers: list[Val], value: Val, tile: Tile | None) -> None:
+    """Stores a vector one element at a time."""
+    masks: list[Condition] = list(elements(tile.lanes)) if tile and tile.lanes else [True] * value.lanes
+    for pointer, mask, element in zip(pointers, masks, elements(value)):
+        with when(mask):
+            pointer.store(element)
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,7 @@ class Window:
     access: Access
     alignment: Alignment
     pointer: Val
+    width: Val
     # The positions between which memory may be read. None in shared memory, where every granule that the row
     # touches is there.
     limits: tuple[Val | int, Val | int] | None
@@ -57,8 +71,8 @@ class Window:
         return stored_element(self.access.buffer.dtype)
 
     @property
-    def _row_bytes(self) -> int:
-        return self.access.width * self._itemsize
+    def _row_bytes(self) -> Val:
+        return self.width * self._itemsize
 
     def load(self, tile: Tile) -> Val:
         granule, size = self.alignment.granule(self.access), tile.vector * self._itemsize
@@ -101,25 +115,22 @@ class Window:
         pointer = self.pointer.offset(tile.first * self._itemsize)
         by_element: Condition = live
         if self.alignment.is_aligned(self.access):
-            lanes = self.alignment.granule(self.access) // self._itemsize
             with when(all_of(live, tile.whole)):
-                for first in range(0, tile.vector, lanes):
-                    part = value if lanes == tile.vector else value.pick(range(first, first + lanes))
-                    pointer.offset(first * self._itemsize).store(part)
+                store_run(pointer, value)
             if tile.lanes is None or not isinstance(tile.whole, Val):
                 return
             by_element = live & ~tile.whole
-        with when(by_element):
+        with when(all_of(by_element, tile.valid)):
             store_lanes([pointer.offset(lane * self._itemsize) for lane in range(tile.vector)], value, tile)
 
     def _slab_start(self, first: Val) -> Val:
         """The position of the granule that holds column `first`."""
         return first * self._itemsize - (self.skew or 0)
 
-    def start_copy(self, first: Val, columns: int, slab: Val, barrier: Val) -> None:
+    def start_copy(self, first: Val, columns: Val | int, slab: Val, barrier: Val) -> None:
         """Starts the bulk copy of the granules that hold `columns` columns from `first` on."""
         start = self._slab_start(first)
-        size = ((first + columns).min(self.access.width) * self._itemsize - start).max(0).resize("i32")
+        size = ((first + columns).min(self.width) * self._itemsize - start).max(0).resize("i32")
         operands = [slab, self.pointer.offset(start), (size + (WIDEST_ACCESS - 1)) & -WIDEST_ACCESS, barrier]
         if self.limits and (self.skew or self.alignment.is_ragged):
             operands += [(start.like(limit) - start).max(-(2**30)).min(2**30).resize("i32") for limit in self.limits]

@@ -39,23 +39,38 @@ def thread_number(block: Sequence[int]) -> Val:
 
 
 def to_words(value: Val) -> list[Val]:
-    return [value.bits_as("i32")] if bit_width(value.element) == 32 else elements(value.bits_as("i32", 2))
+    count = _word_count(value)
+    return [value.bits_as("i32", 0)] if count == 1 else elements(value.bits_as("i32", count))
 
 
-def from_words(words: Iterator[Val], element: str) -> Val:
-    whole = next(words) if bit_width(element) == 32 else vector_of([next(words), next(words)])
-    return whole.bits_as(element, 0)
+def from_words(words: Iterator[Val], like: Val) -> Val:
+    taken = [next(words) for _ in range(_word_count(like))]
+    return (taken[0] if len(taken) == 1 else vector_of(taken)).bits_as(like.element, like.lanes)
+
+
+def _word_count(value: Val) -> int:
+    return bit_width(value.element) // 32 * max(1, value.lanes)
 
 
 def butterfly(value: Val, distance: int, members: Val) -> Val:
     """The value of the lane whose number differs from this one's by the bits of `distance`."""
     rest, marks = [constant(distance, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind bfly>")}
     swapped = [emit("nvvm.shfl.sync", [members, word, *rest], "i32", 0, marks) for word in to_words(value)]
-    return from_words(iter(swapped), value.element)
+    return from_words(iter(swapped), value)
 
 
 def block_barrier() -> None:
     emit_effect("nvvm.barrier0")
+
+
+def grid_barrier(counter: Val, goal: Val, block: Sequence[int]) -> None:
+    """Each block adds 1 to a counter that started at 0, and waits for `goal`. All must be resident at once."""
+    block_barrier()
+    with when(thread_number(block).eq(0)):
+        address = counter.cast("llvm.ptrtoint", "i64")
+        _inline_effect(ptx.ARRIVE_AT_GRID, "l", [address])
+        _inline_effect(ptx.WAIT_FOR_GRID, "l,r", [address, goal])
+    block_barrier()
 
 
 def cluster_arrive() -> None:
@@ -96,8 +111,7 @@ def fence_for_copies() -> None:
 def push(words: Sequence[Val], slot: Val, barrier: Val, peer: Val) -> None:
     """Stores 1, 2 or 4 words at `slot` of block `peer`, and counts their bytes on that block's `barrier`."""
     there = [emit("nvvm.mapa", [local, peer], CLUSTER).cast("llvm.ptrtoint", "i32") for local in (slot, barrier)]
-    marks = {"asm_string": ptx.PUSH[len(words)], "constraints": "r," * (2 + len(words)) + "~{memory}"}
-    emit_effect("llvm.inline_asm", [*there, *words], marks | {"has_side_effects": FLAG})
+    _inline_effect(ptx.PUSH[len(words)], ",".join("r" * (2 + len(words))), [*there, *words])
 
 
 def exp2(value: Val, flush: bool) -> Val:
@@ -119,3 +133,8 @@ def to_fp8_pair(low: Val, high: Val, kind: str) -> Val:
 
 def _inline(text: str, constraints: str, operands: Sequence[Val], result: str) -> Val:
     return emit("llvm.inline_asm", operands, result, 0, {"asm_string": text, "constraints": constraints})
+
+
+def _inline_effect(text: str, constraints: str, operands: Sequence[Val]) -> None:
+    marks = {"asm_string": text, "constraints": constraints + ",~{memory}", "has_side_effects": FLAG}
+    emit_effect("llvm.inline_asm", operands, marks)

@@ -3,61 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from redsched.passes.emit import maths, nvvm
+from redsched.passes.emit import ladder, maths, nvvm
 from redsched.passes.emit.combiners import Term
-from redsched.passes.emit.control import when
+from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import convert, typed_constant, widen
-from redsched.passes.emit.memory import Window, from_stored, store_lanes, stored_element, to_stored
+from redsched.passes.emit.frame import Frame
+from redsched.passes.emit.memory import Window, from_stored, load_run, store_lanes, store_run, stored_element, to_stored
 from redsched.passes.emit.tiles import Tile
 from redsched.passes.emit.values import Val, constant, elements, lane_numbers, vector_of
 
 from redsched.dialect.elementwise import INT_PREDICATES
-from redsched.dialect.extents import Extent, product
-from redsched.dialect.function import Buffer
+from redsched.dialect.extents import product
 from redsched.dtypes import bool_, float32
 from redsched.schedule.alignment import WIDEST_ACCESS
 from redsched.schedule.digits import Linear
-from redsched.schedule.domain import Domain
 from redsched.schedule.graph import Access, Node, reachable
 from redsched.schedule.phases import Store
-from redsched.schedule.storage import index_type
-from redsched.schedule.target import Target
 
 _EQUALITY = (INT_PREDICATES.index("eq"), INT_PREDICATES.index("ne"))
 
 
-@dataclass(frozen=True)
-class Parameters:
-    """What a kernel is given."""
-
-    domain: Domain
-    target: Target
-    buffers: dict[Buffer, Val]
-    symbols: list[Val]
-
-    def extent(self, extent: Extent) -> Val | int:
-        value: Val | int = extent.factor
-        for symbol in extent.symbols:
-            value = self.symbols[symbol] * value
-        return value
-
-    def wide(self, extent: Extent) -> Val:
-        return constant(0, "i64").like(self.extent(extent))
-
-    def is_read_only(self, buffer: Buffer) -> bool:
-        """Whether no result can share its memory, so that it may be read through the non-coherent cache."""
-        outputs = self.domain.phase.function.outputs
-        return all((buffer.shape, buffer.dtype.itemsize) != (out.shape, out.dtype.itemsize) for out in outputs)
-
-
 class Scope:
-    """The values of nodes, each built once, at the insertion point of its first use."""
+    """The values of nodes, each built once, at the insertion point of its first use.
 
-    def __init__(self, parameters: Parameters) -> None:
-        self.parameters = parameters
+    A value is a vector if it differs along the axis that the vector is bound to, and otherwise a scalar.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.vector = frame, frame.domain.vector
         self.known: dict[Node, Val] = {}
+        self.firsts: dict[Node, Val] = {}  # the row and the column of a vector's first lane
 
     def value(self, node: Node) -> Val:
         for each in reachable([node], stop=lambda each: each in self.known):
@@ -69,61 +45,99 @@ class Scope:
     def _build(self, node: Node) -> Val:
         if node.op == "linear":
             return self.linear(node.detail)
-        return maths.compute(node, [self.known[operand] for operand in node.operands], self.parameters.target)
+        operands = [self.known[operand] for operand in node.operands]
+        if node.op == "arith.divf" and node.dtype is float32 and operands[0].lanes > 1 and not operands[1].lanes:
+            return maths.divider(node.operands[1], operands[1])(operands[0])
+        return maths.compute(node, operands, self.frame.target, self.frame.is_thrifty)
 
-    def linear(self, terms: Linear) -> Val:
+    def linear(self, terms: Linear, first: bool = False) -> Val:
+        """With `first`, only the first lane's value."""
         total = None
         for digit, weight in terms:
-            value = self.value(digit.source) // self.parameters.extent(digit.step)
-            value = value if digit.is_leading else value % self.parameters.extent(digit.extent)
-            value *= self.parameters.extent(weight)
+            source = (self.firsts.get(digit.source) if first else None) or self.value(digit.source)
+            value = source // self.frame.extent(digit.step)
+            value = value if digit.is_leading else value % self.frame.extent(digit.extent)
+            value *= self.frame.extent(weight)
             total = total + value if total else value
         return total or constant(0, "i64")
 
     def pointer(self, access: Access, terms: Linear) -> Val:
-        return self.parameters.buffers[access.buffer].offset(self.linear(terms) * access.buffer.dtype.itemsize)
+        offset = self.linear(terms, first=True) * access.buffer.dtype.itemsize
+        return self.frame.buffers[access.buffer].offset(offset)
+
+    def _pointers(self, access: Access) -> list[Val]:
+        offsets = (self.linear(access.offset) * access.buffer.dtype.itemsize).splat(self.vector)
+        return [self.frame.buffers[access.buffer].offset(offset) for offset in elements(offsets)]
+
+    def _load(self, access: Access, valid: Condition = True) -> Val:
+        """Any access but a window's. Where `valid` is false the address is still a legal one, but may be skipped."""
+        pattern, element = self.frame.alignment.pattern(access), stored_element(access.buffer.dtype)
+        read_only = self.frame.is_read_only(access.buffer)
+        if pattern == "scattered":
+            return vector_of([pointer.load(element, 0, read_only) for pointer in self._pointers(access)])
+        pointer = self.pointer(access, access.offset)
+        if pattern == "same":
+            return pointer.load(element, 0, read_only)
+        return guarded(
+            valid, lambda: load_run(pointer, element, self.vector, read_only), constant(0, element, self.vector)
+        )
+
+    def _store(self, access: Access, value: Val, condition: Condition, tile: Tile | None = None) -> None:
+        pattern = self.frame.alignment.pattern(access)
+        pointers = self._pointers(access) if pattern == "scattered" else [self.pointer(access, access.offset)]
+        with when(condition):
+            if pattern == "scattered":
+                store_lanes(pointers, value.splat(self.vector), tile)
+            elif pattern == "run":
+                store_run(pointers[0], value.splat(self.vector))
+            else:
+                pointers[0].store(elements(value)[0] if value.lanes else value)
 
 
 class RowScope(Scope):
-    """The values that are the same all along one row."""
+    """The values that are the same all along one row, or along each row of a vector of rows."""
 
-    def __init__(self, parameters: Parameters, row: Val) -> None:
-        super().__init__(parameters)
-        self.domain, self.alignment = parameters.domain, parameters.domain.alignment
-        self.index = index_type(self.domain.phase.width).mlir
+    def __init__(self, frame: Frame, row: Val) -> None:
+        super().__init__(frame)
         # Threads without a row must still join every shuffle and barrier. They redo the last row, and store nothing.
-        rows = parameters.wide(self.domain.phase.rows)
+        rows, lanes = frame.wide(frame.phase.rows), self.vector if frame.alignment.along == "rows" else 0
         self.live = row.lt(rows)
-        self.known[self.domain.phase.graph.row] = row.min(rows - 1)
+        first = self.firsts[frame.phase.graph.row] = row.min(rows - max(1, lanes))
+        self.known[frame.phase.graph.row] = lane_numbers("i64", lanes) + first if lanes else first
         self.shift = self._shift()
         self.windows: dict[Access, Window] = {}
         self.held: dict[tuple[Access, int], Val] = {}  # tiles in registers, by their offset
         self.shortcuts: dict[Node, Callable[[TileScope], Val]] = {}
 
     def _shift(self) -> Val | int:
-        leader = self.alignment.leader
+        leader = self.frame.alignment.leader
         if leader is None:
             return 0
         start = self.linear(leader.row_part)
-        if self.alignment.follows_address:
+        if self.frame.alignment.follows_address:
             start = self.pointer(leader, leader.row_part).cast("llvm.ptrtoint", "i64") // leader.buffer.dtype.itemsize
-        return start.resize(self.index) & (self.domain.vector - 1)
+        return start.resize(self.frame.index) & (self.vector - 1)
 
     def window(self, access: Access) -> Window:
         """The row of a contiguous access in global memory."""
-        buffer, itemsize = access.buffer, access.buffer.dtype.itemsize
+        frame, buffer, itemsize = self.frame, access.buffer, access.buffer.dtype.itemsize
         pointer = self.pointer(access, access.row_part)
         before: Val | int = 0
         after: Val | int = 0
         if buffer.dense and access.row_part:
-            start, enough = self.linear(access.row_part), self.domain.vector + WIDEST_ACCESS
-            rest = self.parameters.wide(product(buffer.shape)) - start - access.width
-            before, after = (room.min(enough).resize(self.index) for room in (start, rest))
-        limits = (0 - before) * itemsize, (after + access.width) * itemsize
+            start, enough = self.linear(access.row_part), self.vector + WIDEST_ACCESS
+            rest = frame.wide(product(buffer.shape)) - start - frame.extent(access.width)
+            before, after = (room.min(enough).resize(frame.index) for room in (start, rest))
+        limits = (0 - before) * itemsize, (frame.width + after) * itemsize
         skew = None
-        if not self.alignment.starts_on_boundary(access):
-            skew = (pointer.cast("llvm.ptrtoint", self.index) - self.shift * itemsize) & (WIDEST_ACCESS - 1)
-        return Window(access, self.alignment, pointer, limits, skew, self.parameters.is_read_only(buffer))
+        if not frame.alignment.starts_on_boundary(access):
+            skew = (pointer.cast("llvm.ptrtoint", frame.index) - self.shift * itemsize) & (WIDEST_ACCESS - 1)
+        return Window(access, frame.alignment, pointer, frame.width, limits, skew, frame.is_read_only(buffer))
+
+    def open_windows(self, accesses: list[Access]) -> None:
+        for access in accesses:
+            if self.frame.alignment.has_window(access) and access not in self.windows:
+                self.windows[access] = self.window(access)
 
     def prepare(self, nodes: list[Node]) -> None:
         """Builds, ahead of a sweep's loops, everything that its tiles share."""
@@ -138,12 +152,12 @@ class RowScope(Scope):
         if node.op == "arith.divf" and node.dtype is float32 and not node.operands[1].by_column:
             divide = maths.divider(node.operands[1], self.known[node.operands[1]])
             return lambda scope: divide(scope.value(node.operands[0]))
-        if node.op == "arith.cmpi" and node.detail in _EQUALITY:
+        if node.op == "arith.cmpi" and node.detail in _EQUALITY and self.frame.alignment.along == "columns":
             # column == index, with one 32-bit comparison a lane in place of a 64-bit sum and comparison
             column, index = sorted(node.operands, key=lambda operand: not operand.by_column)
             if column.op == "column" and not index.by_column:
-                wanted = self.known[index].max(-1).min(self.domain.phase.width).resize(self.index)
-                lanes, predicate = lane_numbers(self.index, self.domain.vector), INT_PREDICATES[node.detail]
+                wanted = self.known[index].max(-1).min(self.frame.phase.width).resize(self.frame.index)
+                lanes, predicate = lane_numbers(self.frame.index, self.vector), INT_PREDICATES[node.detail]
                 return lambda scope: lanes.compare(predicate, wanted - scope.tile.first)
         return None
 
@@ -152,73 +166,76 @@ class RowScope(Scope):
             case "constant":
                 return typed_constant(node.detail, node.dtype)
             case "scalar":
-                return from_stored(self.parameters.buffers[node.detail], node.dtype)
+                return from_stored(self.frame.buffers[node.detail], node.dtype)
             case "extent":
-                return self.parameters.wide(node.detail)
-            case "register" if not self.parameters.target.is_hopper_or_later:
+                return self.frame.wide(node.detail)
+            case "register" if not self.frame.target.is_hopper_or_later:
                 return constant(0, "i32")
             case "register":
                 return nvvm.read(node.detail.replace("clusterCtaIdx", "cluster.ctaid"))
             case "load":
-                pointer = self.pointer(node.detail, node.detail.offset)
-                return from_stored(pointer.load(stored_element(node.dtype)), node.dtype)
+                return from_stored(self._load(node.detail), node.dtype)
         return super()._build(node)
 
     def set_totals(self, reduction: Node, totals: tuple[Val, ...]) -> None:
-        for node in self.domain.phase.nodes:
+        for node in self.frame.phase.nodes:
             if node.op == "total" and node.operands[0] is reduction:
-                self.known[node] = convert(totals[node.detail], node.dtype.compute, node.dtype, self.parameters.target)
+                self.known[node] = convert(totals[node.detail], node.dtype.compute, node.dtype, self.frame.target)
 
     def store(self, store: Store) -> None:
-        self.pointer(store.access, store.access.offset).store(to_stored(self.value(store.value)))
+        self._store(store.access, to_stored(self.value(store.value)), True)
 
 
 class TileScope(Scope):
-    """The values of one tile, as vectors."""
+    """The values of one tile."""
 
     def __init__(self, row: RowScope, tile: Tile) -> None:
-        super().__init__(row.parameters)
+        super().__init__(row.frame)
         self.row, self.tile = row, tile
-        self.known = dict(row.known)
+        self.known, self.firsts = dict(row.known), dict(row.firsts)
+        if any(
+            not self.frame.alignment.has_window(access) for access in self.frame.phase.accesses if access.column_part
+        ):
+            self.firsts[self.frame.phase.graph.column] = self._inside(tile.first)
+
+    def _inside(self, columns: Val) -> Val:
+        """Masked lanes take a column of the row, so that whatever they index exists."""
+        masked = self.tile.lanes or isinstance(self.tile.valid, Val)
+        return (columns.max(0).min(self.tile.width - 1) if masked else columns).resize("i64")
 
     def _build(self, node: Node) -> Val:
         if node.op == "column":
-            # Masked lanes take a column of the row, so that whatever they index exists.
-            masked = self.tile.lanes or isinstance(self.tile.valid, Val)
-            columns = self.tile.columns
-            return (columns.max(0).min(self.tile.width - 1) if masked else columns).resize("i64")
+            return self._inside(self.tile.columns)
         if node.op == "load":
             held = self.row.held.get((node.detail, self.tile.reach.offset))
             return from_stored(held or self.load(node.detail), node.dtype)
+        if node.op == "group":
+            total = ladder.reduce_group(self.frame, node, self.term(node.operands[0]))
+            return convert(total, node.dtype.compute, node.dtype, self.frame.target)
         shortcut = self.row.shortcuts.get(node)
         return shortcut(self) if shortcut else super()._build(node)
 
-    def _pointers(self, access: Access) -> list[Val]:
-        offsets = (self.linear(access.offset) * access.buffer.dtype.itemsize).splat(self.tile.vector)
-        return [self.parameters.buffers[access.buffer].offset(offset) for offset in elements(offsets)]
-
     def load(self, access: Access) -> Val:
-        if access.is_contiguous:
+        if self.frame.alignment.has_window(access):
             return self.row.windows[access].load(self.tile)
-        return vector_of([pointer.load(stored_element(access.buffer.dtype)) for pointer in self._pointers(access)])
+        return self._load(access, self.tile.valid)
 
     def store(self, store: Store) -> None:
-        value = to_stored(self.value(store.value)).splat(self.tile.vector)
-        if store.access.is_contiguous:
-            self.row.windows[store.access].store(self.tile, value, self.row.live)
+        value, tile = to_stored(self.value(store.value)), self.tile
+        if self.frame.alignment.has_window(store.access):
+            self.row.windows[store.access].store(tile, value.splat(self.vector), self.row.live)
         else:
-            pointers = self._pointers(store.access)
-            with when(self.row.live):
-                store_lanes(pointers, value, self.tile)
+            leads = (tile.first % store.every).eq(0) if store.every > self.vector else True
+            self._store(store.access, value, all_of(self.row.live, tile.valid, leads), tile)
 
     def term(self, node: Node) -> Term:
         """What this tile brings to a reduction of `node`."""
-        value = widen(self.value(node), node.dtype).splat(self.tile.vector)
+        value = widen(self.value(node), node.dtype).splat(self.vector)
         if node.dtype is bool_:
             return Term(self.tile, value.cast("arith.extui", "i32"))
         if node.by_column and node.op == "arith.mulf" and not node.dtype.is_narrow:
             left, right = (self.value(operand) for operand in node.operands)
             return Term(self.tile, value, factors=(left, right))
         if node.by_column and node.op == "arith.extf" and node.operands[0].dtype.itemsize == 2:
-            return Term(self.tile, value, packed=self.value(node.operands[0]))
+            return Term(self.tile, value, packed=self.value(node.operands[0]).splat(self.vector))
         return Term(self.tile, value)

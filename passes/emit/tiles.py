@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from redsched.passes.emit.control import Condition
 from redsched.passes.emit.values import Val, lane_numbers
 
-from redsched.dialect.definition import CLUSTER_INDICES, THREAD_INDICES
+from redsched.dialect.definition import THREAD_INDICES
+from redsched.schedule.alignment import Alignment
 from redsched.schedule.domain import Domain
 
 
@@ -34,17 +34,17 @@ class Run:
 
 
 def runs(domain: Domain) -> Iterator[Run]:
-    width, vector, alignment = domain.phase.width, domain.vector, domain.alignment
+    alignment, (least, most, _) = domain.alignment, domain.phase.widths
+    vector, windows = alignment.columns, filter(alignment.has_window, domain.phase.loads)
     threads = sum(((loop.extent or 1) - 1) * loop.stride for loop in domain.bound_to(*THREAD_INDICES, role="columns"))
-    ranks = [rank * loop.stride for loop in domain.bound_to(*CLUSTER_INDICES, role="columns")
-             for rank in range(loop.extent or 1)] or [0]  # fmt: skip
-    exact = not alignment.is_ragged and all(alignment.is_aligned(a) for a in domain.phase.loads if a.is_contiguous)
+    blocks, pitch = domain.blocks * domain.spread, domain.slab
+    exact = not alignment.is_ragged and all(map(alignment.is_aligned, windows))
 
     def reach(start: int, offset: int) -> Reach:
-        spans = [(start + offset + rank - alignment.max_shift, start + offset + rank + threads) for rank in ranks]
-        head = not exact and spans[0][0] < vector
-        tail = not exact and any(low < width + vector and high > width - 2 * vector for low, high in spans)
-        return Reach(offset, head, tail, spans[-1][1] >= width)
+        low, high = start + offset - alignment.max_shift, start + offset + threads  # in the first block
+        nearest = max(0, (least - 2 * vector - high) // pitch + 1)  # the first block that gets near the row's end
+        tail = not exact and nearest < blocks and low + nearest * pitch < most + vector
+        return Reach(offset, not exact and low < vector, tail, high + (blocks - 1) * pitch >= least)
 
     run = None
     for turn in domain.turns:
@@ -64,18 +64,19 @@ def runs(domain: Domain) -> Iterator[Run]:
 class Tile:
     """One vector of one thread. Its tests are built up front, so that they dominate every branch that uses them."""
 
-    def __init__(self, domain: Domain, first: Val, reach: Reach) -> None:
+    def __init__(self, alignment: Alignment, width: Val, first: Val, reach: Reach) -> None:
         self.first, self.reach = first + reach.offset, reach
-        self.width, self.vector = domain.phase.width, domain.vector
+        self.width, self.vector, self.is_across = width, alignment.vector, alignment.along == "rows"
         # Whether any of it is in the row.
-        self.valid: Condition = self.first.lt(self.width) if reach.beyond else True
+        self.valid: Condition = self.first.lt(width) if reach.beyond else True
         # Which lanes are, if it can lie across an edge.
         self.lanes: Val | None = None
         self.whole = self.valid
-        if domain.alignment.is_ragged and (reach.tail or (reach.head and domain.alignment.max_shift)):
-            self.lanes = self.columns.compare("ult", self.width)
-            self.whole = self.first.compare("ult", max(0, self.width - self.vector + 1))
+        if alignment.is_ragged and (reach.tail or (reach.head and alignment.max_shift)):
+            self.lanes = self.columns.compare("ult", width)
+            self.whole = self.first.compare("ult", (width - (self.vector - 1)).max(0))
 
-    @cached_property
+    @property
     def columns(self) -> Val:
-        return lane_numbers(self.first.element, self.vector) + self.first
+        """The column of each lane; one scalar if the vector lies across rows."""
+        return self.first if self.is_across else lane_numbers(self.first.element, self.vector) + self.first

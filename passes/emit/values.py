@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -243,7 +244,7 @@ def concatenate(vectors: Sequence[Val]) -> Val:
 
 
 def make_struct(fields: Sequence[Val]) -> Val:
-    kind = "!llvm.struct<(" + ", ".join(field.element for field in fields) + ")>"
+    kind = "!llvm.struct<(" + ", ".join(str(field.ir.type) for field in fields) + ")>"
     struct = emit("llvm.mlir.poison", [], kind)
     for position, field in enumerate(fields):
         struct = emit("llvm.insertvalue", [struct, field], kind, 0, {"position": (position,)})
@@ -251,7 +252,10 @@ def make_struct(fields: Sequence[Val]) -> Val:
 
 
 def struct_fields(struct: Val) -> list[Val]:
+    """Empty for anything but a struct of numbers and vectors."""
     kinds = struct.element.removeprefix("!llvm.struct<(").removesuffix(")>").split(", ")
-    if not all(map(bit_width, kinds)):
+    matches = [re.fullmatch(r"(?:vector<(\d+)x)?([fi]\d+)>?", kind) for kind in kinds]
+    if not struct.element.startswith("!llvm.struct") or None in matches:
         return []
-    return [emit("llvm.extractvalue", [struct], kind, 0, {"position": (at,)}) for at, kind in enumerate(kinds)]
+    fields = [(match[2], int(match[1] or 0)) for match in matches if match]
+    return [emit("llvm.extractvalue", [struct], *field, {"position": (at,)}) for at, field in enumerate(fields)]

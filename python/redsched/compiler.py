@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from mlir import ir
@@ -14,7 +14,7 @@ from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.function import is_lowered, is_scheduled
 from redsched.dialect.host import read_plan
 from redsched.dialect.parser import parse
-from redsched.dialect.syntax import FLAG, attribute, children, to_attribute
+from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.verifier import suggest
 from redsched.pass_manager import PassManager
 from redsched.runtime.layout import Requirement
@@ -82,6 +82,7 @@ class Program:
             self._source: str = module.get_asm(enable_debug_info=True)
             function, self.target = entry_function(module), Target.load(module)
             self.place = Diagnostic.at(function.location, "").place
+            self.is_scheduled = is_scheduled(function) or is_lowered(function)
             key = cache.key(module.get_asm())
             if cached := cache.load(key):
                 self.ptx, self.plan = cached
@@ -106,20 +107,20 @@ class Program:
             module = self.module(SIMULATED_STAGE)
             return decode(module.operation)
 
-    def variant(self, layouts: Sequence[Requirement | None], unbounded: bool) -> Program:
-        """The same function for other layouts of its arguments and results, or for more rows than it assumed."""
+    def variant(self, layouts: Sequence[Requirement | None], assumptions: Mapping[str, object]) -> Program:
+        """The same function for other layouts of its arguments and results, and other values of its attributes."""
         with mlir_context():
             module = self.module()
             function = entry_function(module.operation)
-            if is_lowered(function) or (unbounded and is_scheduled(function)):
-                what = "this many rows" if unbounded else "these strides or this alignment"
+            if is_lowered(function) or (assumptions and is_scheduled(function)):
+                what = "this many rows or columns" if assumptions else "these strides or this alignment"
                 raise refuse(function, f"this IR was scheduled or lowered for other arrays, and cannot take {what}")
             count = len(self.plan.arguments)
             for name, group in (("arg_attrs", layouts[:count]), ("res_attrs", layouts[count:])):
                 written = attribute(function, name, [{}] * len(group))
                 function.attributes[name] = to_attribute([old | layout_marks(new) for old, new in zip(written, group)])
-            if unbounded:
-                function.attributes["red.unbounded"] = to_attribute(FLAG)
+            for name, value in assumptions.items():
+                (module.operation if name == "red.target" else function).attributes[name] = to_attribute(value)
             return Program(module.operation)
 
 

@@ -48,6 +48,7 @@ def draw(plan: Plan, shapes: Sequence[tuple[int, ...]], elements: int, seed: int
     )
     random = np.random.default_rng(seed)
     arguments = []
+    values: Any
     for slot in plan.arguments:
         dtype, shape = as_dtype(slot.dtype), tuple(evaluate(extent, symbols) for extent in slot.shape or ())
         if dtype.is_float:

@@ -18,20 +18,20 @@ from redsched.dialect.context import mlir_context
 from redsched.dialect.parser import parse
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user, user_place
-from redsched.plan import Launch, Plan, Slot, evaluate, show
+from redsched.passes import PIPELINE
+from redsched.plan import Launch, Plan, Slot, show
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
 from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
-from redsched.runtime.layout import Layout, check_shape, fits, shape_of, solve_extents
+from redsched.runtime.layout import Layout, solve_extents
 from redsched.runtime.stopwatch import Stopwatch
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import DEFAULT_CHIP, Target, as_target
 from redsched.simulator.launch import SimulatedExecutor
+from redsched.variants import Variants
 
 # Turns a call's arguments into one array or scalar for each argument of the IR.
 Binder = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
-
-_MAX_REMEMBERED_CALLS = 4096
 
 
 def uses_gpu() -> bool:
@@ -76,26 +76,25 @@ class Kernel:
     """A compiled fusion. Arrays with other strides or alignment than it assumed get a compilation of their own."""
 
     def __init__(self, program: Program, binder: Binder | None = None, as_tuple: bool = False) -> None:
-        self._programs, self._binder = [program], binder or self._positional
+        self._program, self._variants, self._binder = program, Variants(program), binder or self._positional
         self._as_tuple = as_tuple or len(program.plan.results) > 1
-        self._calls: dict[tuple[Layout | None, ...], tuple[Program, Call]] = {}
 
     @property
     def ptx(self) -> str:
-        return self._programs[0].ptx
+        return self._program.ptx
 
     @property
     def plan(self) -> Plan:
-        return self._programs[0].plan
+        return self._program.plan
 
     @property
     def target(self) -> Target:
-        return self._programs[0].target
+        return self._program.target
 
     def ir(self, after: str | None = None) -> str:
         """The MLIR text after the named pass; by default, the input."""
         with mlir_context():
-            return str(self._programs[0].module(after))
+            return str(self._program.module(after))
 
     @property
     def launches(self) -> list[Launch]:
@@ -126,6 +125,7 @@ class Kernel:
                 f"  launch: grid ({', '.join(map(show, step.grid))}), block {step.block}, {cluster}, "
                 f"{step.shared_bytes} bytes of shared memory"
             )
+            lines += ["  the launch is cooperative"] * step.cooperative
             lines += [f"  {verb} {show(size)} bytes" for verb, size in zip(("reads", "writes"), step.traffic)]
         return "\n".join(lines)
 
@@ -145,7 +145,7 @@ class Kernel:
         views = _arrays(arguments)
         if views[0].device != HOST:
             raise ArgumentError(at_user("measure takes host arrays; time device arrays with their own library"))
-        stopwatch = Stopwatch(self._bind(arguments, outs)[1], views)
+        stopwatch = Stopwatch(self._bind(arguments, outs, devices.current_ordinal())[1], views)
         return self._pack(stopwatch.run(arguments, outs)), stopwatch.seconds
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
@@ -154,24 +154,24 @@ class Kernel:
         arguments = self._views(values)
         if any(isinstance(argument, View) and argument.kind is not NUMPY for argument in arguments):
             raise ArgumentError(at_user("the reference evaluator takes NumPy arrays"))
-        solve_extents(self.plan, _layouts(arguments), self._programs[0].place)
+        solve_extents(self.plan, _layouts(arguments), self._program.place)
         with mlir_context():
-            module = self._programs[0].module()
+            module = self._program.module(PIPELINE[0].name)  # the maths as written, in our own dialect
             return self._pack(reference.evaluate(entry_function(module.operation), values))
 
     def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
         """A call whose arguments are already those of the IR."""
         outs = self._outs(out)
         views = _arrays([*arguments, *outs])
-        program, bound = self._bind(arguments, outs)
         executor: Executor
         if views[0].device != HOST:
             if simulator_seed is not None:
                 raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
-            executor = DeviceExecutor(bound, views)
+            executor = DeviceExecutor(self._bind(arguments, outs, views[0].device)[1], views)
         elif simulator_seed is None and uses_gpu():
-            executor = HostExecutor(bound, views)
+            executor = HostExecutor(self._bind(arguments, outs, devices.current_ordinal())[1], views)
         else:
+            program, bound = self._bind(arguments, outs)
             if simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
                 _warn_of_simulator()
             executor = SimulatedExecutor(bound, views, program.simulated, simulator_seed or 0)
@@ -190,7 +190,7 @@ class Kernel:
     def _views(self, values: Sequence[Any]) -> list[View | float]:
         views: list[View | float] = []
         for slot, value in zip(self.plan.arguments, values):
-            kind, dtype = kind_of(type(value)), as_dtype(slot.dtype)
+            kind, dtype = kind_of(value), as_dtype(slot.dtype)
             if slot.shape is not None and kind:
                 views.append(kind.view(value))
             elif slot.shape is None and isinstance(value, numbers.Real if dtype.is_float else numbers.Integral):
@@ -205,7 +205,7 @@ class Kernel:
         if out is None:
             return [None] * count
         arrays = list(out) if isinstance(out, tuple | list) else [out]
-        kinds = [kind_of(type(array)) for array in arrays]
+        kinds = [kind_of(array) for array in arrays]
         if len(arrays) != count or any(kind is None and array is not None for kind, array in zip(kinds, arrays)):
             raise ArgumentError(at_user(f"out= takes an array, or None, for each of the {count} results"))
         views = [kind.view(array) if kind else None for kind, array in zip(kinds, arrays)]
@@ -214,36 +214,10 @@ class Kernel:
             raise ArgumentError(at_user("out= names the same memory for two results"))
         return views
 
-    def _bind(self, arguments: Sequence[View | float], outs: Sequence[View | None]) -> tuple[Program, Call]:
-        key = (*_layouts(arguments), *_layouts(outs))
-        if (known := self._calls.get(key)) is None:
-            if len(self._calls) >= _MAX_REMEMBERED_CALLS:
-                self._calls.clear()
-            known = self._calls[key] = self._choose(list(key))
-        return known
-
-    def _choose(self, layouts: list[Layout | None]) -> tuple[Program, Call]:
-        """A program whose guards hold. A failed guard means another compilation, never a launch."""
-        first, plan = self._programs[0], self.plan
-        extents = solve_extents(plan, layouts, first.place)
-        layouts += [None] * len(plan.workspaces)
-        for index, slot in enumerate(plan.results + plan.workspaces, len(plan.arguments)):
-            if given := layouts[index]:
-                check_shape(slot, given, extents, f"out= of {plan.name}")
-                if any(size > 1 and stride == 0 for size, stride in zip(given.shape, given.strides)):
-                    raise ArgumentError(at_user("out= is a broadcast array, whose elements share memory"))
-            else:
-                layouts[index] = Layout.dense(as_dtype(slot.dtype), shape_of(slot, extents))
-
-        for program in self._programs:
-            if bound := _try(program, layouts, extents):
-                return program, bound
-        visible = layouts[: len(plan.arguments) + len(plan.results)]
-        program = first.variant([layout and layout.requirement() for layout in visible], _too_many_rows(plan, extents))
-        self._programs.append(program)
-        bound = _try(program, layouts, extents)
-        assert bound is not None
-        return program, bound
+    def _bind(
+        self, arguments: Sequence[View | float], outs: Sequence[View | None], device: int = HOST
+    ) -> tuple[Program, Call]:
+        return self._variants.bind((*_layouts(arguments), *_layouts(outs)), device)
 
 
 def check_together(views: Sequence[View]) -> None:
@@ -256,20 +230,6 @@ def check_together(views: Sequence[View]) -> None:
 
 def _layouts(values: Sequence[View | float | None]) -> list[Layout | None]:
     return [value.layout if isinstance(value, View) else None for value in values]
-
-
-def _too_many_rows(plan: Plan, extents: dict[str, int]) -> bool:
-    return any(step.max_rows is not None and evaluate(step.rows, extents) > step.max_rows for step in plan.steps)
-
-
-def _try(program: Program, layouts: list[Layout | None], extents: dict[str, int]) -> Call | None:
-    plan = program.plan
-    symbols = {f"s{index}": extents.get(f"s{index}", 0) for index in range(plan.symbols)}
-    slots = plan.arguments + plan.results + plan.workspaces
-    if _too_many_rows(plan, symbols) or not all(fits(slot, it, symbols) for slot, it in zip(slots, layouts) if it):
-        return None
-    launches = [(step, step.launch(symbols)) for step in plan.steps if evaluate(step.rows, symbols)]
-    return Call(program.ptx, plan, layouts, list(symbols.values()), launches)
 
 
 def _arrays(values: Sequence[View | float | None]) -> list[View]:

@@ -52,6 +52,7 @@ class Slot:
     strides: tuple[Formula, ...] | None = None  # in elements; None if dense
     align: int = 16  # in bytes, of the address and of each stride that is a symbol
     in_place: tuple[int, ...] = ()  # the arguments that this result may overwrite
+    zeroed: int = 0  # how many of a workspace's first 32-bit words are cleared before each call
 
 
 @dataclass(frozen=True)
@@ -80,13 +81,22 @@ class Step:
     shared_bytes: int
     rows: Formula
     max_rows: int | None  # a guard
+    width: Formula | None  # if it is a run-time value
+    widths: Triple | None  # its guard: the least, the most, and a divisor
+    cooperative: bool
     traffic: tuple[Formula, ...]  # bytes read and written
     summary: str
 
     def launch(self, symbols: Mapping[str, int]) -> Launch:
         x, y, z = (evaluate(size, symbols) for size in self.grid)
         return Launch(
-            self.kernel, (x, y, z), self.block, self.cluster, self.shared_bytes, False, self.preferred_cluster
+            self.kernel,
+            (x, y, z),
+            self.block,
+            self.cluster,
+            self.shared_bytes,
+            self.cooperative,
+            self.preferred_cluster,
         )
 
 

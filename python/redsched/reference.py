@@ -50,6 +50,7 @@ def _wide(dtype: DType) -> np.dtype[Any]:
 
 def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> Sequence[Array]:
     dtype = dtype_of(op.results[0])
+    result: Array
     match op.name:
         case "red.reduce":
             return _reduce(attribute(op, "kind"), operands[0], attribute(op, "axes"), shape)
@@ -86,6 +87,8 @@ def _reduce(kind: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) 
     if kind == "max_sum_exp":
         peak = x.max(axes, keepdims=True)
         return peak.reshape(shape), np.exp(x - peak).sum(axes)
+    if kind == "m2":
+        return [np.square(x - x.mean(axes, keepdims=True)).sum(axes)]
     if kind in ("argmax", "argmin"):
         rows = np.moveaxis(x, axes, range(-len(axes), 0))
         return [getattr(np, kind)(rows.reshape(*shape, int(np.prod(rows.shape[len(shape) :]))), -1).astype(np.int64)]

@@ -144,3 +144,12 @@ def test_a_wrong_argument_is_reported_at_the_call(call, message):
     kernel = rs.ops.softmax.compile(rs.Spec((None, 8), rs.float32))
     with pytest.raises(rs.Error, match=rf"test_fusion\.py:{call.__code__.co_firstlineno}: .*{message}"):
         call(kernel, normal((4, 8)))
+
+
+@pytest.mark.parametrize("step", [13, pytest.param(1, marks=pytest.mark.slow)])
+def test_many_widths_move_to_kernels_that_serve_a_range(compilations, step):
+    fused = rs.fusion(lambda x: x / rs.mean(x * x, axis=-1, keepdims=True))
+    for width in [*range(1, 20), *range(20, 4097, step)]:
+        x = normal((2, width))
+        assert_close(fused(x), f64(x) / (f64(x) ** 2).mean(-1, keepdims=True))
+    assert len(compilations) <= 40

@@ -97,8 +97,9 @@ def test_an_option_that_is_zero_costs_nothing():
 
 @pytest.mark.parametrize("width", [100352, 128256, 151936, 262144, 1048576])
 @pytest.mark.parametrize("name", ["softmax", "cross_entropy", "cross_entropy_with_grad"])
-def test_large_vocabularies_are_one_clustered_launch(name, width):
-    specs = [rs.Spec((4096, width), rs.bfloat16), rs.Spec((4096,), rs.int64)][: 1 + (name != "softmax")]
+@pytest.mark.parametrize("rows", [1, 4096])
+def test_large_vocabularies_are_one_clustered_launch(name, width, rows):
+    specs = [rs.Spec((rows, width), rs.bfloat16), rs.Spec((rows,), rs.int64)][: 1 + (name != "softmax")]
     kernel = getattr(rs.ops, name).compile(*specs, target="sm_90a")
     (launch,) = kernel.launches
     assert launch.cluster[0] > 1

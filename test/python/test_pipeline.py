@@ -10,9 +10,9 @@ import helpers
 import numpy as np
 import pytest
 from helpers import assert_close, bf16, labels, normal
+from redsched.passes import PIPELINE
 
 import redsched as rs
-from redsched.passes import PIPELINE
 
 SPECS = rs.Spec((None, 5001), rs.bfloat16), rs.Spec((None,), rs.int64)
 

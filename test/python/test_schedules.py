@@ -51,7 +51,7 @@ def test_thread_shapes(run, threads):
     check(run, (9, 523), np.float32, Schedule(threads=threads))
 
 
-@pytest.mark.parametrize("memory", ["registers", "shared", "streamed"])
+@pytest.mark.parametrize("memory", ["registers", "shared", "ring", "streamed"])
 @pytest.mark.parametrize("vector", [1, 2, 4, 8, 16])
 def test_vectors_in_each_memory(run, vector, memory):
     check(run, (5, 1003), bf16, Schedule(vector=vector, memory=memory, threads=32, rows_per_block=2, cluster=2))
@@ -86,14 +86,15 @@ def test_the_cluster_respects_the_targets_limit(run, limit):
         rs.fusion(lambda x: x.argmax(-1)),
     )
     assert run(argmax, x, target=target).tolist() == [151935]
-    assert (argmax.compile(x, target=target).launches[0].cluster or (1,))[0] == limit
+    assert (argmax.compile(x, target=target, schedule="cooperative=false").launches[0].cluster or (1,))[0] == limit
 
 
 def test_a_row_too_long_for_the_chip_is_swept_twice(run):
     target = dataclasses.replace(rs.Target.named("sm_90a"), max_cluster=2)
     x = normal((2, 300007))
-    assert "x is streamed, 2 times" in rs.ops.softmax.compile(x, target=target).explain()
-    assert_close(run(rs.ops.softmax, x, target=target), helpers.softmax(x))
+    options = {"target": target, "schedule": Schedule(cooperative=False)}
+    assert ", 2 times" in rs.ops.softmax.compile(x, **options).explain()
+    assert_close(run(rs.ops.softmax, x, **options), helpers.softmax(x))
 
 
 @rs.fusion
@@ -136,13 +137,13 @@ def test_batch_invariant_rows_have_the_same_bits_anywhere(run):
         (Schedule(cluster=(4, 4, 2)), "sm_90a", "a cluster of 32 blocks"),
         (Schedule(cluster=1), "sm_80", "sm_80 has no clusters"),
         (Schedule(tma=True), "sm_80", "sm_80 has no bulk copies"),
-        (Schedule(cluster=0, tma=True), "sm_90a", "bytes of shared memory a block"),
+        (Schedule(cluster=0, memory="shared"), "sm_90a", "bytes of shared memory a block"),
         (Schedule(cluster=2, preferred_cluster=4), "sm_90a", "cannot run in a preferred cluster size"),
         (Schedule(threads=2048), "sm_90a", "the limit is 1024"),
         (Schedule(vector=3), "sm_90a", "a vector is a power of two"),
         (Schedule(tma=False, stages=2), "sm_90a", "go together"),
         (Schedule(cluster=0, threads=32, memory="registers"), "sm_90a", "do not fit in registers"),
-        (Schedule(cooperative=True), "sm_90a", "no grid barrier"),
+        (Schedule(cooperative=False, spread=4), "sm_90a", "its reductions cross the grid"),
     ],
 )
 def test_an_impossible_schedule_names_its_place_and_cause(schedule, target, message):

@@ -71,7 +71,7 @@ def test_a_planted_fault_is_reported(fault):
 def test_refilling_a_stage_too_early_is_a_race():
     x = normal((9, 2048))
     kernel = planted("cluster=0,threads=64,stages=2", "nvvm.barrier0", "", x, which=-1)
-    with pytest.raises(rs.SimulationError, match="race: this bulk copy of shared memory .* after the load"):
+    with pytest.raises(rs.SimulationError, match=r"race: this bulk copy of shared memory .* after the load"):
         kernel.simulate(x)
 
 

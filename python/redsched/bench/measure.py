@@ -71,12 +71,23 @@ def relative_error(case: Case, inputs: Sequence[Tensor], results: Any) -> float:
     results = results if isinstance(results, tuple) else (results,)
     step = max(1, _CHECKED_ELEMENTS // case.width)
     squares: dict[int, Tensor] = {}
+    sums: dict[int, Tensor] = {}
+
+    def compare(index: int, got: Tensor, want: Tensor) -> None:
+        squares[index] = squares.get(index, 0) + torch.stack(
+            [(got.double() - want).square().sum(), want.square().sum()]
+        )
+
     for start in range(0, case.rows, step):
         rows = slice(start, start + step)
         chunk = [each if kind == "vector" else each[rows] for kind, each in zip(case.workload.inputs, inputs)]
         expected = case.workload.plain(*(each.double() if each.is_floating_point() else each for each in chunk))
-        for index, (got, want) in enumerate(zip(results, expected if isinstance(expected, tuple) else (expected,))):
-            pair = torch.stack([(got[rows].double() - want).square().sum(), want.square().sum()])
-            squares[index] = squares.get(index, 0) + pair
+        for index, want in enumerate(expected if isinstance(expected, tuple) else (expected,)):
+            if index in case.workload.across_rows:
+                sums[index] = sums.get(index, 0) + want
+            else:
+                compare(index, results[index][rows], want)
+    for index, want in sums.items():
+        compare(index, results[index], want)
     errors = [float((wrong / size).sqrt()) for wrong, size in squares.values()]
     return math.inf if any(map(math.isnan, errors)) else max(errors)

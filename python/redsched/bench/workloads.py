@@ -22,6 +22,7 @@ class Workload:
     inputs: tuple[str, ...]  # keys of _INPUTS
     plain: Callable[..., Any]  # for eager PyTorch and torch.compile, and on float64 the reference
     fusion: rs.Fusion
+    across_rows: tuple[int, ...] = ()  # the results that are sums over all rows
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,10 @@ def _kl_grad(student: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @rs.fusion
-def entropy(x: Any) -> Any:
-    logp = rs.ops.log_softmax(x.astype(rs.float32))
+def entropy(logits: Any, temperature: float = 1.0) -> Any:
+    z = logits.astype(rs.float32) / temperature
+    z = z - rs.max(z, axis=-1, keepdims=True)
+    logp = z - rs.log(rs.sum(rs.exp(z), axis=-1, keepdims=True))
     return -rs.sum(rs.exp(logp) * logp, axis=-1)
 
 
@@ -96,8 +99,20 @@ def sum_inner(x: Any) -> Any:
     return rs.sum(x, axis=-1)
 
 
+@rs.fusion
+def sum_outer(x: Any) -> Any:
+    return rs.sum(x, axis=0)
+
+
+@rs.fusion
+def sum_all(x: Any) -> Any:
+    return rs.sum(x)
+
+
 _WORKLOADS = (
     Workload("sum_inner", 1, ("matrix",), lambda x: x.sum(-1), sum_inner),
+    Workload("sum_outer", 1, ("matrix",), lambda x: x.sum(0), sum_outer, across_rows=(0,)),
+    Workload("sum_all", 1, ("matrix",), lambda x: x.sum(), sum_all, across_rows=(0,)),
     Workload("softmax", 2, ("matrix",), lambda x: x.softmax(-1), rs.ops.softmax),
     Workload("softmax_bwd", 3, ("matrix", "probabilities"), _softmax_backward, rs.ops.softmax_backward),
     Workload("cross_entropy_grad", 2, ("matrix", "labels"), _cross_entropy_grad, rs.ops.cross_entropy_with_grad),
@@ -118,9 +133,10 @@ WORKLOADS = {workload.name: workload for workload in _WORKLOADS}
 
 _TABLE = """
     sum_inner 8192x4096 float32, sum_inner 8192x131072 float32, sum_inner 8192x8192 bfloat16,
-    sum_inner 8192x262144 bfloat16,
+    sum_inner 8192x262144 bfloat16, sum_outer 16384x4096 bfloat16, sum_all 16384x8192 float32,
     softmax 262144x256 bfloat16, softmax 32768x4096 bfloat16, softmax 8192x32768 bfloat16, softmax 8192x50257 bfloat16,
     softmax 4096x131072 bfloat16, softmax 4096x262144 bfloat16, softmax 4096x131072 float32, softmax 16x128256 float32,
+    softmax 256x4000000 bfloat16,
     softmax_bwd 4096x131072 bfloat16,
     cross_entropy_grad 8192x32000 bfloat16, cross_entropy_grad 8192x50257 bfloat16,
     cross_entropy_grad 8192x128256 bfloat16, cross_entropy_grad 8192x151936 bfloat16,

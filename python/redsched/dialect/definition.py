@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
 
-REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "any", "all", "max_sum_exp")
+REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "any", "all", "max_sum_exp", "m2")
 THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
 BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 BINDINGS = ("vector", "unroll", "serial", *THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES)
 REGISTERS = (*CLUSTER_INDICES, "is_explicit_cluster")
-MEMORIES = ("registers", "shared", "streamed")
+MEMORIES = ("registers", "shared", "ring", "streamed")
 
 # What an attribute holds: a key of ATTRIBUTE_KINDS, or the tuple of strings that it may be.
 Kind = str | tuple[str, ...]
@@ -57,7 +57,7 @@ MATHS_OPS = (
     OpDefinition(
         "reduce",
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
-        "`max_sum_exp` has two results: m = max(x) and sum(exp(x - m)).",
+        "`max_sum_exp` has two results: m = max(x) and sum(exp(x - m)). `m2` is sum((x - mean(x))^2), in one sweep.",
         {"input": "tensor"},
         {"results": "variadic tensor"},
         {"kind": REDUCTIONS, "axes": "integers"},
@@ -125,7 +125,8 @@ SCHEDULE_OPS = (
     ),
     OpDefinition(
         "bind",
-        "Says what runs an axis. With a cluster, `blockIdx` counts clusters.",
+        "Says what runs an axis. With a cluster, `blockIdx` counts clusters. A reduction over `blockIdx.y` crosses "
+        "a grid barrier, and so makes the launch cooperative.",
         {"axis": "axis"},
         {"loop": "loop"},
         {"to": BINDINGS},
@@ -141,7 +142,8 @@ SCHEDULE_OPS = (
     ),
     OpDefinition(
         "place",
-        "Where a phase keeps the current row of `tensor`. What is not placed is streamed: loaded in each sweep.",
+        "Where a phase keeps the current row of `tensor`. What is not placed is streamed: loaded in each sweep. "
+        "`shared` has `stages` rows in flight; a `ring` has `stages` turns of the serial loop along the row.",
         {"phase": "phase", "tensor": "tensor"},
         required={"memory": MEMORIES},
         optional={"stages": "count"},
@@ -149,7 +151,8 @@ SCHEDULE_OPS = (
     OpDefinition(
         "launch",
         "The launch of a phase or, once that is lowered, of a `kernel`. `grid` and `rows` are functions of the "
-        "run-time extents; `max_grid` caps the grid and `max_rows` guards the rows.",
+        "run-time extents; `max_grid` caps the grid and `max_rows` guards the rows. A run-time `width` "
+        "is guarded by `widths`: the least, the most, and a divisor.",
         {"phase": "optional phase"},
         required={"grid": "map", "block": "triple", "shared_bytes": "size", "binds": "strings"},
         optional={
@@ -160,6 +163,9 @@ SCHEDULE_OPS = (
             "buffers": "integers",
             "rows": "map",
             "max_rows": "count",
+            "width": "map",
+            "widths": "integers",
+            "cooperative": "flag",
             "traffic": "map",
             "summary": "string",
         },
@@ -169,18 +175,30 @@ SCHEDULE_OPS = (
 KERNEL_OPS = (
     OpDefinition(
         "alloc",
-        "A result or a workspace. `in_place` lists the arguments whose memory it may take.",
+        "A result or a workspace. `in_place` lists the arguments whose memory it may take. Its first `zeroed` "
+        "32-bit words are cleared before each call.",
         results={"buffer": "tensor"},
         required={"shape": "map"},
-        optional={"strides": "map", "align": "count", "in_place": "integers"},
+        optional={"strides": "map", "align": "count", "in_place": "integers", "zeroed": "count"},
     ),
     OpDefinition(
         "all_reduce",
         "Merges a struct of accumulators, one group for each of `kinds`, over the `threads` x `blocks` threads "
-        "that share a row, and gives every one of them the totals. `turn` counts earlier executions.",
+        "that share a row, and gives every one of them the totals. `turn` counts earlier executions. Those "
+        "threads are `stride` apart. With `merged`, the threads of each block already agree.",
         {"partials": "any", "slots": "shared", "barriers": "shared", "turn": "i32"},
         {"totals": "any"},
         {"kinds": "strings", "threads": "count", "rows": "count", "blocks": "count"},
+        {"stride": "count", "merged": "flag"},
+    ),
+    OpDefinition(
+        "grid_gather",
+        "Publishes a block's merged accumulators in global memory, crosses the `turn`-th grid barrier of the `blocks` "
+        "blocks along y, and gives each of a row's `threads` the merge of its share of what they published.",
+        {"partials": "any", "slots": "global", "counter": "global", "turn": "i32"},
+        {"shares": "any"},
+        {"kinds": "strings", "threads": "count", "rows": "count", "blocks": "count"},
+        {"stride": "count"},
     ),
     OpDefinition(
         "cluster_open",

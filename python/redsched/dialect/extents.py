@@ -13,6 +13,11 @@ class Extent:
     factor: int
     symbols: tuple[int, ...] = ()  # sorted, with repeats
 
+    @classmethod
+    def parse(cls, text: str) -> Extent:
+        """The inverse of `str`."""
+        return product(Extent(1, (int(part[1:]),)) if part[0] == "s" else Extent(int(part)) for part in text.split("*"))
+
     @property
     def static(self) -> int | None:
         return None if self.symbols else self.factor

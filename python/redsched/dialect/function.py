@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 
@@ -20,10 +21,11 @@ Shape = tuple[Extent, ...]
 
 DEFAULT_ALIGN = 16
 MAX_ELEMENTS = 2**48
+DEFAULT_WIDTHS = 4096  # the most that a run-time width is assumed to be, unless `red.widths` says otherwise
 
 _MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
 _SCHEDULE = {f"red.{op.name}" for op in SCHEDULE_OPS}
-_FUNCTION_ATTRIBUTES = ("red.schedule", "red.batch", "red.unbounded")
+FUNCTION_ATTRIBUTES = ("red.schedule", "red.batch", "red.unbounded", "red.widths")
 _BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align")
 
 
@@ -39,6 +41,14 @@ class Buffer:
     strides: Shape  # in elements
     align: int  # in bytes, of the address and of every run-time stride
     dense: bool
+
+
+class Widths(NamedTuple):
+    """The values of an extent that a kernel serves."""
+
+    least: int
+    most: int
+    divisor: int
 
 
 def fusions(module: ir.Operation) -> list[ir.Operation]:
@@ -67,6 +77,7 @@ class Function:
         self.ops = [child for child in body if child.name not in _SCHEDULE]
         self.results: list[ir.Value] = list(self.terminator.operands)
         self._check_contents()
+        self._widths = self._read_widths()
 
         self._equalities = Equalities()
         self._shapes: dict[ir.Value, Shape] = {}
@@ -83,6 +94,26 @@ class Function:
 
     def shape(self, value: ir.Value) -> Shape:
         return self._shapes[value]
+
+    def widths(self, extent: Extent) -> Widths:
+        """What is known of an extent that is used as a width."""
+        if extent.static is not None:
+            return Widths(extent.factor, extent.factor, extent.factor)
+        assumed = Widths(extent.factor, max(1, DEFAULT_WIDTHS // extent.factor) * extent.factor, extent.factor)
+        return self._widths.get(str(extent), assumed)
+
+    def divisor(self, extent: Extent) -> int:
+        """A number that divides every value of `extent`."""
+        rests = ((extent.over(Extent.parse(name)), widths) for name, widths in self._widths.items())
+        return max((rest.factor * widths.divisor for rest, widths in rests if rest), default=extent.factor, key=abs)
+
+    def _read_widths(self) -> dict[str, Widths]:
+        given = attribute(self.op, "red.widths", {})
+        for name, value in given.items() if isinstance(given, dict) else [("", given)]:
+            known = re.fullmatch(r"s\d+(\*s\d+)*(\*[1-9]\d*)?", name) and isinstance(value, tuple) and len(value) == 3
+            if not known or min(value) < 1 or not value[0] <= value[1] <= MAX_ELEMENTS:
+                raise refuse(self.op, "'red.widths' is written as {s1 = array<i64: least, most, divisor>}")
+        return {name: Widths(*value) for name, value in given.items()}
 
     def integer(self, value: ir.Value) -> int:
         """The value of the dimension operand of a `tensor.dim`."""
@@ -102,8 +133,8 @@ class Function:
             raise refuse(self.terminator, "a fusion returns one or more tensors; red.broadcast makes one of a scalar")
         for index in range(len(self.op.attributes)):
             name = self.op.attributes[index].name
-            if name.startswith("red.") and name not in _FUNCTION_ATTRIBUTES:
-                raise refuse(self.op, f"a function has no attribute '{name}'; {suggest(name, _FUNCTION_ATTRIBUTES)}")
+            if name.startswith("red.") and name not in FUNCTION_ATTRIBUTES:
+                raise refuse(self.op, f"a function has no attribute '{name}'; {suggest(name, FUNCTION_ATTRIBUTES)}")
         check_kind(self.op, "red.batch", attribute(self.op, "red.batch", 1), "count")
 
     def _infer_shapes(self) -> None:

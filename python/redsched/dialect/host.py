@@ -28,7 +28,8 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
             return Slot(name, dtype_of(value).name, None)
         strides = formulas(op, marks, "strides") if "strides" in marks else None
         shape = formulas(op, marks, "shape")
-        return Slot(name, dtype_of(value).name, shape, strides, marks.get("align", 16), marks.get("in_place", ()))
+        options = {key: marks[key] for key in ("align", "in_place", "zeroed") if key in marks}
+        return Slot(name, dtype_of(value).name, shape, strides, **options)
 
     arguments = []
     for index, value in enumerate(function.regions[0].blocks[0].arguments):
@@ -39,7 +40,8 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
     allocs, returned = children(function, "red.alloc"), list(children(function)[-1].operands)
     if [op.result for op in allocs[: len(returned)]] != returned:
         raise refuse(function, "a lowered function returns its first allocations, in order")
-    stored = [slot(op, op.result, f"result{index}", attributes(op)) for index, op in enumerate(allocs)]
+    names = [f"result{index}" if index < len(returned) else f"workspace{index}" for index in range(len(allocs))]
+    stored = [slot(op, op.result, name, attributes(op)) for name, op in zip(names, allocs)]
 
     steps = []
     for op in children(function, "red.launch"):
@@ -60,6 +62,9 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
                 shared_bytes=marks["shared_bytes"],
                 rows=formulas(op, marks, "rows")[0],
                 max_rows=marks.get("max_rows"),
+                width=formulas(op, marks, "width")[0] if "width" in marks else None,
+                widths=marks.get("widths"),
+                cooperative="cooperative" in marks,
                 traffic=formulas(op, marks, "traffic") if "traffic" in marks else (),
                 summary=marks.get("summary", ""),
             )

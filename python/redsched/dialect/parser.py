@@ -23,10 +23,7 @@ def parse(text: str | bytes, name: str = "<input>") -> ir.Module:
         raise ArgumentError(at_user(f"expected MLIR text, not a {type(text).__name__}; read the file first"))
     with mlir_context():
         try:
-            if is_bytecode(text):
-                module = ir.Module.parse(text)
-            else:
-                module = _parse_text(decode(text, name), name)
+            module = ir.Module.parse(text) if is_bytecode(text) else _parse_text(decode(text, name), name)
         except ir.MLIRError as error:
             raise from_mlir(error) from None
         verify(module.operation)

@@ -13,5 +13,11 @@ TO_FP8 = {
     "float8_e4m3fn": "cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;",
     "float8_e5m2": "cvt.rn.satfinite.e5m2x2.f32 $0, $1, $2;",
 }
+ARRIVE_AT_GRID = "red.release.gpu.global.add.u32 [$0], 1;"
+# Spins until the counter at $0 has reached $1.
+WAIT_FOR_GRID = (
+    "{ .reg .pred early; .reg .b32 seen; again: ld.acquire.gpu.global.u32 seen, [$0]; sub.s32 seen, seen, $1; "
+    "setp.lt.s32 early, seen, 0; @early bra again; }"
+)
 EXP2 = "llvm.nvvm.ex2.approx.f32"
 EXP2_FLUSHED = "llvm.nvvm.ex2.approx.ftz.f32"

@@ -89,6 +89,13 @@ def descendants(op: ir.Operation, prefix: str) -> Iterator[ir.Operation]:
     return iter(found)
 
 
+def remove_dead(function: ir.Operation) -> None:
+    """Erases the ops of a fusion whose results nothing uses."""
+    for op in reversed(children(function)):
+        if len(op.results) and not any(True for result in op.results for _ in result.uses):
+            op.erase()
+
+
 def producer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
     """The op that defines `value`; None for a block argument, or if the op is not called `name`."""
     owner = value.owner

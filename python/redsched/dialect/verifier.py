@@ -109,7 +109,7 @@ def _verify_reduce(op: ir.Operation) -> None:
     count = 2 if kind == "max_sum_exp" else 1
     if len(op.results) != count:
         raise refuse(op, f"a '{kind}' reduction has {count} result(s), not {len(op.results)}")
-    if (kind in ("any", "all")) != (dtype is bool_) or (kind == "max_sum_exp" and not dtype.is_float):
+    if (kind in ("any", "all")) != (dtype is bool_) or (kind in ("max_sum_exp", "m2") and not dtype.is_float):
         raise refuse(op, f"a '{kind}' reduction cannot take {dtype.mlir}; convert the input first")
     expected = int64 if kind in ("argmax", "argmin") else dtype
     kept = tuple(size for dim, size in enumerate(shape) if dim not in axes)
@@ -173,11 +173,13 @@ def _verify_split(op: ir.Operation) -> None:
 
 
 def _verify_place(op: ir.Operation) -> None:
-    if "stages" in op.attributes and attribute(op, "memory") != "shared":
-        raise refuse(op, "only shared memory has 'stages'")
+    if "stages" in op.attributes and attribute(op, "memory") not in ("shared", "ring"):
+        raise refuse(op, "only 'shared' and 'ring' have 'stages'")
 
 
 def _verify_launch(op: ir.Operation) -> None:
+    if len(attribute(op, "widths", (1, 1, 1))) != 3 or ("width" in op.attributes) != ("widths" in op.attributes):
+        raise refuse(op, "'width' goes with 'widths', which holds the least, the most, and a divisor")
     if len(attribute(op, "grid").value.results) != 3:
         raise refuse(op, "'grid' must have three results")
     if bool(op.operands) == all(name in op.attributes for name in ("kernel", "buffers", "rows")):
@@ -196,4 +198,5 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.place": _verify_place,
     "red.launch": _verify_launch,
     "red.all_reduce": _verify_unchanged,
+    "red.grid_gather": _verify_unchanged,
 }

@@ -23,7 +23,7 @@ def freeze(value: Any) -> Hashable:
     return _freeze(value, set())
 
 
-def _freeze(value: Any, seen: set[int]) -> Hashable:
+def _freeze(value: Any, seen: set[int]) -> Any:
     if value is None or isinstance(value, int | str):
         return type(value), value
     if isinstance(value, float | np.generic):

@@ -26,11 +26,12 @@ from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Shape, Trace, active
 from redsched.kernel import Kernel, check_together, default_target
 from redsched.runtime.arrays import HOST, View, kind_of
-from redsched.schedule.heuristics import row_class
+from redsched.schedule.heuristics.classes import row_class
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import Target, as_target
 
 _MAX_REMEMBERED_SHAPES = 4096
+EXACT_WIDTHS = 8
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ class _Traced:
 
     kernel: Kernel
     shapes: list[Shape]
+    row_symbols: set[int]
     batch: int | None
 
     def serves(self, shapes: Sequence[tuple[int, ...]]) -> bool:
         pairs = [pair for pattern, shape in zip(self.shapes, shapes) for pair in zip(pattern, shape)]
         symbols = {extent.symbols[0]: size for extent, size in pairs if extent.lone_symbol is not None}
-        same_class = self.batch in (None, row_class(math.prod(symbols.values())))
+        rows = math.prod(size for symbol, size in symbols.items() if symbol in self.row_symbols)
+        same_class = self.batch in (None, row_class(rows)) and 0 not in symbols.values()
         return same_class and all(extent.evaluate(symbols) == size for extent, size in pairs)
 
 
@@ -115,7 +118,10 @@ class Fusion:
         traced = next((each for each in known if each.serves(shapes)), None)
         if traced is None:
             target = default_target(views[0].device if views else HOST)
-            known.append(traced := self._trace(arguments, target, Schedule(), flexible=True))
+            # A function that keeps meeting new widths gets kernels that each serve a range of them.
+            widths = {tuple(shape[-1:] for shape in each.shapes) for each in known}
+            pins_widths = len(widths) < EXACT_WIDTHS and len(known) < 4 * EXACT_WIDTHS
+            known.append(traced := self._trace(arguments, target, Schedule(), True, pins_widths))
         if len(self._exact) >= _MAX_REMEMBERED_SHAPES:
             self._exact.clear()
         self._exact[family, shapes] = traced.kernel
@@ -129,7 +135,7 @@ class Fusion:
             raise ArgumentError(at_user(f"{self._name}({', '.join(self._signature.parameters)}): {error}")) from None
         if defaults:
             bound.apply_defaults()
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             kind = self._signature.parameters[name].kind
             if kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
@@ -151,7 +157,7 @@ class Fusion:
         return self._function(*args, **kwargs)
 
     def _classify(self, name: str, value: Any) -> Argument:
-        kind = kind_of(type(value))
+        kind = kind_of(value)
         if kind or isinstance(value, Spec):
             if name in self._static:
                 raise ArgumentError(at_user(f"'{name}' is static, so it cannot be an array"))
@@ -168,9 +174,16 @@ class Fusion:
                 )
         return _Static(value.item() if isinstance(value, np.generic) else value)
 
-    def _trace(self, arguments: dict[str, Argument], target: Target, schedule: Schedule, flexible: bool) -> _Traced:
+    def _trace(
+        self,
+        arguments: dict[str, Argument],
+        target: Target,
+        schedule: Schedule,
+        flexible: bool,
+        pins_widths: bool = True,
+    ) -> _Traced:
         """With `flexible`, the kernel serves other extents too, wherever the function does not depend on them."""
-        trace = Trace()
+        trace = Trace(pins_widths)
         with trace.recording():
             traced = _placeholders(trace, arguments, flexible)
             values = {name: it.value if isinstance(it, _Static) else traced[name] for name, it in arguments.items()}
@@ -180,8 +193,10 @@ class Fusion:
         if not results:
             raise TraceError(at_user(f"{self._name} returns nothing"))
         shapes = [tensor.extents for tensor in traced.values() if tensor.record.shape is not None]
-        free = {extent for shape in shapes for extent in shape if extent.lone_symbol is not None}
-        batch = row_class(math.prod(trace.example(extent) or 0 for extent in free)) if flexible and free else None
+        free = {extent.symbols[0] for shape in shapes for extent in shape if extent.lone_symbol is not None}
+        free -= trace.reduced_symbols() | {s for shape in shapes if len(shape) > 1 for s in shape[-1].symbols}
+        rows = math.prod(trace.example(Extent(1, (symbol,))) or 0 for symbol in free)
+        batch = row_class(rows) if flexible and free else None
         with mlir_context():
             inputs = [(tensor.record, _marks(name, arguments[name])) for name, tensor in traced.items()]
             module = build_module(trace, self._name, self._place(), inputs, results, {"red.batch": batch})
@@ -189,7 +204,7 @@ class Fusion:
             program = Program(module.operation)
         fixed = {name: argument for name, argument in arguments.items() if isinstance(argument, float | _Static)}
         binder = functools.partial(self._bind_for_kernel, list(traced), fixed)
-        return _Traced(Kernel(program, binder, as_tuple), shapes, batch)
+        return _Traced(Kernel(program, binder, as_tuple), shapes, free, batch)
 
     def _place(self) -> tuple[str, int]:
         code = getattr(self._function, "__code__", None)
@@ -212,7 +227,7 @@ class Fusion:
         given = self._flatten(args, kwargs, defaults=False)
         for name in given.keys() - set(names):
             value, compiled = given[name], fixed.get(name)
-            if not isinstance(compiled, _Static) or kind_of(type(value)) or not _same(value, compiled.value):
+            if not isinstance(compiled, _Static) or kind_of(value) or not _same(value, compiled.value):
                 was = f"{name}={compiled.value!r}" if isinstance(compiled, _Static) else f"no {name}"
                 raise ArgumentError(at_user(f"this kernel of {self._name} was compiled with {was}; compile another"))
         for name in names:
@@ -268,10 +283,10 @@ def _placeholders(trace: Trace, arguments: dict[str, Argument], flexible: bool) 
             tensors[name] = Tensor(trace.record("argument", [], None, float64), float64, weak=True)
         elif name in arrays:
             sizes, dtype = arrays[name].shape, arrays[name].dtype
-            # 1 broadcasts where other extents do not, and the width of the widest arrays decides the schedule.
-            widths = [len(sizes) - 1] if len(sizes) == top_rank > 1 else []
+            # 0 and 1 behave unlike other extents, and the width of the widest arrays decides the schedule.
+            widths = [len(sizes) - 1] if len(sizes) == top_rank > 1 and trace.pins_widths else []
             shape = tuple(
-                trace.symbol(size) if size is None or (flexible and size != 1 and dim not in widths) else Extent(size)
+                trace.symbol(size) if size is None or (flexible and size > 1 and dim not in widths) else Extent(size)
                 for dim, size in enumerate(sizes)
             )
             tensors[name] = Tensor(trace.record("argument", [], shape, dtype), dtype)

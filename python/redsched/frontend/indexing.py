@@ -64,7 +64,6 @@ def _indices(indices: Any) -> Tensor:
 
 
 def _gather(x: Tensor, source: Shape, source_dims: Iterable[int], index: Tensor, shape: Shape, axis: int) -> Tensor:
-    x.trace.pin(source[axis], "indexing")
     operands = [stretch(x.record, source, list(source_dims)), stretch(index.record, shape)]
     return Tensor(x.trace.record("red.gather", operands, shape, x.record.element, axis=axis), x.dtype)
 

@@ -32,7 +32,7 @@ def lift(value: Any) -> Tensor:
     if isinstance(value, numbers.Real):
         dtype = int64 if isinstance(value, numbers.Integral) else float64
         return Tensor(constant(value, dtype), dtype, weak=True)
-    if kind_of(type(value)):
+    if kind_of(value):
         raise error("an array from outside cannot be used in a fusion; pass it as an argument")
     raise error(f"an operand must be a traced value or a number, not {type(value).__name__}")
 

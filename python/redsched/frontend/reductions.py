@@ -7,10 +7,10 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from redsched.dialect.extents import ONE
+from redsched.dialect.extents import ONE, product
 from redsched.dtypes import DType, bool_, int32, int64
 from redsched.frontend.promotion import astype, convert, lift, stretch
-from redsched.frontend.tensor import Tensor
+from redsched.frontend.tensor import Size, Tensor
 from redsched.frontend.trace import current, error
 
 Axis = int | Sequence[int] | None
@@ -30,16 +30,19 @@ def _axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
     return tuple(axes)
 
 
-def _count(x: Tensor, axis: Axis) -> int:
-    count = 1
-    for dim in _axes(x, axis):
-        count *= x.trace.pin(x.extents[dim], "a reduction")
-    return count
+def _count(x: Tensor, axis: Axis) -> Any:
+    """How many elements go into each total: an integer, or a traced one if that is a run-time value."""
+    axes = _axes(x, axis)
+    count = product(x.extents[dim] for dim in axes)
+    # The rows of a sum over leading axes stay run-time values, as all other row counts do.
+    if x.trace.pins_widths and x.ndim - 1 in axes and x.trace.example(count) is not None:
+        return x.trace.pin(count, "a reduction")
+    return lift(Size(x.trace, count)) if count.symbols else count.factor
 
 
 def _reduce(kind: str, x: Tensor, axis: Axis, keepdims: bool, accumulator: DType, dtype: DType) -> Tensor:
     axes, record = _axes(x, axis), convert(x.record, accumulator)
-    if _count(x, axis) == 0 and kind not in ("sum", "prod", "any", "all"):
+    if isinstance(count := _count(x, axis), int) and count == 0 and kind not in ("sum", "prod", "any", "all"):
         raise error(f"{kind} over an empty axis has no value")
     if not axes:
         return astype(stretch_like(0, x), int64) if kind.startswith("arg") else Tensor(record, dtype)

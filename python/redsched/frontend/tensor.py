@@ -182,6 +182,8 @@ class Size:
     def __eq__(self, other: Any) -> Any:
         if isinstance(other, Size) and self.trace.equate(self.extent, other.extent):
             return True
+        if type(other) is int and other <= 0:  # an extent of 0 is always compiled in
+            return False
         return _pinning(operator.eq)(self, other)
 
     def __ne__(self, other: Any) -> Any:

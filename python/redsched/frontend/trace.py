@@ -32,7 +32,8 @@ class Record:
 class Trace:
     """Every extent of a call's arrays starts as a symbol, and is pinned to its value only if something needs that."""
 
-    def __init__(self) -> None:
+    def __init__(self, pins_widths: bool) -> None:
+        self.pins_widths = pins_widths
         self.records: list[Record] = []
         self._equalities = Equalities()
         self._examples: dict[int, int] = {}
@@ -82,6 +83,11 @@ class Trace:
         if self._equalities.unify(a, b):
             return True
         return None not in examples and self.pin(a, "this") == self.pin(b, "this")
+
+    def reduced_symbols(self) -> set[int]:
+        reductions = [record for record in self.records if record.name == "red.reduce"]
+        extents = [(each.operands[0].shape or ())[dim] for each in reductions for dim in each.attributes["axes"]]
+        return {symbol for extent in extents for symbol in self.resolve(extent).symbols}
 
     def show(self, shape: Shape) -> str:
         return str(tuple(self.example(extent) for extent in shape))

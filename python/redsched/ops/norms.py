@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from redsched.frontend.elementwise import rsqrt
 from redsched.frontend.fusion import fusion
+from redsched.frontend.promotion import lift
 from redsched.frontend.tensor import Tensor
 from redsched.ops.checks import expect_shape, floating_rows, wide
+
+_HEADROOM = 2.0**-20  # an exact scale, which keeps the sum of values near the largest float finite
 
 
 def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -32,9 +35,7 @@ def layer_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """(y, mean, rstd)"""
     z = wide(floating_rows("x", x))
-    width = int(x.shape[-1])
-    scale = 2.0 ** -width.bit_length()  # exact, and keeps the sum of values near the largest float finite
-    mean = (z * scale).sum(-1) / (width * scale)
+    mean = (z * _HEADROOM).sum(-1) / (lift(x.shape[-1]) * _HEADROOM)
     deviation = z - mean[..., None]
     rstd = rsqrt((deviation * deviation).mean(-1) + eps)
     return _affine(deviation * rstd[..., None], weight, bias).astype(x.dtype), mean, rstd

@@ -40,7 +40,7 @@ class Kind(ABC):
         """The handle of the stream on which these arrays are to be used."""
         return 0
 
-    def overwrite(self, array: Any) -> None:
+    def overwrite(self, array: Any) -> None:  # noqa: B027
         """Called before a kernel writes into an array of the caller's."""
 
     def _from_bytes(self, array: Any, device: int, address: int) -> View:
@@ -140,8 +140,13 @@ _KINDS = {("numpy", "ndarray"): NUMPY, ("torch", "Tensor"): _PyTorch(), ("cupy",
 _KINDS["numba", "DeviceNDArray"] = _Numba()
 
 
-@cache
-def kind_of(cls: type) -> Kind | None:
-    """The kind of the arrays of this class, or None if they are not arrays."""
-    names = ((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
-    return next((_KINDS[name] for name in names if name in _KINDS), None)
+_BY_CLASS: dict[type, Kind | None] = {}
+
+
+def kind_of(value: object) -> Kind | None:
+    """The kind of an array, or None for anything else."""
+    cls = type(value)
+    if cls not in _BY_CLASS:
+        names = ((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
+        _BY_CLASS[cls] = next((_KINDS[name] for name in names if name in _KINDS), None)
+    return _BY_CLASS[cls]

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ class Call:
     launches: list[tuple[Step, Launch]]  # without those that have no rows
     launchers: dict[int, list[Launcher]] = field(default_factory=dict)  # by device
 
+    @cached_property
+    def zeroed(self) -> list[tuple[int, int]]:
+        """The workspaces that begin with counters, and their words. Each call has its own, so streams cannot mix."""
+        first = len(self.plan.arguments) + len(self.plan.results)
+        return [(slot, each.zeroed) for slot, each in enumerate(self.plan.workspaces, first) if each.zeroed]
+
     def launchers_on(self, ordinal: int) -> list[Launcher]:
         if ordinal not in self.launchers:
             device = devices.device(ordinal)
@@ -43,6 +50,9 @@ class Call:
 
     def launch(self, ordinal: int, values: list[int], stream: int) -> None:
         """`values` holds each slot's address or bits."""
+        for slot, words in self.zeroed:
+            with devices.device(ordinal).activated():
+                call("cuMemsetD32Async", values[slot], 0, words, stream)
         for (step, _), launcher in zip(self.launches, self.launchers_on(ordinal)):
             launcher([values[slot] for slot in step.buffers] + self.symbols, stream)
 
@@ -157,7 +167,11 @@ def _download(address: int, start: int, layout: Layout) -> None:
 
 
 def host_bytes(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8) if size else np.empty(0, np.uint8)
+    return (
+        np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+        if size
+        else np.empty(0, np.uint8)
+    )
 
 
 def _overlap(a: View, b: View) -> bool:

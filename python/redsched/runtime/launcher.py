@@ -19,6 +19,15 @@ from redsched.runtime.driver import call
 _PORTABLE_CLUSTER = 8
 
 
+class GridTooLarge(DeviceError):
+    """A cooperative grid whose blocks cannot all be resident. It would hang, so it is never launched."""
+
+    def __init__(self, launch: Launch, resident: int) -> None:
+        self.launch, self.resident = launch, resident
+        cause = f"its grid barrier needs {math.prod(launch.grid)} blocks at once, and only {resident} fit"
+        super().__init__(at_user(f"cannot launch {launch.kernel}: {cause}; use fewer blocks, or cooperative=False"))
+
+
 @cache
 def _module(device: Device, ptx: str) -> Any:
     """Modules stay loaded, since a captured graph may launch from one at any later time."""
@@ -42,6 +51,14 @@ class Launcher:
             allow(self.function, launch.shared_bytes, max(sizes, default=1) > _PORTABLE_CLUSTER)
             if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:
                 raise _refusal(launch, f"no cluster of {launch.cluster} such blocks fits on {device.name}")
+            if launch.cooperative and (resident := self._resident_blocks(launch)) < math.prod(launch.grid):
+                raise GridTooLarge(launch, resident)
+
+    def _resident_blocks(self, launch: Launch) -> int:
+        if launch.cluster:
+            return int(call("cuOccupancyMaxActiveClusters", self.function, self._config)) * math.prod(launch.cluster)
+        sizes = math.prod(launch.block), launch.shared_bytes
+        return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.function, *sizes)) * self._device.sms
 
     def __call__(self, parameters: Sequence[int], stream: int) -> None:
         """Each parameter is an address, an extent, or a scalar's bits."""
@@ -87,6 +104,11 @@ def _config(launch: Launch) -> Any:
             attributes.append(
                 _dimensions("PREFERRED_CLUSTER_DIMENSION", "preferredClusterDim", launch.preferred_cluster)
             )
+    if launch.cooperative:
+        attributes.append(cooperative := driver.api().CUlaunchAttribute())
+        cooperative.id = driver.api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        cooperative.value.cooperative = 1
+    if attributes:
         config.attrs = attributes
     config.numAttrs = len(attributes)
     return config

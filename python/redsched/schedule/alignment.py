@@ -8,8 +8,11 @@ access, the leader. Accesses in step with it are aligned too; the others take on
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from redsched.dialect.extents import ONE, Extent
+from redsched.schedule.digits import Digit
 from redsched.schedule.graph import Access
 from redsched.schedule.phases import Phase
 
@@ -20,22 +23,27 @@ WIDEST_ACCESS = 16  # bytes
 class Alignment:
     phase: Phase
     vector: int
-    leader: Access | None  # None if vectors begin at column 0
+    along: str  # "columns", or "rows" where it is the kept axes that are contiguous
+    leader: Access | None = None  # None if vectors begin at column 0
 
     @classmethod
-    def choose(cls, phase: Phase, vector: int, batch_invariant: bool) -> Alignment:
-        # Stores lead, since a misaligned one has no cheap remedy. A shift changes which thread adds which element,
-        # and so a total's last bits.
+    def choose(cls, phase: Phase, vector: int, along: str, batch_invariant: bool) -> Alignment:
+        # Stores lead, since a misaligned one has no cheap remedy.
+        plain = cls(phase, vector, along)
         stores = [store.access for store in phase.stores if store.access.is_contiguous]
         leader = next(iter(stores + phase.matrices), None)
-        plain = cls(phase, vector, None)
-        if leader is None or plain.is_aligned(leader) or (batch_invariant and phase.reductions):
-            return plain
-        return cls(phase, vector, leader)
+        # A shift changes which thread takes which column: a total's last bits, and where blocks of columns lie.
+        fixed = along == "rows" or phase.groups or (batch_invariant and phase.reductions)
+        return plain if fixed or leader is None or plain.is_aligned(leader) else cls(phase, vector, along, leader)
 
     def granule(self, access: Access) -> int:
         """The bytes of one memory instruction."""
         return min(WIDEST_ACCESS, self.vector * access.buffer.dtype.itemsize)
+
+    @property
+    def columns(self) -> int:
+        """The columns of one vector."""
+        return self.vector if self.along == "columns" else 1
 
     @property
     def follows_address(self) -> bool:
@@ -48,28 +56,63 @@ class Alignment:
             return 0
         if self.follows_address:
             return self.vector - 1
-        return self.vector - math.gcd(self.vector, *(weight.factor for _, weight in self.leader.row_part))
+        divisors = (self.phase.function.divisor(weight) for _, weight in self.leader.row_part)
+        return self.vector - math.gcd(self.vector, *divisors)
 
     @property
     def vectors(self) -> int:
         """How many vectors cover any row."""
-        return -(-(self.phase.width + self.max_shift) // self.vector)
+        return -(-(self.phase.width + self.max_shift) // self.columns)
+
+    @property
+    def padded_width(self) -> int:
+        return self.vectors * self.columns
 
     @property
     def is_ragged(self) -> bool:
         """Whether a vector can lie partly outside its row."""
-        return self.leader is not None or self.phase.width % self.vector != 0
+        return self.leader is not None or self.phase.widths.divisor % self.columns != 0
+
+    def has_window(self, access: Access) -> bool:
+        """Whether vectors follow a whole contiguous row of it."""
+        return self.along == "columns" and access.is_contiguous
+
+    def pattern(self, access: Access) -> str:
+        """How a vector's elements lie: in a "window", all the "same", in one aligned "run", or "scattered"."""
+        if self.has_window(access):
+            return "window"
+        graph, divisor = self.phase.graph, self.phase.function.divisor
+        axis = graph.column if self.along == "columns" else graph.row
+        run = None
+        for term in access.offset:
+            digit, weight = term
+            if not (digit.source.by_column if axis is graph.column else digit.source.by_row):
+                continue
+            if digit.source is not axis or self.leader:
+                return "scattered"
+            if (digit.step, weight) == (ONE, ONE) and divisor(digit.extent) % self.vector == 0:
+                run = term
+            elif divisor(digit.step) % self.vector:
+                return "scattered"
+        if run is None:
+            return "same"
+        return "run" if self._keeps_alignment(access, [term for term in access.offset if term != run]) else "scattered"
 
     def is_aligned(self, access: Access) -> bool:
-        """Whether every vector of a contiguous access starts at a multiple of its granule."""
+        """Whether every vector of a window starts at a multiple of its granule."""
+        if self.leader is None:
+            return self._keeps_alignment(access, access.row_part)
         buffer, granule = access.buffer, self.granule(access)
-        if self.leader is not None:
-            in_step = access.row_part == self.leader.row_part and not self.follows_address and buffer.align >= granule
-            return in_step or access == self.leader or granule == buffer.dtype.itemsize
-        run_time = self.phase.function.stride_symbols  # the buffer's alignment vouches for these
-        weights = [weight.factor for _, weight in access.row_part if not run_time.intersection(weight.symbols)]
-        return buffer.align >= granule and all(weight * buffer.dtype.itemsize % granule == 0 for weight in weights)
+        in_step = access.row_part == self.leader.row_part and not self.follows_address and buffer.align >= granule
+        return in_step or access == self.leader or granule == buffer.dtype.itemsize
 
     def starts_on_boundary(self, access: Access) -> bool:
         """Whether every vector starts at a multiple of 16 bytes, as a bulk copy must."""
         return self.granule(access) == WIDEST_ACCESS and self.is_aligned(access)
+
+    def _keeps_alignment(self, access: Access, terms: Sequence[tuple[Digit, Extent]]) -> bool:
+        function, buffer, granule = self.phase.function, access.buffer, self.granule(access)
+        # The buffer's alignment vouches for its run-time strides.
+        weights = [weight for _, weight in terms if not function.stride_symbols.intersection(weight.symbols)]
+        steps = (function.divisor(weight) * buffer.dtype.itemsize for weight in weights)
+        return buffer.align >= granule and all(step % granule == 0 for step in steps)

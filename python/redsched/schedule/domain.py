@@ -10,9 +10,9 @@ from functools import cached_property
 
 from mlir import ir
 
-from redsched.dialect.definition import CLUSTER_INDICES, THREAD_INDICES
+from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import Extent, product
+from redsched.dialect.extents import product
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.syntax import attribute, attributes, children, create, producer
 from redsched.plan import Triple
@@ -58,12 +58,12 @@ class Domain:
         self.phase = _read_phase(function, op)
         binds = [_defined_by(value, op, "red.bind") for value in op.operands]
         self.axes = self._find_axes(binds)
-        vector = self._vector_width(binds)
-        self.alignment = Alignment.choose(self.phase, vector, "batch_invariant" in op.attributes)
+        vector, along = self._read_vector(binds)
+        self.alignment = Alignment.choose(self.phase, vector, along, "batch_invariant" in op.attributes)
         # A split that overshoots an inner axis, as the loops under it and the offset that they must stay below.
         self._limits: list[tuple[list[Loop], int]] = []
         self.rows = self._walk(self.axes["rows"].result, "rows", None, 1, True)
-        self.columns = self._walk(self.axes["columns"].result, "columns", self.alignment.vectors * vector, 1, True)
+        self.columns = self._walk(self.axes["columns"].result, "columns", self.alignment.padded_width, 1, True)
         found = {loop.op: loop for loop in self.rows + self.columns}
         if len(binds) != len(found) or set(binds) != set(found):
             raise refuse(op, "a phase must list each bound axis of its rows and columns exactly once")
@@ -105,8 +105,36 @@ class Domain:
 
     @property
     def blocks(self) -> int:
-        """The blocks that share a row."""
+        """The blocks of a cluster that share a row."""
         return self.size(*CLUSTER_INDICES, role="columns")
+
+    @property
+    def spread(self) -> int:
+        """The blocks of the grid that share a row."""
+        return self.size(*BLOCK_INDICES, role="columns")
+
+    @property
+    def is_cooperative(self) -> bool:
+        return self.spread > 1 and bool(self.phase.reductions)
+
+    @property
+    def row_blocks(self) -> int | None:
+        """The most blocks that can lie along x, or None if that grows with a run-time row count."""
+        for loop in self.bound_to("blockIdx.x", role="rows"):
+            rows = self.phase.rows.static or attribute(self.axes["rows"], "bound")
+            return loop.extent or (rows and -(-rows // loop.stride))
+        return 1
+
+    @property
+    def thread_stride(self) -> int:
+        """How far apart the threads of one row are."""
+        first = next((loop for name in THREAD_INDICES for loop in self.bound_to(name) if loop.extent != 1), None)
+        return self.rows_per_block if first and first.role == "rows" else 1
+
+    @property
+    def sharing(self) -> list[Loop]:
+        """The loops that deal a row's columns to blocks."""
+        return [loop for loop in self.bound_to(*CLUSTER_INDICES, *BLOCK_INDICES, role="columns") if loop.extent != 1]
 
     @property
     def row_loop(self) -> Loop | None:
@@ -116,9 +144,12 @@ class Domain:
     @property
     def slab(self) -> int:
         """The columns between a block's first and its last."""
-        if self.blocks > 1:
-            return self.bound_to(*CLUSTER_INDICES, role="columns")[0].stride
-        return self.alignment.vectors * self.vector
+        return self.sharing[0].stride if self.sharing else self.alignment.padded_width
+
+    @property
+    def chunk(self) -> int:
+        """The columns of one turn of the serial loop, which is what one stage of a ring holds."""
+        return min([self.slab, *(loop.stride for loop in self.bound_to("serial", role="columns"))])
 
     @property
     def max_rows(self) -> int | None:
@@ -141,7 +172,7 @@ class Domain:
         placement = self.placements.get(access.buffer)
         if placement is None or not access.column_part:
             return "streamed"
-        movable = access.is_contiguous or placement.memory != "shared"
+        movable = self.alignment.has_window(access) or placement.memory not in ("shared", "ring")
         return placement.memory if movable and not _depends_on_data(access) else "streamed"
 
     def held_in(self, memory: str) -> list[Access]:
@@ -157,7 +188,7 @@ class Domain:
                 op = _defined_by(op.operands[0], op, "red.split", "red.axis")
             if axes.setdefault(attribute(op, "role"), op) != op:
                 raise refuse(op, f"this phase already has an axis of {attribute(op, 'role')}; merge them in 'dims'")
-        for role, expected in (("rows", self.phase.rows), ("columns", Extent(self.phase.width))):
+        for role, expected in (("rows", self.phase.rows), ("columns", self.phase.columns)):
             if role not in axes:
                 raise refuse(self.op, f"this phase has no loop over its {role}")
             shape = self.phase.function.shape(axes[role].operands[0])
@@ -166,22 +197,18 @@ class Domain:
                 raise refuse(axes[role], f"this axis has extent {extent}, but the phase has {expected} {role}")
         return axes
 
-    def _vector_width(self, binds: list[ir.Operation]) -> int:
-        vectors = [bind for bind in binds if attribute(bind, "to") == "vector"]
-        for bind in vectors:
+    def _read_vector(self, binds: list[ir.Operation]) -> tuple[int, str]:
+        """Its width, and the role of its axis."""
+        found = 1, "columns"
+        for count, bind in enumerate(bind for bind in binds if attribute(bind, "to") == "vector"):
             split = producer(bind.operands[0], "red.split")
-            if (
-                split is None
-                or "factor" not in split.attributes
-                or bind.operands[0] != split.results[1]
-                or split.operands[0] != self.axes["columns"].result
-            ):
-                raise refuse(bind, "a vector must be the inner axis of the first split of the columns, by a 'factor'")
-            factor = attribute(split, "factor")
+            axis = split and producer(split.operands[0], "red.axis")
+            if count or not (split and axis and "factor" in split.attributes) or bind.operands[0] != split.results[1]:
+                raise refuse(bind, "a phase has one vector: the inner part of an axis's first split, by a 'factor'")
+            found = factor, _ = attribute(split, "factor"), attribute(axis, "role")
             if factor & (factor - 1) or factor > 32:
                 raise refuse(split, f"a vector of {factor} elements is not possible; use a power of two up to 32")
-            return int(factor)
-        return 1
+        return found
 
     def _walk(self, axis: ir.Value, role: str, extent: int | None, stride: int, outermost: bool) -> list[Loop]:
         """The loops under `axis`, by falling stride."""

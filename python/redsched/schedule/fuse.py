@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator
+from dataclasses import replace
 from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function, Shape
@@ -34,7 +34,7 @@ class NeedsCut(Exception):
 class Fuser:
     """Builds the graph of a kernel whose rows have `width` columns."""
 
-    def __init__(self, function: Function, width: int) -> None:
+    def __init__(self, function: Function, width: Extent) -> None:
         self.function, self.width = function, width
         self.graph = Graph(function.op.location)
         self._known: dict[Element, Node] = {}
@@ -132,17 +132,24 @@ class Fuser:
         return make("arith.select", dtype, inside, picked, missing)
 
     def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
-        source, axes = op.operands[0], attribute(op, "axes")
-        shape = self.function.shape(source)
-        width = reduced_width(self.function, op)
-        if width != self.width:
+        source, axes, kind = op.operands[0], attribute(op, "axes"), attribute(op, "kind")
+        shape, width = self.function.shape(source), reduced_width(self.function, op)
+        (columns,) = whole(self.graph.column, self.width) or (None,)
+        others = tuple(digit for digit in join(indices) if digit.source.op != "row")
+        groups = self.width.over(width)
+        grouped = columns and groups and is_group(width) and others == (replace(columns, step=width, extent=groups),)
+        if width != self.width and not grouped:
             raise NeedsCut(value, f"it reduces {width} elements, and the kernel that uses it {self.width}")
-        if any(digit.source.op != "row" for index in indices for digit in index):
+        if others and not grouped:
             raise NeedsCut(value, "each row of the kernel that uses it needs more than its own total")
         kept = iter(indices)
-        reduced = iter(self.spread(whole(self.graph.column, Extent(width)), tuple(shape[d] for d in axes), op.location))
+        position = (replace(columns, extent=width),) if columns else ()
+        reduced = iter(self.spread(position, tuple(shape[dim] for dim in axes), op.location))
         operand = yield source, tuple(next(reduced if dim in axes else kept) for dim in range(len(shape)))
-        totals = self.graph.add("reduce", operand.dtype, [operand], attribute(op, "kind"), op.location)
+        if grouped:
+            detail = kind, width.factor, value.result_number
+            return self.graph.add("group", dtype_of(value), [operand], detail, op.location)
+        totals = self.graph.add("reduce", operand.dtype, [operand], kind, op.location)
         return self.graph.add("total", dtype_of(value), [totals], value.result_number, op.location)
 
 
@@ -150,7 +157,7 @@ class Probe(Fuser):
     """Finds the reductions that an element uses directly, and which of their totals."""
 
     def __init__(self, function: Function) -> None:
-        super().__init__(function, 1)
+        super().__init__(function, ONE)
         self.found: list[Element] = []
 
     def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
@@ -159,8 +166,10 @@ class Probe(Fuser):
         return self.graph.add("total", dtype_of(value), [self.graph.row], len(self.found), op.location)
 
 
-def reduced_width(function: Function, op: ir.Operation) -> int:
-    width = product(function.shape(op.operands[0])[dim] for dim in attribute(op, "axes")).static
-    if width is None:
-        raise refuse(op, "the extent of a reduced axis must be known at compile time; give it in place of '?' or None")
-    return width
+def reduced_width(function: Function, op: ir.Operation) -> Extent:
+    return product(function.shape(op.operands[0])[dim] for dim in attribute(op, "axes"))
+
+
+def is_group(width: Extent) -> bool:
+    """Whether blocks of a row of this width can be reduced within a warp, as part of a sweep."""
+    return width.static in (2, 4, 8, 16, 32, 64, 128, 256)

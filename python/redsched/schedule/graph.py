@@ -28,6 +28,7 @@ class Node:
     | linear | a Linear, whose sources are the operands |
     | load | an Access, whose sources are the operands |
     | reduce | the kind; its value is a tuple |
+    | group | the kind, the size and the result of a reduction over aligned groups of columns |
     | total | which of its operand's values |
     | an upstream op's name | a comparison's predicate |
     """
@@ -49,7 +50,7 @@ class Access:
 
     buffer: Buffer
     offset: Linear
-    width: int
+    width: Extent
 
     @property
     def row_part(self) -> Linear:
@@ -65,7 +66,7 @@ class Access:
         if len(self.column_part) != 1:
             return False
         digit, weight = self.column_part[0]
-        return digit.source.op == "column" and digit.extent == Extent(self.width) and weight == ONE
+        return digit.source.op == "column" and digit.extent == self.width and weight == ONE
 
     @property
     def by_row(self) -> bool:
@@ -90,7 +91,7 @@ class Graph:
                 detail,
                 location,
                 by_row=op in ("row", "register") or any(node.by_row for node in operands),
-                by_column=op == "column" or (op != "reduce" and any(node.by_column for node in operands)),
+                by_column=op in ("column", "group") or (op != "reduce" and any(node.by_column for node in operands)),
                 level=max((node.level for node in operands), default=0) + (op == "reduce"),
             )
         return self._nodes[key]

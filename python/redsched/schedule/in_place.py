@@ -25,10 +25,10 @@ def may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> bo
 def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
     access: Access = load.detail
     level = domain.phase.store_level
-    if not store.by_column:
+    if store.every != 1:
         return False
     if access.offset == store.access.offset:  # the thread that stores an element is the one that loads it
-        return domain.memory_of(access) != "streamed" or max(domain.phase.sweeps_reading(access)) <= level
+        return domain.memory_of(access) in ("registers", "shared") or max(domain.phase.sweeps_reading(access)) <= level
     # One element of the same row, loaded at the row's start. An exchange then stands between it and any store.
     by_row = tuple(term for term in access.offset if term[0].source.op == "row")
     picked = [(digit.extent, weight) for digit, weight in access.offset if digit.source.op != "row"]

@@ -9,7 +9,7 @@ from mlir import ir
 from redsched.dialect.definition import BINDINGS, BLOCK_INDICES
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.formulas import formula, to_map
-from redsched.dialect.syntax import attribute
+from redsched.dialect.syntax import FLAG, attribute
 from redsched.plan import Formula
 from redsched.schedule.domain import Domain
 from redsched.schedule.storage import SharedLayout
@@ -32,6 +32,8 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
                 grid[dim] = ("*", ("ceildiv", grid[dim], unit[dim]), unit[dim])
             if loop.extent is not None:
                 limit[dim], capped = loop.extent * cluster[dim], True
+        for loop in domain.bound_to(name, role="columns"):
+            grid[dim] = (loop.extent or 1) * cluster[dim]
     bound = {loop.to for loop in domain.loops}
     return {
         "grid": to_map(grid, domain.phase.function.symbols),
@@ -39,6 +41,7 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
         "block": domain.block,
         "cluster": cluster if domain.declares_cluster else None,
         "preferred_cluster": preferred,
+        "cooperative": FLAG if domain.is_cooperative else None,
         "shared_bytes": SharedLayout(domain).bytes,
         "binds": [name for name in BINDINGS if name in bound and "Idx" in name],
     }

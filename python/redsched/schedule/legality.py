@@ -13,7 +13,7 @@ from redsched.dialect.syntax import attribute, to_attribute
 from redsched.plan import Formula, show
 from redsched.schedule.domain import Domain
 from redsched.schedule.launch import derive_launch, find_launch
-from redsched.schedule.storage import SharedLayout
+from redsched.schedule.storage import WARP, SharedLayout
 from redsched.schedule.target import MAX_GRID, MAX_THREADS, Target
 
 MAX_UNROLL = 256
@@ -24,6 +24,7 @@ def check(domain: Domain, target: Target) -> None:
     launch = find_launch(domain)
     _check_clustered_axis(domain)
     _check_loops(domain)
+    _check_vector(domain)
     _check_cluster(domain, target)
     _check_placements(domain, target)
     needed = max(SharedLayout(domain).bytes, attribute(launch, "shared_bytes") if launch else 0)
@@ -45,8 +46,12 @@ def _check_clustered_axis(domain: Domain) -> None:
         if loop.role == "rows":
             raise refuse(loop.op, "the clustered axis is not reduced; rows may go on clusterCtaIdx.y or .z")
     for loop in domain.columns:
-        if loop.to in (*BLOCK_INDICES, *CLUSTER_INDICES[1:]):
-            raise refuse(loop.op, f"a reduced axis is bound to {loop.to}; it can cross blocks only as clusterCtaIdx.x")
+        if loop.to in (*BLOCK_INDICES, *CLUSTER_INDICES[1:]) and loop.to != "blockIdx.y":
+            raise refuse(loop.op, f"a reduced axis is bound to {loop.to}; use clusterCtaIdx.x, or blockIdx.y")
+    for loop in domain.sharing[1:]:
+        raise refuse(loop.op, "a row is shared by a cluster or by the grid, but not by both")
+    if domain.is_cooperative and (domain.row_blocks is None or _deals_rows_widely(domain)):
+        raise refuse(domain.op, "a reduction over the grid needs a known number of single blocks, along x and y only")
 
 
 def _check_loops(domain: Domain) -> None:
@@ -55,7 +60,7 @@ def _check_loops(domain: Domain) -> None:
             raise refuse(loop.op, f"{name} is bound twice")
     for loop in domain.bound_to("unroll", role="rows") + domain.bound_to("serial", role="rows")[1:]:
         raise refuse(loop.op, "rows have at most one serial loop, and are not unrolled")
-    for loop in domain.rows:
+    for loop in domain.loops:
         if loop.extent is None and loop.to not in ("serial", "blockIdx.x"):
             raise refuse(loop.op, f"{loop.to} cannot take a run-time extent; split it, or use blockIdx.x or serial")
         if loop.to in BLOCK_INDICES:
@@ -64,7 +69,7 @@ def _check_loops(domain: Domain) -> None:
                 raise refuse(loop.op, f"the grid has at most {MAX_GRID[dim]} blocks along {loop.to[-1]}")
 
     nesting = ("serial", "unroll", "vector")
-    depths = [(loop.role == "columns", nesting.index(loop.to)) for loop in domain.bound_to(*nesting)]
+    depths = [(nesting.index(loop.to), loop.role == "columns") for loop in domain.bound_to(*nesting)]
     if depths != sorted(depths):
         raise refuse(domain.op, "loops must nest as serial rows, serial columns, unroll, vector")
     for name, limit in (("unroll", MAX_UNROLL), ("serial", MAX_TURNS)):
@@ -73,10 +78,36 @@ def _check_loops(domain: Domain) -> None:
             raise refuse(place, f"{size} {name} steps are above the limit of {limit}; use more threads or blocks")
 
     roles = [loop.role for name in THREAD_INDICES for loop in domain.bound_to(name) if loop.extent != 1]
-    if roles != sorted(roles):
-        raise refuse(domain.op, "the threads of a row must be consecutive: bind columns to x, and rows to y or z")
+    if sorted(roles) not in (roles, roles[::-1]):
+        raise refuse(domain.op, "the threads of a row must be evenly spaced: do not bind rows between two column axes")
     if math.prod(domain.block) > MAX_THREADS or domain.block[2] > 64:
         raise refuse(domain.op, f"a block of {domain.block} is too large: at most {MAX_THREADS} threads, 64 along z")
+
+
+def _deals_rows_widely(domain: Domain) -> bool:
+    return domain.size("blockIdx.z", *CLUSTER_INDICES) > 1 or "preferred_cluster" in domain.op.attributes
+
+
+def _check_vector(domain: Domain) -> None:
+    phase, vector = domain.phase, domain.vector
+    if domain.alignment.along == "rows" and phase.function.divisor(phase.rows) % vector:
+        raise refuse(domain.op, f"a vector of {vector} rows does not divide {phase.rows} rows; use a smaller one")
+    innermost = [loop for loop in domain.columns if loop.to != "vector" and loop.extent != 1][-1:]
+    for node in phase.groups:
+        size = node.detail[1]
+        lanes = size // vector
+        in_line = domain.thread_stride == 1 and all(loop.to == "threadIdx.x" for loop in innermost)
+        if (
+            domain.alignment.along == "rows"
+            or not 1 <= lanes <= WARP
+            or (lanes > 1 and not in_line)
+            or domain.block[0] % lanes
+        ):
+            raise refuse(
+                node.location,
+                f"blocks of {size} columns must each lie within one warp, but there are {domain.block[0]} threads "
+                f"along x with vectors of {vector}; use a multiple of {max(1, lanes)} threads, or another vector",
+            )
 
 
 def _check_cluster(domain: Domain, target: Target) -> None:
@@ -102,9 +133,9 @@ def _check_cluster(domain: Domain, target: Target) -> None:
         if math.prod(preferred) > target.max_cluster:
             raise refuse(domain.op, f"the preferred cluster {preferred} is above the limit of {target.max_cluster}")
         for name, size, wanted in zip(BLOCK_INDICES, domain.cluster, preferred):
-            if domain.rows[0].to != name or domain.rows[0].extent:  # a grid that grows with the rows is rounded up
-                if (blocks := domain.size(name) * size) % wanted:
-                    raise refuse(domain.op, f"grid {name[-1]} is {blocks}, not a multiple of the preferred {wanted}")
+            rounded_up = domain.rows[0].to == name and domain.rows[0].extent is None  # it grows with the rows
+            if not rounded_up and (blocks := domain.size(name) * size) % wanted:
+                raise refuse(domain.op, f"grid {name[-1]} is {blocks}, not a multiple of the preferred {wanted}")
 
 
 def _check_placements(domain: Domain, target: Target) -> None:
@@ -112,11 +143,17 @@ def _check_placements(domain: Domain, target: Target) -> None:
         if domain.size("serial", role="columns") > 1:
             raise refuse(domain.placements[access.buffer].op, "a row in registers needs its serial loop unrolled")
     stages = SharedLayout(domain).stages
-    for access in domain.held_in("shared"):
+    for access in domain.held_in("ring"):
+        serial = domain.bound_to("serial", role="columns")
+        inside = [loop for loop in domain.columns if loop.extent != 1 and loop not in serial + domain.sharing]
+        if domain.held_in("shared") or len(serial) > 1 or any(loop.stride >= domain.chunk for loop in inside if serial):
+            message = "a ring needs one serial loop, outside the threads and the unrolling, and no row held in 'shared'"
+            raise refuse(domain.placements[access.buffer].op, message)
+    for access in domain.held_in("shared") + domain.held_in("ring"):
         placement = domain.placements[access.buffer]
         if not target.is_hopper_or_later:
             raise refuse(placement.op, f"{target.chip} has no bulk copies; keep the row in registers or stream it")
-        if domain.blocks > 1 and any(loop.stride > domain.slab and loop.extent != 1 for loop in domain.columns):
+        if any(loop.stride > domain.slab and loop.extent != 1 for loop in domain.columns):
             raise refuse(placement.op, "a bulk copy needs a contiguous slab; make the clustered axis the outermost")
         if placement.stages != stages:
             raise refuse(placement.op, f"all rows in shared memory need the same number of stages, here {stages}")
@@ -131,7 +168,7 @@ def _check_launch(domain: Domain, launch: ir.Operation) -> None:
                 raise refuse(launch, f"grid {dim} is {show(size)}, which is not a multiple of the cluster's {step}")
     derived = derive_launch(domain)
     for name, value in derived.items():
-        actual = launch.attributes[name] if name in launch.attributes else None
+        actual = launch.attributes[name] if name in launch.attributes else None  # noqa: SIM401 (it has no get)
         if name == "shared_bytes" and attribute(launch, name) >= value:
             continue
         if actual != (None if value is None else to_attribute(value)):

@@ -15,6 +15,7 @@ from redsched.dialect.verifier import suggest
 from redsched.errors import ArgumentError, at_user
 
 _FLAGS = ("tma", "cooperative", "batch_invariant")
+_WORDS = {"memory": MEMORIES, "along": ("columns", "rows")}
 # For each size, its least value and the most entries that it may have as a tuple.
 _SIZES = {
     "cluster": (0, 3),
@@ -24,6 +25,7 @@ _SIZES = {
     "rows_per_block": (1, 0),
     "stages": (1, 0),
     "unroll": (1, 0),
+    "spread": (1, 0),
 }
 
 
@@ -43,11 +45,15 @@ class Schedule:
     threads: the threads of one block that share a row, as a number or as (x, y).
     vector: elements that a thread loads at once.
     rows_per_block: rows that a block works on at once.
-    stages: rows in flight in shared memory. Above 1, resident blocks walk the rows.
+    stages: what is in flight in shared memory: whole rows, which resident blocks then walk, or a ring's chunks.
     tma: whether rows are brought into shared memory by bulk copies.
+    cooperative: whether the kernel crosses a grid barrier.
     batch_invariant: a row's bits depend on neither the number of rows nor its address.
-    memory: where a row stays: "registers", "shared" or "streamed" (loaded again in each sweep).
+    memory: where a row stays: "registers" or "shared". Or it is loaded again in each sweep: through a "ring" of
+        bulk copies, or "streamed" by ordinary loads.
     unroll: vectors in each turn of the loop along a row that is not in registers.
+    spread: blocks of the grid that share a row, in place of a cluster.
+    along: "columns" if vectors and neighbouring threads follow the reduced axes, "rows" if they follow the kept ones.
     """
 
     cluster: int | tuple[int, ...] | None = None
@@ -61,6 +67,8 @@ class Schedule:
     batch_invariant: bool | None = None
     memory: str | None = None
     unroll: int | None = None
+    spread: int | None = None
+    along: str | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -68,8 +76,8 @@ class Schedule:
                 object.__setattr__(self, name, _checked_size(name, value))
             elif name in _FLAGS and not isinstance(value, bool):
                 raise ScheduleError(f"the schedule's {name} must be true or false, not {value!r}")
-            elif name == "memory" and value not in MEMORIES:
-                raise ScheduleError(f"the schedule's memory cannot be {value!r}; {suggest(str(value), MEMORIES)}")
+            elif name in _WORDS and value not in _WORDS[name]:
+                raise ScheduleError(f"the schedule's {name} cannot be {value!r}; {suggest(str(value), _WORDS[name])}")
 
     def given(self) -> dict[str, Any]:
         return {

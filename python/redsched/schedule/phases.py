@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mlir import ir
@@ -13,8 +14,10 @@ from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.syntax import attribute, producer
 from redsched.schedule.digits import Index, cut, join, whole
-from redsched.schedule.fuse import Fuser, NeedsCut, Probe, reduced_width
+from redsched.schedule.fuse import Fuser, NeedsCut, Probe, is_group, reduced_width
 from redsched.schedule.graph import Access, Node, reachable
+
+_SHORTEST_PLAIN_ROW = 32
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Frame:
     column_dims: tuple[int, ...]
     row_dims: tuple[int, ...]
     rows: Extent
-    width: int
+    width: Extent
     location: ir.Location
 
     @classmethod
@@ -33,7 +36,7 @@ class Frame:
         shape = function.shape(tensor)
         row_dims = tuple(dim for dim in range(len(shape)) if dim not in column_dims)
         rows, width = (product(shape[dim] for dim in dims) for dims in (row_dims, column_dims))
-        return cls(tensor, column_dims, row_dims, rows, width.factor, location)
+        return cls(tensor, column_dims, row_dims, rows, width, location)
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,23 @@ class Root:
     frame: Frame | None
     # Its row-major position, in pieces: each piece's extent, and its rank among the rows' pieces (None for columns).
     pieces: tuple[tuple[Extent, int | None], ...]
+    # If its reductions are over blocks of the rows that a wider reduction needs whole, the frame of that one.
+    host: Frame | None = None
+
+    @property
+    def domain(self) -> Frame | None:
+        return self.host or self.frame
 
 
 @dataclass(frozen=True)
 class Store:
     access: Access
     value: Node
-    by_column: bool  # False if it has one element a row
+    every: int  # the columns that share one of its elements; 0 if a whole row does
+
+    @property
+    def by_column(self) -> bool:
+        return self.every > 0
 
 
 @dataclass(frozen=True)
@@ -76,13 +89,18 @@ class Phase:
     def __init__(self, function: Function, roots: Sequence[Root]) -> None:
         self.function = function
         self.frame = _frame_of(function, roots)
-        self.rows, self.width = self.frame.rows, self.frame.width
-        fuser = Fuser(function, self.width)
+        self.rows, self.columns = self.frame.rows, self.frame.width
+        self.widths = function.widths(self.columns)
+        self.width = self.widths.most
+        fuser = Fuser(function, self.columns)
         self.graph = fuser.graph
         self.stores = [self._store(fuser, root) for root in roots]
         self.nodes = reachable(store.value for store in self.stores)
         self.reductions = [node for node in self.nodes if node.op == "reduce"]
+        self.groups = [node for node in self.nodes if node.op == "group"]
         self.loads: list[Access] = [node.detail for node in self.nodes if node.op == "load"]
+
+        self.accesses = self.loads + [store.access for store in self.stores]
 
         # All elements are stored in one sweep, after its loads, so that a result may overwrite an input.
         wide = tuple(store for store in self.stores if store.by_column)
@@ -93,20 +111,26 @@ class Phase:
         ]
 
     def _store(self, fuser: Fuser, root: Root) -> Store:
-        shape = root.buffer.shape
+        shape, location = root.buffer.shape, self.frame.location
         if not _fits(root, self.frame):
-            raise refuse(root.value, f"{root.buffer.name} does not lie over {self.rows} rows of {self.width} columns")
-        pieces = root.pieces
+            raise refuse(root.value, f"{root.buffer.name} does not lie over {self.rows} rows of {self.columns} columns")
+        row, column = whole(self.graph.row, self.rows), whole(self.graph.column, self.columns)
+        pieces, every = root.pieces, 0
         if root.frame is None:
-            pieces = ((self.rows, 0),) if product(shape) == self.rows else ((self.rows, 0), (Extent(self.width), None))
-        row_extents = [extent for _, extent in sorted((rank, e) for e, rank in pieces if rank is not None)]
-        column_extents = [extent for extent, rank in pieces if rank is None]
-        rows = cut(whole(self.graph.row, self.rows), row_extents) or ()
-        columns = iter(cut(whole(self.graph.column, product(column_extents)), column_extents) or ())
-        position = join(next(columns) if rank is None else rows[rank] for _, rank in pieces)
-        indices = fuser.spread(position, shape, self.frame.location)
-        value = fuser.element(root.value, indices)
-        return Store(fuser.access(root.buffer, indices), value, by_column=product(column_extents) != ONE)
+            pieces = ((self.rows, 0),) if product(shape) == self.rows else ((self.rows, 0), (self.columns, None))
+        elif root.frame.width != self.columns:  # its own rows are blocks of ours
+            every = root.frame.width.factor
+            block, column = cut(column, (self.columns.over(root.frame.width) or ONE, root.frame.width)) or ()
+            row += block
+        row_extents = tuple(extent for _, extent in sorted((rank, e) for e, rank in pieces if rank is not None))
+        column_extents = tuple(extent for extent, rank in pieces if rank is None)
+        by_element = product(column_extents) != ONE
+        rows = fuser.spread(row, row_extents, location)
+        columns = iter(fuser.spread(column if by_element else (), column_extents, location))
+        indices = fuser.spread(
+            join(next(columns) if rank is None else rows[rank] for _, rank in pieces), shape, location
+        )
+        return Store(fuser.access(root.buffer, indices), fuser.element(root.value, indices), 1 if by_element else every)
 
     @property
     def stored(self) -> tuple[int, ...]:
@@ -155,10 +179,26 @@ def find_root(function: Function, buffer: Buffer) -> Root:
             pieces.append((digit.extent, digits.index(digit)))
             reached = digit.step * digit.extent
     uses = product(extent for extent, rank in pieces if rank is None)
-    if uses not in (ONE, Extent(width)):
+    if uses not in (ONE, width):
         raise NeedsCut(reduced, f"each total comes from {width} elements, but goes into {uses}")
     frame = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
-    return Root(buffer, value, frame, tuple(reversed(pieces)))
+    root = Root(buffer, value, frame, tuple(reversed(pieces)))
+    return _with_host(function, root) if is_group(width) else root
+
+
+def _with_host(function: Function, root: Root) -> Root:
+    """The root within the rows of a wider reduction that it needs, if that spares a cut."""
+    try:
+        Phase(function, [root])
+    except NeedsCut as needed:
+        op = needed.value.owner.operation
+        host = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
+        if _fits(root, host):
+            with contextlib.suppress(NeedsCut):
+                hosted = replace(root, host=host)
+                Phase(function, [hosted])
+                return hosted
+    return root
 
 
 def partition(function: Function) -> list[Phase]:
@@ -169,10 +209,19 @@ def partition(function: Function) -> list[Phase]:
         roots.append(find_root(function, buffer))
         depths[buffer] = max((depths[needed] + 1 for needed in Phase(function, roots[-1:]).needs), default=0)
 
+    def is_late_enough(root: Root, depth: int) -> bool:
+        """Nothing waits for a result, so it may be stored later than it could be. A cut may not."""
+        return depth == depths[root.buffer] or (depth > depths[root.buffer] and root.buffer in function.outputs)
+
+    def seniority(root: Root) -> tuple[bool, bool, int, tuple[int, int]]:
+        """The roots with the least freedom found the groups."""
+        size = root.domain.width if root.domain else product(root.buffer.shape)
+        return root.frame is not None, root.buffer in function.cuts, depths[root.buffer], size.magnitude
+
     groups: list[tuple[int, Frame, list[Root]]] = []
-    for root in sorted(roots, key=lambda root: (root.frame is None, -len(root.buffer.shape))):
+    for root in sorted(roots, key=seniority, reverse=True):
         for depth, frame, members in groups:
-            if depth == depths[root.buffer] and _fits(root, frame):
+            if is_late_enough(root, depth) and _fits(root, frame) and _can_fuse(function, [*members, root]):
                 members.append(root)
                 break
         else:
@@ -190,17 +239,32 @@ def _size(digits: Index) -> Extent:
 
 
 def _frame_of(function: Function, roots: Sequence[Root]) -> Frame:
-    for root in roots:
-        if root.frame:
-            return root.frame
-    # Without a reduction, any cut into rows would do: the last dimension of the largest store keeps loads wide.
+    if frames := [root.domain for root in roots if root.domain]:
+        return max(frames, key=lambda frame: frame.width.magnitude)
+    # Without a reduction, any cut into rows would do: the last dimensions of the largest store keep loads wide.
     largest = max(roots, key=lambda root: product(root.buffer.shape).magnitude)
     shape = largest.buffer.shape
-    columns = (len(shape) - 1,) if shape and shape[-1].static is not None else ()
-    return Frame.of(function, largest.value, columns, largest.value.location)
+    first = max(0, len(shape) - 1)
+    while first > 0 and shape[first - 1].static and product(shape[first:]).magnitude < (0, _SHORTEST_PLAIN_ROW):
+        first -= 1
+    return Frame.of(function, largest.value, tuple(range(first, len(shape))), largest.value.location)
 
 
 def _fits(root: Root, frame: Frame) -> bool:
-    if root.frame:
-        return (root.frame.rows, root.frame.width) == (frame.rows, frame.width)
-    return product(root.buffer.shape) in (frame.rows, frame.rows * Extent(frame.width))
+    own = root.frame
+    if own is None:
+        return product(root.buffer.shape) in (frame.rows, frame.rows * frame.width)
+    if root.host and root.host.width != frame.width:
+        return False
+    if own.width == frame.width:
+        return own.rows == frame.rows
+    blocks = frame.width.over(own.width)
+    return blocks is not None and is_group(own.width) and own.rows == frame.rows * blocks
+
+
+def _can_fuse(function: Function, roots: Sequence[Root]) -> bool:
+    try:
+        Phase(function, roots)
+    except NeedsCut:
+        return False
+    return True

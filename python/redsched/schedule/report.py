@@ -14,6 +14,7 @@ from redsched.schedule.graph import Access
 _MEMORIES = {
     "registers": "is held in registers",
     "shared": "is brought into shared memory by TMA",
+    "ring": "is streamed through a ring of TMA copies",
     "streamed": "is streamed",
 }
 
@@ -25,15 +26,19 @@ def summary(domain: Domain) -> str:
     ]
     lines = [
         f"rows: {phase.rows} = {_loops(domain.rows)}",
-        f"columns: {phase.width} = {_loops(domain.columns)}",
+        f"columns: {phase.columns} = {_loops(domain.columns)}",
         "sweeps: " + ("; then ".join(sweeps) or "none"),
     ]
     for access in (access for access in phase.loads if access.column_part):
         placement, memory = domain.placements.get(access.buffer), domain.memory_of(access)
         stages = f", {placement.stages} stages" if placement and placement.stages > 1 else ""
         reads = f", {count} times" if (count := _reads(domain, access)) > 1 else ""
-        how = "" if access.is_contiguous else ", element by element"
+        how = ", element by element" if domain.alignment.pattern(access) == "scattered" else ""
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
+    for node in phase.groups:
+        lines.append(f"{node.detail[0]} over each block of {node.detail[1]} columns stays within a warp")
+    if phase.columns.symbols:
+        lines.append("serves widths from {} to {} that are multiples of {}".format(*phase.widths))
     if domain.alignment.leader:
         lines.append(f"vectors are shifted by up to {domain.alignment.max_shift} columns, to keep accesses aligned")
     for store in phase.stores:
@@ -50,7 +55,7 @@ def traffic(domain: Domain) -> list[Formula]:
     phase = domain.phase
 
     def size(access: Access, times: int = 1) -> Formula:
-        per_row = Extent(phase.width if access.column_part else 1)
+        per_row = phase.columns if access.column_part else Extent(1)
         count = min(phase.rows * per_row, product(access.buffer.shape), key=lambda extent: extent.magnitude)
         return formula(count * Extent(access.buffer.dtype.itemsize * (times if access.by_row else 1)))
 
@@ -61,7 +66,7 @@ def traffic(domain: Domain) -> list[Formula]:
 
 
 def _reads(domain: Domain, access: Access) -> int:
-    return max(1, len(domain.phase.sweeps_reading(access))) if domain.memory_of(access) == "streamed" else 1
+    return max(1, len(domain.phase.sweeps_reading(access))) if domain.memory_of(access) in ("streamed", "ring") else 1
 
 
 def _loops(loops: list[Loop]) -> str:

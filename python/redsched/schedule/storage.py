@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redsched.dtypes import DType, int32, int64
@@ -21,7 +20,11 @@ def state_types(kind: str, dtype: DType, width: int) -> tuple[DType, ...]:
         return dtype.compute, index_type(width)
     if kind in ("any", "all"):
         return (int32,)
-    return (dtype.compute,) * (2 if kind == "max_sum_exp" else 1)
+    return (dtype.compute,) * state_size(kind)
+
+
+def state_size(kind: str) -> int:
+    return {"argmax": 2, "argmin": 2, "max_sum_exp": 2, "m2": 4}.get(kind, 1)
 
 
 def index_type(width: int) -> DType:
@@ -35,9 +38,11 @@ def slot_words(state_bytes: int) -> int:
     return words if words <= 2 else round_up(words, 4)
 
 
-def shuffle_lanes(threads: int) -> int:
-    """The largest group of lanes that lies within one warp and one row, wherever the row begins."""
-    return math.gcd(threads, WARP)
+def shuffle_lanes(threads: int, stride: int) -> int:
+    """The largest group of a row's threads that always lies within one warp, where they are `stride` apart."""
+    if stride > 1 and (WARP % stride or threads * stride % WARP):
+        return 1
+    return math.gcd(threads, WARP // stride)
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -50,6 +55,16 @@ class Region:
     pitch: int  # the bytes of one row of a slab, or of one set of slots
 
 
+@dataclass(frozen=True)
+class Rung:
+    """One step of a reduction's ladder, above the thread: a `red.all_reduce`, or a `red.grid_gather`."""
+
+    blocks: int  # of a cluster, or of the grid
+    merged: bool = False
+    slots: Region | None = None  # None for the grid, whose slots are in global memory
+    barriers: int = 0
+
+
 class SharedLayout:
     """Slabs of [stage][row], then each sweep's exchange slots, then the barriers.
 
@@ -58,34 +73,63 @@ class SharedLayout:
     """
 
     def __init__(self, domain: Domain) -> None:
-        phase, self.bytes = domain.phase, 0
-        held = domain.held_in("shared")
+        self._domain, self.bytes = domain, 0
+        held = domain.held_in("shared") + domain.held_in("ring")
+        self.is_ring = bool(domain.held_in("ring"))
         self.stages = max((domain.placements[access.buffer].stages for access in held), default=0)
         self.sets = 2 if domain.row_loop else 1
 
         self.slabs: dict[Access, Region] = {}
         for access in held:
             spare = 0 if domain.alignment.starts_on_boundary(access) else WIDEST_ACCESS
-            pitch = round_up(domain.slab * access.buffer.dtype.itemsize, WIDEST_ACCESS) + spare
+            columns = domain.chunk if self.is_ring else domain.slab
+            pitch = round_up(columns * access.buffer.dtype.itemsize, WIDEST_ACCESS) + spare
             self.slabs[access] = Region(self._take(pitch * domain.rows_per_block * self.stages, 128), pitch)
 
-        self.slots: dict[int, Region] = {}
-        senders = domain.threads // shuffle_lanes(domain.threads) * domain.blocks
-        for level, sweep in enumerate(phase.sweeps):
-            if sweep.reductions and senders > 1:
-                types = [state_types(node.detail, node.dtype, phase.width) for node in sweep.reductions]
-                pitch = 4 * slot_words(_total_bytes(types)) * senders * domain.rows_per_block
-                self.slots[level] = Region(self._take(pitch * self.sets, WIDEST_ACCESS), pitch)
-
-        self.exchanges = len(self.slots) * self.sets if domain.blocks > 1 else 0
+        levels = [level for level, sweep in enumerate(domain.phase.sweeps) if sweep.reductions]
+        self.exchanges = len(levels) * self.sets if domain.blocks > 1 else 0
         self.exchange_barriers = self._take(self.exchanges * BARRIER_BYTES, BARRIER_BYTES)
-        self.copy_barriers = self._take(self.stages * BARRIER_BYTES, BARRIER_BYTES)
+        self.ladders = {level: self._ladder(level, count) for count, level in enumerate(levels)}
+        # A ring starts afresh in each sweep, on barriers of that sweep's own.
+        rounds = len(domain.phase.sweeps) if self.is_ring else 1
+        self.copy_barriers = self._take(rounds * self.stages * BARRIER_BYTES, BARRIER_BYTES)
 
     def _take(self, size: int, align: int) -> int:
         if size:
             self.bytes = round_up(self.bytes, align) + size
         return self.bytes - size
 
+    def _ladder(self, level: int, count: int) -> list[Rung]:
+        domain = self._domain
+        groups = domain.threads // shuffle_lanes(domain.threads, domain.thread_stride)
+        barriers = self.exchange_barriers + count * self.sets * BARRIER_BYTES
 
-def _total_bytes(types: Sequence[Sequence[DType]]) -> int:
-    return sum(dtype.itemsize for group in types for dtype in group)
+        def rung(blocks: int, merged: bool = False) -> Rung:
+            senders = blocks * (1 if merged else groups)
+            pitch = slot_bytes(domain, level) * senders * domain.rows_per_block if senders > 1 else 0
+            return Rung(blocks, merged, Region(self._take(pitch * self.sets, WIDEST_ACCESS), pitch), barriers)
+
+        if domain.is_cooperative:
+            return [rung(1), Rung(domain.spread), rung(1)]
+        if domain.blocks > 1 and domain.thread_stride > 1:  # a slot for every warp of the cluster would be too many
+            return [rung(1), rung(domain.blocks, merged=True)]
+        return [rung(domain.blocks)]
+
+
+def slot_bytes(domain: Domain, level: int) -> int:
+    """The size of one thread's accumulators for a sweep."""
+    phase, lanes = domain.phase, domain.vector // domain.alignment.columns
+    types = [t for node in phase.sweeps[level].reductions for t in state_types(node.detail, node.dtype, phase.width)]
+    return 4 * slot_words(lanes * sum(dtype.itemsize for dtype in types))
+
+
+class GridScratch:
+    """The workspace of a reduction over the grid: for each block along x a counter, then for each two sets of slots."""
+
+    COUNTER_BYTES = 32  # a sector each
+
+    def __init__(self, domain: Domain) -> None:
+        largest = max(slot_bytes(domain, level) for level in range(len(domain.phase.sweeps)))
+        self.pitch = round_up(largest * domain.spread * domain.rows_per_block, WIDEST_ACCESS)
+        self.slots = (domain.row_blocks or 1) * self.COUNTER_BYTES
+        self.bytes = self.slots + (domain.row_blocks or 1) * 2 * self.pitch

@@ -40,6 +40,10 @@ class Block:
         self.shared = SharedMemory(cluster.launch.shared_bytes)
         self.barriers: dict[int, MBarrier] = {}
         self.exited = False
+        self._first_thread = (cluster.number * math.prod(cluster.shape) + rank) * self.size
+        self.moment = 0  # the grid barriers that it has crossed
+        self._crossing = False
+        self._stored_since_sync = False
         self.syncs = self.cluster_arrivals = self.cluster_waits = 0
 
         # An agent is a warp or an mbarrier. known[w, a] is the last moment of agent a that warp w is ordered after.
@@ -142,7 +146,9 @@ class Block:
         shape, addresses = instruction.result_types[0], _take(pointer, active)
         size = shape.dtype.itemsize * max(shape.lanes, 1)
         if instruction.operand_types[0].space == 1:
-            cells = buffer_at(self.cluster.buffers, int(addresses[0])).load(addresses, size)
+            cells = buffer_at(self.cluster.buffers, int(addresses[0])).load(
+                addresses, size, self._first_thread + active, self.moment
+            )
         else:
             owner, addresses = self._owner(addresses)
             cells = owner.shared.load(
@@ -154,9 +160,9 @@ class Block:
     def _store(self, instruction: Instruction, active: Array, value: Array, pointer: Array) -> None:
         addresses, data = _take(pointer, active), _as_bytes(_take(value, active))
         if instruction.operand_types[1].space == 1:
-            threads = (self.cluster.number * len(self.cluster.blocks) + self.rank) * self.size + active
+            self._stored_since_sync = True
             buffer = buffer_at(self.cluster.buffers, int(addresses[0]))
-            buffer.store(addresses, data.view(f"V{data.shape[1]}")[:, 0], threads)
+            buffer.store(addresses, data.view(f"V{data.shape[1]}")[:, 0], self._first_thread + active, self.moment)
             return
         owner, addresses = self._owner(addresses)
         touch = self._touch(instruction, active, addresses, data.shape[1], "store")
@@ -209,6 +215,8 @@ class Block:
         self._all_threads(active, "barrier")
         self.known[:] = self._publish(np.arange(self.warps))
         self.syncs += 1
+        # One thread waits at a grid barrier. The rest of its block has crossed only once it has met them again.
+        self.moment, self._crossing, self._stored_since_sync = self.moment + self._crossing, False, False
         self._trim_log()
 
     def _trim_log(self) -> None:
@@ -301,6 +309,8 @@ class Block:
         text = instruction.attributes["asm_string"]
         if text == ptx.READ_EXPLICIT_CLUSTER:
             return self.special["is_explicit_cluster"]
+        if text in (ptx.ARRIVE_AT_GRID, ptx.WAIT_FOR_GRID):
+            return self._grid_barrier(instruction, active, *operands)
         if text not in ptx.PUSH.values():
             raise Fault(f"the simulator does not know the inline PTX '{text}'")
         targets, barriers, *words = (_take(operand, active) for operand in operands)
@@ -316,6 +326,21 @@ class Block:
         for barrier in sent:
             barrier.release(clock)
         return None
+
+    def _grid_barrier(self, instruction: Instruction, active: Array, address: Array, goal: Array = None) -> Waiting:
+        if not self.cluster.launch.cooperative:
+            raise Fault("deadlock: a grid barrier in a launch that is not cooperative")
+        address = _take(address, active)
+        counter = buffer_at(self.cluster.buffers, int(address[0])).counter(address)
+        if goal is None:
+            if self._stored_since_sync:
+                raise Fault("race: no block barrier orders this block's stores before its arrival at the grid barrier")
+            counter += len(active)
+            self.cluster.progress += 1
+            return
+        while counter[0] < (wanted := _take(goal, active)[0]):
+            yield f"{instruction.place}: {self} waits at a grid barrier, which has {counter[0]} of {wanted} arrivals"
+        self._crossing = True
 
     def _fence(self, instruction: Instruction, active: Array) -> None:
         """Proxies are not modelled."""

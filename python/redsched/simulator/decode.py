@@ -165,7 +165,7 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
         case "nvvm.mapa":
             return lambda address, rank: address + (rank.astype(np.int64) + 1) * CLUSTER_WINDOW
         case "llvm.call_intrinsic":
-            return {ptx.EXP2: np.exp2, ptx.EXP2_FLUSHED: _flushed_exp2}.get(marks["intrin"])
+            return _INTRINSICS.get(marks["intrin"])
         case "llvm.inline_asm":
             kind = next((kind for kind, text in ptx.TO_FP8.items() if text == marks["asm_string"]), None)
             return partial(_to_fp8_pair, kind) if kind else None
@@ -197,3 +197,6 @@ def _flushed_exp2(a: Array) -> Array:
 
 def _to_fp8_pair(kind: str, high: Array, low: Array) -> Array:
     return as_dtype(kind).round(np.stack(np.broadcast_arrays(low, high), axis=1)).view(np.int16)[:, 0]
+
+
+_INTRINSICS: dict[str, Callable[..., Any]] = {ptx.EXP2: np.exp2, ptx.EXP2_FLUSHED: _flushed_exp2}

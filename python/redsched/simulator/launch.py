@@ -1,4 +1,4 @@
-"""A launch: clusters one after another, and within each its blocks by turns, both in a seeded order."""
+"""A launch: clusters one after another (all at once if it is cooperative), their blocks by turns, in seeded order."""
 
 from __future__ import annotations
 
@@ -39,21 +39,25 @@ class Cluster:
         self.released[generation] = np.maximum(self.released[generation], clock)
         self.progress += 1
 
-    def run(self, origin: tuple[int, ...], common: dict[str, Array], values: list[Array], order: random.Random) -> None:
+    def populate(self, origin: tuple[int, ...], common: dict[str, Array], values: list[Array]) -> None:
         for rank, (z, y, x) in enumerate(itertools.product(*map(range, reversed(self.shape)))):
             registers = {"cluster.ctarank": rank}
             for dim, start, index, size in zip("xyz", origin, (x, y, z), self.shape):
                 registers |= {f"ctaid.{dim}": start * size + index, f"cluster.ctaid.{dim}": index}
             self.blocks.append(Block(self, rank, common | _uniform(registers), values))
-        running = [block.run() for block in self.blocks]
-        while running:
-            order.shuffle(running)
-            before = self.progress
-            waits = [next(block, None) for block in running]
-            if None not in waits and self.progress == before:
-                raise SimulationError(f"deadlock in {self.name}:\n" + "\n".join(sorted(map(str, waits))))
-            running = [block for block, wait in zip(running, waits) if wait is not None]
-        self.blocks.clear()  # they refer back to the cluster, and their memory should go now
+
+
+def _run_together(clusters: list[Cluster], order: random.Random) -> None:
+    running = [block.run() for cluster in clusters for block in cluster.blocks]
+    while running:
+        order.shuffle(running)
+        before = sum(cluster.progress for cluster in clusters)
+        waits = [next(block, None) for block in running]
+        if None not in waits and sum(cluster.progress for cluster in clusters) == before:
+            raise SimulationError(f"deadlock in {clusters[0].name}:\n" + "\n".join(sorted(map(str, waits))[:16]))
+        running = [block for block, wait in zip(running, waits) if wait is not None]
+    for cluster in clusters:
+        cluster.blocks.clear()  # they refer back to it, and their memory should go now
 
 
 class SimulatedExecutor(Executor):
@@ -69,6 +73,8 @@ class SimulatedExecutor(Executor):
         return array, address
 
     def _launch(self, values: list[int]) -> None:
+        for slot, words in self.call.zeroed:
+            host_bytes(values[slot], 4 * words)[:] = 0
         with np.errstate(all="ignore"):
             for step, launch in self.call.launches:
                 self._run(step, launch, values)
@@ -101,8 +107,12 @@ class SimulatedExecutor(Executor):
         common = _uniform(sizes) | {"tid.x": x, "tid.y": y, "tid.z": z}
         origins = list(itertools.product(*(range(size // step) for size, step in zip(launch.grid, shape))))
         self._order.shuffle(origins)
-        for number, origin in enumerate(origins):
-            Cluster(code, launch, buffers, number).run(origin, common, parameters, self._order)
+        at_once = len(origins) if launch.cooperative else 1
+        for first in range(0, len(origins), at_once):
+            clusters = [Cluster(code, launch, buffers, number) for number in range(first, first + at_once)]
+            for cluster in clusters:
+                cluster.populate(origins[cluster.number], common, parameters)
+            _run_together(clusters, self._order)
 
 
 def _uniform(registers: dict[str, int]) -> dict[str, Array]:

@@ -28,41 +28,64 @@ def _cells(data: Array, skip: int, size: int) -> Array:
 
 
 class GlobalBuffer:
-    """One parameter's bytes. Its addresses are far from any other's, so that a stray access cannot land in one."""
+    """One parameter's bytes. Its addresses are far from any other's, so that a stray access cannot land in one.
+
+    Blocks are ordered only by grid barriers. A block's `moment` is how many of those it has crossed.
+    """
 
     def __init__(self, number: int, name: str, data: Array, start: int, itemsize: int, writable: bool) -> None:
         self.name, self.data, self.itemsize = name, data, itemsize
         self.start = (number << _REGION_BITS) + (1 << (_REGION_BITS - 1)) + start % 256
-        self._writers = np.full(len(data) // itemsize, _NO_THREAD, np.int64) if writable else None
+        self._writable = writable
+        self._writers: Array = None  # for each element, the last thread to store it and that thread's moment
+        self._read_at: Array = None
 
     def check(self, addresses: Array, size: int, what: str, align: int | None = None) -> Array:
         offsets = addresses - self.start
         if offsets.min() < 0 or offsets.max() + size > len(self.data):
             stray = offsets.min() if offsets.min() < 0 else offsets.max()
-            raise Fault(
-                f"out-of-bounds {what}: {size} bytes at offset {stray} of {self.name}, which has {len(self.data)}"
-            )
+            where = f"offset {stray} of {self.name}, which has {len(self.data)}"
+            raise Fault(f"out-of-bounds {what}: {size} bytes at {where}")
         _check_alignment(addresses, align or size, f"{what} of {self.name}")
         return offsets
 
-    def load(self, addresses: Array, size: int) -> Array:
-        skip = -self.start % size
-        return _cells(self.data, skip, size)[(self.check(addresses, size, "load") - skip) // size]
+    def _elements(self, offsets: Array, size: int) -> Array:
+        return (offsets // self.itemsize)[:, None] + np.arange(max(1, size // self.itemsize))
 
-    def store(self, addresses: Array, cells: Array, threads: Array) -> None:
+    def load(self, addresses: Array, size: int, threads: Array, moment: int) -> Array:
+        offsets, skip = self.check(addresses, size, "load"), -self.start % size
+        if self._writers is not None:  # this launch writes the buffer too
+            elements = self._elements(offsets, size)
+            writers, moments = self._writers[:, elements]
+            if (writers == _NO_THREAD).any():
+                raise Fault(f"load of element {elements[writers == _NO_THREAD][0]} of {self.name}, which is unwritten")
+            if (racing := (moments >= moment) & (writers != threads[:, None])).any():
+                raise Fault(
+                    f"race: no grid barrier orders this load of {self.name}[{elements[racing][0]}] after its store"
+                )
+            self._read_at[elements] = np.maximum(self._read_at[elements], moment)
+        return _cells(self.data, skip, size)[(offsets - skip) // size]
+
+    def store(self, addresses: Array, cells: Array, threads: Array, moment: int) -> None:
         size = cells.dtype.itemsize
         offsets, skip = self.check(addresses, size, "store"), -self.start % size
-        if self._writers is None:
+        if not self._writable:
             raise Fault(f"store to {self.name}, which is an argument")
-        elements = (offsets // self.itemsize)[:, None] + np.arange(max(1, size // self.itemsize))
-        earlier = self._writers[elements]
-        self._writers[elements] = threads[:, None]
-        clashes = (earlier != _NO_THREAD) & (earlier != threads[:, None]) | (
-            self._writers[elements] != threads[:, None]
-        )
-        if clashes.any():
-            raise Fault(f"race: two threads store element {elements[clashes][0]} of {self.name}")
+        if self._writers is None:
+            self._writers = np.full((2, len(self.data) // self.itemsize), _NO_THREAD, np.int32)
+            self._read_at = np.full(self._writers.shape[1], -1, np.int32)
+        elements, mine = self._elements(offsets, size), threads[:, None].astype(np.int32)
+        writers, moments = self._writers[:, elements]
+        self._writers[0, elements], self._writers[1, elements] = mine, moment
+        clashes = ((moments >= moment) & (writers != mine)) | (self._writers[0, elements] != mine)
+        if (clashes := clashes | (self._read_at[elements] >= moment)).any():
+            raise Fault(f"race: another thread also uses element {elements[clashes][0]} of {self.name}")
         _cells(self.data, skip, size)[(offsets - skip) // size] = cells
+
+    def counter(self, address: Array) -> Array:
+        """A view of the word at an address."""
+        start = int(self.check(address, 4, "atomic access")[0])
+        return self.data[start : start + 4].view(np.int32)
 
 
 def buffer_at(buffers: dict[int, GlobalBuffer], address: int) -> GlobalBuffer:

@@ -1,0 +1,71 @@
+"""What every part of one kernel shares: its parameters, its shared memory, and where this thread stands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.values import Val, constant
+
+from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
+from redsched.dialect.extents import Extent
+from redsched.dialect.function import Buffer
+from redsched.schedule.domain import Domain, Loop
+from redsched.schedule.storage import SharedLayout, index_type
+from redsched.schedule.target import Target
+
+
+@dataclass(frozen=True)
+class Parameters:
+    buffers: dict[Buffer, Val]
+    scratch: Val | None  # for a reduction over the grid
+    symbols: list[Val]
+    shared: Val
+
+
+class Frame:
+    def __init__(self, domain: Domain, target: Target, parameters: Parameters) -> None:
+        self.domain, self.phase, self.alignment, self.target = domain, domain.phase, domain.alignment, target
+        self.buffers, self.scratch, self.shared = parameters.buffers, parameters.scratch, parameters.shared
+        self._symbols = parameters.symbols
+        self.layout = SharedLayout(domain)
+        self.index = index_type(self.phase.width).mlir
+        self.is_thrifty = any(access.column_part and access.buffer.dtype.is_narrow for access in self.phase.loads)
+        self.width = self.wide(self.phase.columns).resize(self.index)
+        blocks = (*BLOCK_INDICES, *CLUSTER_INDICES)
+        self.block_row = self._position("rows", blocks, "i64")
+        self.thread_row = self._position("rows", THREAD_INDICES, "i64")
+        self.block_column = self._position("columns", blocks, self.index)
+        self.thread_column = self._position("columns", THREAD_INDICES, self.index)
+
+    def extent(self, extent: Extent) -> Val | int:
+        value: Val | int = extent.factor
+        for symbol in extent.symbols:
+            value = self._symbols[symbol] * value
+        return value
+
+    def wide(self, extent: Extent) -> Val:
+        return constant(0, "i64").like(self.extent(extent))
+
+    def is_read_only(self, buffer: Buffer) -> bool:
+        """Whether no result can share its memory, so that it may be read through the non-coherent cache."""
+        outputs = self.phase.function.outputs
+        return all((buffer.shape, buffer.dtype.itemsize) != (out.shape, out.dtype.itemsize) for out in outputs)
+
+    def _position(self, role: str, names: Sequence[str], element: str) -> Val:
+        """The part of the row or the column that comes from the loops bound to these indices."""
+        loops = [each for each in self.domain.bound_to(*names, role=role) if each.extent != 1]
+        terms = [self._index(each).resize(element) * each.stride for each in loops]
+        return sum(terms[1:], terms[0]) if terms else constant(0, element)
+
+    def _index(self, bound: Loop) -> Val:
+        dim = bound.to[-1]
+        size = self.domain.cluster["xyz".index(dim)]
+        if bound.to in THREAD_INDICES:
+            return nvvm.read(f"tid.{dim}")
+        if bound.to in BLOCK_INDICES:
+            return nvvm.read(f"ctaid.{dim}") // size
+        if "preferred_cluster" in self.domain.op.attributes:  # the hardware's cluster may be the larger one
+            return nvvm.read(f"ctaid.{dim}") % size
+        return nvvm.read(f"cluster.ctaid.{dim}")

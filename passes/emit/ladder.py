@@ -1,0 +1,71 @@
+"""Taking a thread's accumulators up the ladder: its warp, its block, and then a cluster or the grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.combiners import Combiner, State, Term, make_combiner
+from redsched.passes.emit.frame import Frame
+from redsched.passes.emit.values import Val, constant, emit, make_struct, struct_fields
+
+from redsched.dialect.syntax import FLAG
+from redsched.schedule.graph import Node
+from redsched.schedule.storage import GridScratch, state_types
+
+
+def combiner_for(frame: Frame, kind: str, operand: Node) -> Combiner:
+    accumulators = [dtype.mlir for dtype in state_types(kind, operand.dtype, frame.phase.width)]
+    return make_combiner(kind, accumulators, frame.domain.vector if frame.alignment.along == "rows" else 0)
+
+
+def flatten(combiners: Sequence[Combiner], states: Sequence[State | None]) -> list[Val]:
+    return [value for combiner, state in zip(combiners, states) for value in state or combiner.identity()]
+
+
+def regroup(combiners: Sequence[Combiner], values: Sequence[Val]) -> list[State]:
+    left = iter(values)
+    return [tuple(next(left) for _ in combiner.identity()) for combiner in combiners]
+
+
+def climb(frame: Frame, level: int, partials: list[Val], turn: Val) -> list[Val]:
+    """The totals of a sweep's reductions, in every thread of the row. `turn` counts this block's earlier rows."""
+    domain, reductions = frame.domain, frame.phase.sweeps[level].reductions
+    marks = {
+        "kinds": [node.detail for node in reductions],
+        "threads": domain.threads,
+        "rows": domain.rows_per_block,
+        "stride": domain.thread_stride if domain.thread_stride > 1 else None,
+    }
+    with reductions[0].location:
+        struct = make_struct(partials)
+        for rung in frame.layout.ladders[level]:
+            if rung.slots is None:
+                name, operands = "red.grid_gather", _grid_operands(frame, level, turn)
+            else:
+                name = "red.all_reduce"
+                operands = [frame.shared.offset(rung.slots.offset), frame.shared.offset(rung.barriers), turn]
+            own = {"blocks": rung.blocks, "merged": FLAG if rung.merged else None}
+            struct = emit(name, [struct, *operands], struct.element, 0, marks | own)
+        return struct_fields(struct)
+
+
+def _grid_operands(frame: Frame, level: int, turn: Val) -> list[Val]:
+    assert frame.scratch is not None
+    scratch, levels = GridScratch(frame.domain), list(frame.layout.ladders)
+    crossed, block = turn * len(levels) + levels.index(level), nvvm.read("ctaid.x")
+    slots = frame.scratch.offset((block * 2 + (crossed & 1)) * scratch.pitch + scratch.slots)
+    return [slots, frame.scratch.offset(block * scratch.COUNTER_BYTES), crossed]
+
+
+def reduce_group(frame: Frame, node: Node, term: Term) -> Val:
+    """The total of the block of columns that a tile lies in. Those threads are neighbours in one warp."""
+    kind, size, result = node.detail
+    combiner, threads = combiner_for(frame, kind, node.operands[0]), size // frame.domain.vector
+    state = combiner.absorb(None, [replace(term, columns=term.tile.columns % size if kind.startswith("arg") else None)])
+    marks = {"kinds": [kind], "threads": threads, "rows": math.prod(frame.domain.block) // threads, "blocks": 1}
+    struct = make_struct(state)
+    operands = [struct, frame.shared, frame.shared, constant(0, "i32")]
+    return combiner.finish(tuple(struct_fields(emit("red.all_reduce", operands, struct.element, 0, marks))))[result]

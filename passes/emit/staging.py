@@ -1,0 +1,87 @@
+"""Bringing rows into shared memory by bulk copies: whole slabs, or chunk after chunk through a ring."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.control import all_of, when
+from redsched.passes.emit.frame import Frame
+from redsched.passes.emit.scopes import RowScope
+from redsched.passes.emit.values import Val, constant, emit_effect
+
+from redsched.schedule.graph import Access
+from redsched.schedule.storage import BARRIER_BYTES
+
+
+class Stages:
+    """The stages of some accesses, each with a barrier that completes when its copies have landed."""
+
+    def __init__(self, frame: Frame, accesses: Sequence[Access], barriers: int) -> None:
+        self.frame, self.accesses, self.count = frame, accesses, frame.layout.stages
+        self._barriers = barriers
+        domain = frame.domain
+        self._row: Val | int = 0
+        if domain.rows_per_block > 1:
+            thread = nvvm.thread_number(domain.block)
+            self._row = thread // domain.threads if domain.thread_stride == 1 else thread % domain.thread_stride
+        marks = {"count": self.count, "copies": len(accesses) * domain.rows_per_block}
+        emit_effect("red.copy_open", [frame.shared.offset(barriers)], marks)
+
+    def _slab(self, access: Access, stage: Val) -> Val:
+        region = self.frame.layout.slabs[access]
+        return self.frame.shared.offset(
+            (stage * self.frame.domain.rows_per_block + self._row) * region.pitch + region.offset
+        )
+
+    def _barrier(self, stage: Val) -> Val:
+        return self.frame.shared.offset(stage * BARRIER_BYTES + self._barriers)
+
+    def start(self, row: RowScope, stage: Val, start: Val | int, columns: Val | int) -> None:
+        """For a row's first thread: starts the copies of `columns` of this block's columns, from its `start`-th."""
+        first = self.frame.block_column - row.shift + start
+        for access in self.accesses:
+            row.window(access).start_copy(first, columns, self._slab(access, stage), self._barrier(stage))
+
+    def open(self, row: RowScope, stage: Val, start: Val | int) -> None:
+        """Makes the row's loads read this stage."""
+        first = self.frame.block_column - row.shift + start
+        for access in self.accesses:
+            row.windows[access] = row.window(access).in_shared(first, self._slab(access, stage))
+
+    def wait(self, stage: Val, parity: Val) -> None:
+        emit_effect("red.copy_wait", [self._barrier(stage), parity])
+
+
+class Ring(Stages):
+    """One sweep's ring. Turn k of the loop along the row reads stage k % count, and refills it for turn k + count."""
+
+    def __init__(self, frame: Frame, level: int) -> None:
+        layout = frame.layout
+        accesses = [access for access in layout.slabs if access in frame.phase.sweeps[level].loads]
+        super().__init__(frame, accesses, layout.copy_barriers + level * layout.stages * BARRIER_BYTES)
+        self.chunk, self.turns = frame.domain.chunk, len(frame.domain.turns)
+        self._is_reused = self.turns > self.count or len(frame.phase.sweeps) > 1 or frame.domain.row_loop is not None
+
+    def prime(self, row: RowScope) -> None:
+        with when(self.frame.thread_column.eq(0)):
+            for turn in range(min(self.count, self.turns)):
+                start = turn * self.chunk
+                self.start(row, constant(turn, "i32"), start, min(self.chunk, self.frame.domain.slab - start))
+
+    def enter(self, row: RowScope, start: Val, rows_done: Val) -> None:
+        """Waits for the chunk from column `start` on."""
+        turn = (start // self.chunk).resize("i32")
+        stage = turn % self.count
+        uses = ((self.turns + self.count - 1) - stage) // self.count  # of this stage, by each earlier row
+        self.wait(stage, (turn // self.count + rows_done * uses) & 1)
+        self.open(row, stage, start)
+
+    def leave(self, row: RowScope, start: Val) -> None:
+        """Once the chunk is in registers, its stage can take a later one."""
+        if self._is_reused:
+            nvvm.block_barrier()
+        if self.turns > self.count:
+            later, slab = start + self.count * self.chunk, self.frame.domain.slab
+            with when(all_of(self.frame.thread_column.eq(0), later.lt(slab))):
+                self.start(row, (start // self.chunk).resize("i32") % self.count, later, (slab - later).min(self.chunk))

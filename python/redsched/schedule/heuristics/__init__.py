@@ -1,0 +1,30 @@
+"""Completing a schedule from a phase's shape and a description of the target."""
+
+from __future__ import annotations
+
+from redsched.dialect.extents import ONE
+from redsched.schedule.heuristics.inner import InnerChooser
+from redsched.schedule.heuristics.outer import OuterChooser
+from redsched.schedule.options import Schedule
+from redsched.schedule.phases import Phase
+from redsched.schedule.target import Target
+
+
+def complete(phase: Phase, target: Target, given: Schedule) -> tuple[Schedule, str]:
+    """A schedule that keeps every choice of `given`, and the reasons for the rest."""
+    along = given.along or _contiguous_role(phase, given)
+    return (InnerChooser if along == "columns" else OuterChooser)(phase, target, given).complete()
+
+
+def _contiguous_role(phase: Phase, given: Schedule) -> str:
+    """Whether more of the bytes that the phase moves are consecutive along its columns, or along its rows."""
+    if phase.groups or given.batch_invariant or ((given.tma or given.stages) and phase.matrices):
+        return "columns"
+    votes = {"row": 0.0, "column": 0.0}
+    # A scattered load wastes a whole sector, where the L2 cache can join scattered stores.
+    for weight, accesses in ((1.0, phase.loads), (0.9, [store.access for store in phase.stores])):
+        for access in (each for each in accesses if each.by_row and each.column_part):
+            for digit, stride in access.offset:
+                if stride == ONE and digit.source.op in votes:
+                    votes[digit.source.op] += weight * access.buffer.dtype.itemsize
+    return "rows" if votes["row"] > votes["column"] else "columns"

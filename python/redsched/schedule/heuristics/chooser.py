@@ -1,0 +1,105 @@
+"""What the choice of a schedule is for rows of either orientation."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.syntax import attribute
+from redsched.schedule.heuristics.classes import ROW_CLASSES, row_class
+from redsched.schedule.options import Schedule, triple
+from redsched.schedule.phases import Phase
+from redsched.schedule.target import MAX_THREADS, REGISTERS_PER_SM, Target
+
+KIB = 1024
+COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads
+
+
+class Chooser(ABC):
+    def __init__(self, phase: Phase, target: Target, given: Schedule) -> None:
+        self.phase, self.target, self.given = phase, target, given
+        self.reasons: list[str] = []
+        batch = attribute(phase.function.op, "red.batch", ROW_CLASSES[-1]) if phase.rows.symbols else 1
+        self.expected_rows = phase.rows.factor * batch
+        self.rows = ROW_CLASSES[-1] if given.batch_invariant else row_class(self.expected_rows)
+
+    @abstractmethod
+    def _choose(self) -> Schedule:
+        """Every choice, made to suit those that are given."""
+
+    def complete(self) -> tuple[Schedule, str]:
+        given = self.given
+        self._refuse_contradictions()
+        schedule = given.overriding(self._choose())
+        cooperative = (schedule.spread or 1) > 1 and bool(self.phase.reductions)
+        if given.cooperative not in (None, cooperative):
+            cause = "its reductions cross the grid" if cooperative else "this kernel has no grid barrier"
+            raise self._refuse(f"{cause}, so cooperative must be {cooperative}")
+        if fixed := given.given():
+            self.reasons.insert(0, "the user fixed " + ", ".join(fixed))
+        return replace(schedule, tma=schedule.memory in ("shared", "ring")), "; ".join(self.reasons)
+
+    def _refuse(self, message: str) -> Exception:
+        return refuse(self.phase.frame.location, f"cannot honour {self.given}: {message}")
+
+    @property
+    def _wants_copies(self) -> bool:
+        return bool(self.given.tma) or self.given.memory in ("shared", "ring") or (self.given.stages or 1) > 1
+
+    @property
+    def _is_reread(self) -> bool:
+        loads = [access for access in self.phase.loads if access.by_row or self.phase.rows.static == 1]
+        return any(len(self.phase.sweeps_reading(access)) > 1 for access in loads)
+
+    def _refuse_contradictions(self) -> None:
+        given = self.given
+        if given.vector and (given.vector & (given.vector - 1) or given.vector > 32):
+            raise self._refuse("a vector is a power of two up to 32")
+        if self._wants_copies and (given.tma is False or given.memory in ("registers", "streamed")):
+            raise self._refuse("stages, tma and memory='shared' or 'ring' go together: bulk copies fill shared memory")
+        if self._wants_copies and not self.target.is_hopper_or_later:
+            raise self._refuse(f"{self.target.chip} has no bulk copies; they need sm_90 or later")
+        if self._wants_copies and (not self.phase.matrices or given.along == "rows"):
+            raise self._refuse("bulk copies need an input that is contiguous along the reduced axes")
+        threads = math.prod(triple(given.threads or 1)) * (given.rows_per_block or 1)
+        if threads > MAX_THREADS:
+            raise self._refuse(f"a block would have {threads} threads, and the limit is {MAX_THREADS}")
+
+    def _share(self, cluster: int, spread: int) -> tuple[int, int]:
+        """The blocks of a cluster and of the grid that share a row, from what the heuristic would like."""
+        given = self.given
+        if given.spread or (given.cooperative and self.phase.reductions):
+            return triple(given.cluster or 1)[0], given.spread or max(2, spread)
+        if given.cluster or given.preferred_cluster:
+            return triple(given.cluster or 1)[0], 1
+        may_spread = not self.phase.reductions or not (given.cooperative is False or given.batch_invariant)
+        limit = self.target.max_cluster if given.cluster is None and self.target.is_hopper_or_later else 1
+        if may_spread and spread > limit:
+            return 1, spread
+        return min(cluster, limit), 1
+
+    def _unroll(self, memory: str, per_thread: int, most: int) -> int:
+        if memory != "registers":
+            return min(per_thread, most)
+        if self.given.unroll not in (None, per_thread):
+            raise self._refuse(f"a row in registers is unrolled whole, {per_thread} times, not {self.given.unroll}")
+        return per_thread
+
+    def _fits_registers(self, vectors: int, vector_bytes: int, block: int) -> bool:
+        fits = vectors * max(4, vector_bytes) // 4 <= min(255, REGISTERS_PER_SM // block) * 5 // 8
+        if self.given.memory == "registers" and not fits:
+            raise self._refuse(f"{vectors} vectors a thread do not fit in registers; use more threads or blocks")
+        return fits
+
+    def _explain_memory(self, memory: str) -> None:
+        once = "each sweep loads the row again" if self._is_reread else "each element is used once"
+        self.reasons.append(
+            {
+                "registers": "the row fits in registers, which cost the least latency",
+                "shared": "a bulk copy keeps the whole slab in flight without taking registers",
+                "ring": f"{once}, and a ring of bulk copies loads ahead without taking registers",
+                "streamed": once,
+            }[memory]
+        )

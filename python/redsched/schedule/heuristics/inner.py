@@ -1,0 +1,171 @@
+"""Schedules whose vectors follow the reduced axes."""
+
+from __future__ import annotations
+
+import math
+
+from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
+from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, KIB, Chooser
+from redsched.schedule.heuristics.classes import ROW_CLASSES, power_of_two
+from redsched.schedule.options import Schedule, triple
+from redsched.schedule.phases import Phase
+from redsched.schedule.storage import WARP, round_up
+from redsched.schedule.target import MAX_GRID, MAX_THREADS, PORTABLE_CLUSTER, Target
+
+# A block's share of a row. Several such blocks fit on an SM, so that one loads while another computes or stores.
+SLAB_BYTES = 32 * KIB
+LARGE_SLAB_BYTES = 64 * KIB
+SMALL_SLAB_BYTES = 4 * KIB  # below this, spreading a row further costs more in latency than it gains
+GRID_SLAB_BYTES = 128 * KIB  # what each block of the largest cluster must have, before a grid barrier pays
+REGISTER_ROW_BYTES = 16 * KIB  # longer slabs are faster from shared memory
+CHUNK_BYTES = 16 * KIB  # the least that a stage of a ring holds, where the row is that long
+RING_STAGES = 3
+BYTES_PER_THREAD = 64  # of a row in registers
+BLOCK_THREADS = 128
+EXCHANGE_ROOM = 8 * KIB  # shared memory left for slots and barriers
+
+_SPECIAL_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.pow", "math.rsqrt")
+
+
+class InnerChooser(Chooser):
+    def __init__(self, phase: Phase, target: Target, given: Schedule) -> None:
+        super().__init__(phase, target, given)
+        self.loads = [a for a in phase.loads if a.column_part and (a.by_row or phase.rows.static == 1)]
+        self.vector = given.vector or self._vector()
+        self.alignment = Alignment.choose(phase, self.vector, "columns", bool(given.batch_invariant))
+        self.vector_bytes = self.vector * max(2, sum(access.buffer.dtype.itemsize for access in self.loads))
+        self.row_bytes = phase.width * self.vector_bytes // self.vector
+
+    def _choose(self) -> Schedule:
+        given = self.given
+        cluster, spread = self._blocks()
+        blocks = cluster * spread
+        share = math.ceil(self.alignment.vectors / blocks)
+        self.cooperative = spread > 1 and bool(self.phase.reductions)
+        self.is_one_wave = self.rows * blocks <= 4 * self.target.sms
+        memory = self._memory(share * self.vector_bytes)
+        threads, per_thread = self._deal(share, blocks, memory)
+        if memory == "registers" and not self._fits_registers(
+            per_thread, self.vector_bytes, threads * (given.rows_per_block or 1) * (1 + self.cooperative)
+        ):
+            memory = self._memory_for_long_rows(share * self.vector_bytes)
+            threads, per_thread = self._deal(share, blocks, memory)
+        unroll = self._chunk(threads, per_thread) if memory == "ring" else self._unroll(memory, per_thread, 4)
+        stages = {"shared": 1, "ring": min(RING_STAGES, math.ceil(per_thread / (given.unroll or unroll)))}
+        self._explain_memory(memory)
+        return Schedule(
+            cluster=cluster if cluster > 1 else 0,
+            spread=spread if spread > 1 else None,
+            threads=threads,
+            vector=self.vector,
+            rows_per_block=self._rows_per_block(threads, blocks, memory),
+            stages=stages.get(memory),
+            memory=memory,
+            unroll=unroll,
+        )
+
+    def _vector(self) -> int:
+        phase = self.phase
+        accesses = self.loads + [store.access for store in phase.stores if store.every == 1]
+        sizes = [access.buffer.dtype.itemsize for access in accesses]
+        vector = min(WIDEST_ACCESS // min(sizes), 2 * WIDEST_ACCESS // max(sizes)) if sizes else 1
+
+        def suits(vector: int) -> bool:
+            patterns = [Alignment(phase, vector, "columns").pattern(access) for access in accesses]
+            edges_outweigh = phase.widths.divisor % vector and phase.width < 4 * vector
+            return not edges_outweigh and ("window" in patterns or ("run" in patterns and "scattered" not in patterns))
+
+        while vector > 1 and not suits(vector):
+            vector //= 2
+        groups = [node.detail[1] for node in phase.groups]
+        return min(max(vector, max(groups) // WARP), min(groups)) if groups else vector
+
+    def _blocks(self) -> tuple[int, int]:
+        """How many blocks share a row: in a cluster, and across the grid."""
+        if not self.phase.reductions:
+            return self._share_without_exchange()
+        cluster = math.ceil(self.row_bytes / (SLAB_BYTES if self._is_reread else 2 * LARGE_SLAB_BYTES))
+        if cluster > PORTABLE_CLUSTER:  # large clusters strand SMs, so let the slabs grow first
+            cluster = max(PORTABLE_CLUSTER, math.ceil(self.row_bytes / LARGE_SLAB_BYTES) * self._is_reread)
+        wide = min(4 * self.target.sms // self.rows, self.row_bytes // SMALL_SLAB_BYTES)
+        is_few = wide > cluster and self.row_bytes > REGISTER_ROW_BYTES
+        spread = COOPERATIVE_BLOCKS_PER_SM * self.target.sms // self.rows
+        if self.row_bytes <= self.target.max_cluster * GRID_SLAB_BYTES and not self.given.cooperative:
+            spread = 1
+        cluster, spread = self._share(wide if is_few else cluster, min(spread, self.row_bytes // REGISTER_ROW_BYTES))
+        if spread > 1:
+            self.reasons.append("rows are few and long, so each is spread over the grid")
+        elif cluster > 1:
+            few = f"at most {self.rows} rows would leave SMs idle, so each is spread over a cluster"
+            self.reasons.append(few if is_few else f"a row of {self.row_bytes} bytes is cut into slabs for a cluster")
+        return cluster, spread
+
+    def _share_without_exchange(self) -> tuple[int, int]:
+        if self.given.cluster or self.given.preferred_cluster or self.given.spread:
+            return self._share(1, 1)
+        return 1, min(MAX_GRID[1], math.ceil(self.row_bytes / REGISTER_ROW_BYTES))
+
+    def _may_copy(self) -> bool:
+        matrices = self.phase.matrices
+        allowed = self.target.is_hopper_or_later and self.given.tma is None and bool(matrices)
+        return self._wants_copies or (allowed and all(self.alignment.granule(a) == WIDEST_ACCESS for a in matrices))
+
+    def _fits_shared(self, slab_bytes: int) -> bool:
+        room = self.target.shared_per_block // (COOPERATIVE_BLOCKS_PER_SM if self.cooperative else 1) - EXCHANGE_ROOM
+        return slab_bytes * (self.given.rows_per_block or 1) * (self.given.stages or 1) <= room
+
+    def _memory(self, slab_bytes: int) -> str:
+        if self.given.memory:
+            return self.given.memory
+        if self._wants_copies or self.given.unroll:
+            return self._memory_for_long_rows(slab_bytes)
+        # In a single wave nothing overlaps anyway, and registers spare the trip through shared memory.
+        if slab_bytes <= (SLAB_BYTES if self.is_one_wave else REGISTER_ROW_BYTES) + self.vector_bytes:
+            return "registers"
+        memory = self._memory_for_long_rows(slab_bytes)
+        return "registers" if memory != "shared" and self._is_reread else memory
+
+    def _memory_for_long_rows(self, slab_bytes: int) -> str:
+        if not self._may_copy():
+            return "streamed"
+        return "shared" if self._is_reread and self._fits_shared(slab_bytes) else "ring"
+
+    def _deal(self, share: int, blocks: int, memory: str) -> tuple[int, int]:
+        """How many threads of a block share `share` vectors, and how many each gets."""
+        threads = math.prod(triple(self.given.threads or self._threads(share, memory)))
+        return threads, math.ceil(math.ceil(self.alignment.vectors / threads) / blocks)
+
+    def _threads(self, share: int, memory: str) -> int:
+        most = min(512, MAX_THREADS // (self.given.rows_per_block or 1))
+        least = max((node.detail[1] // self.vector for node in self.phase.groups), default=1)
+        if memory == "registers":
+            per_thread = max(1, BYTES_PER_THREAD // self.vector_bytes)
+            if self.is_one_wave and share <= MAX_THREADS and self.rows <= ROW_CLASSES[-2] and not self.cooperative:
+                per_thread, most = 1, MAX_THREADS // (self.given.rows_per_block or 1)
+            elif self.is_one_wave:
+                per_thread *= 2
+            wanted = math.ceil(share / per_thread)
+            # At least a 128-byte line for each row and instruction, where the row has one.
+            wanted = round_up(wanted, WARP) if wanted > WARP else max(power_of_two(wanted), min(8, power_of_two(share)))
+        elif memory == "shared":
+            # Few threads spread the cost of an exchange over more elements. More hide the latency of L2.
+            slab = share * self.vector_bytes
+            wanted = 128 if slab <= SLAB_BYTES * 5 // 4 else 256 if slab <= LARGE_SLAB_BYTES * 5 // 4 else 512
+            wanted *= 2 if any(access.column_part and access not in self.loads for access in self.phase.loads) else 1
+        else:
+            special = any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in self.phase.nodes)
+            wanted = 512 if self.cooperative or (special and self.is_one_wave) else 256
+        return max(least, min(most, wanted, power_of_two(share)))
+
+    def _chunk(self, threads: int, per_thread: int) -> int:
+        """The vectors that a thread takes from each stage. An exact divisor, if one is near, leaves no short chunk."""
+        least = min(per_thread, math.ceil(CHUNK_BYTES / (threads * self.vector_bytes)), 8)
+        return next((size for size in range(least, min(2 * least, 9)) if per_thread % size == 0), least)
+
+    def _rows_per_block(self, threads: int, blocks: int, memory: str) -> int:
+        if blocks > 1 or memory in ("shared", "ring"):
+            return 1
+        rows = max(1, BLOCK_THREADS // threads)
+        if rows > 1:
+            self.reasons.append("rows are short, so several share a block")
+        return min(rows, 64) if isinstance(self.given.threads, tuple) else rows  # they then lie along z

@@ -1,0 +1,89 @@
+"""Schedules whose vectors follow the kept axes, as in a sum over the first axis of a matrix."""
+
+from __future__ import annotations
+
+import math
+
+from redsched.dialect.extents import ONE
+from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
+from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Chooser
+from redsched.schedule.heuristics.classes import power_of_two
+from redsched.schedule.options import Schedule, triple
+from redsched.schedule.storage import WARP, state_types
+from redsched.schedule.target import MAX_GRID, MAX_THREADS
+
+LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
+BLOCK_THREADS = 256
+STATE_WORDS = 32  # the most accumulators that a thread keeps in one sweep
+LOADS_IN_FLIGHT = 8
+HELD_BYTES = 256  # of its rows, that a thread keeps in registers
+GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a grid barrier pays
+
+
+class OuterChooser(Chooser):
+    def _choose(self) -> Schedule:
+        phase, given = self.phase, self.given
+        self.loads = [access for access in phase.loads if access.by_row and access.column_part]
+        vector = given.vector or self._vector()
+        vector_bytes = vector * max(2, sum(access.buffer.dtype.itemsize for access in self.loads))
+        held = max(1, HELD_BYTES // max(4, vector_bytes))
+        row_vectors = math.ceil(self.expected_rows / vector)
+
+        # Threads along x cover a line. The rest of the block goes down the reduced axes, if they are long enough.
+        narrowest = min((access.buffer.dtype.itemsize for access in self.loads), default=4)
+        line = min(WARP, LINE_BYTES // (vector * narrowest), power_of_two(row_vectors)) or 1
+        large = self._is_reread and phase.width > held * BLOCK_THREADS // line
+        block = BLOCK_THREADS * (2 if large else 1)
+        across = given.rows_per_block or line
+        down = min(max(1, block // across), power_of_two(math.ceil(phase.width / min(held, LOADS_IN_FLIGHT))))
+        down = math.prod(triple(given.threads or down))
+        across = given.rows_per_block or min(max(line, block // down), power_of_two(row_vectors), MAX_THREADS // down)
+        self.reasons.append("the kept axes are the contiguous ones, so vectors and warps lie across rows")
+
+        cluster, spread = self._blocks(math.ceil(row_vectors / across), math.ceil(phase.width / down), held)
+        per_thread = math.ceil(math.ceil(phase.width / down) / (cluster * spread))
+        resident = across * down * (COOPERATIVE_BLOCKS_PER_SM if spread > 1 and phase.reductions else 1)
+        keep = given.memory == "registers" or (self._is_reread and not given.memory and not given.unroll)
+        memory = "registers" if keep and self._fits_registers(per_thread, vector_bytes, resident) else "streamed"
+        self._explain_memory(memory)
+        return Schedule(
+            along="rows",
+            cluster=cluster if cluster > 1 else 0,
+            spread=spread if spread > 1 else None,
+            threads=down,
+            vector=vector,
+            rows_per_block=across,
+            memory=memory,
+            unroll=self._unroll(memory, per_thread, LOADS_IN_FLIGHT * max(1, min(4, WIDEST_ACCESS // vector_bytes))),
+        )
+
+    def _vector(self) -> int:
+        phase = self.phase
+        unit = [a for a in self.loads if any(d.source.op == "row" and weight == ONE for d, weight in a.offset)]
+        states = [
+            sum(t.itemsize for node in sweep.reductions for t in state_types(node.detail, node.dtype, phase.width))
+            for sweep in phase.sweeps
+        ]
+        vector = WIDEST_ACCESS // max((access.buffer.dtype.itemsize for access in unit), default=WIDEST_ACCESS)
+        while vector > 1 and (
+            phase.function.divisor(phase.rows) % vector
+            or vector * max(states, default=0) > 4 * STATE_WORDS
+            or any(Alignment(phase, vector, "rows").pattern(access) != "run" for access in unit)
+        ):
+            vector //= 2
+        return vector
+
+    def _blocks(self, groups: int, steps: int, held: int) -> tuple[int, int]:
+        """The blocks that share rows, where `groups` blocks cover the rows once, and each thread has `steps` to do."""
+        if not self.phase.reductions and not (self.given.cluster or self.given.spread):
+            return 1, min(MAX_GRID[1], math.ceil(steps / LOADS_IN_FLIGHT))
+        sms, limit = self.target.sms, self.target.max_cluster
+        cluster = max(1, min(4 * sms // groups, steps // LOADS_IN_FLIGHT))
+        if self._is_reread and steps <= held * limit:
+            cluster = max(cluster, math.ceil(steps / held))
+        pays = groups * limit < sms and steps >= limit * GRID_FROM
+        spread = COOPERATIVE_BLOCKS_PER_SM * sms // groups if pays or self.given.cooperative else 1
+        cluster, spread = self._share(cluster, min(spread, steps))
+        if cluster * spread > 1:
+            self.reasons.append(f"{cluster * spread} blocks share each row, to fill the GPU or to keep the row on chip")
+        return cluster, spread
