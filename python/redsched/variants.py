@@ -43,6 +43,7 @@ class Variants:
         extents = solve_extents(plan, layouts, program.place)
         _complete_results(plan, layouts, extents)
         assumptions = self._assumptions(extents)
+        refused = None
         while True:
             if assumptions or not _fit(plan, layouts, dict(extents)):
                 requirements = [layout and layout.requirement() for layout in layouts]
@@ -57,8 +58,9 @@ class Variants:
                 return program, bound
             except GridTooLarge as error:
                 sms = program.target.sms * error.resident // math.prod(error.launch.grid)
-                if program.is_scheduled or sms < 1:
+                if program.is_scheduled or sms < 1 or error.launch.grid == refused:
                     raise
+                refused = error.launch.grid
                 assumptions["red.target"] = asdict(replace(program.target, sms=sms))
 
     def _assumptions(self, extents: dict[str, int]) -> dict[str, object]:

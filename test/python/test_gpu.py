@@ -104,6 +104,25 @@ def test_a_cluster_above_the_devices_limit_compiles_but_is_never_launched():
     assert_close(rs.ops.softmax(x), helpers.softmax(x))
 
 
+def test_a_cooperative_grid_that_would_not_fit_is_compiled_again_or_refused():
+    x, huge = normal(2**24) + 1, dataclasses.replace(default_target(0), sms=500)
+    total = rs.fusion(lambda x: x.sum())
+    assert_close(total.compile(x, target=huge)(x), x.astype(np.float64).sum())
+    with pytest.raises(rs.DeviceError, match="its grid barrier needs 5000 blocks at once"):
+        total.compile(x, schedule=rs.Schedule(spread=5000, threads=512))(x)
+
+
+def test_two_streams_can_cross_grid_barriers_at_once(torch):
+    x = torch.randn(2, 2**22, device="cuda")
+    expected, results = [rs.ops.softmax(row) for row in x], []
+    torch.cuda.synchronize()
+    for stream, row in [*zip((torch.cuda.Stream(), torch.cuda.Stream()), x)] * 20:
+        with torch.cuda.stream(stream):
+            results.append(rs.ops.softmax(row))
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, results, expected * 20))
+
+
 def test_a_kernel_for_another_chip_is_refused():
     x = normal((4, 100))
     other = "sm_90a" if devices.device(0).capability != 90 else "sm_100a"

@@ -70,9 +70,24 @@ def test_a_planted_fault_is_reported(fault):
 
 def test_refilling_a_stage_too_early_is_a_race():
     x = normal((9, 2048))
-    kernel = planted("cluster=0,threads=64,stages=2", "nvvm.barrier0", "", x, which=-1)
+    kernel = planted("cluster=0,threads=64,memory=shared,stages=2", "nvvm.barrier0", "", x, which=-1)
     with pytest.raises(rs.SimulationError, match=r"race: this bulk copy of shared memory .* after the load"):
         kernel.simulate(x)
+
+
+def test_refilling_a_stage_of_a_ring_too_early_is_a_race():
+    kernel = planted("cluster=0,threads=64,memory=ring,stages=2,unroll=1", "nvvm.barrier0", "", which=2)
+    with pytest.raises(rs.SimulationError, match=r"race: this bulk copy of shared memory .* after the load"):
+        kernel.simulate(X)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [(r"llvm.inline_asm .*ld.acquire.*", "unwritten|race"), (r"llvm.inline_asm .*red.release.*", "(?s)deadlock.*grid")],
+)
+def test_a_broken_grid_barrier_is_reported(pattern, message):
+    with pytest.raises(rs.SimulationError, match=message):
+        planted("spread=2,threads=64", pattern, "").simulate(X)
 
 
 def test_the_order_of_blocks_changes_nothing():

@@ -1,0 +1,44 @@
+"""Runs one small kernel of each kind on the GPU, against float64. Meant to be run under compute-sanitizer."""
+
+import ml_dtypes
+import numpy as np
+
+import redsched as rs
+from redsched import accuracy
+from redsched.dtypes import as_dtype
+
+
+@rs.fusion
+def normalise(x, weight, axis):
+    p = rs.ops.softmax(x.astype(rs.float32), axis)
+    return (p * weight).astype(x.dtype), (p * x).sum(axis), x.astype(rs.float32).var(axis)
+
+
+@rs.fusion
+def block_scales(x, weight, axis):
+    y = rs.ops.rms_norm(x, weight)[0].reshape(x.shape[0], -1, 128)
+    return (rs.abs(y).max(axis),)
+
+
+PATHS = {
+    "warp": (normalise, (37, 101), -1, ""),
+    "block": (normalise, (5, 4099), -1, ""),
+    "cluster, registers": (normalise, (5, 20001), -1, "cluster=5,tma=false"),
+    "cluster, shared": (normalise, (5, 50257), -1, "cluster=16,memory=shared"),
+    "cluster, stages": (normalise, (700, 3001), -1, "cluster=3,memory=shared,stages=2,threads=256"),
+    "ring": (normalise, (3, 70007), -1, "cluster=2,memory=ring"),
+    "streamed": (normalise, (3, 70007), -1, "cluster=0,memory=streamed"),
+    "grid": (normalise, (5, 200001), -1, "spread=100"),
+    "across rows, cluster": (normalise, (3000, 256), 0, "cluster=4"),
+    "across rows, grid": (normalise, (9000, 16), 0, "spread=20"),
+    "blocks of a row": (block_scales, (9, 7168), -1, ""),
+}
+
+if __name__ == "__main__":
+    random = np.random.default_rng(0)
+    for name, (fusion, shape, axis, schedule) in PATHS.items():
+        x, weight = (random.standard_normal(size).astype(ml_dtypes.bfloat16) for size in (shape, shape[-1]))
+        kernel = fusion.compile(x, weight, axis, schedule=schedule)
+        for got, want in zip(kernel(x, weight), kernel.reference(x, weight)):
+            assert accuracy.relative_error(got, want) <= accuracy.tolerance(as_dtype(got.dtype)), name
+        print(f"{name}: right on {rs.gpu_name() or 'the simulator'}")
