@@ -81,6 +81,13 @@ def test_few_rows_are_spread_over_the_grid(run, rows, memory):
         assert_close(got, want, slack=2)
 
 
+def test_a_row_too_long_for_a_cluster_can_stay_on_chip_across_the_grid(run):
+    gpu, x = dataclasses.replace(SMALL_GPU, sms=8), normal((5, 150001))
+    text = rs.ops.softmax.compile(x, target=gpu).explain()
+    assert "cooperative" in text and "x is brought into shared memory" in text
+    assert_close(run(rs.ops.softmax, x, target=gpu), helpers.softmax(x))
+
+
 def test_a_reduction_over_the_grid_has_no_floating_point_atomics():
     x = normal((300, 1000))
     kernel = total.compile(x, None, target=SMALL_GPU)

@@ -9,7 +9,7 @@ from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, KIB,
 from redsched.schedule.heuristics.classes import ROW_CLASSES, power_of_two
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
-from redsched.schedule.storage import WARP, round_up
+from redsched.schedule.storage import WARP, round_up, state_size
 from redsched.schedule.target import MAX_GRID, MAX_THREADS, PORTABLE_CLUSTER, Target
 
 # A block's share of a row. Several such blocks fit on an SM, so that one loads while another computes or stores.
@@ -20,6 +20,7 @@ GRID_SLAB_BYTES = 128 * KIB  # what each block of the largest cluster must have,
 REGISTER_ROW_BYTES = 16 * KIB  # longer slabs are faster from shared memory
 CHUNK_BYTES = 16 * KIB  # the least that a stage of a ring holds, where the row is that long
 RING_STAGES = 3
+LIGHT_OPS = 4  # with no more than this for each element, a kernel only waits for memory
 BYTES_PER_THREAD = 64  # of a row in registers
 BLOCK_THREADS = 128
 EXCHANGE_ROOM = 8 * KIB  # shared memory left for slots and barriers
@@ -51,7 +52,7 @@ class InnerChooser(Chooser):
             memory = self._memory_for_long_rows(share * self.vector_bytes)
             threads, per_thread = self._deal(share, blocks, memory)
         unroll = self._chunk(threads, per_thread) if memory == "ring" else self._unroll(memory, per_thread, 4)
-        stages = {"shared": 1, "ring": min(RING_STAGES, math.ceil(per_thread / (given.unroll or unroll)))}
+        stages = {"shared": 1, "ring": self._ring_stages(threads, per_thread, given.unroll or unroll)}
         self._explain_memory(memory)
         return Schedule(
             cluster=cluster if cluster > 1 else 0,
@@ -92,13 +93,25 @@ class InnerChooser(Chooser):
         spread = COOPERATIVE_BLOCKS_PER_SM * self.target.sms // self.rows
         if self.row_bytes <= self.target.max_cluster * GRID_SLAB_BYTES and not self.given.cooperative:
             spread = 1
+        spread = max(spread, self._spread_to_stay_on_chip())
         cluster, spread = self._share(wide if is_few else cluster, min(spread, self.row_bytes // REGISTER_ROW_BYTES))
         if spread > 1:
-            self.reasons.append("rows are few and long, so each is spread over the grid")
+            self.reasons.append("rows are few, or too long for a cluster, so each is spread over the grid")
         elif cluster > 1:
             few = f"at most {self.rows} rows would leave SMs idle, so each is spread over a cluster"
             self.reasons.append(few if is_few else f"a row of {self.row_bytes} bytes is cut into slabs for a cluster")
         return cluster, spread
+
+    def _spread_to_stay_on_chip(self) -> int:
+        """A row that no cluster can hold may still fit in half of the GPU, while the other half loads the next."""
+        target, given = self.target, self.given
+        in_cluster = self.row_bytes <= target.max_cluster * (target.shared_per_block - EXCHANGE_ROOM)
+        if in_cluster or not (self._is_reread and self._may_copy()) or given.memory or given.stages:
+            return 1
+        blocks = COOPERATIVE_BLOCKS_PER_SM * target.sms
+        spread = blocks // max(2, blocks * LARGE_SLAB_BYTES // self.row_bytes)
+        room = target.shared_per_block // COOPERATIVE_BLOCKS_PER_SM - 2 * EXCHANGE_ROOM
+        return spread if self.row_bytes <= spread * room else 1
 
     def _share_without_exchange(self) -> tuple[int, int]:
         if self.given.cluster or self.given.preferred_cluster or self.given.spread:
@@ -153,14 +166,32 @@ class InnerChooser(Chooser):
             wanted = 128 if slab <= SLAB_BYTES * 5 // 4 else 256 if slab <= LARGE_SLAB_BYTES * 5 // 4 else 512
             wanted *= 2 if any(access.column_part and access not in self.loads for access in self.phase.loads) else 1
         else:
-            special = any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in self.phase.nodes)
-            wanted = 512 if self.cooperative or (special and self.is_one_wave) else 256
+            wanted = 512 if self.cooperative or (self._has_special_functions and self.is_one_wave) else 256
         return max(least, min(most, wanted, power_of_two(share)))
 
     def _chunk(self, threads: int, per_thread: int) -> int:
         """The vectors that a thread takes from each stage. An exact divisor, if one is near, leaves no short chunk."""
-        least = min(per_thread, math.ceil(CHUNK_BYTES / (threads * self.vector_bytes)), 8)
+        is_long = self._is_light and per_thread * threads * self.vector_bytes >= 8 * CHUNK_BYTES
+        least = min(per_thread, math.ceil(CHUNK_BYTES * (1 + is_long) / (threads * self.vector_bytes)), 8)
         return next((size for size in range(least, min(2 * least, 9)) if per_thread % size == 0), least)
+
+    def _ring_stages(self, threads: int, per_thread: int, unroll: int) -> int:
+        stages = min(RING_STAGES + self._is_light, math.ceil(per_thread / unroll))
+        while stages > 1 and not self._fits_shared(stages * unroll * threads * self.vector_bytes):
+            stages -= 1
+        return stages
+
+    @property
+    def _is_light(self) -> bool:
+        """Such a kernel is fastest as few blocks with deep rings, which keep fewer streams open in DRAM."""
+        work = [node for node in self.phase.nodes if node.by_column and node.op not in ("column", "load")]
+        plain = all(state_size(node.detail) == 1 for node in self.phase.reductions) and not self.phase.groups
+        return plain and len(work) <= LIGHT_OPS and not self._has_special_functions and len(self.phase.sweeps) == 1
+
+    @property
+    def _has_special_functions(self) -> bool:
+        running = any(node.detail == "max_sum_exp" for node in self.phase.reductions)
+        return running or any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in self.phase.nodes)
 
     def _rows_per_block(self, threads: int, blocks: int, memory: str) -> int:
         if blocks > 1 or memory in ("shared", "ring"):

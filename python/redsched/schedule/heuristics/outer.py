@@ -10,10 +10,11 @@ from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Choo
 from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.storage import WARP, state_types
-from redsched.schedule.target import MAX_GRID, MAX_THREADS
+from redsched.schedule.target import MAX_GRID, MAX_THREADS, PORTABLE_CLUSTER
 
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
 BLOCK_THREADS = 256
+BLOCKS_PER_SM = 2  # more would only add exchanges
 STATE_WORDS = 32  # the most accumulators that a thread keeps in one sweep
 LOADS_IN_FLIGHT = 8
 HELD_BYTES = 256  # of its rows, that a thread keeps in registers
@@ -32,6 +33,8 @@ class OuterChooser(Chooser):
         # Threads along x cover a line. The rest of the block goes down the reduced axes, if they are long enough.
         narrowest = min((access.buffer.dtype.itemsize for access in self.loads), default=4)
         line = min(WARP, LINE_BYTES // (vector * narrowest), power_of_two(row_vectors)) or 1
+        if not self._is_reread and row_vectors * PORTABLE_CLUSTER >= 3 * line * self.target.sms:
+            line = min(WARP, 2 * line)  # longer runs suit DRAM better, and there are rows enough to fill the GPU
         large = self._is_reread and phase.width > held * BLOCK_THREADS // line
         block = BLOCK_THREADS * (2 if large else 1)
         across = given.rows_per_block or line
@@ -78,7 +81,7 @@ class OuterChooser(Chooser):
         if not self.phase.reductions and not (self.given.cluster or self.given.spread):
             return 1, min(MAX_GRID[1], math.ceil(steps / LOADS_IN_FLIGHT))
         sms, limit = self.target.sms, self.target.max_cluster
-        cluster = max(1, min(4 * sms // groups, steps // LOADS_IN_FLIGHT))
+        cluster = max(1, min(round(BLOCKS_PER_SM * sms / groups), steps // LOADS_IN_FLIGHT))
         if self._is_reread and steps <= held * limit:
             cluster = max(cluster, math.ceil(steps / held))
         pays = groups * limit < sms and steps >= limit * GRID_FROM
