@@ -24,10 +24,11 @@ def bind_launch(module: ir.Operation) -> None:
             continue
         function = Function(op)
         for domain in read_domains(function):
-            if find_launch(domain) is not None:
+            if domain.joins or find_launch(domain) is not None:
                 continue
             if domain.declares_cluster and not domain.bound_to(CLUSTER_INDICES[0]):
-                domain = Domain(function, _bind_unit_cluster(domain))
+                ending, domain = domain.ending, Domain(function, _bind_unit_cluster(domain))
+                domain.ending = ending
             with ir.InsertionPoint(function.terminator), domain.op.location:
                 create("red.launch", [domain.op.result], [], derive_launch(domain))
 

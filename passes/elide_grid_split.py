@@ -6,7 +6,7 @@ from mlir import ir
 from redsched.passes.base import module_pass
 
 from redsched.dialect.function import Function, fusions, is_scheduled
-from redsched.dialect.syntax import attribute, producer
+from redsched.dialect.syntax import producer
 from redsched.schedule.domain import Domain, read_domains, replace_loops
 from redsched.schedule.launch import find_launch
 
@@ -17,10 +17,16 @@ def elide_grid_split(module: ir.Operation) -> None:
 
     The axis that was split takes over the block binding. The extent is the static one, or else the axis's `bound`,
     which then becomes a guard of the launch. A phase whose launch is already bound is left alone.
+
+    In a final column sum that joins a kernel, the split goes if vector x threads x blocks cover the columns. The launch
+    is then guarded by `min_grid`, and if fewer blocks turn out to be resident, the function is compiled with the split.
     """
     for op in fusions(module):
+        is_open = False
         for domain in read_domains(Function(op)) if is_scheduled(op) else ():
-            if find_launch(domain) is None:
+            is_open = is_open if domain.joins else find_launch(domain) is None  # a joining phase shares a launch
+            is_needed = domain.phase.partials or (domain.joins and "red.unbounded" in op.attributes)
+            if is_open and not is_needed:
                 _elide(domain)
 
 
@@ -32,8 +38,7 @@ def _elide(domain: Domain) -> None:
     blocks = domain.rows[1]
     if blocks.op.operands[0] != split.results[1] or blocks.to != "blockIdx.x":
         return
-    rows = domain.phase.rows.static or attribute(domain.axes["rows"], "bound")
-    if rows is None or rows > waves.stride:
+    if domain.known_rows is None or domain.known_rows > waves.stride:
         return
     blocks.op.operands[0] = split.operands[0]
     replace_loops(domain.op, [loop for loop in domain.op.operands if loop != waves.op.result])

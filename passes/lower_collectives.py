@@ -35,6 +35,11 @@ def lower_collectives(module: ir.Operation) -> None:
     """
     expand(module, "red.all_reduce", lambda op, block: _as_struct(_AllReduce(op, block).emit()))
     expand(module, "red.grid_gather", lambda op, block: _as_struct(_GridGather(op, block).emit()))
+    expand(
+        module,
+        "red.grid_barrier",
+        lambda op, block: nvvm.grid_barrier(wrap(op.operands[0]), nvvm.read("nctaid.x"), block),
+    )
     expand(module, "red.cluster_open", _open_cluster)
     expand(module, "red.cluster_ready", lambda op, block: nvvm.cluster_wait())
 

@@ -30,24 +30,26 @@ def lower_to_gpu(module: ir.Operation) -> None:
     for op in fusions(module):
         target, function = Target.load(module), Function(op)
         domains = read_domains(function)
-        launches = [_launch_marks(domain, target) for domain in domains]
+        for domain in domains:  # lowering an illegal phase could give wrong results, so this is not optional
+            legality.check(domain, target)
+        phases, domains = domains, [domain for domain in domains if not domain.joins]
+        launches = [_launch_marks(domain) for domain in domains]
         kernels = _kernel_module(module, function, target)
         for index, (domain, marks) in enumerate(zip(domains, launches)):
             name = attribute(kernels, "sym_name") + (f"_{index}" if len(domains) > 1 else "")
             with ir.InsertionPoint(kernels.regions[0].blocks[0]), domain.op.location:
                 emit_kernel(name, domain, target)
             marks["kernel"] = ir.SymbolRefAttr.get([attribute(kernels, "sym_name"), name])
-        _rewrite_host(function, domains, launches)
+        _rewrite_host(function, phases, launches)
 
 
-def _launch_marks(domain: Domain, target: Target) -> dict[str, Any]:
+def _launch_marks(domain: Domain) -> dict[str, Any]:
     launch = find_launch(domain)
     if launch is None:
         raise refuse(domain.op, "this phase has no launch; run red-bind-launch first")
-    legality.check(domain, target)  # lowering an illegal phase could give wrong results, so this is not optional
     symbols = domain.phase.function.symbols
     return attributes(launch) | {
-        "buffers": tuple(buffer.number for buffer in parameters(domain.phase)),
+        "buffers": tuple(buffer.number for buffer in parameters(domain)),
         "rows": to_map([domain.phase.rows], symbols),
         "max_rows": domain.max_rows,
         "width": to_map([domain.phase.columns], symbols) if domain.phase.columns.symbols else None,
@@ -94,9 +96,9 @@ def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict
             with buffer.value.location:
                 marks = _layout(buffer, symbols) | {"in_place": in_place or None}
                 allocated.append(create("red.alloc", [], [buffer.value.type], marks).result)
-        for domain, marks in zip(domains, launches):
+        for domain, marks in zip([each for each in domains if not each.joins], launches):
             with domain.op.location:
-                if domain.is_cooperative:
+                if "cooperative" in marks:
                     marks["buffers"] += (len(function.inputs) + len(allocated),)
                     allocated.append(_allocate_scratch(GridScratch(domain), symbols))
                 create("red.launch", [], [], marks)

@@ -13,6 +13,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import fusions, is_scheduled
 from redsched.dialect.syntax import FLAG, attribute, create
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM
+from redsched.schedule.heuristics.inner_outer import resident_clusters
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
 from redsched.schedule.storage import round_up
@@ -32,16 +33,19 @@ def split_domains(module: ir.Operation) -> None:
     for op in fusions(module):
         if not is_scheduled(op):
             target = Target.load(module)
+            host = None  # the blocks of a kernel that the next phase is to join
             for phase, schedule, why in choose_schedules(op, target):
                 with ir.InsertionPoint(phase.function.terminator), phase.frame.location:
-                    _build_phase(phase, schedule, why, target)
+                    _build_phase(phase, schedule, why, target, host)
+                clusters = resident_clusters(phase, schedule, target)
+                host = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None
         elif "red.schedule" in op.attributes:
             raise refuse(op, "this function already has its loops, so a schedule cannot apply; edit the splits instead")
         if "red.schedule" in op.attributes:
             del op.attributes["red.schedule"]
 
 
-def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target) -> None:
+def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, host: int | None) -> None:
     # Neighbouring threads follow the vector. Whichever axes those are, they take x, and the others come after.
     shape = schedule.threads if isinstance(schedule.threads, tuple) else (schedule.threads or 1,)
     vector, rows = [(schedule.vector or 1, "vector")], schedule.rows_per_block or 1
@@ -50,13 +54,14 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target) -> 
     else:
         row_parts = [(rows, THREAD_INDICES[len(shape)])] if rows > 1 else []
         column_parts = [*vector, *zip(shape, THREAD_INDICES)]
-    loops = _row_loops(phase, schedule, target, row_parts) + _column_loops(phase, schedule, column_parts)
+    loops = _row_loops(phase, schedule, target, row_parts, host) + _column_loops(phase, schedule, column_parts)
     loops.sort(key=lambda loop: attribute(loop.owner.operation, "to") == "vector")
     marks = {
         "stores": phase.stored,
         "cluster": FLAG if schedule.cluster else None,
         "preferred_cluster": triple(schedule.preferred_cluster) if schedule.preferred_cluster else None,
         "batch_invariant": FLAG if schedule.batch_invariant else None,
+        "joins": FLAG if host else None,
         "why": why,
     }
     handle = create("red.phase", loops, [PHASE], marks).result
@@ -66,6 +71,10 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target) -> 
         for buffer in dict.fromkeys(access.buffer for access in (phase.matrices if copied else own)):
             place = {"memory": schedule.memory, "stages": schedule.stages if copied else None}
             create("red.place", [handle, buffer.value], [], place)
+    if phase.partials:  # what all rows share is loaded once, before the loop over them
+        common = [access.buffer for access in phase.loads if access.column_part and not access.by_row]
+        for buffer in dict.fromkeys(each for each in common if each not in [a.buffer for a in phase.loads if a.by_row]):
+            create("red.place", [handle, buffer.value], [], {"memory": "registers"})
 
 
 def _split(axis: ir.Value, **marks: object) -> tuple[ir.Value, ir.Value]:
@@ -77,7 +86,7 @@ def _bind(axis: ir.Value, to: str) -> ir.Value:
     return create("red.bind", [axis], [LOOP], {"to": to}).result
 
 
-def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts) -> list[ir.Value]:
+def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, host: int | None) -> list[ir.Value]:
     """The loops over rows, outermost first."""
     cluster = schedule.cluster_shape or (1, 1, 1)
     # The grid must be a multiple of the preferred cluster too, so rows are dealt over that many clusters.
@@ -87,10 +96,12 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts) -
     inner = [*parts, *(part for part in beside if part[0] > 1)]
     grid = MAX_GRID[0] // cluster[0] // unit * unit
     bound = grid * math.prod(factor for factor, _ in inner)
-    if schedule.spread and phase.reductions:  # all blocks must be resident at once
-        grid = max(1, COOPERATIVE_BLOCKS_PER_SM * target.sms // schedule.spread)
-    elif schedule.memory == "shared" and (schedule.stages or 1) > 1:
-        grid = round_up(_resident_clusters(phase, schedule, target), unit)
+    if host:
+        grid, bound = host, phase.function.widths(phase.rows).most
+    elif (schedule.spread or 1) > 1 and phase.reductions:  # all blocks must be resident at once
+        grid = max(1, COOPERATIVE_BLOCKS_PER_SM * target.sms // (schedule.spread or 1))
+    elif phase.partials or (schedule.memory == "shared" and (schedule.stages or 1) > 1):
+        grid = round_up(resident_clusters(phase, schedule, target), unit)
 
     # A run-time row count is assumed to fit the largest grid. The runtime checks that, and lifts it if it fails.
     assumed = phase.rows.symbols and "red.unbounded" not in phase.function.op.attributes
@@ -103,16 +114,6 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts) -
     waves, blocks = _split(axis, factor=grid, grid=FLAG)
     loops += [_bind(blocks, "blockIdx.x"), _bind(waves, "serial")]
     return loops[::-1]
-
-
-def _resident_clusters(phase: Phase, schedule: Schedule, target: Target) -> int:
-    """About as many clusters as run at once. A few more only queue."""
-    cluster, rows = schedule.cluster_shape or (1, 1, 1), schedule.rows_per_block or 1
-    row_bytes = phase.width * sum(access.buffer.dtype.itemsize for access in phase.matrices)
-    shared = row_bytes // cluster[0] * rows * (schedule.stages or 1) + 2048
-    threads = math.prod(triple(schedule.threads or 1)) * rows
-    per_sm = max(1, min(target.shared_per_block // shared, target.threads_per_sm // 2 // threads, 16))
-    return max(1, target.sms * per_sm // math.prod(cluster))
 
 
 def _column_loops(phase: Phase, schedule: Schedule, parts: Parts) -> list[ir.Value]:
@@ -130,7 +131,7 @@ def _column_loops(phase: Phase, schedule: Schedule, parts: Parts) -> list[ir.Val
         if blocks > 1:
             rank, axis = _split(axis, parts=blocks)
             outer.append(_bind(rank, to))
-    if schedule.memory != "registers":
+    if schedule.memory != "registers" and not phase.partials:
         turns, axis = _split(axis, factor=schedule.unroll)
         outer.append(_bind(turns, "serial"))
     return [*outer, _bind(axis, "unroll"), *reversed(inner)]

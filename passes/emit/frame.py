@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from redsched.passes.emit.values import Val, constant
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.extents import Extent
 from redsched.dialect.function import Buffer
+from redsched.plan import Triple
 from redsched.schedule.domain import Domain, Loop
 from redsched.schedule.storage import SharedLayout, index_type
 from redsched.schedule.target import Target
@@ -22,6 +24,8 @@ class Parameters:
     scratch: Val | None  # for a reduction over the grid
     symbols: list[Val]
     shared: Val
+    block: Triple  # the kernel's, which a phase that joins it does not share
+    shared_used: int = 0
 
 
 class Frame:
@@ -29,7 +33,8 @@ class Frame:
         self.domain, self.phase, self.alignment, self.target = domain, domain.phase, domain.alignment, target
         self.buffers, self.scratch, self.shared = parameters.buffers, parameters.scratch, parameters.shared
         self._symbols = parameters.symbols
-        self.layout = SharedLayout(domain)
+        self.layout = SharedLayout(domain, parameters.shared_used)
+        self.block = parameters.block
         self.index = index_type(self.phase.width).mlir
         self.is_thrifty = any(access.column_part and access.buffer.dtype.is_narrow for access in self.phase.loads)
         self.width = self.wide(self.phase.columns).resize(self.index)
@@ -51,17 +56,33 @@ class Frame:
     def is_read_only(self, buffer: Buffer) -> bool:
         """Whether no result can share its memory, so that it may be read through the non-coherent cache."""
         outputs = self.phase.function.outputs
+        if self.domain.joins and buffer in self.phase.function.cuts:  # this very kernel wrote it
+            return False
         return all((buffer.shape, buffer.dtype.itemsize) != (out.shape, out.dtype.itemsize) for out in outputs)
 
     def _position(self, role: str, names: Sequence[str], element: str) -> Val:
         """The part of the row or the column that comes from the loops bound to these indices."""
-        loops = [each for each in self.domain.bound_to(*names, role=role) if each.extent != 1]
+        loops = [each for each in self.domain.bound_to(*names, role=role) if each.extent != 1 or self._grows(each)]
         terms = [self._index(each).resize(element) * each.stride for each in loops]
         return sum(terms[1:], terms[0]) if terms else constant(0, element)
+
+    def _grows(self, bound: Loop) -> bool:
+        """Whether the loop takes all the blocks of a kernel that it joins, however many they are."""
+        return self.domain.joins and bound.to == "blockIdx.x"
+
+    def row_step(self, rows: Loop) -> Val:
+        """How many rows all blocks take in one turn of the loop over rows."""
+        if not (self.phase.resident or self.domain.joins):
+            return constant(rows.stride, "i64")
+        count = self.wide(self.phase.resident) if self.phase.resident else nvvm.read("nctaid.x").resize("i64")
+        return count * self.domain.bound_to("blockIdx.x")[0].stride
 
     def _index(self, bound: Loop) -> Val:
         dim = bound.to[-1]
         size = self.domain.cluster["xyz".index(dim)]
+        if bound.to in THREAD_INDICES and self.domain.joins:
+            before = math.prod(self.domain.block[: "xyz".index(dim)])
+            return nvvm.thread_number(self.block) // before % (bound.extent or 1)
         if bound.to in THREAD_INDICES:
             return nvvm.read(f"tid.{dim}")
         if bound.to in BLOCK_INDICES:

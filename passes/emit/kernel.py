@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from mlir import ir
 from redsched.passes.emit import ladder, nvvm
 from redsched.passes.emit.combiners import State
-from redsched.passes.emit.control import all_of, loop, when
+from redsched.passes.emit.control import all_of, guarded, loop, when
+from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.frame import Frame, Parameters
 from redsched.passes.emit.memory import stored_element
+from redsched.passes.emit.partials import Partials
 from redsched.passes.emit.scopes import RowScope, TileScope
 from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Reach, Run, Tile, runs
@@ -31,23 +34,22 @@ from redsched.passes.emit.values import (
 from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import FLAG, create, is_tensor
 from redsched.schedule.domain import Domain, Loop
-from redsched.schedule.phases import Phase
+from redsched.schedule.graph import Access, Node
 from redsched.schedule.target import Target
 
 
-def parameters(phase: Phase) -> list[Buffer]:
+def parameters(domain: Domain) -> list[Buffer]:
     """The buffers and scalars that a phase's kernel takes. Any scratch for the grid, and the extents, follow them."""
-    used = {access.buffer for access in phase.accesses}
-    used |= {node.detail for node in phase.nodes if node.op == "scalar"}
+    phases = [each.phase for each in (domain, domain.ending) if each]
+    used = {access.buffer for phase in phases for access in phase.accesses}
+    used |= {node.detail for phase in phases for node in phase.nodes if node.op == "scalar"}
     return sorted(used, key=lambda buffer: buffer.number)
 
 
 def emit_kernel(name: str, domain: Domain, target: Target) -> None:
-    buffers = parameters(domain.phase)
+    buffers, has_scratch = parameters(domain), domain.is_cooperative or domain.ending is not None
     kinds = [GLOBAL if is_tensor(buffer.value) else stored_element(buffer.dtype) for buffer in buffers]
-    types = [
-        mlir_type(kind) for kind in kinds + [GLOBAL] * domain.is_cooperative + ["i64"] * domain.phase.function.symbols
-    ]
+    types = [mlir_type(kind) for kind in kinds + [GLOBAL] * has_scratch + ["i64"] * domain.phase.function.symbols]
     memory = {
         "sym_name": f"{name}_shared",
         "global_type": parsed("!llvm.array<0 x i8>"),
@@ -69,9 +71,12 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
     with ir.InsertionPoint(entry), constants_in(entry):
         arguments = [wrap(argument) for argument in entry.arguments]
         shared = emit("llvm.mlir.addressof", [], SHARED, 0, {"global_name": parsed(f"@{name}_shared")})
-        scratch = arguments.pop(len(buffers)) if domain.is_cooperative else None
-        given = Parameters(dict(zip(buffers, arguments)), scratch, arguments[len(buffers) :], shared)
-        _Kernel(Frame(domain, target, given)).emit()
+        scratch = arguments.pop(len(buffers)) if has_scratch else None
+        given = Parameters(dict(zip(buffers, arguments)), scratch, arguments[len(buffers) :], shared, domain.block)
+        _Kernel(frame := Frame(domain, target, given)).emit()
+        if domain.ending and scratch:
+            emit_effect("red.grid_barrier", [scratch])
+            _Kernel(Frame(domain.ending, target, replace(given, shared_used=frame.layout.bytes))).emit()
         emit_effect("gpu.return")
 
 
@@ -79,6 +84,7 @@ class _Kernel:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.domain, self.phase, self.layout = frame, frame.domain, frame.phase, frame.layout
         self.runs = list(runs(self.domain))
+        self.partials = Partials(frame, self.runs[0].reaches) if self.phase.partials else None
         layout = self.layout
         if layout.exchanges:
             marks = {"count": layout.exchanges}
@@ -93,47 +99,73 @@ class _Kernel:
         else:
             row, zero = self.frame.block_row + self.frame.thread_row, constant(0, "i32")
             self._start_slabs(row, zero)
-            self._row(row, zero, zero, zero)
+            self._row(RowScope(self.frame, row), zero, zero, zero)
 
     def _walk_rows(self, rows: Loop) -> None:
         """The loop over rows. Its count is the same in every block that shares a row."""
-        frame, stages = self.frame, self.slabs.count if self.slabs else 0
+        frame, stages, step = self.frame, self.slabs.count if self.slabs else 0, self.frame.row_step(rows)
         left = (frame.wide(self.phase.rows) - frame.block_row).max(0)
-        count = (left + (rows.stride - 1)) // rows.stride
+        count = (left + step - 1) // step
         count = count.min(rows.extent) if rows.extent else count
         first = frame.block_row + frame.thread_row
         for stage in range(stages):
             with when(count.gt(stage)):
-                self._start_slabs(first + stage * rows.stride, constant(stage, "i32"))
+                self._start_slabs(first + step * stage, constant(stage, "i32"))
+        before, column = RowScope(frame, first), frame.block_column + frame.thread_column
+        if self.partials:
+            self._load_registers(before, column, [a for a in self.domain.held_in("registers") if not a.by_row])
         if self.layout.exchanges:
             emit_effect("red.cluster_ready")
 
-        def body(turn: Val, ring: list[Val]) -> list[Val]:
-            stage, parity = ring or [constant(0, "i32")] * 2
-            self._row(first + turn * rows.stride, turn.resize("i32"), stage, parity)
-            if not stages:
-                return []
-            nvvm.block_barrier()  # every thread is done with this stage before it is refilled
-            with when((turn + stages).lt(count)):
-                self._start_slabs(first + (turn + stages) * rows.stride, stage)
-            wraps = stage.eq(stages - 1)
-            return [(~wraps).select(stage + 1, 0), wraps.select(1 - parity, parity)]
+        # A row's own scalars are loaded one turn early, or every turn would begin by waiting for memory.
+        early = [node for node in self._scalar_loads if all(source.op == "row" for source in node.operands)]
+        zeros = [constant(0, element_of(node.dtype)) for node in early]
+        if frame.alignment.along == "rows":
+            early, zeros = [], []
+        fetched = [
+            guarded(count.gt(0), partial(RowScope(frame, first).value, node), zero) for node, zero in zip(early, zeros)
+        ]
+        totals = self.partials.values if self.partials else {}
 
-        loop(constant(0, "i64"), count, 1, [constant(0, "i32")] * (2 if stages else 0), body)
+        def body(turn: Val, carried: list[Val]) -> list[Val]:
+            stage, parity, *rest = carried
+            row, following = RowScope(frame, first + turn * step), RowScope(frame, first + (turn + 1) * step)
+            row.known |= zip(early, rest)
+            row.held |= before.held
+            totals.update(zip(totals, rest[len(early) :]))
+            ahead = [following.value(node) for node in early]
+            self._row(row, turn.resize("i32"), stage, parity)
+            if stages:
+                nvvm.block_barrier()  # every thread is done with this stage before it is refilled
+                with when((turn + stages).lt(count)):
+                    self._start_slabs(first + (turn + stages) * step, stage)
+                wraps = stage.eq(stages - 1)
+                stage, parity = (~wraps).select(stage + 1, 0), wraps.select(1 - parity, parity)
+            return [stage, parity, *ahead, *totals.values()]
+
+        ended = loop(constant(0, "i64"), count, 1, [constant(0, "i32")] * 2 + fetched + list(totals.values()), body)
+        if self.partials:
+            totals.update(zip(totals, ended[2 + len(early) :]))
+            after = RowScope(frame, first)
+            after.open_windows([store.access for store in self.phase.partials])
+            self.partials.store([self._tile(after, column, reach) for reach in self.runs[0].reaches])
+
+    @property
+    def _scalar_loads(self) -> list[Node]:
+        return [node for node in self.phase.nodes if node.op == "load" and not node.by_column and node.level == 0]
 
     def _start_slabs(self, number: Val, stage: Val) -> None:
         if self.slabs:
             with when(self.frame.thread_column.eq(0)):
                 self.slabs.start(RowScope(self.frame, number), stage, 0, self.domain.slab)
 
-    def _row(self, number: Val, turn: Val, stage: Val, parity: Val) -> None:
-        frame, row = self.frame, RowScope(self.frame, number)
+    def _row(self, row: RowScope, turn: Val, stage: Val, parity: Val) -> None:
+        frame = self.frame
         first = frame.block_column + frame.thread_column - row.shift
-        self._load_registers(row, first)
+        self._load_registers(row, first, [a for a in self.domain.held_in("registers") if a.by_row or not self.partials])
         # Loads of single elements go out now, behind the row's own, and before anything is overwritten.
-        for node in self.phase.nodes:
-            if node.op == "load" and not node.by_column and node.level == 0:
-                row.value(node)
+        for node in self._scalar_loads:
+            row.value(node)
         if self.slabs:
             self.slabs.open(row, stage, 0)
             self.slabs.wait(stage, parity)
@@ -147,8 +179,7 @@ class _Kernel:
     def _tile(self, row: RowScope, column: Val, reach: Reach) -> TileScope:
         return TileScope(row, Tile(self.frame.alignment, self.frame.width, column, reach))
 
-    def _load_registers(self, row: RowScope, first: Val) -> None:
-        held = self.domain.held_in("registers")
+    def _load_registers(self, row: RowScope, first: Val, held: list[Access]) -> None:
         row.open_windows(held)
         for reach in self.runs[0].reaches if held else ():
             scope = self._tile(row, first, reach)
@@ -160,7 +191,7 @@ class _Kernel:
         if ring:
             ring.prime(row)
         row.prepare(sweep.nodes)
-        row.open_windows(sweep.loads + [store.access for store in sweep.stores])
+        row.open_windows(sweep.loads + [store.access for store in sweep.stores if not store.fold])
         combiners = [ladder.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
 
         def take(run: Run, start: Val, states: Sequence[State | None]) -> list[State]:
@@ -178,7 +209,10 @@ class _Kernel:
                 ring.leave(row, start)
             for scope in scopes:
                 for store in sweep.stores:
-                    scope.store(store)
+                    if store.fold and self.partials:
+                        self.partials.add(store, scope)
+                    else:
+                        scope.store(store)
             return [
                 combiner.absorb(state, [scope.term(node.operands[0]) for scope in scopes])
                 for node, combiner, state in zip(sweep.reductions, combiners, states)

@@ -167,6 +167,8 @@ class RowScope(Scope):
                 return typed_constant(node.detail, node.dtype)
             case "scalar":
                 return from_stored(self.frame.buffers[node.detail], node.dtype)
+            case "cluster":
+                return (nvvm.read("ctaid.x") // self.frame.domain.cluster[0]).resize("i64")
             case "extent":
                 return self.frame.wide(node.detail)
             case "register" if not self.frame.target.is_hopper_or_later:
@@ -221,12 +223,15 @@ class TileScope(Scope):
         return self._load(access, self.tile.valid)
 
     def store(self, store: Store) -> None:
-        value, tile = to_stored(self.value(store.value)), self.tile
+        self.write(store, self.value(store.value), self.row.live)
+
+    def write(self, store: Store, value: Val, live: Val) -> None:
+        value, tile = to_stored(value), self.tile
         if self.frame.alignment.has_window(store.access):
-            self.row.windows[store.access].store(tile, value.splat(self.vector), self.row.live)
+            self.row.windows[store.access].store(tile, value.splat(self.vector), live)
         else:
             leads = (tile.first % store.every).eq(0) if store.every > self.vector else True
-            self._store(store.access, value, all_of(self.row.live, tile.valid, leads), tile)
+            self._store(store.access, value, all_of(live, tile.valid, leads), tile)
 
     def term(self, node: Node) -> Term:
         """What this tile brings to a reduction of `node`."""

@@ -19,7 +19,7 @@ from redsched.dialect.parser import parse
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user, user_place
 from redsched.passes import PIPELINE
-from redsched.plan import Launch, Plan, Slot, show
+from redsched.plan import Launch, Plan, Slot, evaluate, show
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
 from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
@@ -98,10 +98,14 @@ class Kernel:
 
     @property
     def launches(self) -> list[Launch]:
-        """One record for each launch, if every extent was concrete. Otherwise see `launches_for`."""
+        """One record for each launch, if every extent was concrete. Otherwise see `launches_for`.
+
+        A grid of resident blocks is given as the most that will be launched; the occupancy may make it smaller.
+        """
         if any(not isinstance(extent, int) for slot in self.plan.arguments for extent in slot.shape or ()):
             raise ArgumentError(at_user("this kernel has run-time extents, so use kernel.launches_for(*arrays)"))
-        return [step.launch({}) for step in self.plan.steps]
+        most = {str(step.resident[0]): evaluate(step.resident[1], {}) for step in self.plan.steps if step.resident}
+        return [step.launch(most) for step in self.plan.steps]
 
     def launches_for(self, *args: Any, **kwargs: Any) -> list[Launch]:
         """The launches of a call with these arguments."""

@@ -84,6 +84,8 @@ class Step:
     width: Formula | None  # if it is a run-time value
     widths: Triple | None  # its guard: the least, the most, and a divisor
     cooperative: bool
+    resident: tuple[Formula, ...] | None  # the symbol that the occupancy sets, and the most that is of use
+    min_grid: int | None  # a guard
     traffic: tuple[Formula, ...]  # bytes read and written
     summary: str
 

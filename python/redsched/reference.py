@@ -25,7 +25,7 @@ def evaluate(op: ir.Operation, arguments: Sequence[Any]) -> list[Array]:
             raise refuse(op, "a lowered function has no maths left to evaluate")
         function = Function(op)
         values = {}
-        symbols = [0] * function.symbols
+        symbols = [1] * function.symbols  # partials make one group
         for buffer, argument in zip(function.inputs, arguments):
             stored = np.asarray(argument)
             stored = stored.view(buffer.dtype.numpy) if buffer.shape else buffer.dtype.round(stored)
@@ -54,6 +54,8 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
     match op.name:
         case "red.reduce":
             return _reduce(attribute(op, "kind"), operands[0], attribute(op, "axes"), shape)
+        case "red.partial":
+            result = _reduce(attribute(op, "kind"), operands[0], attribute(op, "axes"), shape)[0][None]
         case "red.broadcast":
             dims = attribute(op, "dims")
             sizes = [operands[0].shape[dims.index(dim)] if dim in dims else 1 for dim in range(len(shape))]

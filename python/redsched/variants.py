@@ -10,10 +10,11 @@ from redsched.dialect.extents import Extent, product
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user
-from redsched.plan import Formula, Plan, Step, evaluate
+from redsched.plan import Formula, Launch, Plan, Step, evaluate
+from redsched.runtime import devices
 from redsched.runtime.arrays import HOST
 from redsched.runtime.executors import Call
-from redsched.runtime.launcher import GridTooLarge
+from redsched.runtime.launcher import GridTooLarge, Launcher
 from redsched.runtime.layout import Layout, check_shape, fits, shape_of, solve_extents
 from redsched.schedule.heuristics.classes import width_class
 
@@ -51,7 +52,12 @@ class Variants:
                 program = self._programs[key] = self._programs.get(key) or self._first.variant(
                     requirements, assumptions
                 )
-            bound = _call(program, layouts, extents)
+            resident = _choose_resident(program, extents, device)
+            symbols = extents | resident
+            if any(step.min_grid and step.launch(symbols).grid[0] < step.min_grid for step in program.plan.steps):
+                assumptions["red.unbounded"] = FLAG  # the final sum's split was elided for more blocks than fit
+                continue
+            bound = _call(program, layouts, symbols)
             try:
                 if device != HOST:
                     bound.launchers_on(device)
@@ -68,12 +74,34 @@ class Variants:
         steps, assumptions = self._first.plan.steps, dict[str, object]()
         if any(step.max_rows is not None and evaluate(step.rows, extents) > step.max_rows for step in steps):
             assumptions["red.unbounded"] = FLAG
+        counted = [step.resident[0] for step in steps if step.resident]  # these widths are ours to choose
+        steps = tuple(step for step in steps if step.width not in counted)
         widths = {step.width: evaluate(step.width, extents) for step in steps if step.width}
         # Kernels that the user has scheduled by hand are used wherever they are right, and others where they are fast.
         served = all(_serves(step, widths[step.width], self._first.is_scheduled) for step in steps if step.width)
         if not served:
             assumptions["red.widths"] = {str(_extent(formula)): tuple(width_class(n)) for formula, n in widths.items()}
         return assumptions
+
+
+def resident_clusters(program: Program, launch: Launch, device: int) -> int | None:
+    """How many clusters of a launch fit on a GPU at once. The simulator has no limit."""
+    if device == HOST:
+        return None
+    gpu = devices.device(device)
+    with gpu.activated():
+        blocks = Launcher(gpu, program.ptx, program.plan.chip, launch, 1).resident_blocks(launch)
+    return blocks // math.prod(launch.cluster or (1,))
+
+
+def _choose_resident(program: Program, extents: dict[str, int], device: int) -> dict[str, int]:
+    chosen: dict[str, int] = {}
+    for step in (step for step in program.plan.steps if step.resident):
+        symbol, useful = step.resident or ()
+        count = min(evaluate(useful, extents), chosen.get(str(symbol), 2**31))
+        fitting = resident_clusters(program, step.launch(extents | {str(symbol): 1}), device)
+        chosen[str(symbol)] = max(1, min(count, fitting or count))
+    return chosen
 
 
 def _serves(step: Step, width: int, at_any_speed: bool) -> bool:
@@ -110,8 +138,9 @@ def _call(program: Program, layouts: list[Layout | None], extents: dict[str, int
     fitted = _fit(plan, layouts, symbols)
     assert fitted
     layouts = layouts + [Layout.dense(as_dtype(slot.dtype), shape_of(slot, symbols)) for slot in plan.workspaces]
-    steps = [step for step in plan.steps if evaluate(step.rows, symbols)]
-    for step in steps:
+    # Without rows, the partials are still stored, as identities.
+    steps = [step for step in plan.steps if evaluate(step.rows, symbols) or step.resident]
+    for step in (step for step in steps if evaluate(step.rows, symbols)):
         is_empty = [0 in layout.shape for slot in step.buffers if (layout := layouts[slot])]
         if any(is_empty) and not (step.width and all(is_empty)):
             raise ArgumentError(

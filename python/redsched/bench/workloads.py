@@ -19,7 +19,7 @@ RMS_EPS, LAYER_EPS = 1e-6, 1e-5
 class Workload:
     name: str
     matrices: int  # read or written, each counted once
-    inputs: tuple[str, ...]  # keys of _INPUTS
+    inputs: tuple[str, ...]  # keys of _INPUTS, then of _STATISTICS
     plain: Callable[..., Any]  # for eager PyTorch and torch.compile, and on float64 the reference
     fusion: rs.Fusion
     across_rows: tuple[int, ...] = ()  # the results that are sums over all rows
@@ -40,7 +40,8 @@ class Case:
         return self.workload.matrices * self.rows * self.width * int(getattr(torch, self.dtype).itemsize)
 
     def make_inputs(self) -> list[Tensor]:
-        return [_INPUTS[kind](self) for kind in self.workload.inputs]
+        made = [_INPUTS[kind](self) for kind in self.workload.inputs if kind in _INPUTS]
+        return made + [_STATISTICS[kind](_wide(made[1])) for kind in self.workload.inputs if kind in _STATISTICS]
 
 
 def _normal(case: Case, *shape: int) -> Tensor:
@@ -57,6 +58,26 @@ _INPUTS: dict[str, Callable[[Case], Tensor]] = {
     "probabilities": lambda case: _normal(case, case.rows, case.width).softmax(-1),
     "labels": lambda case: torch.randint(case.width, (case.rows,), device="cuda"),
 }
+
+
+# Of x, which in a backward pass is the second input.
+_STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {
+    "mean": lambda x: x.mean(-1),
+    "rstd": lambda x: (x.var(-1, correction=0) + LAYER_EPS).rsqrt(),
+    "inverse_rms": lambda x: (x.square().mean(-1) + RMS_EPS).rsqrt(),
+}
+
+
+def _rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor) -> tuple[Tensor, Tensor]:
+    normal, pull = _wide(x) * rstd[:, None], _wide(dy) * weight
+    dx = (pull - normal * (pull * normal).mean(-1, keepdim=True)) * rstd[:, None]
+    return dx.to(x.dtype), (dy * normal).sum(0).to(weight.dtype)
+
+
+def _layer_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, mean: Tensor, rstd: Tensor) -> tuple[Tensor, ...]:
+    normal, pull = (_wide(x) - mean[:, None]) * rstd[:, None], _wide(dy) * weight
+    dx = (pull - pull.mean(-1, keepdim=True) - normal * (pull * normal).mean(-1, keepdim=True)) * rstd[:, None]
+    return dx.to(x.dtype), (dy * normal).sum(0).to(weight.dtype), _wide(dy).sum(0).to(weight.dtype)
 
 
 def _softmax_backward(dy: Tensor, y: Tensor) -> Tensor:
@@ -126,6 +147,22 @@ _WORKLOADS = (
         lambda x, w, b: functional.layer_norm(x, w.shape, w, b, LAYER_EPS),
         rs.ops.layer_norm,
     ),
+    Workload(
+        "rms_norm_bwd",
+        3,
+        ("matrix", "matrix", "vector", "inverse_rms"),
+        _rms_norm_backward,
+        rs.ops.rms_norm_backward,
+        across_rows=(1,),
+    ),
+    Workload(
+        "layer_norm_bwd",
+        3,
+        ("matrix", "matrix", "vector", "mean", "rstd"),
+        _layer_norm_backward,
+        rs.ops.layer_norm_backward,
+        across_rows=(1, 2),
+    ),
     Workload("entropy", 1, ("matrix",), _entropy, entropy),
     Workload("kl_grad", 3, ("matrix", "matrix"), _kl_grad, kl_grad),
 )
@@ -143,6 +180,10 @@ _TABLE = """
     cross_entropy_grad 8192x262144 bfloat16,
     rms_norm 32768x4096 bfloat16, rms_norm 8192x65536 bfloat16, rms_norm 64x8192 bfloat16,
     layer_norm 65536x768 bfloat16, layer_norm 16384x16384 bfloat16,
+    rms_norm_bwd 16384x1024 bfloat16, rms_norm_bwd 16384x4096 bfloat16, rms_norm_bwd 16384x8192 bfloat16,
+    rms_norm_bwd 16384x23040 bfloat16, rms_norm_bwd 16384x32768 bfloat16,
+    layer_norm_bwd 16384x768 bfloat16, layer_norm_bwd 16384x4096 bfloat16, layer_norm_bwd 16384x8192 bfloat16,
+    layer_norm_bwd 16384x23040 bfloat16, layer_norm_bwd 16384x32768 bfloat16,
     entropy 4096x151936 bfloat16, kl_grad 4096x128256 bfloat16
 """
 

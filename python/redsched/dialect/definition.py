@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
 
 REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "any", "all", "max_sum_exp", "m2")
+FOLDS = ("sum", "prod", "max", "min", "any", "all")
 THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
 BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -61,6 +62,14 @@ MATHS_OPS = (
         {"input": "tensor"},
         {"results": "variadic tensor"},
         {"kind": REDUCTIONS, "axes": "integers"},
+    ),
+    OpDefinition(
+        "partial",
+        "Deals the leading `axes` of `input` into some number of groups, and combines each. The result has a row for "
+        "each group: one for each resident block or cluster, so their number is known only at the launch.",
+        {"input": "tensor"},
+        {"result": "tensor"},
+        {"kind": FOLDS, "axes": "integers"},
     ),
     OpDefinition(
         "broadcast",
@@ -134,11 +143,12 @@ SCHEDULE_OPS = (
     OpDefinition(
         "phase",
         "One kernel: its loops, outermost first, and what it `stores` (results, then cuts, counted from 0). "
-        "`cluster` declares a cluster launch.",
+        "`cluster` declares a cluster launch. With `joins`, it runs in the kernel of the phase before it, after a "
+        "grid barrier.",
         {"loops": "variadic loop"},
         {"phase": "phase"},
         {"stores": "integers"},
-        {"cluster": "flag", "preferred_cluster": "triple", "batch_invariant": "flag", "why": "string"},
+        {"cluster": "flag", "preferred_cluster": "triple", "batch_invariant": "flag", "joins": "flag", "why": "string"},
     ),
     OpDefinition(
         "place",
@@ -152,7 +162,8 @@ SCHEDULE_OPS = (
         "launch",
         "The launch of a phase or, once that is lowered, of a `kernel`. `grid` and `rows` are functions of the "
         "run-time extents; `max_grid` caps the grid and `max_rows` guards the rows. A run-time `width` "
-        "is guarded by `widths`: the least, the most, and a divisor.",
+        "is guarded by `widths`: the least, the most, and a divisor. `resident` gives the extent that counts "
+        "resident clusters, and the most that are of use; `min_grid` guards the blocks that an elision assumed.",
         {"phase": "optional phase"},
         required={"grid": "map", "block": "triple", "shared_bytes": "size", "binds": "strings"},
         optional={
@@ -166,6 +177,8 @@ SCHEDULE_OPS = (
             "width": "map",
             "widths": "integers",
             "cooperative": "flag",
+            "resident": "map",
+            "min_grid": "count",
             "traffic": "map",
             "summary": "string",
         },
@@ -200,6 +213,7 @@ KERNEL_OPS = (
         {"kinds": "strings", "threads": "count", "rows": "count", "blocks": "count"},
         {"stride": "count"},
     ),
+    OpDefinition("grid_barrier", "Every block of the grid waits for all others, once.", {"counter": "global"}),
     OpDefinition(
         "cluster_open",
         "Initialises `count` exchange barriers and tells the cluster so.",

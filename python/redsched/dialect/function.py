@@ -140,6 +140,7 @@ class Function:
     def _infer_shapes(self) -> None:
         for value in self.arguments:
             self._declare(value)
+        self._groups = self._equalities.fresh()  # how many rows each red.partial has
         from_arguments = self._equalities.count
         for op in self.ops:
             for value in op.results:
@@ -185,6 +186,8 @@ class Function:
             kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
             for value in op.results:
                 self._unify(op, kept, self._shapes[value])
+        elif op.name == "red.partial":
+            self._unify(op, (self._groups, *source[len(attribute(op, "axes")) :]), result)
         elif op.name == "red.broadcast":
             for extent, dim in zip(source, attribute(op, "dims")):
                 if extent != ONE:

@@ -49,7 +49,10 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
         if "kernel" not in marks or any(not 0 <= n < len(arguments) + len(stored) for n in marks["buffers"]):
             raise refuse(op, "a lowered launch names a kernel, and 'buffers' that are arguments or allocations")
         grid = formulas(op, marks, "grid")
-        if "max_grid" in marks:
+        resident = formulas(op, marks, "resident") if "resident" in marks else None
+        if resident:
+            resident = resident[0], ("min", resident[1], marks["max_grid"][0] // marks.get("cluster", (1,))[0])
+        elif "max_grid" in marks:
             grid = tuple(("min", size, limit) for size, limit in zip(grid, marks["max_grid"]))
         steps.append(
             Step(
@@ -65,6 +68,8 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
                 width=formulas(op, marks, "width")[0] if "width" in marks else None,
                 widths=marks.get("widths"),
                 cooperative="cooperative" in marks,
+                resident=resident,
+                min_grid=marks.get("min_grid"),
                 traffic=formulas(op, marks, "traffic") if "traffic" in marks else (),
                 summary=marks.get("summary", ""),
             )

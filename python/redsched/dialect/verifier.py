@@ -119,6 +119,20 @@ def _verify_reduce(op: ir.Operation) -> None:
         raise refuse(op, f"'{kind}' over an empty axis has no value")
 
 
+def _verify_partial(op: ir.Operation) -> None:
+    shape, axes = static_shape(op.operands[0]), attribute(op, "axes")
+    if not 0 < len(axes) < len(shape) or axes != tuple(range(len(axes))):
+        raise refuse(op, f"'axes' is {list(axes)}, but must name the leading dimensions, and not all of them")
+    if static_shape(op.result) != (None, *shape[len(axes) :]):
+        raise refuse(op, f"the result must have shape {_show((None, *shape[len(axes) :]))}")
+    dtype = dtype_of(op.result)
+    if dtype.is_narrow or (attribute(op, "kind") in ("any", "all")) != (dtype is bool_):
+        raise refuse(op, f"partials of a '{attribute(op, 'kind')}' cannot be kept in {dtype.mlir}")
+    if [use.owner.operation.name for use in op.result.uses] != ["red.cut"]:
+        raise refuse(op, "partials go to one 'red.cut', and nowhere else")
+    _check_same_type(op)
+
+
 def _verify_broadcast(op: ir.Operation) -> None:
     source, result = static_shape(op.operands[0]), static_shape(op.result)
     dims = _check_dims(op, "dims", len(result))
@@ -180,6 +194,10 @@ def _verify_place(op: ir.Operation) -> None:
 def _verify_launch(op: ir.Operation) -> None:
     if len(attribute(op, "widths", (1, 1, 1))) != 3 or ("width" in op.attributes) != ("widths" in op.attributes):
         raise refuse(op, "'width' goes with 'widths', which holds the least, the most, and a divisor")
+    if "resident" in op.attributes and (
+        len(attribute(op, "resident").value.results) != 2 or "max_grid" not in op.attributes
+    ):
+        raise refuse(op, "'resident' has two results, and goes with 'max_grid'")
     if len(attribute(op, "grid").value.results) != 3:
         raise refuse(op, "'grid' must have three results")
     if bool(op.operands) == all(name in op.attributes for name in ("kernel", "buffers", "rows")):
@@ -188,6 +206,7 @@ def _verify_launch(op: ir.Operation) -> None:
 
 _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.reduce": _verify_reduce,
+    "red.partial": _verify_partial,
     "red.broadcast": _verify_broadcast,
     "red.iota": _verify_iota,
     "red.gather": _verify_gather,

@@ -39,3 +39,37 @@ def layer_norm(
     deviation = z - mean[..., None]
     rstd = rsqrt((deviation * deviation).mean(-1) + eps)
     return _affine(deviation * rstd[..., None], weight, bias).astype(x.dtype), mean, rstd
+
+
+def _check_backward(dy: Tensor, x: Tensor, weight: Tensor | None, **statistics: Tensor) -> None:
+    expect_shape("dy", dy, floating_rows("x", x).shape)
+    if weight is not None:
+        expect_shape("weight", weight, x.shape[-1:])
+    for name, value in statistics.items():
+        expect_shape(name, value, x.shape[:-1])
+
+
+def _column_sum(terms: Tensor, like: Tensor) -> Tensor:
+    return terms.sum(tuple(range(terms.ndim - 1))).astype(like.dtype)
+
+
+@fusion
+def rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor | None, rstd: Tensor) -> tuple[Tensor, Tensor]:
+    """(dx, dweight). dweight has the weight's type; without a weight, it is that of a weight of ones in x's type."""
+    _check_backward(dy, x, weight, rstd=rstd)
+    scale = rstd[..., None]
+    normal, pull = wide(x) * scale, _affine(wide(dy), weight, None)
+    dx = (pull - normal * (pull * normal).mean(-1, keepdims=True)) * scale
+    return dx.astype(x.dtype), _column_sum(wide(dy) * normal, x if weight is None else weight)
+
+
+@fusion
+def layer_norm_backward(
+    dy: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """(dx, dweight, dbias), the last two in the weight's type, or without a weight in x's."""
+    _check_backward(dy, x, weight, mean=mean, rstd=rstd)
+    scale, like = rstd[..., None], x if weight is None else weight
+    normal, pull = (wide(x) - mean[..., None]) * scale, _affine(wide(dy), weight, None)
+    dx = (pull - pull.mean(-1, keepdims=True) - normal * (pull * normal).mean(-1, keepdims=True)) * scale
+    return dx.astype(x.dtype), _column_sum(wide(dy) * normal, like), _column_sum(wide(dy), like)

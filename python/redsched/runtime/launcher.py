@@ -51,10 +51,11 @@ class Launcher:
             allow(self.function, launch.shared_bytes, max(sizes, default=1) > _PORTABLE_CLUSTER)
             if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:
                 raise _refusal(launch, f"no cluster of {launch.cluster} such blocks fits on {device.name}")
-            if launch.cooperative and (resident := self._resident_blocks(launch)) < math.prod(launch.grid):
+            if launch.cooperative and (resident := self.resident_blocks(launch)) < math.prod(launch.grid):
                 raise GridTooLarge(launch, resident)
 
-    def _resident_blocks(self, launch: Launch) -> int:
+    def resident_blocks(self, launch: Launch) -> int:
+        """How many of its blocks the device can hold at once. Needs the device's context."""
         if launch.cluster:
             return int(call("cuOccupancyMaxActiveClusters", self.function, self._config)) * math.prod(launch.cluster)
         sizes = math.prod(launch.block), launch.shared_bytes

@@ -32,8 +32,9 @@ class Alignment:
         plain = cls(phase, vector, along)
         stores = [store.access for store in phase.stores if store.access.is_contiguous]
         leader = next(iter(stores + phase.matrices), None)
-        # A shift changes which thread takes which column: a total's last bits, and where blocks of columns lie.
-        fixed = along == "rows" or phase.groups or (batch_invariant and phase.reductions)
+        # A shift changes which thread takes which column: a total's last bits, where blocks of columns lie,
+        # and which partials a thread keeps.
+        fixed = along == "rows" or phase.groups or phase.partials or (batch_invariant and phase.reductions)
         return plain if fixed or leader is None or plain.is_aligned(leader) else cls(phase, vector, along, leader)
 
     def granule(self, access: Access) -> int:

@@ -68,6 +68,7 @@ class Domain:
         if len(binds) != len(found) or set(binds) != set(found):
             raise refuse(op, "a phase must list each bound axis of its rows and columns exactly once")
         self.loops = [found[bind] for bind in binds]
+        self.ending: Domain | None = None  # the phase that joins this one's kernel
         self.placements = self._read_placements(function)
 
     @property
@@ -114,14 +115,24 @@ class Domain:
         return self.size(*BLOCK_INDICES, role="columns")
 
     @property
+    def joins(self) -> bool:
+        """Whether it runs in the kernel of the phase before it."""
+        return "joins" in self.op.attributes
+
+    @property
     def is_cooperative(self) -> bool:
         return self.spread > 1 and bool(self.phase.reductions)
+
+    @property
+    def known_rows(self) -> int | None:
+        """The row count, or the most that it is assumed to be."""
+        return self.phase.rows.static or attribute(self.axes["rows"], "bound")
 
     @property
     def row_blocks(self) -> int | None:
         """The most blocks that can lie along x, or None if that grows with a run-time row count."""
         for loop in self.bound_to("blockIdx.x", role="rows"):
-            rows = self.phase.rows.static or attribute(self.axes["rows"], "bound")
+            rows = self.known_rows
             return loop.extent or (rows and -(-rows // loop.stride))
         return 1
 
@@ -155,6 +166,8 @@ class Domain:
     def max_rows(self) -> int | None:
         """The most rows that the loops reach, or None if they run until the rows end."""
         outermost = self.rows[0]
+        if self.joins:  # the launch's min_grid guards these
+            return None
         if outermost.extent is not None:
             return outermost.extent * outermost.stride
         return None if outermost.to == "serial" else attribute(self.axes["rows"], "bound")
@@ -247,6 +260,11 @@ class Domain:
 def read_domains(function: Function) -> list[Domain]:
     """The domain of each phase, in the order in which they run."""
     domains = [Domain(function, op) for op in children(function.op, "red.phase")]
+    for earlier, domain in zip([None, *domains], domains):
+        if domain.joins:
+            if earlier is None or not earlier.phase.partials:
+                raise refuse(domain.op, "only the phase after one that keeps column partials can join its kernel")
+            earlier.ending = domain
     stored: set[Buffer] = set()
     for domain in domains:
         for buffer in domain.phase.needs - stored:

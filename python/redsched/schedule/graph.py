@@ -20,7 +20,7 @@ class Node:
 
     | op | detail |
     |---|---|
-    | row, column | |
+    | row, column, cluster | |
     | constant | its value |
     | scalar | the argument's Buffer |
     | extent | an Extent |
@@ -77,6 +77,7 @@ class Graph:
     def __init__(self, location: ir.Location) -> None:
         self._nodes: dict[Hashable, Node] = {}
         self.row = self.add("row", int64, (), None, location)
+        self.cluster = self.add("cluster", int64, (), None, location)
         self.column = self.add("column", int64, (), None, location)
 
     def add(self, op: str, dtype: DType, operands: Iterable[Node], detail: Any, location: ir.Location) -> Node:

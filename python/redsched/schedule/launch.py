@@ -12,7 +12,7 @@ from redsched.dialect.formulas import formula, to_map
 from redsched.dialect.syntax import FLAG, attribute
 from redsched.plan import Formula
 from redsched.schedule.domain import Domain
-from redsched.schedule.storage import SharedLayout
+from redsched.schedule.storage import shared_bytes
 from redsched.schedule.target import MAX_GRID
 
 
@@ -34,6 +34,14 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
                 limit[dim], capped = loop.extent * cluster[dim], True
         for loop in domain.bound_to(name, role="columns"):
             grid[dim] = (loop.extent or 1) * cluster[dim]
+    resident = min_grid = None
+    if (count := domain.phase.resident) and (blocks := domain.bound_to("blockIdx.x")):
+        # A kernel that also sums the partials wants all its blocks for that, however few the rows.
+        useful: Formula = ("ceildiv", formula(domain.phase.rows), blocks[0].stride)
+        resident = to_map([count, (blocks[0].extent or 1) if domain.ending else useful], domain.phase.function.symbols)
+        grid[0] = ("*", formula(count), cluster[0])
+    if domain.ending and not domain.ending.row_loop:
+        min_grid = domain.ending.row_blocks
     bound = {loop.to for loop in domain.loops}
     return {
         "grid": to_map(grid, domain.phase.function.symbols),
@@ -41,8 +49,10 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
         "block": domain.block,
         "cluster": cluster if domain.declares_cluster else None,
         "preferred_cluster": preferred,
-        "cooperative": FLAG if domain.is_cooperative else None,
-        "shared_bytes": SharedLayout(domain).bytes,
+        "cooperative": FLAG if domain.is_cooperative or domain.ending else None,
+        "resident": resident,
+        "min_grid": min_grid,
+        "shared_bytes": shared_bytes(domain),
         "binds": [name for name in BINDINGS if name in bound and "Idx" in name],
     }
 

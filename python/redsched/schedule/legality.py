@@ -13,7 +13,7 @@ from redsched.dialect.syntax import attribute, to_attribute
 from redsched.plan import Formula, show
 from redsched.schedule.domain import Domain
 from redsched.schedule.launch import derive_launch, find_launch
-from redsched.schedule.storage import WARP, SharedLayout
+from redsched.schedule.storage import WARP, SharedLayout, shared_bytes
 from redsched.schedule.target import MAX_GRID, MAX_THREADS, Target
 
 MAX_UNROLL = 256
@@ -27,7 +27,8 @@ def check(domain: Domain, target: Target) -> None:
     _check_vector(domain)
     _check_cluster(domain, target)
     _check_placements(domain, target)
-    needed = max(SharedLayout(domain).bytes, attribute(launch, "shared_bytes") if launch else 0)
+    _check_partials(domain)
+    needed = max(shared_bytes(domain), attribute(launch, "shared_bytes") if launch else 0)
     if needed > target.shared_per_block:
         raise refuse(
             launch or domain.op,
@@ -157,6 +158,31 @@ def _check_placements(domain: Domain, target: Target) -> None:
             raise refuse(placement.op, "a bulk copy needs a contiguous slab; make the clustered axis the outermost")
         if placement.stages != stages:
             raise refuse(placement.op, f"all rows in shared memory need the same number of stages, here {stages}")
+
+
+def _check_partials(domain: Domain) -> None:
+    phase = domain.phase
+    if phase.partials:
+        walks = [loop.to for loop in domain.rows if loop.to not in THREAD_INDICES] == ["serial", "blockIdx.x"]
+        if not walks or domain.rows[0].to != "serial" or "preferred_cluster" in domain.op.attributes:
+            raise refuse(domain.op, "column partials need resident blocks along x alone, which walk the rows in a loop")
+        if domain.size("serial", role="columns") > 1 or domain.spread > 1 or domain.thread_stride > 1:
+            raise refuse(domain.op, "column partials stay in registers: unroll the row, and share it only in a cluster")
+        groups = phase.function.widths(phase.resident or phase.rows)
+        if groups.least > 1 or groups.divisor > 1 or (domain.rows[1].extent or 1) > groups.most:
+            wanted = f"{phase.resident} = array<i64: 1, {domain.rows[1].extent}, 1>"
+            raise refuse(domain.op, f"the sum of the partials must serve this grid: set {wanted} in 'red.widths'")
+    if domain.ending and math.prod(domain.ending.block) != math.prod(domain.block):
+        raise refuse(
+            domain.ending.op, f"this phase must have the {math.prod(domain.block)} threads of the one it joins"
+        )
+    if domain.joins:
+        others = domain.bound_to(*CLUSTER_INDICES, *BLOCK_INDICES[1:]) or domain.declares_cluster
+        bounded = domain.row_loop or domain.row_blocks
+        if others or not bounded or not domain.bound_to("blockIdx.x") or SharedLayout(domain).slabs or phase.partials:
+            raise refuse(domain.op, "a phase that joins a kernel uses blockIdx.x alone, and no cluster or bulk copy")
+        if launch := find_launch(domain):
+            raise refuse(launch, "a phase that joins a kernel has no launch of its own")
 
 
 def _check_launch(domain: Domain, launch: ir.Operation) -> None:

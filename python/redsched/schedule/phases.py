@@ -50,6 +50,7 @@ class Root:
     pieces: tuple[tuple[Extent, int | None], ...]
     # If its reductions are over blocks of the rows that a wider reduction needs whole, the frame of that one.
     host: Frame | None = None
+    fold: str | None = None  # if the buffer takes partials of `value` down the columns, their kind
 
     @property
     def domain(self) -> Frame | None:
@@ -61,6 +62,7 @@ class Store:
     access: Access
     value: Node
     every: int  # the columns that share one of its elements; 0 if a whole row does
+    fold: str | None = None  # how a block's rows are combined, if it is stored once after all of them
 
     @property
     def by_column(self) -> bool:
@@ -100,6 +102,7 @@ class Phase:
         self.groups = [node for node in self.nodes if node.op == "group"]
         self.loads: list[Access] = [node.detail for node in self.nodes if node.op == "load"]
 
+        self.partials = [store for store in self.stores if store.fold]
         self.accesses = self.loads + [store.access for store in self.stores]
 
         # All elements are stored in one sweep, after its loads, so that a result may overwrite an input.
@@ -115,6 +118,10 @@ class Phase:
         if not _fits(root, self.frame):
             raise refuse(root.value, f"{root.buffer.name} does not lie over {self.rows} rows of {self.columns} columns")
         row, column = whole(self.graph.row, self.rows), whole(self.graph.column, self.columns)
+        if root.fold:
+            indices = fuser.spread(row + column, self.function.shape(root.value), location)
+            place = whole(self.graph.cluster, shape[0]), *fuser.spread(column, shape[1:], location)
+            return Store(fuser.access(root.buffer, place), fuser.element(root.value, indices), 1, root.fold)
         pieces, every = root.pieces, 0
         if root.frame is None:
             pieces = ((self.rows, 0),) if product(shape) == self.rows else ((self.rows, 0), (self.columns, None))
@@ -138,6 +145,15 @@ class Phase:
         return tuple(store.access.buffer.number - len(self.function.inputs) for store in self.stores)
 
     @property
+    def resident(self) -> Extent | None:
+        """The number of clusters that walk the rows, if the phase keeps column partials."""
+        return self.partials[0].access.buffer.shape[0] if self.partials else None
+
+    @property
+    def sums_partials(self) -> bool:
+        return any(producer(value, "red.partial") for buffer in self.needs for value in buffer.value.owner.operands)
+
+    @property
     def matrices(self) -> list[Access]:
         """The loads that take a contiguous row of their own for each row of the domain."""
         return [access for access in self.loads if access.is_contiguous and (access.by_row or self.rows == ONE)]
@@ -155,6 +171,12 @@ def find_root(function: Function, buffer: Buffer) -> Root:
     value = buffer.value
     if buffer in function.cuts:
         value = value.owner.operands[0]
+    if partial := producer(value, "red.partial"):
+        source = partial.operands[0]
+        kept = tuple(range(len(attribute(partial, "axes")), len(function.shape(source))))
+        return Root(
+            buffer, source, Frame.of(function, source, kept, partial.location), (), None, attribute(partial, "kind")
+        )
     probe = Probe(function)
     total = product(buffer.shape)
     probe.element(value, probe.spread(whole(probe.graph.row, total), buffer.shape, value.location))
@@ -254,7 +276,7 @@ def _fits(root: Root, frame: Frame) -> bool:
     own = root.frame
     if own is None:
         return product(root.buffer.shape) in (frame.rows, frame.rows * frame.width)
-    if root.host and root.host.width != frame.width:
+    if (root.host or root.fold) and (root.host or own).width != frame.width:
         return False
     if own.width == frame.width:
         return own.rows == frame.rows

@@ -35,6 +35,8 @@ def summary(domain: Domain) -> str:
         reads = f", {count} times" if (count := _reads(domain, access)) > 1 else ""
         how = ", element by element" if domain.alignment.pattern(access) == "scattered" else ""
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
+    for store in phase.partials:
+        lines.append(f"{store.access.buffer.name} is a column {store.fold}, kept in registers by resident blocks")
     for node in phase.groups:
         lines.append(f"{node.detail[0]} over each block of {node.detail[1]} columns stays within a warp")
     if phase.columns.symbols:
@@ -47,6 +49,8 @@ def summary(domain: Domain) -> str:
             lines.append(f"{store.access.buffer.name} goes through memory, because {reason}")
     if why := attribute(domain.op, "why"):
         lines.append(f"why: {why}")
+    if domain.ending:
+        lines += ["then, after a grid barrier:", *(f"  {line}" for line in summary(domain.ending).splitlines())]
     return "\n".join(lines)
 
 
@@ -56,11 +60,16 @@ def traffic(domain: Domain) -> list[Formula]:
 
     def size(access: Access, times: int = 1) -> Formula:
         per_row = phase.columns if access.column_part else Extent(1)
+        if access.buffer in phase.function.cuts:
+            return formula(product(access.buffer.shape) * Extent(access.buffer.dtype.itemsize))
         count = min(phase.rows * per_row, product(access.buffer.shape), key=lambda extent: extent.magnitude)
         return formula(count * Extent(access.buffer.dtype.itemsize * (times if access.by_row else 1)))
 
     read = [size(access, _reads(domain, access)) for access in phase.loads]
     written = [size(store.access) for store in phase.stores]
+    if domain.ending:
+        more_read, more_written = traffic(domain.ending)
+        read, written = [*read, more_read], [*written, more_written]
     start: Formula = 0
     return [reduce(lambda total, part: ("+", total, part), sizes, start) for sizes in (read, written)]
 

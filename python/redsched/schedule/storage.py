@@ -72,8 +72,8 @@ class SharedLayout:
     exchange ahead of the others, so it never overwrites a slot that is still being read.
     """
 
-    def __init__(self, domain: Domain) -> None:
-        self._domain, self.bytes = domain, 0
+    def __init__(self, domain: Domain, start: int = 0) -> None:
+        self._domain, self.bytes = domain, start
         held = domain.held_in("shared") + domain.held_in("ring")
         self.is_ring = bool(domain.held_in("ring"))
         self.stages = max((domain.placements[access.buffer].stages for access in held), default=0)
@@ -93,6 +93,12 @@ class SharedLayout:
         # A ring starts afresh in each sweep, on barriers of that sweep's own.
         rounds = len(domain.phase.sweeps) if self.is_ring else 1
         self.copy_barriers = self._take(rounds * self.stages * BARRIER_BYTES, BARRIER_BYTES)
+        # Where the rows of one block merge their column partials, one vector at a time.
+        widest = max((store.value.dtype.itemsize for store in domain.phase.partials), default=0)
+        senders = domain.rows_per_block // shuffle_lanes(domain.rows_per_block, domain.threads)
+        pitch = 4 * slot_words(max(4, widest) * domain.vector) * senders * domain.threads
+        self.partial_slots = self._take(2 * pitch if widest and senders > 1 else 0, WIDEST_ACCESS)
+        self.partial_pitch = pitch
 
     def _take(self, size: int, align: int) -> int:
         if size:
@@ -123,12 +129,21 @@ def slot_bytes(domain: Domain, level: int) -> int:
     return 4 * slot_words(lanes * sum(dtype.itemsize for dtype in types))
 
 
+def shared_bytes(domain: Domain) -> int:
+    """What the kernel of a phase needs, with any phase that joins it."""
+    own = SharedLayout(domain).bytes
+    return SharedLayout(domain.ending, own).bytes if domain.ending else own
+
+
 class GridScratch:
     """The workspace of a reduction over the grid: for each block along x a counter, then for each two sets of slots."""
 
     COUNTER_BYTES = 32  # a sector each
 
     def __init__(self, domain: Domain) -> None:
+        if domain.ending:  # one barrier of the whole grid, and no slots
+            self.pitch, self.slots, self.bytes = 0, self.COUNTER_BYTES, self.COUNTER_BYTES
+            return
         largest = max(slot_bytes(domain, level) for level in range(len(domain.phase.sweeps)))
         self.pitch = round_up(largest * domain.spread * domain.rows_per_block, WIDEST_ACCESS)
         self.slots = (domain.row_blocks or 1) * self.COUNTER_BYTES

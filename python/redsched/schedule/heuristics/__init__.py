@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from redsched.dialect.extents import ONE
 from redsched.schedule.heuristics.inner import InnerChooser
+from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
 from redsched.schedule.heuristics.outer import OuterChooser
 from redsched.schedule.options import Schedule
 from redsched.schedule.phases import Phase
@@ -12,6 +13,8 @@ from redsched.schedule.target import Target
 
 def complete(phase: Phase, target: Target, given: Schedule) -> tuple[Schedule, str]:
     """A schedule that keeps every choice of `given`, and the reasons for the rest."""
+    if phase.partials:
+        return InnerOuterChooser(phase, target, given).complete()
     along = given.along or _contiguous_role(phase, given)
     return (InnerChooser if along == "columns" else OuterChooser)(phase, target, given).complete()
 

@@ -34,7 +34,7 @@ class Chooser(ABC):
         self._refuse_contradictions()
         schedule = given.overriding(self._choose())
         cooperative = (schedule.spread or 1) > 1 and bool(self.phase.reductions)
-        if given.cooperative not in (None, cooperative):
+        if given.cooperative not in (None, cooperative) and not self.phase.partials:
             cause = "its reductions cross the grid" if cooperative else "this kernel has no grid barrier"
             raise self._refuse(f"{cause}, so cooperative must be {cooperative}")
         if fixed := given.given():

@@ -1,0 +1,53 @@
+"""Column partials: one accumulator for each column that a thread owns, kept across all of its block's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from redsched.passes.emit.combiners import Fold
+from redsched.passes.emit.frame import Frame
+from redsched.passes.emit.scopes import TileScope
+from redsched.passes.emit.tiles import Reach
+from redsched.passes.emit.values import constant, emit, make_struct, struct_fields
+
+from redsched.schedule.phases import Store
+from redsched.schedule.storage import state_types
+
+
+class Partials:
+    def __init__(self, frame: Frame, reaches: Sequence[Reach]) -> None:
+        self.frame = frame
+        self._folds = {store: self._fold(store) for store in frame.phase.partials}
+        self.values = {(store, r.offset): fold.identity()[0] for store, fold in self._folds.items() for r in reaches}
+
+    def _fold(self, store: Store) -> Fold:
+        (dtype,) = state_types(store.fold or "", store.value.dtype, 1)
+        return Fold(store.fold or "", dtype.mlir, self.frame.domain.vector)
+
+    def add(self, store: Store, scope: TileScope) -> None:
+        """Columns past the row's end gather nonsense, and are never stored."""
+        fold, key, term = self._folds[store], (store, scope.tile.reach.offset), scope.term(store.value)
+        if fold.kind == "sum" and term.factors:
+            total = term.factors[0].apply("math.fma", term.factors[1], self.values[key])
+        else:
+            total = fold.combine(self.values[key], term.value)
+        # With one row a block, the loop ends before any thread runs out of rows.
+        self.values[key] = scope.row.live.select(total, self.values[key]) if self._shares_block else total
+
+    @property
+    def _shares_block(self) -> bool:
+        return self.frame.domain.rows_per_block > 1
+
+    def store(self, scopes: Sequence[TileScope]) -> None:
+        """Merges the rows of the block, and stores the result."""
+        frame, domain = self.frame, self.frame.domain
+        for count, (store, scope) in enumerate((store, scope) for store in self._folds for scope in scopes):
+            value = self.values[store, scope.tile.reach.offset]
+            if self._shares_block:  # the two sets of slots are used by turns
+                marks = {"kinds": [store.fold], "threads": domain.rows_per_block, "blocks": 1}
+                slots = frame.shared.offset(frame.layout.partial_slots + count % 2 * frame.layout.partial_pitch)
+                struct = make_struct([value])
+                operands = [struct, slots, slots, constant(0, "i32")]
+                marks |= {"rows": domain.threads, "stride": domain.threads}
+                (value,) = struct_fields(emit("red.all_reduce", operands, struct.element, 0, marks))
+            scope.write(store, self._folds[store].finish((value,))[0], frame.thread_row.eq(0))

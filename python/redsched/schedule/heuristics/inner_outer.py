@@ -1,0 +1,87 @@
+"""Schedules for phases that reduce along rows and down columns at once, and for the sum of their partials."""
+
+from __future__ import annotations
+
+import math
+
+from redsched.schedule.heuristics.classes import power_of_two
+from redsched.schedule.heuristics.inner import InnerChooser
+from redsched.schedule.options import Schedule, triple
+from redsched.schedule.phases import Phase
+from redsched.schedule.storage import WARP, round_up
+from redsched.schedule.target import MAX_THREADS, PORTABLE_CLUSTER, Target
+
+BLOCK_THREADS = 256
+LARGEST_BLOCK = 512  # which leaves each thread 128 registers
+PARTIAL_WORDS = 32  # what a thread would like to keep
+MOST_PARTIAL_WORDS = 64
+STAGES = 3
+NARROW_ROW = 1024
+
+
+def partials_fit(words: int, target: Target) -> bool:
+    """Whether one cluster has the registers for so many 32-bit column accumulators."""
+    return words <= target.max_cluster * LARGEST_BLOCK * MOST_PARTIAL_WORDS
+
+
+class InnerOuterChooser(InnerChooser):
+    """Each thread owns a few vectors of columns for the whole kernel. Rows come to it through shared memory."""
+
+    def _choose(self) -> Schedule:
+        given, phase, vectors = self.given, self.phase, self.alignment.vectors
+        if given.memory in ("ring", "streamed") or given.spread or given.along == "rows":
+            raise self._refuse("column partials need the row in registers or 'shared', within one block or cluster")
+        words = self.vector * sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
+        per_thread = max(1, min(2, PARTIAL_WORDS // words))
+        cluster = math.ceil(vectors / (BLOCK_THREADS * per_thread))
+        if cluster > PORTABLE_CLUSTER:  # large clusters strand SMs, so let the blocks grow first
+            cluster = max(PORTABLE_CLUSTER, math.ceil(vectors / (LARGEST_BLOCK * per_thread)))
+        usable = self.target.max_cluster if self.target.is_hopper_or_later else 1
+        cluster = min(cluster, usable) if given.cluster is None else triple(given.cluster or 1)[0]
+
+        wanted = math.ceil(vectors / (cluster * per_thread))
+        least = max((node.detail[1] // self.vector for node in phase.groups), default=1)
+        wanted = round_up(wanted, WARP) if wanted > WARP else max(least, power_of_two(wanted))
+        threads = math.prod(
+            triple(given.threads or min(wanted, LARGEST_BLOCK, MAX_THREADS // (given.rows_per_block or 1)))
+        )
+        rows = given.rows_per_block or (max(1, BLOCK_THREADS // threads) if phase.width <= NARROW_ROW else 1)
+        rows = min(rows, 64) if isinstance(given.threads, tuple) else rows
+        per_thread = math.ceil(math.ceil(vectors / threads) / cluster)
+
+        self.cooperative, stages = False, given.stages or STAGES
+        slab = threads * per_thread * self.vector_bytes * (1 if given.rows_per_block else rows)
+        while not given.stages and stages > 1 and not self._fits_shared(stages * slab):
+            stages -= 1
+        memory = given.memory or ("shared" if self._may_copy() and threads >= WARP else "registers")
+        memory = "shared" if self._wants_copies else memory
+        self.reasons.append("resident blocks walk the rows and keep the column partials, so each input is read once")
+        self._explain_memory(memory)
+        return Schedule(
+            cluster=cluster if cluster > 1 else 0,
+            threads=threads,
+            vector=self.vector,
+            rows_per_block=rows,
+            memory=memory,
+            stages=stages if memory == "shared" else None,
+            unroll=self._unroll("registers", per_thread, per_thread),
+        )
+
+
+def resident_clusters(phase: Phase, schedule: Schedule, target: Target) -> int:
+    """The most clusters that are worth having resident. The launch lowers it to what really fits."""
+    cluster, rows = schedule.cluster_shape or (1, 1, 1), schedule.rows_per_block or 1
+    row_bytes = phase.width * sum(access.buffer.dtype.itemsize for access in phase.matrices)
+    shared = row_bytes // cluster[0] * rows * (schedule.stages or 0) + 2048
+    threads = math.prod(triple(schedule.threads or 1)) * rows
+    per_sm = max(1, min(target.shared_per_block // shared, target.threads_per_sm // 2 // threads, 16))
+    return max(1, target.sms * per_sm // math.prod(cluster))
+
+
+def ending_schedule(main: Schedule) -> Schedule:
+    """What the sum of the partials must keep to, if it is to run in the same kernel."""
+    if not main.cooperative:
+        return Schedule()
+    block = math.prod(triple(main.threads or 1)) * (main.rows_per_block or 1)
+    across = math.gcd(block, 8)
+    return Schedule(along="rows", cluster=0, spread=1, rows_per_block=across, threads=block // across)
