@@ -20,6 +20,12 @@ def block_scales(x, weight, axis):
     return (rs.abs(y).max(axis),)
 
 
+@rs.fusion
+def both_ways(x, weight, axis):
+    _, mean, rstd = rs.ops.layer_norm(x, None, None)
+    return rs.ops.layer_norm_backward(x * x, x, weight, mean, rstd)
+
+
 PATHS = {
     "warp": (normalise, (37, 101), -1, ""),
     "block": (normalise, (5, 4099), -1, ""),
@@ -31,6 +37,9 @@ PATHS = {
     "grid": (normalise, (5, 200001), -1, "spread=100"),
     "across rows, cluster": (normalise, (3000, 256), 0, "cluster=4"),
     "across rows, grid": (normalise, (9000, 16), 0, "spread=20"),
+    "inner-outer, narrow": (both_ways, (3000, 203), -1, ""),
+    "inner-outer, cluster": (both_ways, (300, 9001), -1, "cluster=3,cooperative=false"),
+    "inner-outer, one kernel": (both_ways, (300, 8192), -1, "cluster=2,cooperative=true"),
     "blocks of a row": (block_scales, (9, 7168), -1, ""),
 }
 

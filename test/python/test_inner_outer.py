@@ -11,7 +11,7 @@ import redsched as rs
 from redsched import Schedule, variants
 
 SMALL_GPU = dataclasses.replace(rs.Target.named("sm_90a"), sms=2)
-WIDTHS = [3, 32, 96, 576, 768, 1024, 1280, 1600, 1984, 1987, 65536]
+WIDTHS = [3, 8, 32, 96, 576, 768, 1024, 1280, 1600, 1984, 1987, 65536]
 TYPES = [np.float16, bf16, np.float32, np.float64]
 endings = pytest.mark.parametrize("cooperative", [False, True])
 

@@ -145,8 +145,9 @@ def test_bad_pipeline_text(text, message):
         ("module {" * 50000, "nest deeper than 200 levels"),
         (READS + READS.replace("@reads", "@again"), r"several functions \(reads, again\)"),
         (b"// \xff\n", "not UTF-8"),
+        ('\n%0 = "vector"() : () -> f32', '<input>:2: error: "vector" is not an op'),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bad_text_is_refused(text, message):
     with pytest.raises(rs.CompileError, match=message):

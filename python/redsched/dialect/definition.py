@@ -20,6 +20,7 @@ Kind = str | tuple[str, ...]
 ATTRIBUTE_KINDS = {
     "string": "#builtin.string",
     "count": "#builtin.integer",
+    "few": "#builtin.integer",
     "size": "#builtin.integer",
     "integers": "#builtin.dense_array",
     "triple": "#builtin.dense_array",
@@ -156,7 +157,7 @@ SCHEDULE_OPS = (
         "`shared` has `stages` rows in flight; a `ring` has `stages` turns of the serial loop along the row.",
         {"phase": "phase", "tensor": "tensor"},
         required={"memory": MEMORIES},
-        optional={"stages": "count"},
+        optional={"stages": "few"},
     ),
     OpDefinition(
         "launch",
@@ -201,7 +202,7 @@ KERNEL_OPS = (
         "threads are `stride` apart. With `merged`, the threads of each block already agree.",
         {"partials": "any", "slots": "shared", "barriers": "shared", "turn": "i32"},
         {"totals": "any"},
-        {"kinds": "strings", "threads": "count", "rows": "count", "blocks": "count"},
+        {"kinds": "strings", "threads": "few", "rows": "few", "blocks": "few"},
         {"stride": "count", "merged": "flag"},
     ),
     OpDefinition(
@@ -210,7 +211,7 @@ KERNEL_OPS = (
         "blocks along y, and gives each of a row's `threads` the merge of its share of what they published.",
         {"partials": "any", "slots": "global", "counter": "global", "turn": "i32"},
         {"shares": "any"},
-        {"kinds": "strings", "threads": "count", "rows": "count", "blocks": "count"},
+        {"kinds": "strings", "threads": "few", "rows": "few", "blocks": "few"},
         {"stride": "count"},
     ),
     OpDefinition("grid_barrier", "Every block of the grid waits for all others, once.", {"counter": "global"}),
@@ -218,14 +219,14 @@ KERNEL_OPS = (
         "cluster_open",
         "Initialises `count` exchange barriers and tells the cluster so.",
         {"barriers": "shared"},
-        required={"count": "count"},
+        required={"count": "few"},
     ),
     OpDefinition("cluster_ready", "Waits until every block of the cluster has passed `red.cluster_open`."),
     OpDefinition(
         "copy_open",
         "Initialises `count` barriers, each of which completes after `copies` copies, and tells the block so.",
         {"barriers": "shared"},
-        required={"count": "count", "copies": "count"},
+        required={"count": "few", "copies": "size"},
     ),
     OpDefinition(
         "copy_start",

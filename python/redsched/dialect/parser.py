@@ -14,6 +14,7 @@ from redsched.errors import ArgumentError, at_user
 MAX_NESTING = 200  # MLIR's parser is recursive, and runs out of stack where this would merely be unusual
 
 _BYTECODE = b"ML\xefR"
+_BARE_OP = re.compile(r'"\w*\.?"\s*\(\s*[%)]')
 _TOKENS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|->|>=|[(\[{<>}\])]')
 
 
@@ -52,6 +53,9 @@ def _parse_text(text: str, name: str) -> ir.Module:
         if depth > MAX_NESTING:
             line = text.count("\n", 0, token.start()) + 1
             raise LocatedError([Diagnostic(name, line, 0, f"brackets nest deeper than {MAX_NESTING} levels")])
+        if token[0][0] == '"' and _BARE_OP.match(text, token.start()):  # MLIR aborts if that names a dialect
+            line = text.count("\n", 0, token.start()) + 1
+            raise LocatedError([Diagnostic(name, line, 0, f"{token[0]} is not an op; names are written dialect.op")])
     # Only Operation.parse takes a source name, and it wants exactly one op.
     try:
         op = ir.Operation.parse(text, source_name=name).operation

@@ -17,6 +17,7 @@ from redsched.dtypes import bool_, int64
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "string": ("a string", lambda v: isinstance(v, str)),
     "count": ("a positive integer", lambda v: type(v) is int and v > 0),
+    "few": ("an integer from 1 to 65535", lambda v: type(v) is int and 0 < v < 2**16),
     "size": ("an integer of 0 or more", lambda v: type(v) is int and v >= 0),
     "integers": ("an array<i64: ...>", lambda v: isinstance(v, tuple)),
     "triple": ("an array<i64: x, y, z> of positive sizes", lambda v: type(v) is tuple and len(v) == 3 and min(v) > 0),
@@ -184,6 +185,8 @@ def _verify_axis(op: ir.Operation) -> None:
 def _verify_split(op: ir.Operation) -> None:
     if ("factor" in op.attributes) == ("parts" in op.attributes):
         raise refuse(op, "a split takes exactly one of 'factor' and 'parts'")
+    if attribute(op, "factor", attribute(op, "parts")) >= 2**31:
+        raise refuse(op, "a split's 'factor' or 'parts' must be below 2^31")
 
 
 def _verify_place(op: ir.Operation) -> None:

@@ -140,7 +140,7 @@ class Domain:
     def thread_stride(self) -> int:
         """How far apart the threads of one row are."""
         first = next((loop for name in THREAD_INDICES for loop in self.bound_to(name) if loop.extent != 1), None)
-        return self.rows_per_block if first and first.role == "rows" else 1
+        return self.rows_per_block if first and first.role == "rows" and self.threads > 1 else 1
 
     @property
     def sharing(self) -> list[Loop]:
