@@ -223,3 +223,24 @@ func.func @preferred_with_a_reduction(%x: tensor<?x1024xf32>) -> tensor<?xf32> {
       : (!red.loop, !red.loop, !red.loop, !red.loop) -> !red.nest
   return %sum : tensor<?xf32>
 }
+
+// -----
+
+func.func @a_mark_that_the_loops_do_not_give(%x: tensor<8x1024xf32>) -> tensor<8xf32> {
+  %sum = "red.reduce"(%x) {kind = "sum", axes = array<i64: 1>} : (tensor<8x1024xf32>) -> tensor<8xf32>
+  %rows = "red.axis"(%x) {role = "rows", dims = array<i64: 0>} : (tensor<8x1024xf32>) -> !red.dim
+  %blocks = "red.bind"(%rows) {to = "blockIdx.x"} : (!red.dim) -> !red.loop
+  %columns = "red.axis"(%x) {role = "columns", dims = array<i64: 1>} : (tensor<8x1024xf32>) -> !red.dim
+  %tiles:2 = "red.split"(%columns) {factor = 32} : (!red.dim) -> (!red.dim, !red.dim)
+  %threads = "red.bind"(%tiles#1) {to = "threadIdx.x"} : (!red.dim) -> !red.loop
+  %slabs:2 = "red.split"(%tiles#0) {parts = 2} : (!red.dim) -> (!red.dim, !red.dim)
+  %rank = "red.bind"(%slabs#0) {to = "clusterCtaIdx.x"} : (!red.dim) -> !red.loop
+  %steps = "red.bind"(%slabs#1) {to = "serial"} : (!red.dim) -> !red.loop
+  %phase = "red.phase"(%blocks, %rank, %steps, %threads) {cluster, stores = array<i64: 0>}
+      : (!red.loop, !red.loop, !red.loop, !red.loop) -> !red.nest
+  // expected-error @below {{the launch's 'cooperative' does not follow from the loops, which give none}}
+  "red.launch"(%phase) {grid = affine_map<() -> (16, 1, 1)>, cooperative, block = array<i64: 32, 1, 1>,
+      cluster = array<i64: 2, 1, 1>, shared_bytes = 272, binds = ["threadIdx.x", "clusterCtaIdx.x", "blockIdx.x"]}
+      : (!red.nest) -> ()
+  return %sum : tensor<8xf32>
+}

@@ -197,7 +197,7 @@ def _check_launch(domain: Domain, launch: ir.Operation) -> None:
         actual = launch.attributes[name] if name in launch.attributes else None  # noqa: SIM401 (it has no get)
         if name == "shared_bytes" and attribute(launch, name) >= value:
             continue
-        if actual != (None if value is None else to_attribute(value)):
+        if str(actual) != str(None if value is None else to_attribute(value)):
             wanted = "none" if value is None else to_attribute(value)
             message = f"the launch's '{name}' does not follow from the loops, which give {wanted}"
             raise refuse(launch, message + "; remove the launch and run red-bind-launch again")

@@ -32,8 +32,10 @@ class Target:
             raise ArgumentError(at_user(f"unknown target {self.chip!r}; {suggest(str(self.chip), _CHIPS)}"))
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
-            if type(value) is not int or value < 1:
-                raise ArgumentError(at_user(f"a target's {field.name} must be a positive integer, not {value!r}"))
+            if type(value) is not int or not 0 < value < 2**31:
+                raise ArgumentError(
+                    at_user(f"a target's {field.name} must be a positive 32-bit integer, not {value!r}")
+                )
 
     @classmethod
     def named(cls, chip: str) -> Target:
