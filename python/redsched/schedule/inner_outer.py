@@ -31,6 +31,8 @@ def riding_reductions(function: Function, target: Target) -> list[ir.Operation]:
             continue
         if found and attribute(found[0], "axes") != axes:
             continue
+        if any(function.shape(result) == shape and op.result in _sources(result) for result in function.results):
+            continue  # that result must sweep the columns again anyway, and can find the totals itself
         trailing = tuple(range(count, len(shape)))
         partners = [other.operands[0] for other in reductions if attribute(other, "axes") == trailing]
         partners = [value for value in partners + function.results if function.shape(value) == shape]
@@ -44,14 +46,21 @@ def riding_reductions(function: Function, target: Target) -> list[ir.Operation]:
     return found if partials_fit(words, target) else []
 
 
-def _matrices(function: Function, value: ir.Value, trailing: tuple[int, ...]) -> set[ir.Value]:
-    """The full-size arguments that `value` comes from; none if it needs a reduction that is not along its rows."""
-    size, seen, pending = product(function.shape(value)), set[ir.Value](), [value]
+def _sources(value: ir.Value) -> set[ir.Value]:
+    """The value, and all whose elements go into it."""
+    seen, pending = set[ir.Value](), [value]
     while pending:
         if (each := pending.pop()) not in seen:
             seen.add(each)
             op = producer(each)
-            if op and (op.name == "red.cut" or (op.name == "red.reduce" and attribute(op, "axes") != trailing)):
-                return set()
             pending += op.operands if op and op.name != "tensor.dim" else ()
-    return {each for each in seen if producer(each) is None and product(function.shape(each)) == size}
+    return seen
+
+
+def _matrices(function: Function, value: ir.Value, trailing: tuple[int, ...]) -> set[ir.Value]:
+    """The full-size arguments that `value` comes from; none if it needs a reduction that is not along its rows."""
+    size, sources = product(function.shape(value)), _sources(value)
+    for op in filter(None, map(producer, sources)):
+        if op.name == "red.cut" or (op.name == "red.reduce" and attribute(op, "axes") != trailing):
+            return set()
+    return {each for each in sources if producer(each) is None and product(function.shape(each)) == size}
