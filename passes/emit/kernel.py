@@ -67,6 +67,8 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
     if domain.is_cooperative:  # few enough registers for the whole grid to be resident
         per_sm = math.ceil((domain.row_blocks or 1) * domain.spread / target.sms)
         marks["nvvm.minctasm"] = parsed(f"{min(per_sm, 32, target.threads_per_sm // math.prod(domain.block))} : i32")
+    elif domain.alignment.along == "rows":  # left alone, ptxas aims at 32 registers and issues the loads one by one
+        marks["nvvm.minctasm"] = parsed(f"{min(32, max(1, 512 // math.prod(domain.block)))} : i32")
     entry = create("gpu.func", attrs=marks, regions=1).regions[0].blocks.append(*types)
     with ir.InsertionPoint(entry), constants_in(entry):
         arguments = [wrap(argument) for argument in entry.arguments]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from redsched.passes.emit import ladder, maths, nvvm
 from redsched.passes.emit.combiners import Term
-from redsched.passes.emit.control import Condition, all_of, guarded, when
+from redsched.passes.emit.control import Condition, all_of, when
 from redsched.passes.emit.floats import convert, typed_constant, widen
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import Window, from_stored, load_run, store_lanes, store_run, stored_element, to_stored
@@ -69,8 +69,8 @@ class Scope:
         offsets = (self.linear(access.offset) * access.buffer.dtype.itemsize).splat(self.vector)
         return [self.frame.buffers[access.buffer].offset(offset) for offset in elements(offsets)]
 
-    def _load(self, access: Access, valid: Condition = True) -> Val:
-        """Any access but a window's. Where `valid` is false the address is still a legal one, but may be skipped."""
+    def _load(self, access: Access) -> Val:
+        """Any access but a window's. A masked tile loads the row's last column: a branch would keep loads apart."""
         pattern, element = self.frame.alignment.pattern(access), stored_element(access.buffer.dtype)
         read_only = self.frame.is_read_only(access.buffer)
         if pattern == "scattered":
@@ -78,9 +78,7 @@ class Scope:
         pointer = self.pointer(access, access.offset)
         if pattern == "same":
             return pointer.load(element, 0, read_only)
-        return guarded(
-            valid, lambda: load_run(pointer, element, self.vector, read_only), constant(0, element, self.vector)
-        )
+        return load_run(pointer, element, self.vector, read_only)
 
     def _store(self, access: Access, value: Val, condition: Condition, tile: Tile | None = None) -> None:
         pattern = self.frame.alignment.pattern(access)
@@ -220,7 +218,7 @@ class TileScope(Scope):
     def load(self, access: Access) -> Val:
         if self.frame.alignment.has_window(access):
             return self.row.windows[access].load(self.tile)
-        return self._load(access, self.tile.valid)
+        return self._load(access)
 
     def store(self, store: Store) -> None:
         self.write(store, self.value(store.value), self.row.live)

@@ -203,3 +203,10 @@ def test_the_rows_of_a_column_sum_are_a_run_time_value():
     for rows in [1, 100, 127, 5000]:
         x = normal((rows, 64)) + 1
         assert_close(kernel.simulate(x), f64(x).sum(0), slack=2)
+
+
+def test_masked_loads_down_a_run_time_axis_are_not_branched_around():
+    kernel = total.compile(rs.Spec((None, 4096), rs.bfloat16), 0, target="sm_90a")
+    body = kernel.ir("red-lower-to-gpu").partition("gpu.func")[2].partition("red.all_reduce")[0]
+    assert "llvm.load" in body and "scf.if" not in body
+    assert ".minnctapersm" in kernel.ptx

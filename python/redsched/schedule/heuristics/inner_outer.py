@@ -16,7 +16,7 @@ LARGEST_BLOCK = 512  # which leaves each thread 128 registers
 PARTIAL_WORDS = 32  # what a thread would like to keep
 MOST_PARTIAL_WORDS = 64
 STAGES = 3
-NARROW_ROW = 1024
+NARROW_ROW, NARROW_BLOCK_THREADS, NARROW_STAGES = 1024, 128, 2
 
 
 def partials_fit(words: int, target: Target) -> bool:
@@ -36,6 +36,12 @@ class InnerOuterChooser(InnerChooser):
         cluster = math.ceil(vectors / (BLOCK_THREADS * per_thread))
         if cluster > PORTABLE_CLUSTER:  # large clusters strand SMs, so let the blocks grow first
             cluster = max(PORTABLE_CLUSTER, math.ceil(vectors / (LARGEST_BLOCK * per_thread)))
+        is_narrow = phase.width <= NARROW_ROW
+        if 3 * words <= MOST_PARTIAL_WORDS and per_thread == 2:
+            if cluster in (5, 6):  # the same columns in a cluster that strands fewer SMs, and in smaller blocks
+                cluster, per_thread = PORTABLE_CLUSTER, 3
+            elif is_narrow and 2 * WARP < vectors <= 3 * WARP:  # one warp, and so no barrier
+                per_thread = 3
         usable = self.target.max_cluster if self.target.is_hopper_or_later else 1
         cluster = min(cluster, usable) if given.cluster is None else triple(given.cluster or 1)[0]
 
@@ -45,11 +51,11 @@ class InnerOuterChooser(InnerChooser):
         threads = math.prod(
             triple(given.threads or min(wanted, LARGEST_BLOCK, MAX_THREADS // (given.rows_per_block or 1)))
         )
-        rows = given.rows_per_block or (max(1, BLOCK_THREADS // threads) if phase.width <= NARROW_ROW else 1)
+        rows = given.rows_per_block or (max(1, NARROW_BLOCK_THREADS // threads) if is_narrow else 1)
         rows = min(rows, 64) if isinstance(given.threads, tuple) else rows
         per_thread = math.ceil(math.ceil(vectors / threads) / cluster)
 
-        self.cooperative, stages = False, given.stages or STAGES
+        self.cooperative, stages = False, given.stages or (NARROW_STAGES if is_narrow else STAGES)
         slab = threads * per_thread * self.vector_bytes * (1 if given.rows_per_block else rows)
         while not given.stages and stages > 1 and not self._fits_shared(stages * slab):
             stages -= 1
