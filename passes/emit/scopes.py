@@ -70,7 +70,7 @@ class Scope:
         return [self.frame.buffers[access.buffer].offset(offset) for offset in elements(offsets)]
 
     def _load(self, access: Access) -> Val:
-        """Any access but a window's. A masked tile loads the row's last column: a branch would keep loads apart."""
+        """Any access but a window's. A masked tile loads the row's last vector: a branch would keep loads apart."""
         pattern, element = self.frame.alignment.pattern(access), stored_element(access.buffer.dtype)
         read_only = self.frame.is_read_only(access.buffer)
         if pattern == "scattered":
@@ -196,7 +196,7 @@ class TileScope(Scope):
         if any(
             not self.frame.alignment.has_window(access) for access in self.frame.phase.accesses if access.column_part
         ):
-            self.firsts[self.frame.phase.graph.column] = self._inside(tile.first)
+            self.firsts[self.frame.phase.graph.column] = self._inside(tile.first) & -self.frame.alignment.columns
 
     def _inside(self, columns: Val) -> Val:
         """Masked lanes take a column of the row, so that whatever they index exists."""
