@@ -125,7 +125,11 @@ class Window:
 
     def _slab_start(self, first: Val) -> Val:
         """The position of the granule that holds column `first`."""
-        return first * self._itemsize - (self.skew or 0)
+        position = first * self._itemsize
+        if self.skew is None:
+            return position
+        # Not `skew`: with vectors below 16 bytes, a slab or a chunk need not start where the row's tiles do.
+        return position - ((self.pointer.cast("llvm.ptrtoint", position.element) + position) & (WIDEST_ACCESS - 1))
 
     def start_copy(self, first: Val, columns: Val | int, slab: Val, barrier: Val) -> None:
         """Starts the bulk copy of the granules that hold `columns` columns from `first` on."""

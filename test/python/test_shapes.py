@@ -210,3 +210,10 @@ def test_masked_loads_down_a_run_time_axis_are_not_branched_around():
     body = kernel.ir("red-lower-to-gpu").partition("gpu.func")[2].partition("red.all_reduce")[0]
     assert "llvm.load" in body and "scf.if" not in body
     assert ".minnctapersm" in kernel.ptx
+
+
+@pytest.mark.parametrize("memory", ["shared", "ring"])
+def test_slabs_and_chunks_need_not_be_multiples_of_16_bytes(run, memory):
+    check_moments(
+        run, normal((3, 41), bf16), schedule=Schedule(memory=memory, cluster=3, threads=3, vector=1, unroll=1)
+    )
