@@ -14,7 +14,18 @@ Function = Callable[..., Any]
 
 
 def _eager(workload: Workload) -> Function | None:
-    return workload.plain
+    aten = torch.ops.aten
+
+    def rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor) -> Any:
+        return aten._fused_rms_norm_backward(dy, x, weight.shape, rstd[:, None], weight, [True] * 2)
+
+    def layer_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, mean: Tensor, rstd: Tensor) -> Any:
+        statistics = mean[:, None], rstd[:, None]
+        return aten.native_layer_norm_backward(dy, x, weight.shape, *statistics, weight, weight, [True] * 3)
+
+    # What autograd would call.
+    fused: dict[str, Function] = {"rms_norm_bwd": rms_norm_backward, "layer_norm_bwd": layer_norm_backward}
+    return fused.get(workload.name, workload.plain)
 
 
 def _compiled(workload: Workload) -> Function | None:
@@ -37,12 +48,18 @@ def _liger(workload: Workload) -> Function | None:
         block, warps = calculate_settings(min(y.shape[-1], 65536))
         return softmax._softmax_backward(dy, y, block, warps, y.shape[-1] > block)
 
+    def rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor) -> Any:
+        mode, settings = rms_norm._str_to_casting_mode["llama"], calculate_settings(x.shape[-1])
+        return rms_norm.rms_norm_backward(dy, x, weight, rstd, 0.0, mode, *settings, in_place=False, row_mode=None)
+
     functions: dict[str, Function] = {
         "softmax": softmax.LigerSoftmaxFunction.apply,
         "softmax_bwd": softmax_backward,
         "cross_entropy_grad": cross_entropy_grad,
         "rms_norm": lambda x, w: rms_norm.LigerRMSNormFunction.apply(x, w, RMS_EPS),
         "layer_norm": lambda x, w, b: layer_norm.LigerLayerNormFunction.apply(x, w, b, LAYER_EPS),
+        "rms_norm_bwd": rms_norm_backward,
+        "layer_norm_bwd": lambda dy, x, w, mean, rstd: layer_norm.layer_norm_backward(dy, x, w, w, mean, rstd),
     }
     return functions.get(workload.name)
 
@@ -65,6 +82,8 @@ def _quack(workload: Workload) -> Function | None:
         "cross_entropy_grad": lambda x, target: cross_entropy.cross_entropy_fwd(x, target, return_dx=True),
         "rms_norm": lambda x, w: norms.rmsnorm_fwd(x, w, eps=RMS_EPS)[0],
         "layer_norm": lambda x, w, b: norms.layernorm_fwd(x, wide(w), wide(b), eps=LAYER_EPS),
+        "rms_norm_bwd": lambda dy, x, w, rstd: norms.rmsnorm_bwd(x, w, dy, rstd),
+        "layer_norm_bwd": lambda dy, x, w, mean, rstd: norms.layernorm_bwd(x, wide(w), dy, rstd, mean),
     }
     return functions.get(workload.name)
 
