@@ -19,6 +19,7 @@ from redsched.schedule.phases import Phase
 from redsched.schedule.storage import round_up
 from redsched.schedule.target import MAX_GRID, Target
 
+PREDICATED_BLOCKS_PER_SM = 32
 Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, and what each is bound to
 
 
@@ -67,8 +68,7 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
     handle = create("red.phase", loops, [PHASE], marks).result
     if schedule.memory != "streamed":
         copied = schedule.memory != "registers"
-        own = [access for access in phase.loads if access.column_part and (access.by_row or phase.rows.static == 1)]
-        for buffer in dict.fromkeys(access.buffer for access in (phase.matrices if copied else own)):
+        for buffer in dict.fromkeys(access.buffer for access in (phase.matrices if copied else phase.row_loads)):
             place = {"memory": schedule.memory, "stages": schedule.stages if copied else None}
             create("red.place", [handle, buffer.value], [], place)
     if phase.partials:  # what all rows share is loaded once, before the loop over them
@@ -102,6 +102,8 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, h
         grid = max(1, COOPERATIVE_BLOCKS_PER_SM * target.sms // (schedule.spread or 1))
     elif phase.partials or (schedule.memory == "shared" and (schedule.stages or 1) > 1):
         grid = round_up(resident_clusters(phase, schedule, target), unit)
+    elif phase.predicate:  # a launch that is skipped costs only the starting of its blocks
+        grid = round_up(max(1, PREDICATED_BLOCKS_PER_SM * target.sms // (cluster[0] * (schedule.spread or 1))), unit)
 
     # A run-time row count is assumed to fit the largest grid. The runtime checks that, and lifts it if it fails.
     assumed = phase.rows.symbols and "red.unbounded" not in phase.function.op.attributes

@@ -1,23 +1,19 @@
-"""The `gpu.func` of one phase: its rows, their sweeps, and the copies and exchanges between them."""
+"""The `gpu.func` of one phase: its parameters, its predicate, and the way that it takes its rows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from mlir import ir
-from redsched.passes.emit import ladder, nvvm
-from redsched.passes.emit.combiners import State
-from redsched.passes.emit.control import all_of, guarded, loop, when
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.control import Condition, guarded, loop, when
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.frame import Frame, Parameters
 from redsched.passes.emit.memory import stored_element
-from redsched.passes.emit.partials import Partials
-from redsched.passes.emit.scopes import RowScope, TileScope
-from redsched.passes.emit.staging import Ring, Stages
-from redsched.passes.emit.tiles import Reach, Run, Tile, runs
+from redsched.passes.emit.scopes import RowScope
+from redsched.passes.emit.sweeps import Sweeper
 from redsched.passes.emit.values import (
     GLOBAL,
     SHARED,
@@ -34,7 +30,6 @@ from redsched.passes.emit.values import (
 from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import FLAG, create, is_tensor
 from redsched.schedule.domain import Domain, Loop
-from redsched.schedule.graph import Access, Node
 from redsched.schedule.target import Target
 
 
@@ -75,25 +70,36 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
         shared = emit("llvm.mlir.addressof", [], SHARED, 0, {"global_name": parsed(f"@{name}_shared")})
         scratch = arguments.pop(len(buffers)) if has_scratch else None
         given = Parameters(dict(zip(buffers, arguments)), scratch, arguments[len(buffers) :], shared, domain.block)
-        _Kernel(frame := Frame(domain, target, given)).emit()
+        frame = Frame(domain, target, given)
+        with when(_has_work(frame)):
+            _Kernel(frame).emit()
         if domain.ending and scratch:
             emit_effect("red.grid_barrier", [scratch])
             _Kernel(Frame(domain.ending, target, replace(given, shared_used=frame.layout.bytes))).emit()
         emit_effect("gpu.return")
 
 
+def _has_work(frame: Frame) -> Condition:
+    """False, in every block alike, if each result is to keep the argument whose memory it has."""
+    if frame.phase.predicate is None:
+        return True
+    work = RowScope(frame, constant(0, "i64")).value(frame.phase.predicate)
+    for store in frame.phase.stores:
+        buffers = store.access.buffer, store.value.operands[2].detail.buffer
+        new, old = (frame.buffers[buffer].cast("llvm.ptrtoint", "i64") for buffer in buffers)
+        work |= new.ne(old)
+    return work
+
+
 class _Kernel:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.domain, self.phase, self.layout = frame, frame.domain, frame.phase, frame.layout
-        self.runs = list(runs(self.domain))
-        self.partials = Partials(frame, self.runs[0].reaches) if self.phase.partials else None
         layout = self.layout
         if layout.exchanges:
             marks = {"count": layout.exchanges}
             emit_effect("red.cluster_open", [frame.shared.offset(layout.exchange_barriers)], marks)
-        self.slabs = Stages(frame, list(layout.slabs), layout.copy_barriers) if self.domain.held_in("shared") else None
-        ringed = {level for access in self.domain.held_in("ring") for level in self.phase.sweeps_reading(access)}
-        self.rings = {level: Ring(frame, level) for level in sorted(ringed)}
+        self.sweeper = Sweeper(frame)
+        self.slabs, self.partials = self.sweeper.slabs, self.sweeper.partials
 
     def emit(self) -> None:
         if self.domain.row_loop:
@@ -101,7 +107,7 @@ class _Kernel:
         else:
             row, zero = self.frame.block_row + self.frame.thread_row, constant(0, "i32")
             self._start_slabs(row, zero)
-            self._row(RowScope(self.frame, row), zero, zero, zero)
+            self.sweeper.take_row(RowScope(self.frame, row), zero, zero, zero)
 
     def _walk_rows(self, rows: Loop) -> None:
         """The loop over rows. Its count is the same in every block that shares a row."""
@@ -115,12 +121,12 @@ class _Kernel:
                 self._start_slabs(first + step * stage, constant(stage, "i32"))
         before, column = RowScope(frame, first), frame.block_column + frame.thread_column
         if self.partials:
-            self._load_registers(before, column, [a for a in self.domain.held_in("registers") if not a.by_row])
+            self.sweeper.load_registers(before, column, [a for a in self.domain.held_in("registers") if not a.by_row])
         if self.layout.exchanges:
             emit_effect("red.cluster_ready")
 
         # A row's own scalars are loaded one turn early, or every turn would begin by waiting for memory.
-        early = [node for node in self._scalar_loads if all(source.op == "row" for source in node.operands)]
+        early = [node for node in self.sweeper.scalar_loads if all(source.op == "row" for source in node.operands)]
         zeros = [constant(0, element_of(node.dtype)) for node in early]
         if frame.alignment.along == "rows":
             early, zeros = [], []
@@ -136,7 +142,7 @@ class _Kernel:
             row.held |= before.held
             totals.update(zip(totals, rest[len(early) :]))
             ahead = [following.value(node) for node in early]
-            self._row(row, turn.resize("i32"), stage, parity)
+            self.sweeper.take_row(row, turn.resize("i32"), stage, parity)
             if stages:
                 nvvm.block_barrier()  # every thread is done with this stage before it is refilled
                 with when((turn + stages).lt(count)):
@@ -150,92 +156,9 @@ class _Kernel:
             totals.update(zip(totals, ended[2 + len(early) :]))
             after = RowScope(frame, first)
             after.open_windows([store.access for store in self.phase.partials])
-            self.partials.store([self._tile(after, column, reach) for reach in self.runs[0].reaches])
-
-    @property
-    def _scalar_loads(self) -> list[Node]:
-        return [node for node in self.phase.nodes if node.op == "load" and not node.by_column and node.level == 0]
+            self.partials.store(self.sweeper.tiles(after, column, self.sweeper.runs[0]))
 
     def _start_slabs(self, number: Val, stage: Val) -> None:
         if self.slabs:
             with when(self.frame.thread_column.eq(0)):
                 self.slabs.start(RowScope(self.frame, number), stage, 0, self.domain.slab)
-
-    def _row(self, row: RowScope, turn: Val, stage: Val, parity: Val) -> None:
-        frame = self.frame
-        first = frame.block_column + frame.thread_column - row.shift
-        self._load_registers(row, first, [a for a in self.domain.held_in("registers") if a.by_row or not self.partials])
-        # Loads of single elements go out now, behind the row's own, and before anything is overwritten.
-        for node in self._scalar_loads:
-            row.value(node)
-        if self.slabs:
-            self.slabs.open(row, stage, 0)
-            self.slabs.wait(stage, parity)
-        for level in range(len(self.phase.sweeps)):
-            self._sweep(row, first, level, turn)
-        if narrow := [store for store in self.phase.stores if not store.by_column]:
-            with when(all_of(row.live, (frame.block_column + frame.thread_column).eq(0))):
-                for store in narrow:
-                    row.store(store)
-
-    def _tile(self, row: RowScope, column: Val, reach: Reach) -> TileScope:
-        return TileScope(row, Tile(self.frame.alignment, self.frame.width, column, reach))
-
-    def _load_registers(self, row: RowScope, first: Val, held: list[Access]) -> None:
-        row.open_windows(held)
-        for reach in self.runs[0].reaches if held else ():
-            scope = self._tile(row, first, reach)
-            for access in held:
-                row.held[access, reach.offset] = scope.load(access)
-
-    def _sweep(self, row: RowScope, first: Val, level: int, turn: Val) -> None:
-        sweep, ring = self.phase.sweeps[level], self.rings.get(level)
-        if ring:
-            ring.prime(row)
-        row.prepare(sweep.nodes)
-        row.open_windows(sweep.loads + [store.access for store in sweep.stores if not store.fold])
-        combiners = [ladder.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
-
-        def take(run: Run, start: Val, states: Sequence[State | None]) -> list[State]:
-            """One turn of the loop along the row."""
-            if ring:
-                ring.enter(row, start, turn)
-            column = first + start
-            scopes = [self._tile(row, column, reach) for reach in run.reaches]
-            # A store might alias a later load, so the compiler could not move the loads up by itself.
-            for scope in scopes:
-                for node in sweep.nodes:
-                    if node.op == "load":
-                        scope.value(node)
-            if ring:
-                ring.leave(row, start)
-            for scope in scopes:
-                for store in sweep.stores:
-                    if store.fold and self.partials:
-                        self.partials.add(store, scope)
-                    else:
-                        scope.store(store)
-            return [
-                combiner.absorb(state, [scope.term(node.operands[0]) for scope in scopes])
-                for node, combiner, state in zip(sweep.reductions, combiners, states)
-            ]
-
-        def step(run: Run, start: Val, carried: list[Val]) -> list[Val]:
-            return ladder.flatten(combiners, take(run, start, ladder.regroup(combiners, carried)))
-
-        states: Sequence[State | None] = [None] * len(combiners)
-        for run in self.runs:
-            start, stop = first.like(run.start), first.like(run.start + run.count * run.step)
-            if run.count == 1:
-                states = take(run, start, states)
-            else:
-                carried = loop(start, stop, run.step, ladder.flatten(combiners, states), partial(step, run))
-                states = ladder.regroup(combiners, carried)
-        if not combiners:
-            return
-
-        if self.layout.exchanges and not self.domain.row_loop and level == min(self.layout.ladders):
-            emit_effect("red.cluster_ready")  # as late as possible, so that it overlaps the first loads
-        totals = ladder.climb(self.frame, level, ladder.flatten(combiners, states), turn)
-        for node, combiner, state in zip(sweep.reductions, combiners, ladder.regroup(combiners, totals)):
-            row.set_totals(node, combiner.finish(state))

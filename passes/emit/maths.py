@@ -32,7 +32,7 @@ def _thrifty_exp(value: Val) -> Val:
 
 def compute(node: Node, operands: Sequence[Val], target: Target, thrifty: bool) -> Val:
     """The value of an elementwise node. `thrifty` is for 16-bit data, which leaves half the time for each element."""
-    if node.op == "arith.select":
+    if node.op in ("arith.select", "red.when"):
         return operands[0].select(operands[1], operands[2])
     source, dtype = node.operands[0].dtype, node.dtype
     if node.op in ("arith.extf", "arith.truncf"):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from redsched.passes.emit import ladder, maths, nvvm
 from redsched.passes.emit.combiners import Term
-from redsched.passes.emit.control import Condition, all_of, when
+from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import convert, typed_constant, widen
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import Window, from_stored, load_run, store_lanes, store_run, stored_element, to_stored
@@ -216,6 +216,10 @@ class TileScope(Scope):
         return shortcut(self) if shortcut else super()._build(node)
 
     def load(self, access: Access) -> Val:
+        phase = self.frame.phase
+        if access in phase.fallbacks and phase.predicate and self.frame.alignment.has_window(access):
+            unused = constant(0, stored_element(access.buffer.dtype), self.vector)
+            return guarded(~self.value(phase.predicate), lambda: self.row.windows[access].load(self.tile), unused)
         if self.frame.alignment.has_window(access):
             return self.row.windows[access].load(self.tile)
         return self._load(access)

@@ -30,10 +30,11 @@ from redsched.frontend.elementwise import (
     sin,
     sqrt,
     tanh,
+    when,
     where,
 )
 from redsched.frontend.fusion import Fusion, fusion
-from redsched.frontend.indexing import arange, reshape, take, take_along_axis
+from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take_along_axis
 from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var
 from redsched.frontend.spec import Spec
 from redsched.kernel import Kernel, compile, gpu_name
@@ -66,6 +67,7 @@ __all__ = [
     "argmin",
     "bfloat16",
     "bool",
+    "broadcast_to",
     "ceil",
     "clip",
     "compile",
@@ -110,5 +112,6 @@ __all__ = [
     "take_along_axis",
     "tanh",
     "var",
+    "when",
     "where",
 ]

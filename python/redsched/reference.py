@@ -68,6 +68,8 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
             result = _gather(operands[0], operands[1], attribute(op, "axis"))
         case "red.reshape" | "red.cut":
             result = operands[0].reshape(shape)
+        case "red.when":
+            result = operands[1] if operands[0] else operands[2]
         case "red.read":
             result = np.int32(0)  # there is no launch
         case "tensor.dim":

@@ -2,6 +2,7 @@
 
 import math
 
+import helpers
 import ml_dtypes
 import numpy as np
 import pytest
@@ -135,3 +136,21 @@ def test_casts_between_kinds(run):
     casts = rs.fusion(lambda x: (x.astype(rs.int32), x.astype(rs.bool), x.astype(rs.int64).astype(rs.float64)))
     for got, want in zip(run(casts, x), (x.astype(np.int32), x != 0, np.trunc(f64(x)))):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("schedule", [None, "cluster=3,tma=true"])
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("scale", [1.0, 2.0])
+def test_when_chooses_for_the_whole_call(run, scale, in_place, schedule):
+    x, old = normal((5, 3001)), normal((5, 3001), seed=1)
+    redo = rs.fusion(lambda x, old, scales: rs.when((scales != 1).any(), rs.ops.softmax(x) * scales[:, None], old))
+    want = old.copy() if scale == 1 else helpers.softmax(x) * scale
+    assert_close(run(redo, x, old, np.full(5, scale, "f4"), schedule=schedule, out=old if in_place else None), want)
+
+
+def test_broadcast_to_takes_run_time_extents(run):
+    x = normal((5, 7))
+    fill = rs.fusion(lambda x: (rs.broadcast_to(2.5, (x.shape[0], 3)), rs.broadcast_to(x.max(0), x.shape)))
+    kernel = fill.compile(rs.Spec((None, 7), rs.float32), target="sm_90a")
+    for got in (kernel.simulate(x), run(fill, x)):
+        assert got[0].tolist() == [[2.5] * 3] * 5 and (got[1] == x.max(0)).all() and got[1].shape == x.shape

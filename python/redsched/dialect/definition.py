@@ -101,6 +101,14 @@ MATHS_OPS = (
         {"result": "tensor"},
     ),
     OpDefinition(
+        "when",
+        "`value` if the `predicate` holds, and `otherwise` if not. The predicate is one i1 for the whole launch. Where "
+        "each result of a kernel is such a choice and is written over its `otherwise`, a false predicate ends the "
+        "kernel before it touches them.",
+        {"predicate": "tensor", "value": "tensor", "otherwise": "tensor"},
+        {"result": "tensor"},
+    ),
+    OpDefinition(
         "cut",
         "Its input, stored by one kernel and loaded by later ones.",
         {"input": "tensor"},

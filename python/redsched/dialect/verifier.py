@@ -173,6 +173,14 @@ def _verify_reshape(op: ir.Operation) -> None:
     _check_extents(op, len(op.operands) - 1)
 
 
+def _verify_when(op: ir.Operation) -> None:
+    predicate, *choices = op.operands
+    if static_shape(predicate) or dtype_of(predicate) is not bool_:
+        raise refuse(op, f"the predicate must be a tensor<i1>, not {predicate.type}; arith.select chooses by element")
+    if any(choice.type != op.result.type for choice in choices):
+        raise refuse(op, f"both choices must have the result's type, {op.result.type}")
+
+
 def _verify_unchanged(op: ir.Operation) -> None:
     if op.operands[0].type != op.result.type:
         raise refuse(op, f"'{op.name}' must keep the type {op.operands[0].type}")
@@ -214,6 +222,7 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.iota": _verify_iota,
     "red.gather": _verify_gather,
     "red.reshape": _verify_reshape,
+    "red.when": _verify_when,
     "red.cut": _verify_unchanged,
     "red.axis": _verify_axis,
     "red.split": _verify_split,

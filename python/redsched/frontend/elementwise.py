@@ -10,7 +10,7 @@ from typing import Any
 
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dtypes import DType, bool_, int32, int64
-from redsched.frontend.promotion import apply, floating, lift, result_type
+from redsched.frontend.promotion import apply, common_shape, convert, floating, lift, result_type, stretch
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
 
@@ -121,6 +121,20 @@ def where(condition: Any, x: Any, y: Any) -> Tensor:
     if dtype.is_float and all(value.weak for value in values) and not chooser.weak:
         dtype = floating(bool_, weak=False)
     return apply("arith.select", [(chooser, bool_), *((value, dtype.compute) for value in values)], dtype)
+
+
+def when(predicate: Any, value: Any, otherwise: Any) -> Tensor:
+    """`where`, for a predicate that is one value for the whole call. The result has the type of `otherwise`.
+
+    If `otherwise` is an argument and also the `out=` of this result, a false predicate costs no memory traffic.
+    """
+    chooser, new, old = lift(predicate), lift(value), lift(otherwise)
+    if chooser.ndim:
+        raise error(f"the predicate of rs.when must be one value, not {chooser!r}; rs.where chooses by element")
+    shape, dtype = common_shape([new.extents, old.extents]), result_type([new, old]) if old.weak else old.dtype
+    choices = [stretch(convert(each.record, dtype), shape) for each in (new, old)]
+    operands = [stretch(convert(chooser.record, bool_), ()), *choices]
+    return Tensor(chooser.trace.record("red.when", operands, shape, dtype), dtype)
 
 
 def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:

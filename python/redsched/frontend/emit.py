@@ -68,9 +68,10 @@ class _Builder:
             return create("arith.index_cast", [self._index(marks["extent"])], [kind]).result
         operands = [self.values[operand] for operand in record.operands]
         dynamic = self._dynamic(record)
-        if record.name == "red.iota" or (record.name == "red.reshape" and len(dynamic) > 1):
+        # An "expand" is a broadcast whose extents no other operand need give.
+        if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and len(dynamic) > 1):
             operands += map(self._index, dynamic)
-        return create(record.name, operands, [kind], marks).result
+        return create("red.broadcast" if record.name == "expand" else record.name, operands, [kind], marks).result
 
     def _dynamic(self, record: Record) -> list[Extent]:
         return [extent for extent in map(self.trace.resolve, record.shape or ()) if extent.symbols]

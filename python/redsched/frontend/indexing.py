@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from redsched.dialect.extents import ONE, Extent, product
-from redsched.dtypes import int64
-from redsched.frontend.promotion import astype, common_shape, lift, stretch
+from redsched.dtypes import float32, int64
+from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch
 from redsched.frontend.reductions import normalise_axis
 from redsched.frontend.tensor import Size, Tensor
 from redsched.frontend.trace import Shape, current, error
@@ -47,6 +47,20 @@ def reshape(x: Any, shape: Any) -> Tensor:
     if not trace.equate(total, product(extents)):
         raise error(f"cannot reshape {trace.show(value.extents)} to {tuple(sizes)}")
     return _reshaped(value, tuple(extents))
+
+
+def broadcast_to(array: Any, shape: Any) -> Tensor:
+    x = lift(array)
+    extents = tuple(_extent(size, "broadcast_to") for size in (shape if isinstance(shape, Iterable) else [shape]))
+    whole = common_shape([extents, x.extents])
+    if len(whole) > len(extents) or not all(map(x.trace.equate, whole, extents)):
+        raise error(f"cannot broadcast {x.trace.show(x.extents)} to {x.trace.show(extents)}")
+    dtype = float32 if x.weak and x.dtype.is_float else x.dtype
+    record = convert(x.record, dtype.compute) if x.weak else x.record
+    if [*map(x.trace.resolve, extents)] == [*x.extents]:
+        return Tensor(stretch(record, extents), dtype)
+    dims = tuple(range(len(extents) - x.ndim, len(extents)))
+    return Tensor(x.trace.record("expand", [record], extents, record.element, dims=dims), dtype)
 
 
 def _reshaped(x: Tensor, shape: Shape) -> Tensor:

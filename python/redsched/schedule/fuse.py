@@ -107,7 +107,7 @@ class Fuser:
                 return (yield from self._reduce(op, value, indices))
         nodes = []
         for operand in operands:
-            nodes.append((yield operand, indices if is_tensor(operand) else ()))
+            nodes.append((yield operand, indices if self.function.shape(operand) else ()))
         predicate = attribute(op, "predicate") if op.name in COMPARISONS else None
         return add(op.name, dtype, nodes, predicate, location)
 

@@ -30,6 +30,7 @@ class Node:
     | reduce | the kind; its value is a tuple |
     | group | the kind, the size and the result of a reduction over aligned groups of columns |
     | total | which of its operand's values |
+    | red.when | |
     | an upstream op's name | a comparison's predicate |
     """
 

@@ -153,10 +153,31 @@ class Phase:
     def sums_partials(self) -> bool:
         return any(producer(value, "red.partial") for buffer in self.needs for value in buffer.value.owner.operands)
 
+    @cached_property
+    def predicate(self) -> Node | None:
+        """A value of the whole launch without which every store would only copy an argument, element for element."""
+        predicates = {store.value.operands[0] if _may_keep(store) else None for store in self.stores}
+        predicate = predicates.pop()
+        return None if predicates or predicate is None or predicate.level or predicate.by_row else predicate
+
+    @cached_property
+    def fallbacks(self) -> set[Access]:
+        """The loads that are needed only where the predicate is false."""
+        if self.predicate is None:
+            return set()
+        needed = reachable(node for store in self.stores for node in store.value.operands[:2])
+        return {store.value.operands[2].detail for store in self.stores if store.value.operands[2] not in needed}
+
+    @property
+    def row_loads(self) -> list[Access]:
+        """The loads that take a row of their own for each row of the domain."""
+        own = [access for access in self.loads if access.column_part and (access.by_row or self.rows == ONE)]
+        return [access for access in own if access not in self.fallbacks]
+
     @property
     def matrices(self) -> list[Access]:
-        """The loads that take a contiguous row of their own for each row of the domain."""
-        return [access for access in self.loads if access.is_contiguous and (access.by_row or self.rows == ONE)]
+        """Those of them whose rows are contiguous."""
+        return [access for access in self.row_loads if access.is_contiguous]
 
     def sweeps_reading(self, access: Access) -> list[int]:
         return [level for level, sweep in enumerate(self.sweeps) if access in sweep.loads]
@@ -254,6 +275,12 @@ def partition(function: Function) -> list[Phase]:
 
 def nonempty(buffers: Sequence[Buffer]) -> list[Buffer]:
     return [buffer for buffer in buffers if product(buffer.shape) != ZERO]
+
+
+def _may_keep(store: Store) -> bool:
+    if store.value.op != "red.when" or store.fold or (old := store.value.operands[2]).op != "load":
+        return False
+    return bool(old.detail.offset == store.access.offset)
 
 
 def _size(digits: Index) -> Extent:

@@ -37,6 +37,8 @@ def summary(domain: Domain) -> str:
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
     for store in phase.partials:
         lines.append(f"{store.access.buffer.name} is a column {store.fold}, kept in registers by resident blocks")
+    if phase.predicate:
+        lines.append("the launch does nothing if its predicate is false and the results are already in place")
     for node in phase.groups:
         lines.append(f"{node.detail[0]} over each block of {node.detail[1]} columns stays within a warp")
     if phase.columns.symbols:
@@ -65,7 +67,7 @@ def traffic(domain: Domain) -> list[Formula]:
         count = min(phase.rows * per_row, product(access.buffer.shape), key=lambda extent: extent.magnitude)
         return formula(count * Extent(access.buffer.dtype.itemsize * (times if access.by_row else 1)))
 
-    read = [size(access, _reads(domain, access)) for access in phase.loads]
+    read = [size(access, _reads(domain, access)) for access in phase.loads if access not in phase.fallbacks]
     written = [size(store.access) for store in phase.stores]
     if domain.ending:
         more_read, more_written = traffic(domain.ending)

@@ -50,8 +50,7 @@ class Chooser(ABC):
 
     @property
     def _is_reread(self) -> bool:
-        loads = [access for access in self.phase.loads if access.by_row or self.phase.rows.static == 1]
-        return any(len(self.phase.sweeps_reading(access)) > 1 for access in loads)
+        return any(len(self.phase.sweeps_reading(access)) > 1 for access in self.phase.row_loads)
 
     def _refuse_contradictions(self) -> None:
         given = self.given

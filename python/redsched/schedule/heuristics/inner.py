@@ -31,7 +31,7 @@ _SPECIAL_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf", "math.sin
 class InnerChooser(Chooser):
     def __init__(self, phase: Phase, target: Target, given: Schedule) -> None:
         super().__init__(phase, target, given)
-        self.loads = [a for a in phase.loads if a.column_part and (a.by_row or phase.rows.static == 1)]
+        self.loads = phase.row_loads
         self.vector = given.vector or self._vector()
         self.alignment = Alignment.choose(phase, self.vector, "columns", bool(given.batch_invariant))
         self.vector_bytes = self.vector * max(2, sum(access.buffer.dtype.itemsize for access in self.loads))
@@ -164,7 +164,8 @@ class InnerChooser(Chooser):
             # Few threads spread the cost of an exchange over more elements. More hide the latency of L2.
             slab = share * self.vector_bytes
             wanted = 128 if slab <= SLAB_BYTES * 5 // 4 else 256 if slab <= LARGE_SLAB_BYTES * 5 // 4 else 512
-            wanted *= 2 if any(access.column_part and access not in self.loads for access in self.phase.loads) else 1
+            common = {access for access in self.phase.loads if access.column_part} - self.phase.fallbacks
+            wanted *= 2 if common - set(self.loads) else 1
         else:
             wanted = 512 if self.cooperative or (self._has_special_functions and self.is_one_wave) else 256
         return max(least, min(most, wanted, power_of_two(share)))

@@ -1,0 +1,108 @@
+"""The work on one row: its sweeps, and the copies and exchanges between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from redsched.passes.emit import ladder
+from redsched.passes.emit.combiners import State
+from redsched.passes.emit.control import all_of, loop, when
+from redsched.passes.emit.frame import Frame
+from redsched.passes.emit.partials import Partials
+from redsched.passes.emit.scopes import RowScope, TileScope
+from redsched.passes.emit.staging import Ring, Stages
+from redsched.passes.emit.tiles import Run, Tile, runs
+from redsched.passes.emit.values import Val, emit_effect
+
+from redsched.schedule.graph import Access
+
+
+class Sweeper:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.domain, self.phase, self.layout = frame, frame.domain, frame.phase, frame.layout
+        domain, layout = self.domain, self.layout
+        self.runs = list(runs(domain))
+        self.partials = Partials(frame, self.runs[0].reaches) if self.phase.partials else None
+        self.slabs = Stages(frame, list(layout.slabs), layout.copy_barriers) if domain.held_in("shared") else None
+        ringed = {level for access in domain.held_in("ring") for level in self.phase.sweeps_reading(access)}
+        self.rings = {level: Ring(frame, level) for level in sorted(ringed)}
+        self.scalar_loads = [n for n in self.phase.nodes if n.op == "load" and not n.by_column and n.level == 0]
+
+    def take_row(self, row: RowScope, turn: Val, stage: Val, parity: Val) -> None:
+        """`turn` counts the block's earlier rows. `stage` and `parity` say where a slab will land."""
+        frame = self.frame
+        first = frame.block_column + frame.thread_column - row.shift
+        self.load_registers(row, first, [a for a in self.domain.held_in("registers") if a.by_row or not self.partials])
+        # Loads of single elements go out now, behind the row's own, and before anything is overwritten.
+        for node in self.scalar_loads:
+            row.value(node)
+        if self.slabs:
+            self.slabs.open(row, stage, 0)
+            self.slabs.wait(stage, parity)
+        for level in range(len(self.phase.sweeps)):
+            self._sweep(row, first, level, turn)
+        if narrow := [store for store in self.phase.stores if not store.by_column]:
+            with when(all_of(row.live, (frame.block_column + frame.thread_column).eq(0))):
+                for store in narrow:
+                    row.store(store)
+
+    def tiles(self, row: RowScope, column: Val, run: Run) -> list[TileScope]:
+        return [TileScope(row, Tile(self.frame.alignment, self.frame.width, column, reach)) for reach in run.reaches]
+
+    def load_registers(self, row: RowScope, first: Val, held: list[Access]) -> None:
+        row.open_windows(held)
+        for scope in self.tiles(row, first, self.runs[0]) if held else ():
+            for access in held:
+                row.held[access, scope.tile.reach.offset] = scope.load(access)
+
+    def _sweep(self, row: RowScope, first: Val, level: int, turn: Val) -> None:
+        sweep, ring = self.phase.sweeps[level], self.rings.get(level)
+        if ring:
+            ring.prime(row)
+        row.prepare(sweep.nodes)
+        row.open_windows(sweep.loads + [store.access for store in sweep.stores if not store.fold])
+        combiners = [ladder.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
+
+        def take(run: Run, start: Val, states: Sequence[State | None]) -> list[State]:
+            """One turn of the loop along the row."""
+            if ring:
+                ring.enter(row, start, turn)
+            scopes = self.tiles(row, first + start, run)
+            # A store might alias a later load, so the compiler could not move the loads up by itself.
+            for scope in scopes:
+                for node in sweep.nodes:
+                    if node.op == "load":
+                        scope.value(node)
+            if ring:
+                ring.leave(row, start)
+            for scope in scopes:
+                for store in sweep.stores:
+                    if store.fold and self.partials:
+                        self.partials.add(store, scope)
+                    else:
+                        scope.store(store)
+            return [
+                combiner.absorb(state, [scope.term(node.operands[0]) for scope in scopes])
+                for node, combiner, state in zip(sweep.reductions, combiners, states)
+            ]
+
+        def step(run: Run, start: Val, carried: list[Val]) -> list[Val]:
+            return ladder.flatten(combiners, take(run, start, ladder.regroup(combiners, carried)))
+
+        states: Sequence[State | None] = [None] * len(combiners)
+        for run in self.runs:
+            start, stop = first.like(run.start), first.like(run.start + run.count * run.step)
+            if run.count == 1:
+                states = take(run, start, states)
+            else:
+                carried = loop(start, stop, run.step, ladder.flatten(combiners, states), partial(step, run))
+                states = ladder.regroup(combiners, carried)
+        if not combiners:
+            return
+
+        if self.layout.exchanges and not self.domain.row_loop and level == min(self.layout.ladders):
+            emit_effect("red.cluster_ready")  # as late as possible, so that it overlaps the first loads
+        totals = ladder.climb(self.frame, level, ladder.flatten(combiners, states), turn)
+        for node, combiner, state in zip(sweep.reductions, combiners, ladder.regroup(combiners, totals)):
+            row.set_totals(node, combiner.finish(state))
