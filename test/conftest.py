@@ -35,3 +35,15 @@ def run(request):
         return (kernel.simulate if request.param == "simulator" else kernel)(*args, out=out, **kwargs)
 
     return run
+
+
+@pytest.fixture
+def report(request):
+    """Prints a line in the run's summary."""
+    return lambda line: request.node.user_properties.append(("report", line))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for outcome in terminalreporter.stats.get("passed", ()):
+        for line in (value for name, value in outcome.user_properties if name == "report"):
+            terminalreporter.write_line(line)

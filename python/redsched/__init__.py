@@ -25,6 +25,7 @@ _SUBMODULES = (
     "reference",
     "runtime",
     "tools",
+    "torch",
 )
 
 

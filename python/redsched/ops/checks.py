@@ -19,6 +19,11 @@ def wide(x: Tensor) -> Tensor:
     return x.astype(x.dtype.compute)
 
 
+def is_on(option: Any) -> bool:
+    """For an argument named in `optional`, which is a traced value unless it is zero."""
+    return isinstance(option, Tensor) or bool(option)
+
+
 def expect_shape(name: str, value: Any, shape: tuple[Any, ...]) -> None:
     if not isinstance(value, Tensor) or value.shape != shape:
         raise error(f"{name} must be an array of shape {shape}, not {value!r}")

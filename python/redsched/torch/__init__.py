@@ -1,0 +1,28 @@
+"""Drop-in PyTorch operations and modules. They take the arguments of their namesakes, and add keyword-only ones."""
+
+from importlib.util import find_spec
+
+if find_spec("torch") is None:
+    raise ModuleNotFoundError("redsched.torch needs PyTorch; install redsched with its [torch] extra", name="torch")
+
+from redsched.torch.distributed import vocab_parallel_cross_entropy
+from redsched.torch.losses import cross_entropy
+from redsched.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
+from redsched.torch.norms import layer_norm, rms_norm
+from redsched.torch.softmaxes import log_softmax, softmax
+from redsched.torch.tokens import token_logprobs_and_entropy
+
+__all__ = [
+    "CrossEntropyLoss",
+    "LayerNorm",
+    "LogSoftmax",
+    "RMSNorm",
+    "Softmax",
+    "cross_entropy",
+    "layer_norm",
+    "log_softmax",
+    "rms_norm",
+    "softmax",
+    "token_logprobs_and_entropy",
+    "vocab_parallel_cross_entropy",
+]

@@ -1,0 +1,167 @@
+"""cross_entropy, and when its gradient is made."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import redsched as rs
+from redsched.errors import at_user
+from redsched.torch import library, loss_operators
+from redsched.torch.distributed import is_sharded_by_class, vocab_parallel_cross_entropy
+from redsched.torch.loss_operators import Options
+
+
+def _plain(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: str, dtype: torch.dtype | None, options: Options
+) -> Tensor:
+    """In plain PyTorch, with the classes where it has them."""
+    ignore_index, smoothing, z_loss, softcap = options
+    if z_loss or softcap or dtype is not None:
+        dtype, x = dtype or library.result_type("nll_loss", x), x.to(library.wide_type(x.dtype))
+        weight = None if weight is None else weight.to(x.dtype)
+    x = torch.tanh(x / softcap) * softcap if softcap else x
+    loss = functional.cross_entropy(x, target, weight, None, ignore_index, None, reduction, smoothing)
+    if z_loss:
+        extra = z_loss * x.logsumexp(min(1, x.dim() - 1)).square()
+        kept = torch.ones_like(extra, dtype=torch.bool) if target.is_floating_point() else target != ignore_index
+        is_weighted = weight is not None and not target.is_floating_point()
+        count = (weight[target * kept] * kept if weight is not None and is_weighted else kept).sum()
+        extra = torch.where(kept, extra, 0)
+        loss = loss + (extra if reduction == "none" else extra.sum() if reduction == "sum" else extra.sum() / count)
+    return loss if dtype is None else loss.to(dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    x, target, weight, ctx.reduction, ctx.dtype, *options = inputs
+    ctx.options, count = Options(*options), output[1]
+    ctx.mark_non_differentiable(count)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(x, target, weight, count if ctx.reduction == "mean" else None)
+
+
+def _gradient(ctx: Any, upstream: Tensor | None) -> Tensor | None:
+    x, target, weight, count = ctx.saved_tensors
+    if upstream is None:
+        return None
+    if not torch.is_grad_enabled():
+        return loss_operators.backward(upstream, x, target, weight, count, *ctx.options)
+
+    def plain(x: Tensor) -> Tensor:
+        return _plain(x.movedim(-1, min(1, x.dim() - 1)), target.long(), weight, ctx.reduction, ctx.dtype, ctx.options)
+
+    return library.differentiable_backward(plain, [x], upstream)[0]
+
+
+library.differentiate(loss_operators.forward, _save, lambda ctx, upstream, _: (_gradient(ctx, upstream), *[None] * 8))
+
+
+class _Early(torch.autograd.Function):
+    """The gradient is made with the loss, on the guess that the upstream gradient will be 1.
+
+    If it is not, the gradient is made again from the logits. That costs what rescaling would, and rounds only once.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *rest: Any) -> Tensor:
+        ctx.guess = torch.empty_like(x)
+        output = loss_operators.forward_with_gradient(ctx.guess, x, *rest)
+        _save(ctx, (x, *rest), output)
+        return output[0]
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        # Autograd copies a gradient that anything else refers to. A second backward pass makes its own.
+        gradient, ctx.guess = ctx.guess, None
+        if gradient is None or upstream is None or torch.is_grad_enabled():
+            return _gradient(ctx, upstream), *[None] * 8
+        loss_operators.backward_into(gradient, upstream, *ctx.saved_tensors, *ctx.options)
+        return gradient, *[None] * 8
+
+
+class _InPlace(torch.autograd.Function):
+    """The gradient takes the logits' memory. Each write raises their version, so autograd refuses stale uses."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, is_early: bool, *rest: Any) -> Tensor:
+        ctx.is_early, memory = is_early, x.detach()
+        if is_early:
+            output = loss_operators.forward_with_gradient(memory, None, *rest)
+        else:
+            output = loss_operators.forward(memory, *rest)
+        _save(ctx, (memory, *rest), output)
+        return output[0]
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        memory, *rest = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            raise rs.ArgumentError(at_user("create_graph=True needs the logits; call cross_entropy without inplace"))
+        if upstream is None:
+            return (None,) * 10
+        if ctx.is_early:
+            loss_operators.rescale(memory, upstream)
+        else:
+            loss_operators.backward_into(memory, upstream, None, *rest, *ctx.options)
+        return memory.detach(), *[None] * 9
+
+
+def _fits(x: Tensor, target: Any, weight: Tensor | None) -> bool:
+    if not (library.takes(x, weight) and x.dim() and library.is_plain(target)) or target.device != x.device:
+        return False
+    classes = x.shape[min(1, x.dim() - 1)]
+    if weight is not None and (weight.shape != (classes,) or weight.requires_grad):
+        return False
+    rows = x.shape[:1] + x.shape[2:] if x.dim() > 1 else ()
+    return target.dtype in (torch.int64, torch.int32) and target.shape == rows
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    dtype: torch.dtype | None = None,
+    inplace: bool = False,
+    grad_in_forward: bool | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.cross_entropy`. A DTensor that is sharded by class is never gathered.
+
+    z_loss: adds that multiple of logsumexp(input) squared to each row that is not ignored.
+    softcap: first replaces the input by softcap * tanh(input / softcap).
+    dtype: the loss's type. It is computed in float32 or wider, so the input need not be converted.
+    inplace: lets the gradient overwrite the input.
+    grad_in_forward: whether the gradient of a sum or a mean is made with it, which saves a read of the input if the
+        upstream gradient is 1 and costs a write if not. By default it is, except in float16, whose losses are scaled.
+    """
+    if size_average is not None or reduce is not None:
+        reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
+    if is_sharded_by_class(input):
+        extras: dict[str, Any] = {"z_loss": z_loss, "softcap": softcap, "dtype": dtype}
+        return vocab_parallel_cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing, **extras)
+    options = Options(ignore_index, label_smoothing, z_loss, softcap or 0.0)
+    if not (_fits(input, target, weight) and reduction in ("none", "sum", "mean") and 0 <= label_smoothing <= 1):
+        return _plain(input, target, weight, reduction, dtype, options)
+    x = input.movedim(1, -1) if input.dim() > 2 else input
+    rest = target, weight, reduction, dtype or library.result_type("nll_loss", x), *options
+    # A compiled graph may not write to what its forward pass saved, and hooks such as checkpointing must see all of it.
+    if torch.compiler.is_compiling() or not (x.requires_grad and torch.is_grad_enabled()) or _has_saving_hooks():
+        return loss_operators.forward(x, *rest)[0]
+    is_early = reduction != "none" and (x.dtype != torch.float16 if grad_in_forward is None else grad_in_forward)
+    if inplace and all(stride or size == 1 for size, stride in zip(x.shape, x.stride())):
+        return _InPlace.apply(x, is_early, *rest)
+    return _Early.apply(x, *rest) if is_early else loss_operators.forward(x, *rest)[0]
+
+
+def _has_saving_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
