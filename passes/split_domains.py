@@ -20,6 +20,7 @@ from redsched.schedule.storage import round_up
 from redsched.schedule.target import MAX_GRID, Target
 
 PREDICATED_BLOCKS_PER_SM = 32
+EARLY_VECTORS = 2
 Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, and what each is bound to
 
 
@@ -71,9 +72,11 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
         for buffer in dict.fromkeys(access.buffer for access in (phase.matrices if copied else phase.row_loads)):
             place = {"memory": schedule.memory, "stages": schedule.stages if copied else None}
             create("red.place", [handle, buffer.value], [], place)
-    if phase.partials:  # what all rows share is loaded once, before the loop over them
+    # What all rows share is loaded once before the loop over them, or with a short row, whose exchange then hides it.
+    if phase.partials or (schedule.memory == "registers" and (schedule.unroll or 1) <= EARLY_VECTORS):
         common = [access.buffer for access in phase.loads if access.column_part and not access.by_row]
-        for buffer in dict.fromkeys(each for each in common if each not in [a.buffer for a in phase.loads if a.by_row]):
+        own = [access.buffer for access in phase.row_loads + [each for each in phase.loads if each.by_row]]
+        for buffer in dict.fromkeys(each for each in common if each not in own):
             create("red.place", [handle, buffer.value], [], {"memory": "registers"})
 
 

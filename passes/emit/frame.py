@@ -14,7 +14,7 @@ from redsched.dialect.extents import Extent
 from redsched.dialect.function import Buffer
 from redsched.plan import Triple
 from redsched.schedule.domain import Domain, Loop
-from redsched.schedule.storage import SharedLayout, index_type
+from redsched.schedule.storage import WARP, SharedLayout, index_type
 from redsched.schedule.target import Target
 
 
@@ -43,6 +43,18 @@ class Frame:
         self.thread_row = self._position("rows", THREAD_INDICES, "i64")
         self.block_column = self._position("columns", blocks, self.index)
         self.thread_column = self._position("columns", THREAD_INDICES, self.index)
+
+        self.neighbours = self._neighbours()
+
+    def _neighbours(self) -> tuple[Val, Val] | None:
+        """Whether the lanes before and after this one take the vectors before and after its own, where any do."""
+        domain, stores = self.domain, [store.access for store in self.phase.stores]
+        along = [each for each in domain.bound_to("threadIdx.x", role="columns") if each.stride == domain.vector]
+        is_needed = any(self.alignment.has_window(each) and not self.alignment.is_aligned(each) for each in stores)
+        if not (along and is_needed) or domain.joins or math.prod(self.block) % WARP:
+            return None
+        x, lane = nvvm.read("tid.x"), nvvm.thread_number(self.block) % WARP
+        return x.ne(0) & lane.ne(0), x.ne(self.block[0] - 1) & lane.ne(WARP - 1)
 
     def extent(self, extent: Extent) -> Val | int:
         value: Val | int = extent.factor

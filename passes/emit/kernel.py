@@ -30,6 +30,7 @@ from redsched.passes.emit.values import (
 from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import FLAG, create, is_tensor
 from redsched.schedule.domain import Domain, Loop
+from redsched.schedule.heuristics.chooser import expected_rows
 from redsched.schedule.target import Target
 
 
@@ -59,11 +60,8 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
         "gpu.kernel": FLAG,
         "known_block_size": ir.DenseI32ArrayAttr.get(list(domain.block)),
     }
-    if domain.is_cooperative:  # few enough registers for the whole grid to be resident
-        per_sm = math.ceil((domain.row_blocks or 1) * domain.spread / target.sms)
-        marks["nvvm.minctasm"] = parsed(f"{min(per_sm, 32, target.threads_per_sm // math.prod(domain.block))} : i32")
-    elif domain.alignment.along == "rows":  # left alone, ptxas aims at 32 registers and issues the loads one by one
-        marks["nvvm.minctasm"] = parsed(f"{min(32, max(1, 512 // math.prod(domain.block)))} : i32")
+    if blocks := _blocks_per_sm(domain, target):
+        marks["nvvm.minctasm"] = parsed(f"{min(blocks, 32)} : i32")
     entry = create("gpu.func", attrs=marks, regions=1).regions[0].blocks.append(*types)
     with ir.InsertionPoint(entry), constants_in(entry):
         arguments = [wrap(argument) for argument in entry.arguments]
@@ -77,6 +75,17 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
             emit_effect("red.grid_barrier", [scratch])
             _Kernel(Frame(domain.ending, target, replace(given, shared_used=frame.layout.bytes))).emit()
         emit_effect("gpu.return")
+
+
+def _blocks_per_sm(domain: Domain, target: Target) -> int | None:
+    """The occupancy that ptxas should aim at. Left alone it aims at 32 registers, and delays loads to get there."""
+    threads = math.prod(domain.block)
+    if domain.is_cooperative:  # the whole grid must be resident
+        return min(math.ceil((domain.row_blocks or 1) * domain.spread / target.sms), target.threads_per_sm // threads)
+    if domain.alignment.along == "rows":
+        return max(1, 512 // threads)
+    blocks = math.ceil(expected_rows(domain.phase) / domain.rows_per_block) * domain.blocks * domain.spread
+    return 1 if blocks <= target.sms and not domain.phase.partials else None
 
 
 def _has_work(frame: Frame) -> Condition:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.tiles import Tile
@@ -111,9 +112,14 @@ class Window:
         places = [(position + i * self._itemsize).max(0).min(self._row_bytes - self._itemsize) for i in range(lanes)]
         return vector_of([self.pointer.offset(place).load(self._element) for place in places])
 
-    def store(self, tile: Tile, value: Val, live: Val) -> None:
+    def store(self, tile: Tile, value: Val, live: Val, neighbours: tuple[Val, Val] | None) -> None:
+        """`neighbours` says whether the lanes before and after this one hold the tiles before and after it."""
         pointer = self.pointer.offset(tile.first * self._itemsize)
         by_element: Condition = live
+        is_wide = tile.vector * self._itemsize in (WIDEST_ACCESS, 2 * WIDEST_ACCESS)
+        if neighbours and self.skew and is_wide and not self.alignment.is_aligned(self.access):
+            self._store_shifted(tile, value, live, (0 - self.skew) & (WIDEST_ACCESS - 1), *neighbours)
+            return
         if self.alignment.is_aligned(self.access):
             with when(all_of(live, tile.whole)):
                 store_run(pointer, value)
@@ -122,6 +128,32 @@ class Window:
             by_element = live & ~tile.whole
         with when(all_of(by_element, tile.valid)):
             store_lanes([pointer.offset(lane * self._itemsize) for lane in range(tile.vector)], value, tile)
+
+    def _store_shifted(self, tile: Tile, value: Val, live: Val, lead: Val, has_before: Val, has_after: Val) -> None:
+        """A tile starts `lead` bytes before a boundary. Its thread stores from there on, up to the next lane's.
+
+        What no whole granule covers, at the ends of a warp and of the row, is stored by element.
+        """
+        step, start = WIDEST_ACCESS // self._itemsize, tile.first * self._itemsize
+        count, shift = value.lanes // step, lead.resize("i32")
+        borrowed = nvvm.from_next_lane(value.pick(range(step)))
+        shifted = _funnel(value.pick(range(value.lanes + step), concatenate([borrowed] * count)), shift, self._itemsize)
+
+        def is_inside(granule: int) -> Val:
+            return (start + lead + granule * WIDEST_ACCESS).compare("ult", (self._row_bytes - 15).max(0))
+
+        missed = (has_before & is_inside(-1)).select(shift.like(0), (shift.like(1) << shift) - 1)  # a bit a byte
+        for granule in range(count):
+            whole = is_inside(granule) & (has_after | lead.eq(0)) if granule == count - 1 else is_inside(granule)
+            with when(live & whole):
+                part = shifted.pick(range(granule * step, (granule + 1) * step))
+                self.pointer.offset(start + lead + granule * WIDEST_ACCESS).store(part)
+            missed |= whole.select(shift.like(0), shift.like(0xFFFF) << (shift + granule * WIDEST_ACCESS))
+        pointer, inside = self.pointer.offset(start), elements(tile.lanes) if tile.lanes else [True] * value.lanes
+        with when(all_of(live, tile.valid, missed.ne(0))):
+            for lane, element in enumerate(elements(value)):
+                with when(all_of(inside[lane], (missed & (1 << lane * self._itemsize)).ne(0))):
+                    pointer.offset(lane * self._itemsize).store(element)
 
     def _slab_start(self, first: Val) -> Val:
         """The position of the granule that holds column `first`."""

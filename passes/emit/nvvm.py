@@ -49,7 +49,7 @@ def from_words(words: Iterator[Val], like: Val) -> Val:
 
 
 def _word_count(value: Val) -> int:
-    return bit_width(value.element) // 32 * max(1, value.lanes)
+    return bit_width(value.element) * max(1, value.lanes) // 32
 
 
 def butterfly(value: Val, distance: int, members: Val) -> Val:
@@ -57,6 +57,13 @@ def butterfly(value: Val, distance: int, members: Val) -> Val:
     rest, marks = [constant(distance, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind bfly>")}
     swapped = [emit("nvvm.shfl.sync", [members, word, *rest], "i32", 0, marks) for word in to_words(value)]
     return from_words(iter(swapped), value)
+
+
+def from_next_lane(value: Val) -> Val:
+    """For a whole warp. The last lane keeps its own."""
+    rest, marks = [constant(1, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind down>")}
+    words = [emit("nvvm.shfl.sync", [constant(-1, "i32"), word, *rest], "i32", 0, marks) for word in to_words(value)]
+    return from_words(iter(words), value)
 
 
 def block_barrier() -> None:

@@ -43,6 +43,8 @@ class Scope:
         return self.known[node]
 
     def _build(self, node: Node) -> Val:
+        if node.op == "constant":
+            return typed_constant(node.detail, node.dtype)
         if node.op == "linear":
             return self.linear(node.detail)
         operands = [self.known[operand] for operand in node.operands]
@@ -130,7 +132,10 @@ class RowScope(Scope):
         skew = None
         if not frame.alignment.starts_on_boundary(access):
             skew = (pointer.cast("llvm.ptrtoint", frame.index) - self.shift * itemsize) & (WIDEST_ACCESS - 1)
-        return Window(access, frame.alignment, pointer, frame.width, limits, skew, frame.is_read_only(buffer))
+        # A load through the non-coherent cache may sink past a barrier, which would undo loading it early.
+        is_early = not access.by_row and frame.domain.memory_of(access) == "registers"
+        read_only = frame.is_read_only(buffer) and not is_early
+        return Window(access, frame.alignment, pointer, frame.width, limits, skew, read_only)
 
     def open_windows(self, accesses: list[Access]) -> None:
         for access in accesses:
@@ -161,8 +166,6 @@ class RowScope(Scope):
 
     def _build(self, node: Node) -> Val:
         match node.op:
-            case "constant":
-                return typed_constant(node.detail, node.dtype)
             case "scalar":
                 return from_stored(self.frame.buffers[node.detail], node.dtype)
             case "cluster":
@@ -230,7 +233,7 @@ class TileScope(Scope):
     def write(self, store: Store, value: Val, live: Val) -> None:
         value, tile = to_stored(value), self.tile
         if self.frame.alignment.has_window(store.access):
-            self.row.windows[store.access].store(tile, value.splat(self.vector), live)
+            self.row.windows[store.access].store(tile, value.splat(self.vector), live, self.frame.neighbours)
         else:
             leads = (tile.first % store.every).eq(0) if store.every > self.vector else True
             self._store(store.access, value, all_of(live, tile.valid, leads), tile)

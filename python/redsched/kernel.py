@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any
 
@@ -24,14 +24,12 @@ from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
 from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
 from redsched.runtime.layout import Layout, solve_extents
+from redsched.runtime.shortcuts import Arrange, Shortcut, describe, remember
 from redsched.runtime.stopwatch import Stopwatch
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import DEFAULT_CHIP, Target, as_target
 from redsched.simulator.launch import SimulatedExecutor
 from redsched.variants import Variants
-
-# Turns a call's arguments into one array or scalar for each argument of the IR.
-Binder = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
 
 
 def uses_gpu() -> bool:
@@ -75,9 +73,10 @@ def compile(
 class Kernel:
     """A compiled fusion. Arrays with other strides or alignment than it assumed get a compilation of their own."""
 
-    def __init__(self, program: Program, binder: Binder | None = None, as_tuple: bool = False) -> None:
+    def __init__(self, program: Program, binder: Arrange | None = None, as_tuple: bool = False) -> None:
         self._program, self._variants, self._binder = program, Variants(program), binder or self._positional
         self._as_tuple = as_tuple or len(program.plan.results) > 1
+        self._shortcuts: dict[Hashable, Shortcut] = {}
 
     @property
     def ptx(self) -> str:
@@ -137,7 +136,22 @@ class Kernel:
         return f"<kernel {self.explain().splitlines()[0]}>"
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        return self.run(self._views(self._binder(args, kwargs)), out)
+        key, words = describe(args, kwargs, out)
+        if (shortcut := self._shortcuts.get(key)) and (results := shortcut(words, out)) is not None:
+            return results
+        arguments = self._views(self._binder(args, kwargs))
+        results = self.run(arguments, out)
+        if shortcut := self.shortcut(arguments, self._binder, (args, kwargs, out)):
+            remember(self._shortcuts, describe(args, kwargs, out)[0], shortcut)
+        return results
+
+    def shortcut(self, arguments: Sequence[View | float], arrange: Arrange, call: Any) -> Shortcut | None:
+        """The quick way to repeat a call, given as (args, kwargs, out), that `run` has just made."""
+        outs = self._outs(call[2])
+        like = _arrays([*arguments, *outs])[0]
+        if like.device == HOST:
+            return None
+        return Shortcut.of(self._bind(arguments, outs, like.device)[1], like, self._as_tuple, arrange, call)
 
     def simulate(self, *args: Any, out: Any = None, seed: int = 0, **kwargs: Any) -> Any:
         """Runs the kernel on the simulator, host arrays in and out. `seed` orders the blocks."""

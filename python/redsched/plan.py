@@ -12,6 +12,8 @@ from typing import Any
 Formula = int | str | tuple[str, "Formula", "Formula"]
 Triple = tuple[int, int, int]
 
+PORTABLE_CLUSTER = 8  # a kernel must opt in to larger clusters
+
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "*": operator.mul,

@@ -66,6 +66,9 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
             result = np.broadcast_to(numbers.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
         case "red.gather":
             result = _gather(operands[0], operands[1], attribute(op, "axis"))
+        case "red.slice":
+            axis = attribute(op, "axis")
+            result = operands[0].take(attribute(op, "start") + np.arange(shape[axis]), axis)
         case "red.reshape" | "red.cut":
             result = operands[0].reshape(shape)
         case "red.when":

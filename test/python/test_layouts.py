@@ -82,3 +82,26 @@ def test_an_input_that_would_be_overwritten_too_early_is_copied(run):
     x = normal((5, 5000))
     expected = helpers.softmax(x[:4])
     assert_close(run(rs.ops.softmax, x[:4], out=x[1:]), expected)
+
+
+@pytest.mark.parametrize("dtype", [bf16, np.float32, np.float64])
+@pytest.mark.parametrize("width", [35, 131, 3001])
+def test_results_that_are_out_of_step_with_each_other(run, dtype, width):
+    x, memory = normal((9, width), dtype), [np.full(9 * width + 32, 7, each) for each in (dtype, np.float32, dtype)]
+    outs = tuple(each[start:][: x.size].reshape(x.shape) for each, start in zip(memory, (1, 2, 5)))
+    run(rs.fusion(lambda x: (x - x.max(-1, keepdims=True), x.astype(rs.float32), -x)), x, out=outs)
+    for got, want in zip(outs, (helpers.f64(x) - x.max(-1, keepdims=True), x, -x)):
+        assert_close(got, helpers.f64(want))
+    assert all(
+        (each[:start] == 7).all() and (each[start + x.size :] == 7).all() for each, start in zip(memory, (1, 2, 5))
+    )
+
+
+@pytest.mark.parametrize("schedule", [None, "tma=true,cluster=2"])
+def test_slices_inside_a_fusion_keep_wide_accesses(run, schedule):
+    def gated(x):
+        return (x[1:, :1024] * x[:-1, 1024:] - x[1:, 3:][:, 2:1026]).sum(-1)
+
+    x, fused = normal((6, 2048), bf16), rs.fusion(gated)
+    assert "element by element" not in fused.compile(x, target="sm_90a", schedule=schedule).explain()
+    assert_close(run(fused, x, schedule=schedule), gated(helpers.f64(x)))

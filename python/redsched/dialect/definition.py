@@ -95,6 +95,13 @@ MATHS_OPS = (
         {"axis": "size"},
     ),
     OpDefinition(
+        "slice",
+        "As many consecutive elements along `axis` as the result has, from `start` on. Both extents are static.",
+        {"input": "tensor"},
+        {"result": "tensor"},
+        {"axis": "size", "start": "size"},
+    ),
+    OpDefinition(
         "reshape",
         "The same elements in row-major order, in another shape.",
         {"input": "tensor", "extents": "variadic index"},

@@ -192,9 +192,9 @@ class Function:
             for extent, dim in zip(source, attribute(op, "dims")):
                 if extent != ONE:
                     self._unify(op, [extent], [result[dim]])
-        elif op.name == "red.gather":
+        elif op.name in ("red.gather", "red.slice"):
             axis = attribute(op, "axis")
-            self._unify(op, result, self._shapes[operands[1]])
+            self._unify(op, result, self._shapes[operands[1]] if op.name == "red.gather" else ())
             self._unify(op, source[:axis] + source[axis + 1 :], result[:axis] + result[axis + 1 :])
         elif op.name == "red.reshape":
             before = [extent for extent, size in zip(source, static_shape(operands[0])) if size is None]

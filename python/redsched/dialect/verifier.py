@@ -164,6 +164,17 @@ def _verify_gather(op: ir.Operation) -> None:
     _check_same_type(op)
 
 
+def _verify_slice(op: ir.Operation) -> None:
+    source, result, start = static_shape(op.operands[0]), static_shape(op.result), attribute(op, "start")
+    (axis,) = _check_dims(op, "axis", len(source))
+    if not _agree((*source[:axis], None, *source[axis + 1 :]), result):
+        raise refuse(op, f"the result {_show(result)} must match the input {_show(source)} except along axis {axis}")
+    size, length = source[axis], result[axis]
+    if size is None or length is None or start + length > size:
+        raise refuse(op, f"cannot take {_show((length,))} elements from {start} on of an axis of {_show((size,))}")
+    _check_same_type(op)
+
+
 def _verify_reshape(op: ir.Operation) -> None:
     shapes = static_shape(op.operands[0]), static_shape(op.result)
     before, after = (math.prod(size for size in shape if size is not None) for shape in shapes)
@@ -221,6 +232,7 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.broadcast": _verify_broadcast,
     "red.iota": _verify_iota,
     "red.gather": _verify_gather,
+    "red.slice": _verify_slice,
     "red.reshape": _verify_reshape,
     "red.when": _verify_when,
     "red.cut": _verify_unchanged,

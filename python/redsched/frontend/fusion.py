@@ -26,6 +26,7 @@ from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Shape, Trace, active
 from redsched.kernel import Kernel, check_together, default_target
 from redsched.runtime.arrays import HOST, View, kind_of
+from redsched.runtime.shortcuts import Shortcut, describe, remember
 from redsched.schedule.heuristics.classes import row_class
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import Target, as_target
@@ -76,11 +77,16 @@ class Fusion:
             raise ArgumentError(at_user(f"{self._name} cannot have an argument 'out'; that name is for the results"))
         self._families: dict[Hashable, list[_Traced]] = {}
         self._exact: dict[Hashable, Kernel] = {}
+        self._shortcuts: dict[Hashable, tuple[captures.Snapshot, Shortcut]] = {}
 
     def __repr__(self) -> str:
         return f"<fusion {self._name}{self._signature}>"
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        key, words = describe(args, kwargs, out)
+        known = self._shortcuts.get(key)
+        if known and known[0].holds() and (results := known[1](words, out)) is not None:
+            return results
         if active() is not None:
             if out is not None:
                 raise TraceError(at_user("out= cannot be used inside a fusion"))
@@ -89,14 +95,23 @@ class Fusion:
         views = [argument for argument in arguments.values() if isinstance(argument, View)]
         if any(isinstance(argument, Spec) for argument in arguments.values()):
             raise ArgumentError(at_user(f"a Spec has no data to run on; use {self._name}.compile(...)"))
+        snapshot = captures.Snapshot(self._function)
         family = (
             views[0].device if views else HOST,
-            captures.snapshot(self._function),
+            snapshot.key,
             *((name, _family_key(argument)) for name, argument in arguments.items()),
         )
         shapes = tuple(view.layout.shape for view in views)
         kernel = self._exact.get((family, shapes)) or self._kernel_for(family, shapes, arguments, views)
-        return kernel.run([each for each in arguments.values() if isinstance(each, View | float)], out)
+        run_time = {name: each for name, each in arguments.items() if isinstance(each, View | float)}
+        results = kernel.run(list(run_time.values()), out)
+
+        def arrange(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+            return [value for name, value in self._flatten(args, kwargs).items() if name in run_time]
+
+        if shortcut := kernel.shortcut(list(run_time.values()), arrange, (args, kwargs, out)):
+            remember(self._shortcuts, describe(args, kwargs, out)[0], (snapshot, shortcut))
+        return results
 
     def compile(
         self, *args: Any, target: Target | str | None = None, schedule: Schedule | str | None = None, **kwargs: Any

@@ -128,10 +128,9 @@ def subscript(x: Tensor, key: Any) -> Tensor:
 
 
 def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
-    before, after = x.extents[:dim], x.extents[dim + 1 :]
     if item is None:
         dims = [each + (each >= dim) for each in range(x.ndim)]
-        return Tensor(stretch(x.record, (*before, ONE, *x.extents[dim:]), dims), x.dtype)
+        return Tensor(stretch(x.record, (*x.extents[:dim], ONE, *x.extents[dim:]), dims), x.dtype)
     if isinstance(item, Tensor):
         return take(x, item, dim)
     if isinstance(item, slice) and item.start is item.stop is item.step is None:
@@ -140,7 +139,16 @@ def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
     if isinstance(item, slice):
         if item.step == 0:
             raise error("a slice's step cannot be 0")
-        return take(x, arange(*item.indices(size)), dim)
+        picks = range(size)[item]
+        return _slice(x, dim, picks.start, len(picks)) if picks.step == 1 else take(x, arange(*item.indices(size)), dim)
     if isinstance(item, bool) or not isinstance(item, numbers.Integral) or not -size <= int(item) < size:
         raise error(f"{item!r} is not an index into an axis of size {size}")
-    return _reshaped(x, (*before, *after)) if size == 1 else take(x, item, dim)
+    before, after = x.extents[:dim], x.extents[dim + 1 :]
+    return _reshaped(_slice(x, dim, int(item) % size, 1), (*before, *after))
+
+
+def _slice(x: Tensor, dim: int, start: int, length: int) -> Tensor:
+    shape = (*x.extents[:dim], Extent(length), *x.extents[dim + 1 :])
+    if shape == x.extents:
+        return x
+    return Tensor(x.trace.record("red.slice", [x.record], shape, x.record.element, axis=dim, start=start), x.dtype)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import sys
 from abc import ABC, abstractmethod
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from redsched.dtypes import DType, as_dtype
-from redsched.errors import ArgumentError, at_user
+from redsched.errors import ArgumentError, DeviceError, at_user
 from redsched.runtime import devices
 from redsched.runtime.layout import ALIGN, Layout
 
@@ -24,6 +25,13 @@ class View(NamedTuple):
     device: int  # or HOST
     address: int
     layout: Layout
+
+
+class Primitives(NamedTuple):
+    current_device: Callable[[], int]
+    stream: Callable[[int], int]  # of a device
+    allocator: Callable[[tuple[int, ...], DType], Callable[[], Any]]  # on the current device
+    address: Callable[[Any], int]
 
 
 class Kind(ABC):
@@ -40,6 +48,10 @@ class Kind(ABC):
         """The handle of the stream on which these arrays are to be used."""
         return 0
 
+    def shortcuts(self, ordinal: int) -> Primitives | None:
+        """The quickest ways to use that GPU, if this library has any."""
+        return None
+
     def overwrite(self, array: Any) -> None:  # noqa: B027
         """Called before a kernel writes into an array of the caller's."""
 
@@ -52,6 +64,17 @@ class Kind(ABC):
 
 
 _dtype = cache(as_dtype)
+
+
+def allocation_failure(error: Exception) -> Exception:
+    """A library's out-of-memory error as a DeviceError that its own handlers still catch. Others stay as they are."""
+    if not isinstance(error, MemoryError) and "OutOfMemory" not in type(error).__name__:
+        return error
+    base = MemoryError if isinstance(error, MemoryError) else type(error)
+    cause = str(error).partition(". GPU")[0]
+    message = at_user(f"there is no memory left for this call's results ({cause}); free some, or pass out=")
+    failure: Exception = type("OutOfMemoryError", (DeviceError, base), {})(message)
+    return failure
 
 
 class _NumPy(Kind):
@@ -92,6 +115,19 @@ class _PyTorch(Kind):
     def stream(self, views: list[View]) -> int:
         return int(sys.modules["torch"].cuda.current_stream(views[0].device).cuda_stream)
 
+    def shortcuts(self, ordinal: int) -> Primitives | None:
+        torch = sys.modules["torch"]
+        try:  # what Inductor's own code calls
+            empty, stream = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getCurrentRawStream
+            current = torch._C._cuda_getDevice
+        except AttributeError:
+            return None
+
+        def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+            return partial(empty, shape, torch.empty(shape, device="meta").stride(), getattr(torch, dtype.name))
+
+        return Primitives(current, stream, allocator, torch.Tensor.data_ptr)
+
     def overwrite(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
 
@@ -109,6 +145,15 @@ class _CuPy(Kind):
 
     def stream(self, views: list[View]) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(views[0].device).ptr)
+
+    def shortcuts(self, ordinal: int) -> Primitives | None:
+        cupy = sys.modules["cupy"]
+        return Primitives(
+            cupy.cuda.runtime.getDevice,
+            lambda ordinal: cupy.cuda.get_current_stream(ordinal).ptr,
+            lambda shape, dtype: partial(cupy.ndarray, shape, dtype.numpy),
+            lambda array: array.data.ptr,
+        )
 
 
 class _Numba(Kind):
@@ -135,8 +180,8 @@ class _Numba(Kind):
         return int(first)
 
 
-NUMPY = _NumPy()
-_KINDS = {("numpy", "ndarray"): NUMPY, ("torch", "Tensor"): _PyTorch(), ("cupy", "ndarray"): _CuPy()}
+NUMPY, PYTORCH, CUPY = _NumPy(), _PyTorch(), _CuPy()
+_KINDS = {("numpy", "ndarray"): NUMPY, ("torch", "Tensor"): PYTORCH, ("cupy", "ndarray"): CUPY}
 _KINDS["numba", "DeviceNDArray"] = _Numba()
 
 

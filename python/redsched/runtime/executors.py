@@ -16,7 +16,7 @@ import numpy as np
 from redsched.dtypes import DType, as_dtype, float64, int32
 from redsched.plan import Launch, Plan, Step
 from redsched.runtime import devices
-from redsched.runtime.arrays import View
+from redsched.runtime.arrays import View, allocation_failure
 from redsched.runtime.driver import call
 from redsched.runtime.launcher import Launcher
 from redsched.runtime.layout import ALIGN, Layout
@@ -71,7 +71,10 @@ class Executor(ABC):
         ctypes.memmove(target, source, size)
 
     def _empty(self, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
-        return self.like.kind.empty(self.like, shape, dtype)
+        try:
+            return self.like.kind.empty(self.like, shape, dtype)
+        except (MemoryError, RuntimeError) as error:
+            raise allocation_failure(error) from None
 
     def run(self, arguments: Sequence[View | float], outs: Sequence[View | None]) -> list[Any]:
         plan, layouts = self.call.plan, self.call.layouts

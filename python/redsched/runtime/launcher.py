@@ -11,12 +11,10 @@ from functools import cache
 from typing import Any
 
 from redsched.errors import DeviceError, at_user
-from redsched.plan import Launch, Triple
+from redsched.plan import PORTABLE_CLUSTER, Launch, Triple
 from redsched.runtime import driver
 from redsched.runtime.devices import Device, allow
 from redsched.runtime.driver import call
-
-_PORTABLE_CLUSTER = 8
 
 
 class GridTooLarge(DeviceError):
@@ -44,11 +42,11 @@ class Launcher:
         self._values = (ctypes.c_int64 * parameters)()
         first = ctypes.addressof(self._values)
         self._pointers = (ctypes.c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
-        self._config = _config(launch)
+        self._config = launch_config(launch)
         with device.activated():
             self.function = call("cuModuleGetFunction", _module(device, ptx), launch.kernel.encode())
             sizes = [math.prod(size) for size in (launch.cluster, launch.preferred_cluster) if size and launch.cluster]
-            allow(self.function, launch.shared_bytes, max(sizes, default=1) > _PORTABLE_CLUSTER)
+            allow(self.function, launch.shared_bytes, max(sizes, default=1) > PORTABLE_CLUSTER)
             if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:
                 raise _refusal(launch, f"no cluster of {launch.cluster} such blocks fits on {device.name}")
             if launch.cooperative and (resident := self.resident_blocks(launch)) < math.prod(launch.grid):
@@ -93,7 +91,7 @@ def _check_limits(device: Device, chip: str, launch: Launch) -> None:
             raise _refusal(launch, f"the grid {launch.grid} is not a multiple of the cluster {launch.cluster}")
 
 
-def _config(launch: Launch) -> Any:
+def launch_config(launch: Launch) -> Any:
     config = driver.api().CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.block

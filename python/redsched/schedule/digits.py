@@ -31,8 +31,14 @@ class Digit:
         """Whether the remainder can be left out."""
         return self.step * self.extent == self.total
 
+    @property
+    def is_offset(self) -> bool:
+        """Whether it is the start of a slice: a constant that is added to the digits before it."""
+        return self.total == ONE
+
     def precedes(self, other: Digit) -> bool:
-        return self.source is other.source and self.total == other.total and self.step == other.step * other.extent
+        is_same = self.source is other.source and self.total == other.total and not self.is_offset
+        return is_same and self.step == other.step * other.extent
 
 
 Index = tuple[Digit, ...]  # the most significant first; () is 0

@@ -308,7 +308,7 @@ def _defined_by(value: ir.Value, user: ir.Operation, *names: str) -> ir.Operatio
 
 
 def _depends_on_data(access: Access) -> bool:
-    return any(digit.source.op not in ("row", "column") for digit, _ in access.offset)
+    return any(digit.source.op not in ("row", "column", "constant") for digit, _ in access.offset)
 
 
 def _points(loops: list[Loop]) -> Iterator[dict[Loop, int]]:

@@ -14,7 +14,7 @@ from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function, Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
 from redsched.dtypes import DType, bool_, int64
-from redsched.schedule.digits import Index, cut, join, weigh, whole
+from redsched.schedule.digits import Digit, Index, cut, join, weigh, whole
 from redsched.schedule.graph import Access, Graph, Node
 
 Element = tuple[ir.Value, tuple[Index, ...]]
@@ -56,7 +56,18 @@ class Fuser:
         return answer
 
     def access(self, buffer: Buffer, indices: tuple[Index, ...]) -> Access:
-        return Access(buffer, weigh(indices, buffer.strides), self.width)
+        terms = []
+        for digit, weight in weigh(indices, buffer.strides):
+            if not digit.is_offset:
+                terms.append((digit, weight))
+            elif start := digit.source.detail:  # as a weight, where it shows what alignment it keeps
+                one = self._constant(1, int64, digit.source.location)
+                terms.append((replace(digit, source=one), weight * Extent(start)))
+        return Access(buffer, tuple(terms), self.width)
+
+    def _unsliced(self, index: Index, extent: Extent, location: ir.Location) -> Index:
+        """The same index as a mixed-radix number, which may be joined with others."""
+        return whole(self._number(index, location), extent) if any(digit.is_offset for digit in index) else index
 
     def spread(self, position: Index, shape: Shape, location: ir.Location) -> tuple[Index, ...]:
         """The indices of a row-major position."""
@@ -97,7 +108,12 @@ class Fuser:
             case "red.broadcast":
                 dims = attribute(op, "dims")
                 return (yield operands[0], tuple(() if size == ONE else indices[d] for size, d in zip(source, dims)))
+            case "red.slice":
+                axis, start = attribute(op, "axis"), self._constant(attribute(op, "start"), int64, location)
+                shifted = (*indices[axis], Digit(start, ONE, ONE, ONE))
+                return (yield operands[0], (*indices[:axis], shifted, *indices[axis + 1 :]))
             case "red.reshape":
+                indices = tuple(self._unsliced(*pair, location) for pair in zip(indices, self.function.shape(value)))
                 return (yield operands[0], self.spread(join(indices), source, location))
             case "red.gather":
                 return (yield from self._gather(op, indices))

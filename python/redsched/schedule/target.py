@@ -14,7 +14,6 @@ from redsched.errors import ArgumentError, at_user
 MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS_PER_SM = 65536
-PORTABLE_CLUSTER = 8
 
 
 @dataclass(frozen=True)

@@ -191,9 +191,10 @@ class Block:
     def _shuffle(
         self, instruction: Instruction, active: Array, members: Array, value: Array, distance: Array, clamp: Array
     ) -> Array:
-        if "bfly" not in instruction.attributes["kind"] or (clamp != WARP - 1).any():
-            raise Fault("the simulator knows only butterfly shuffles over a whole warp")
-        partners = active ^ (_take(distance, active) % WARP)
+        kind, distance = instruction.attributes["kind"], _take(distance, active) % WARP
+        if not ("bfly" in kind or "down" in kind) or (clamp != WARP - 1).any():
+            raise Fault("the simulator knows only butterfly and downward shuffles over a whole warp")
+        partners = active ^ distance if "bfly" in kind else active + distance * (active % WARP + distance < WARP)
         present = np.zeros(self.warps * WARP, bool)
         present[active] = True
         arrived = np.packbits(present, bitorder="little").view(np.int32)[active // WARP]

@@ -17,12 +17,16 @@ KIB = 1024
 COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads
 
 
+def expected_rows(phase: Phase) -> int:
+    batch: int = attribute(phase.function.op, "red.batch", ROW_CLASSES[-1]) if phase.rows.symbols else 1
+    return phase.rows.factor * batch
+
+
 class Chooser(ABC):
     def __init__(self, phase: Phase, target: Target, given: Schedule) -> None:
         self.phase, self.target, self.given = phase, target, given
         self.reasons: list[str] = []
-        batch = attribute(phase.function.op, "red.batch", ROW_CLASSES[-1]) if phase.rows.symbols else 1
-        self.expected_rows = phase.rows.factor * batch
+        self.expected_rows = expected_rows(phase)
         self.rows = ROW_CLASSES[-1] if given.batch_invariant else row_class(self.expected_rows)
 
     @abstractmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from redsched.dialect.function import Widths
 
-ROW_CLASSES = (1, 4, 32, 256, 2**20)
+ROW_CLASSES = (1, 4, 32, 128, 2**20)
 
 _TINY = 8
 _FINE_FROM = 4096  # above this, idle threads cost more than compilations

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 
+from redsched.schedule.heuristics.chooser import KIB
 from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
 from redsched.schedule.storage import WARP, round_up
-from redsched.schedule.target import MAX_THREADS, PORTABLE_CLUSTER, Target
+from redsched.schedule.target import MAX_THREADS, Target
 
-BLOCK_THREADS = 256
 LARGEST_BLOCK = 512  # which leaves each thread 128 registers
 PARTIAL_WORDS = 32  # what a thread would like to keep
 MOST_PARTIAL_WORDS = 64
-STAGES = 3
+MOST_STAGES, BYTES_IN_FLIGHT = 4, 72 * KIB
 NARROW_ROW, NARROW_BLOCK_THREADS, NARROW_STAGES = 1024, 128, 2
 
 
@@ -33,15 +33,11 @@ class InnerOuterChooser(InnerChooser):
             raise self._refuse("column partials need the row in registers or 'shared', within one block or cluster")
         words = self.vector * sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
         per_thread = max(1, min(2, PARTIAL_WORDS // words))
-        cluster = math.ceil(vectors / (BLOCK_THREADS * per_thread))
-        if cluster > PORTABLE_CLUSTER:  # large clusters strand SMs, so let the blocks grow first
-            cluster = max(PORTABLE_CLUSTER, math.ceil(vectors / (LARGEST_BLOCK * per_thread)))
+        # Few large blocks leave few partials to sum, and clusters of 2, 4 or 8 strand the fewest SMs.
+        cluster = power_of_two(math.ceil(vectors / (LARGEST_BLOCK * per_thread)))
         is_narrow = phase.width <= NARROW_ROW
-        if 3 * words <= MOST_PARTIAL_WORDS and per_thread == 2:
-            if cluster in (5, 6):  # the same columns in a cluster that strands fewer SMs, and in smaller blocks
-                cluster, per_thread = PORTABLE_CLUSTER, 3
-            elif is_narrow and 2 * WARP < vectors <= 3 * WARP:  # one warp, and so no barrier
-                per_thread = 3
+        if is_narrow and 3 * words <= MOST_PARTIAL_WORDS and 2 * WARP < vectors <= 3 * WARP:
+            per_thread = 3  # one warp, and so no barrier
         usable = self.target.max_cluster if self.target.is_hopper_or_later else 1
         cluster = min(cluster, usable) if given.cluster is None else triple(given.cluster or 1)[0]
 
@@ -55,8 +51,9 @@ class InnerOuterChooser(InnerChooser):
         rows = min(rows, 64) if isinstance(given.threads, tuple) else rows
         per_thread = math.ceil(math.ceil(vectors / threads) / cluster)
 
-        self.cooperative, stages = False, given.stages or (NARROW_STAGES if is_narrow else STAGES)
         slab = threads * per_thread * self.vector_bytes * (1 if given.rows_per_block else rows)
+        self.cooperative = False
+        stages = given.stages or (NARROW_STAGES if is_narrow else max(2, min(MOST_STAGES, BYTES_IN_FLIGHT // slab)))
         while not given.stages and stages > 1 and not self._fits_shared(stages * slab):
             stages -= 1
         memory = given.memory or ("shared" if self._may_copy() and threads >= WARP else "registers")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from redsched.dialect.extents import ONE
+from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Chooser
 from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.storage import WARP, state_types
-from redsched.schedule.target import MAX_GRID, MAX_THREADS, PORTABLE_CLUSTER
+from redsched.schedule.target import MAX_GRID, MAX_THREADS
 
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
 BLOCK_THREADS = 256
