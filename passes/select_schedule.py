@@ -10,7 +10,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import fusions, is_scheduled
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.schedule.heuristics import complete
-from redsched.schedule.heuristics.inner_outer import ending_schedule, resident_clusters
+from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
 from redsched.schedule.options import Schedule
 from redsched.schedule.phases import Phase
 from redsched.schedule.target import Target
@@ -45,7 +45,7 @@ def choose_schedules(op: ir.Operation, target: Target) -> list[tuple[Phase, Sche
         schedule, why = complete(phase, target, wanted)
         chosen.append((phase, schedule, str(entry.get("why", why))))
         if phase.resident:  # now that the grid is bounded, so is the width of the final sum
-            main, bound = schedule, (1, resident_clusters(phase, schedule, target), 1)
+            main, bound = schedule, (1, resident_clusters(phase, schedule, target), period(phase, schedule))
             op.attributes["red.widths"] = to_attribute(attribute(op, "red.widths", {}) | {str(phase.resident): bound})
             phases = cut_into_phases(op, target)
     return chosen

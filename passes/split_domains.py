@@ -12,15 +12,16 @@ from redsched.dialect.definition import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LO
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import fusions, is_scheduled
 from redsched.dialect.syntax import FLAG, attribute, create
-from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM
+from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
 from redsched.schedule.heuristics.inner_outer import resident_clusters
+from redsched.schedule.heuristics.outer import transposed_run
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
 from redsched.schedule.storage import round_up
 from redsched.schedule.target import MAX_GRID, Target
 
 PREDICATED_BLOCKS_PER_SM = 32
-EARLY_VECTORS = 2
+EARLY_VECTORS = 4
 Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, and what each is bound to
 
 
@@ -53,6 +54,8 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
     vector, rows = [(schedule.vector or 1, "vector")], schedule.rows_per_block or 1
     if schedule.along == "rows":
         row_parts, column_parts = [*vector, (rows, THREAD_INDICES[0])], list(zip(shape, THREAD_INDICES[1:]))
+        if (run := transposed_run(phase)) > 1 and (schedule.unroll or 1) % run == 0:
+            column_parts.insert(0, (run, "unroll"))
     else:
         row_parts = [(rows, THREAD_INDICES[len(shape)])] if rows > 1 else []
         column_parts = [*vector, *zip(shape, THREAD_INDICES)]
@@ -72,8 +75,10 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
         for buffer in dict.fromkeys(access.buffer for access in (phase.matrices if copied else phase.row_loads)):
             place = {"memory": schedule.memory, "stages": schedule.stages if copied else None}
             create("red.place", [handle, buffer.value], [], place)
-    # What all rows share is loaded once before the loop over them, or with a short row, whose exchange then hides it.
-    if phase.partials or (schedule.memory == "registers" and (schedule.unroll or 1) <= EARLY_VECTORS):
+    # What all rows share is loaded before the loop over them. In a single wave, where no other block would hide the
+    # wait, it is loaded with the row.
+    is_early = schedule.memory == "registers" and (schedule.unroll or 1) <= EARLY_VECTORS and bool(phase.reductions)
+    if phase.partials or (is_early and expected_rows(phase) <= target.sms):
         common = [access.buffer for access in phase.loads if access.column_part and not access.by_row]
         own = [access.buffer for access in phase.row_loads + [each for each in phase.loads if each.by_row]]
         for buffer in dict.fromkeys(each for each in common if each not in own):
@@ -137,6 +142,6 @@ def _column_loops(phase: Phase, schedule: Schedule, parts: Parts) -> list[ir.Val
             rank, axis = _split(axis, parts=blocks)
             outer.append(_bind(rank, to))
     if schedule.memory != "registers" and not phase.partials:
-        turns, axis = _split(axis, factor=schedule.unroll)
+        turns, axis = _split(axis, factor=(schedule.unroll or 1) // math.prod(n for n, to in parts if to == "unroll"))
         outer.append(_bind(turns, "serial"))
     return [*outer, _bind(axis, "unroll"), *reversed(inner)]

@@ -67,19 +67,21 @@ class Fold(Combiner):
 
     def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
         # Masks apply here, after the elementwise maths, which could turn an identity into anything.
-        scalars, lanes = list(state or ()), None
+        scalars, vectors = list(state or ()), dict[str, Val]()  # 16-bit extremes stay packed
         for term in terms:
-            tile, value = term.tile, (term.packed if self.kind in ("max", "min") else None) or term.value
+            tile, is_packed = term.tile, self.kind in ("max", "min") and term.tile.lanes is None
+            value = (term.packed if is_packed else None) or term.value
+            lanes = vectors.get(value.element)
             if tile.lanes is not None:
                 value = tile.lanes.select(value, self.neutral)
             elif isinstance(tile.valid, Val):
                 scalars.append(tile.valid.select(self._across(value), self.neutral))
                 continue
             elif self.kind == "sum" and term.factors and lanes:
-                lanes = term.factors[0].apply("math.fma", term.factors[1], lanes)
+                vectors[value.element] = term.factors[0].apply("math.fma", term.factors[1], lanes)
                 continue
-            lanes = self.combine(lanes, value) if lanes else value
-        return (reduce(self.combine, scalars + ([self._across(lanes)] if lanes else [])),)
+            vectors[value.element] = self.combine(lanes, value) if lanes else value
+        return (reduce(self.combine, scalars + [self._across(lanes) for lanes in vectors.values()]),)
 
     def _across(self, vector: Val) -> Val:
         while vector.lanes > 2 and not self.lanes:  # by halves, which keeps 16-bit values in pairs
@@ -130,6 +132,14 @@ class Pair(Combiner):
 
 class MaxSumExp(Pair):
     """m = max(x) and sum(exp(x - m)). The sum is at least 1, so terms below 2^-126 may be flushed."""
+
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        # -inf is the identity of both accumulators, so one mask serves.
+        masked = [
+            Term(term.tile.unmasked(), term.tile.lanes.select(term.value, -math.inf)) if term.tile.lanes else term
+            for term in terms
+        ]
+        return super().absorb(state, masked)
 
     def _reference(self, extreme: Val) -> Val:
         # A slice that is all -inf must bring 0, where -inf - -inf would bring NaN.

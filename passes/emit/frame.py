@@ -44,6 +44,9 @@ class Frame:
         self.block_column = self._position("columns", blocks, self.index)
         self.thread_column = self._position("columns", THREAD_INDICES, self.index)
 
+        # ptxas would put off the load of a weight until its first use, after the exchange that was to hide it.
+        held = domain.held_in("registers")
+        self.loads_in_order = not self.phase.partials and any(each not in self.phase.row_loads for each in held)
         self.neighbours = self._neighbours()
 
     def _neighbours(self) -> tuple[Val, Val] | None:

@@ -128,7 +128,8 @@ class _Kernel:
         for stage in range(stages):
             with when(count.gt(stage)):
                 self._start_slabs(first + step * stage, constant(stage, "i32"))
-        before, column = RowScope(frame, first), frame.block_column + frame.thread_column
+        before = RowScope(frame, first)
+        column = frame.block_column + frame.thread_column - before.shift  # with partials, the same for every row
         if self.partials:
             self.sweeper.load_registers(before, column, [a for a in self.domain.held_in("registers") if not a.by_row])
         if self.layout.exchanges:

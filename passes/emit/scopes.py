@@ -67,7 +67,8 @@ class Scope:
         offset = self.linear(terms, first=True) * access.buffer.dtype.itemsize
         return self.frame.buffers[access.buffer].offset(offset)
 
-    def _pointers(self, access: Access) -> list[Val]:
+    def pointers(self, access: Access) -> list[Val]:
+        """One for each lane."""
         offsets = (self.linear(access.offset) * access.buffer.dtype.itemsize).splat(self.vector)
         return [self.frame.buffers[access.buffer].offset(offset) for offset in elements(offsets)]
 
@@ -76,7 +77,7 @@ class Scope:
         pattern, element = self.frame.alignment.pattern(access), stored_element(access.buffer.dtype)
         read_only = self.frame.is_read_only(access.buffer)
         if pattern == "scattered":
-            return vector_of([pointer.load(element, 0, read_only) for pointer in self._pointers(access)])
+            return vector_of([pointer.load(element, 0, read_only) for pointer in self.pointers(access)])
         pointer = self.pointer(access, access.offset)
         if pattern == "same":
             return pointer.load(element, 0, read_only)
@@ -84,7 +85,7 @@ class Scope:
 
     def _store(self, access: Access, value: Val, condition: Condition, tile: Tile | None = None) -> None:
         pattern = self.frame.alignment.pattern(access)
-        pointers = self._pointers(access) if pattern == "scattered" else [self.pointer(access, access.offset)]
+        pointers = self.pointers(access) if pattern == "scattered" else [self.pointer(access, access.offset)]
         with when(condition):
             if pattern == "scattered":
                 store_lanes(pointers, value.splat(self.vector), tile)
@@ -132,10 +133,8 @@ class RowScope(Scope):
         skew = None
         if not frame.alignment.starts_on_boundary(access):
             skew = (pointer.cast("llvm.ptrtoint", frame.index) - self.shift * itemsize) & (WIDEST_ACCESS - 1)
-        # A load through the non-coherent cache may sink past a barrier, which would undo loading it early.
-        is_early = not access.by_row and frame.domain.memory_of(access) == "registers"
-        read_only = frame.is_read_only(buffer) and not is_early
-        return Window(access, frame.alignment, pointer, frame.width, limits, skew, read_only)
+        in_order = frame.loads_in_order and frame.domain.memory_of(access) == "registers"
+        return Window(access, frame.alignment, pointer, frame.width, limits, skew, frame.is_read_only(buffer), in_order)
 
     def open_windows(self, accesses: list[Access]) -> None:
         for access in accesses:

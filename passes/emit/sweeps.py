@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from redsched.passes.emit import ladder
+from redsched.passes.emit import ladder, transposition
 from redsched.passes.emit.combiners import State
 from redsched.passes.emit.control import all_of, loop, when
 from redsched.passes.emit.frame import Frame
@@ -13,9 +13,16 @@ from redsched.passes.emit.partials import Partials
 from redsched.passes.emit.scopes import RowScope, TileScope
 from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Run, Tile, runs
-from redsched.passes.emit.values import Val, emit_effect
+from redsched.passes.emit.values import Val, bit_width, emit_effect
 
 from redsched.schedule.graph import Access
+from redsched.schedule.phases import Store
+
+_WIDENED_VALUES = 32  # the most that a thread may keep in fp32 from one sweep to the next
+
+
+def _fills_words(tile: Val) -> bool:
+    return tile.lanes * bit_width(tile.element) >= 32
 
 
 class Sweeper:
@@ -33,7 +40,8 @@ class Sweeper:
         """`turn` counts the block's earlier rows. `stage` and `parity` say where a slab will land."""
         frame = self.frame
         first = frame.block_column + frame.thread_column - row.shift
-        self.load_registers(row, first, [a for a in self.domain.held_in("registers") if a.by_row or not self.partials])
+        held = [access for access in self.domain.held_in("registers") if access.by_row or not self.partials]
+        self.load_registers(row, first, sorted(held, key=lambda access: access.by_row))
         # Loads of single elements go out now, behind the row's own, and before anything is overwritten.
         for node in self.scalar_loads:
             row.value(node)
@@ -52,14 +60,47 @@ class Sweeper:
 
     def load_registers(self, row: RowScope, first: Val, held: list[Access]) -> None:
         row.open_windows(held)
-        for scope in self.tiles(row, first, self.runs[0]) if held else ():
-            for access in held:
+        scopes = self.tiles(row, first, self.runs[0]) if held else []
+        for access in filter(self._is_transposed, held):
+            transposition.load(scopes, access)
+        for scope in scopes:
+            for access in (each for each in held if not self._is_transposed(each)):
                 row.held[access, scope.tile.reach.offset] = scope.load(access)
+
+    def _is_transposed(self, access: Access) -> bool:
+        return self.frame.alignment.is_transposed(access, self.domain.run)
+
+    def _forget_widened(self, row: RowScope, level: int) -> None:
+        """Left alone, the compilers keep every fp32 value of the last sweep for this one, at twice the registers.
+
+        A long row of a narrow type passes through a zero that they cannot see: the top bit of an address.
+        """
+        accesses = [each for each in self.domain.held_in("registers") if each.buffer.dtype.is_narrow]
+        narrow = [key for key, tile in row.held.items() if key[0] in accesses and _fills_words(tile)]
+        if self.partials or sum(row.held[key].lanes for key in narrow) <= _WIDENED_VALUES:
+            return
+        address = self.frame.buffers[narrow[0][0].buffer].cast("llvm.ptrtoint", "i64")
+        zero = (address >> 63).resize("i32") * level
+        for key in narrow:
+            row.held[key] = row.held[key].bits_as("i32").apply("arith.xori", zero).bits_as(row.held[key].element)
+
+    def _store(self, scopes: list[TileScope], stores: Sequence[Store]) -> None:
+        turned = [store for store in stores if self._is_transposed(store.access)]
+        for store in turned:
+            transposition.store(scopes, store)
+        for scope in scopes:
+            for store in stores:
+                if store.fold and self.partials:
+                    self.partials.add(store, scope)
+                elif store not in turned:
+                    scope.store(store)
 
     def _sweep(self, row: RowScope, first: Val, level: int, turn: Val) -> None:
         sweep, ring = self.phase.sweeps[level], self.rings.get(level)
         if ring:
             ring.prime(row)
+        if level:
+            self._forget_widened(row, level)
         row.prepare(sweep.nodes)
         row.open_windows(sweep.loads + [store.access for store in sweep.stores if not store.fold])
         combiners = [ladder.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
@@ -69,6 +110,9 @@ class Sweeper:
             if ring:
                 ring.enter(row, start, turn)
             scopes = self.tiles(row, first + start, run)
+            for access in filter(self._is_transposed, sweep.loads):
+                if self.domain.memory_of(access) != "registers":
+                    transposition.load(scopes, access)
             # A store might alias a later load, so the compiler could not move the loads up by itself.
             for scope in scopes:
                 for node in sweep.nodes:
@@ -76,12 +120,7 @@ class Sweeper:
                         scope.value(node)
             if ring:
                 ring.leave(row, start)
-            for scope in scopes:
-                for store in sweep.stores:
-                    if store.fold and self.partials:
-                        self.partials.add(store, scope)
-                    else:
-                        scope.store(store)
+            self._store(scopes, sweep.stores)
             return [
                 combiner.absorb(state, [scope.term(node.operands[0]) for scope in scopes])
                 for node, combiner, state in zip(sweep.reductions, combiners, states)

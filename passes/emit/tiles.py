@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from redsched.passes.emit.control import Condition
-from redsched.passes.emit.values import Val, lane_numbers
+from redsched.passes.emit.values import Val, constant, lane_numbers
 
 from redsched.dialect.definition import THREAD_INDICES
 from redsched.schedule.alignment import Alignment
@@ -73,8 +74,24 @@ class Tile:
         self.lanes: Val | None = None
         self.whole = self.valid
         if alignment.is_ragged and (reach.tail or (reach.head and alignment.max_shift)):
-            self.lanes = self.columns.compare("ult", width)
+            self.lanes = self._inside()
             self.whole = self.first.compare("ult", (width - (self.vector - 1)).max(0))
+
+    def unmasked(self) -> Tile:
+        """For values whose masked lanes already hold an identity."""
+        tile = copy.copy(self)
+        tile.lanes, tile.valid = None, True
+        return tile
+
+    def _inside(self) -> Val:
+        """From one word with a bit for each lane, which a single instruction turns into predicates."""
+        if self.vector > 16:
+            return self.columns.compare("ult", self.width)
+        ones = constant((1 << self.vector) - 1, "i32")
+        past = ((self.first + self.vector) - self.width).max(0).min(self.vector).resize("i32")
+        bits = ones >> past if self.reach.tail or self.reach.beyond else ones
+        bits = bits & (ones << (0 - self.first).max(0).resize("i32")) if self.reach.head else bits
+        return (bits.splat(self.vector) & (bits.like(1).splat(self.vector) << lane_numbers("i32", self.vector))).ne(0)
 
     @property
     def columns(self) -> Val:

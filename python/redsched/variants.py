@@ -21,6 +21,7 @@ from redsched.schedule.heuristics.classes import width_class
 Layouts = tuple[Layout | None, ...]
 
 _MAX_REMEMBERED_CALLS = 4096
+_FULL_ENOUGH = 0.9
 
 
 class Variants:
@@ -100,8 +101,18 @@ def _choose_resident(program: Program, extents: dict[str, int], device: int) -> 
         symbol, useful = step.resident or ()
         count = min(evaluate(useful, extents), chosen.get(str(symbol), 2**31))
         fitting = resident_clusters(program, step.launch(extents | {str(symbol): 1}), device)
-        chosen[str(symbol)] = max(1, min(count, fitting or count))
+        period = max((each.widths[2] for each in program.plan.steps if each.widths and each.width == symbol), default=1)
+        chosen[str(symbol)] = _whole_waves(max(period, count), fitting or count or 1, period)
     return chosen
+
+
+def _whole_waves(most: int, fitting: int, period: int) -> int:
+    """A multiple of `period`, up to `most`, that fills nearly whole waves of `fitting` clusters: as few as will do."""
+    if most <= fitting:
+        return most
+    counts = [waves * fitting // period * period for waves in range(1, most // fitting + 1)]
+    fills = [min(_FULL_ENOUGH, count / (waves * fitting)) for waves, count in enumerate(counts, 1)]
+    return counts[fills.index(max(fills))] or period
 
 
 def _serves(step: Step, width: int, at_any_speed: bool) -> bool:

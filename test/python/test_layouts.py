@@ -105,3 +105,13 @@ def test_slices_inside_a_fusion_keep_wide_accesses(run, schedule):
     x, fused = normal((6, 2048), bf16), rs.fusion(gated)
     assert "element by element" not in fused.compile(x, target="sm_90a", schedule=schedule).explain()
     assert_close(run(fused, x, schedule=schedule), gated(helpers.f64(x)))
+
+
+@pytest.mark.parametrize("dtype", [bf16, np.float32])
+@pytest.mark.parametrize("schedule", [None, "memory=streamed,cluster=3", "memory=registers,cluster=2"])
+def test_operands_that_are_contiguous_along_different_axes(run, dtype, schedule):
+    dy, y = normal((1000, 72), dtype).T, normal((72, 1000), dtype, 1)
+    kernel = rs.ops.softmax_backward.compile(dy, y, target="sm_90a", schedule=schedule)
+    assert "transposed in registers" in kernel.explain() and "element by element" not in kernel.explain()
+    want = helpers.f64(y) * (helpers.f64(dy) - (helpers.f64(dy) * helpers.f64(y)).sum(-1, keepdims=True))
+    assert_close(run(rs.ops.softmax_backward, dy, y, schedule=schedule), want)

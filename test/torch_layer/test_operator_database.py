@@ -48,6 +48,6 @@ def test_results_and_gradients_match(device, name, dtype, report):
             wide["eps"] = torch.finfo(torch.promote_types(dtype, torch.float32)).eps
         for mine, want in zip(got, gradients(getattr(functional, name), [*map(doubled, args)], wide, upstream)[0]):
             # Where two terms cancel, the result is small beside the upstream gradient that rounding scales with.
-            assert_close(mine, want, dtype, slack=max(2, 1 / max(1e-7, float(want.detach().abs().nan_to_num().max()))))
+            assert_close(mine, want, dtype, slack=2, least_size=1.0)
     assert taken
     report(f"{name} in {dtype} on {device}: redsched took {taken} samples, and left {left} to PyTorch")

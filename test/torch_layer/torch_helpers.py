@@ -35,14 +35,14 @@ def doubled(value):
     return value.detach().double().requires_grad_(value.requires_grad)
 
 
-def assert_close(got, want, dtype=None, slack=1.0):
+def assert_close(got, want, dtype=None, slack=1.0, least_size=0.0):
     """`want` is float64. Each element is within a few roundings of `dtype`, on values of the typical size."""
     if not got.is_floating_point():
         assert torch.equal(got, want)
         return
     eps = max(torch.finfo(dtype or got.dtype).eps, 1e-14) * (2 if (dtype or got.dtype).itemsize == 2 else 40) * slack
     finite = want.detach()[want.isfinite()].abs()
-    size = float(finite.max()) if finite.numel() else 0.0
+    size = max(least_size, float(finite.max()) if finite.numel() else 0.0)
     floor = torch.finfo(got.dtype).tiny * torch.finfo(got.dtype).eps
     torch.testing.assert_close(got.double(), want.double(), rtol=eps, atol=eps * size + floor, equal_nan=True)
 

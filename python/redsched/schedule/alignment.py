@@ -27,15 +27,19 @@ class Alignment:
     leader: Access | None = None  # None if vectors begin at column 0
 
     @classmethod
-    def choose(cls, phase: Phase, vector: int, along: str, batch_invariant: bool) -> Alignment:
+    def choose(cls, phase: Phase, vector: int, along: str, batch_invariant: bool, period: int = 1) -> Alignment:
+        """`period` divides the number of clusters that walk the rows, if they keep column partials."""
         # Stores lead, since a misaligned one has no cheap remedy.
         plain = cls(phase, vector, along)
-        stores = [store.access for store in phase.stores if store.access.is_contiguous]
+        stores = [store.access for store in phase.stores if store.access.is_contiguous and not store.fold]
         leader = next(iter(stores + phase.matrices), None)
-        # A shift changes which thread takes which column: a total's last bits, where blocks of columns lie,
-        # and which partials a thread keeps.
-        fixed = along == "rows" or phase.groups or phase.partials or (batch_invariant and phase.reductions)
-        return plain if fixed or leader is None or plain.is_aligned(leader) else cls(phase, vector, along, leader)
+        # A shift changes which thread takes which column: a total's last bits, and where blocks of columns lie.
+        fixed = along == "rows" or phase.groups or (batch_invariant and phase.reductions)
+        if fixed or leader is None or plain.is_aligned(leader):
+            return plain
+        # A thread keeps its partials' columns only if all its rows have one shift, as rows a vector's length apart do.
+        is_periodic = period % vector == 0 and [digit.extent for digit, _ in leader.row_part] == [phase.rows]
+        return plain if phase.partials and not is_periodic else cls(phase, vector, along, leader)
 
     def granule(self, access: Access) -> int:
         """The bytes of one memory instruction."""
@@ -98,6 +102,12 @@ class Alignment:
         if run is None:
             return "same"
         return "run" if self._keeps_alignment(access, [term for term in access.offset if term != run]) else "scattered"
+
+    def is_transposed(self, access: Access, run: int) -> bool:
+        """Whether, with vectors across rows, each lane can move `run` columns of it in aligned accesses."""
+        is_whole = run > 1 and self.along == "rows" and self.phase.widths.divisor % run == 0
+        is_own = access.is_contiguous and all(digit.source.op in ("row", "constant") for digit, _ in access.row_part)
+        return is_whole and is_own and access.by_row and Alignment(self.phase, run, "columns").is_aligned(access)
 
     def is_aligned(self, access: Access) -> bool:
         """Whether every vector of a window starts at a multiple of its granule."""

@@ -59,7 +59,8 @@ class Domain:
         binds = [_defined_by(value, op, "red.bind") for value in op.operands]
         self.axes = self._find_axes(binds)
         vector, along = self._read_vector(binds)
-        self.alignment = Alignment.choose(self.phase, vector, along, "batch_invariant" in op.attributes)
+        self.period = function.divisor(self.phase.resident) if self.phase.resident else 1
+        self.alignment = Alignment.choose(self.phase, vector, along, "batch_invariant" in op.attributes, self.period)
         # A split that overshoots an inner axis, as the loops under it and the offset that they must stay below.
         self._limits: list[tuple[list[Loop], int]] = []
         self.rows = self._walk(self.axes["rows"].result, "rows", None, 1, True)
@@ -161,6 +162,15 @@ class Domain:
     def chunk(self) -> int:
         """The columns of one turn of the serial loop, which is what one stage of a ring holds."""
         return min([self.slab, *(loop.stride for loop in self.bound_to("serial", role="columns"))])
+
+    @cached_property
+    def run(self) -> int:
+        """How many consecutive columns a thread takes in consecutive tiles, where its vectors lie across rows."""
+        last, run = self.columns[-1], self.columns[-1].extent or 1
+        if self.bound_to("unroll", role="columns")[-1:] != [last] or run not in (2, 4, 8, 16):
+            return 1
+        is_even = all(loop.stride % run == 0 for loop in self.columns[:-1])
+        return run if is_even and all(len(turn.offsets) % run == 0 for turn in self.turns) else 1
 
     @property
     def max_rows(self) -> int | None:

@@ -37,7 +37,11 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
     resident = min_grid = None
     if (count := domain.phase.resident) and (blocks := domain.bound_to("blockIdx.x")):
         # A kernel that also sums the partials wants all its blocks for that, however few the rows.
-        useful: Formula = ("ceildiv", formula(domain.phase.rows), blocks[0].stride)
+        useful: Formula = (
+            "*",
+            ("ceildiv", formula(domain.phase.rows), blocks[0].stride * domain.period),
+            domain.period,
+        )
         resident = to_map([count, (blocks[0].extent or 1) if domain.ending else useful], domain.phase.function.symbols)
         grid[0] = ("*", formula(count), cluster[0])
     if domain.ending and not domain.ending.row_loop:

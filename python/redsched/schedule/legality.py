@@ -169,9 +169,12 @@ def _check_partials(domain: Domain) -> None:
         if domain.size("serial", role="columns") > 1 or domain.spread > 1 or domain.thread_stride > 1:
             raise refuse(domain.op, "column partials stay in registers: unroll the row, and share it only in a cluster")
         groups = phase.function.widths(phase.resident or phase.rows)
-        if groups.least > 1 or groups.divisor > 1 or (domain.rows[1].extent or 1) > groups.most:
+        if groups.least > 1 or (clusters := domain.rows[1].extent or 1) > groups.most or clusters % groups.divisor:
             wanted = f"{phase.resident} = array<i64: 1, {domain.rows[1].extent}, 1>"
             raise refuse(domain.op, f"the sum of the partials must serve this grid: set {wanted} in 'red.widths'")
+        if domain.period > 1 and (domain.ending or domain.rows_per_block > 1):
+            message = "takes one row a block and a second kernel; set the divisor of its extent in 'red.widths' to 1"
+            raise refuse(domain.op, f"a multiple of {domain.period} resident clusters {message}")
     if domain.ending and math.prod(domain.ending.block) != math.prod(domain.block):
         raise refuse(
             domain.ending.op, f"this phase must have the {math.prod(domain.block)} threads of the one it joins"

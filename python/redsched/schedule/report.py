@@ -34,6 +34,7 @@ def summary(domain: Domain) -> str:
         stages = f", {placement.stages} stages" if placement and placement.stages > 1 else ""
         reads = f", {count} times" if (count := _reads(domain, access)) > 1 else ""
         how = ", element by element" if domain.alignment.pattern(access) == "scattered" else ""
+        how = ", and transposed in registers" if domain.alignment.is_transposed(access, domain.run) else how
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
     for store in phase.partials:
         lines.append(f"{store.access.buffer.name} is a column {store.fold}, kept in registers by resident blocks")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from redsched.dialect.extents import ONE
 from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
-from redsched.schedule.heuristics.outer import OuterChooser
+from redsched.schedule.heuristics.outer import OuterChooser, transposed_run
 from redsched.schedule.options import Schedule
 from redsched.schedule.phases import Phase
 from redsched.schedule.target import Target
@@ -30,4 +30,5 @@ def _contiguous_role(phase: Phase, given: Schedule) -> str:
             for digit, stride in access.offset:
                 if stride == ONE and digit.source.op in votes:
                     votes[digit.source.op] += weight * access.buffer.dtype.itemsize
-    return "rows" if votes["row"] > votes["column"] else "columns"
+    # With vectors across rows, both kinds keep wide accesses: those along the columns are transposed in registers.
+    return "rows" if votes["row"] > (0 if transposed_run(phase) > 1 else votes["column"]) else "columns"

@@ -10,7 +10,8 @@ from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Chooser
 from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.options import Schedule, triple
-from redsched.schedule.storage import WARP, state_types
+from redsched.schedule.phases import Phase
+from redsched.schedule.storage import WARP, round_up, state_types
 from redsched.schedule.target import MAX_GRID, MAX_THREADS
 
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
@@ -20,6 +21,13 @@ STATE_WORDS = 32  # the most accumulators that a thread keeps in one sweep
 LOADS_IN_FLIGHT = 8
 HELD_BYTES = 256  # of its rows, that a thread keeps in registers
 GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a grid barrier pays
+
+
+def transposed_run(phase: Phase) -> int:
+    """The consecutive columns that a thread should take, for the sake of accesses that are contiguous along them."""
+    alignment = Alignment(phase, 1, "rows")
+    runs = {access: WIDEST_ACCESS // max(2, access.buffer.dtype.itemsize) for access in phase.accesses}
+    return max((run for access, run in runs.items() if alignment.is_transposed(access, run)), default=1)
 
 
 class OuterChooser(Chooser):
@@ -45,7 +53,7 @@ class OuterChooser(Chooser):
         self.reasons.append("the kept axes are the contiguous ones, so vectors and warps lie across rows")
 
         cluster, spread = self._blocks(math.ceil(row_vectors / across), math.ceil(phase.width / down), held)
-        per_thread = math.ceil(math.ceil(phase.width / down) / (cluster * spread))
+        per_thread = round_up(math.ceil(math.ceil(phase.width / down) / (cluster * spread)), transposed_run(phase))
         resident = across * down * (COOPERATIVE_BLOCKS_PER_SM if spread > 1 and phase.reductions else 1)
         keep = given.memory == "registers" or (self._is_reread and not given.memory and not given.unroll)
         memory = "registers" if keep and self._fits_registers(per_thread, vector_bytes, resident) else "streamed"

@@ -1,0 +1,49 @@
+"""Rows that are contiguous in memory, in a kernel whose vectors lie across rows.
+
+A thread's tiles of consecutive columns form a square. Each of its rows is moved by one access, and the square is turned
+in registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from redsched.passes.emit.control import all_of, guarded, when
+from redsched.passes.emit.memory import load_run, store_run, stored_element, to_stored
+from redsched.passes.emit.scopes import TileScope
+from redsched.passes.emit.values import Val, constant, elements, vector_of
+
+from redsched.schedule.graph import Access
+from redsched.schedule.phases import Store
+
+
+def _squares(scopes: Sequence[TileScope]) -> Iterator[Sequence[TileScope]]:
+    run = scopes[0].frame.domain.run
+    return (scopes[first : first + run] for first in range(0, len(scopes), run))
+
+
+def _turned(vectors: Sequence[Val]) -> list[Val]:
+    return [vector_of(line) for line in zip(*map(elements, vectors))]
+
+
+def load(scopes: Sequence[TileScope], access: Access) -> None:
+    """Leaves each tile's vector with the row, as one held in registers is."""
+    element, read_only = stored_element(access.buffer.dtype), scopes[0].frame.is_read_only(access.buffer)
+    for square in _squares(scopes):
+        valid, nothing = square[0].tile.valid, constant(0, element, len(square))
+        lines = [
+            guarded(valid, partial(load_run, pointer, element, len(square), read_only), nothing)
+            for pointer in square[0].pointers(access)
+        ]
+        for scope, vector in zip(square, _turned(lines)):
+            scope.row.held[access, scope.tile.reach.offset] = vector
+
+
+def store(scopes: Sequence[TileScope], stored: Store) -> None:
+    for square in _squares(scopes):
+        lines = _turned([to_stored(scope.value(stored.value)).splat(scope.vector) for scope in square])
+        pointers = square[0].pointers(stored.access)
+        with when(all_of(square[0].row.live, square[0].tile.valid)):
+            for pointer, line in zip(pointers, lines):
+                store_run(pointer, line)
