@@ -26,6 +26,7 @@ _SUBMODULES = (
     "runtime",
     "tools",
     "torch",
+    "tuning",
 )
 
 

@@ -35,6 +35,7 @@ from redsched.frontend.elementwise import (
 )
 from redsched.frontend.fusion import Fusion, fusion
 from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take_along_axis
+from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
 from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var
 from redsched.frontend.spec import Spec
 from redsched.kernel import Kernel, compile, gpu_name
@@ -86,6 +87,7 @@ __all__ = [
     "gpu_name",
     "int32",
     "int64",
+    "is_batch_invariant",
     "isfinite",
     "isinf",
     "isnan",
@@ -104,6 +106,7 @@ __all__ = [
     "reshape",
     "rint",
     "rsqrt",
+    "set_batch_invariant",
     "sigmoid",
     "sin",
     "sqrt",

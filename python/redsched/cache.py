@@ -1,4 +1,7 @@
-"""The disk cache of PTX and plans. It only saves time: an entry that cannot be read or written is ignored."""
+"""The disk cache of PTX, plans and tuned schedules.
+
+It only saves time: an entry that cannot be read or written is ignored.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,13 @@ import contextlib
 import hashlib
 import json
 import os
+import stat
 import tempfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import mlir._mlir_libs
-
-import redsched.passes
-from redsched.plan import Plan
 
 
 def directory() -> Path:
@@ -27,23 +29,26 @@ def key(text: str) -> str:
     return hashlib.sha256(_compiler_identity() + text.encode()).hexdigest()
 
 
-def load(name: str) -> tuple[str, Plan] | None:
+def load(name: str) -> Any:
+    """The JSON that was stored, or None. An entry is code to run, so one that others could write is not trusted."""
     try:
-        checksum, _, payload = (directory() / f"{name}.json").read_bytes().partition(b"\n")
+        # Without waiting, in case it is a pipe.
+        with open(os.open(directory() / f"{name}.json", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_uid != os.getuid() or status.st_mode & 0o022 or not stat.S_ISREG(status.st_mode):
+                return None
+            checksum, _, payload = file.read().partition(b"\n")
     except OSError:
         return None
-    if checksum != _checksum(name, payload):
-        return None
-    entry = json.loads(payload)
-    return entry["ptx"], Plan.from_json(entry["plan"])
+    return json.loads(payload) if checksum == _checksum(name, payload) else None
 
 
-def store(name: str, ptx: str, plan: Plan) -> None:
+def store(name: str, entry: Any) -> None:
     """One file, renamed into place, so that a reader never pairs one writer's PTX with another's plan."""
-    payload = json.dumps({"ptx": ptx, "plan": plan.to_json()}).encode()
+    payload = json.dumps(entry).encode()
     with contextlib.suppress(OSError):
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, temporary = tempfile.mkstemp(dir=directory(), suffix=".part")
+        handle, temporary = tempfile.mkstemp(dir=directory(), suffix=".part")  # which only its owner may read
         try:
             with os.fdopen(handle, "wb") as file:
                 file.write(_checksum(name, payload) + b"\n" + payload)
@@ -58,14 +63,11 @@ def _checksum(name: str, payload: bytes) -> bytes:
 
 @cache
 def _compiler_identity() -> bytes:
-    """redsched's source, and the names and sizes of MLIR's libraries, which differ from build to build."""
+    """All of redsched's source, and the names and sizes of MLIR's libraries, which hold LLVM's version."""
     digest = hashlib.sha256()
-    package = Path(__file__).parent
-    for folder in (package / "dialect", package / "schedule", Path(redsched.passes.__file__).parent):
-        for path in sorted(folder.rglob("*.py")):
-            digest.update(path.read_bytes())
-    for path in sorted(package.glob("*.py")):
-        digest.update(path.read_bytes())
+    for folder, _, names in sorted(os.walk(Path(__file__).parent, followlinks=True)):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            digest.update(Path(folder, name).read_bytes())
     for path in sorted(Path(mlir._mlir_libs.__file__).parent.glob("lib*")):
         digest.update(f"{path.name} {path.stat().st_size}".encode())
     return digest.digest()

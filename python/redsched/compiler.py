@@ -17,6 +17,7 @@ from redsched.dialect.parser import parse
 from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.verifier import suggest
 from redsched.pass_manager import PassManager
+from redsched.plan import Plan
 from redsched.runtime.layout import Requirement
 from redsched.schedule.options import Schedule
 from redsched.schedule.target import Target
@@ -85,14 +86,15 @@ class Program:
             self.is_scheduled = is_scheduled(function) or is_lowered(function)
             key = cache.key(module.get_asm())
             if cached := cache.load(key):
-                self.ptx, self.plan = cached
+                self.ptx: str = cached["ptx"]
+                self.plan = Plan.from_json(cached["plan"])
                 return
             lowered = self.module()
             texts = to_ptx(lowered.operation)
             if len(texts) != 1:
                 raise refuse(function, f"a lowered function goes with one gpu.module, but there are {len(texts)}")
             self.ptx, self.plan = texts[0], read_plan(entry_function(lowered.operation), self.target.chip)
-            cache.store(key, self.ptx, self.plan)
+            cache.store(key, {"ptx": self.ptx, "plan": self.plan.to_json()})
 
     def module(self, after: str | None = None) -> ir.Module:
         """A new copy of the IR, after the named pass."""

@@ -24,8 +24,8 @@ from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
 from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
 from redsched.runtime.layout import Layout, solve_extents
-from redsched.runtime.shortcuts import Arrange, Shortcut, describe, remember
-from redsched.runtime.stopwatch import Stopwatch
+from redsched.runtime.shortcuts import Arrange, CallArguments, Shortcut, describe, make_shortcut, remember
+from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import DEFAULT_CHIP, Target, as_target
 from redsched.simulator.launch import SimulatedExecutor
@@ -145,26 +145,30 @@ class Kernel:
             remember(self._shortcuts, describe(args, kwargs, out)[0], shortcut)
         return results
 
-    def shortcut(self, arguments: Sequence[View | float], arrange: Arrange, call: Any) -> Shortcut | None:
-        """The quick way to repeat a call, given as (args, kwargs, out), that `run` has just made."""
+    def shortcut(self, arguments: Sequence[View | float], arrange: Arrange, call: CallArguments) -> Shortcut | None:
+        """The quick way to repeat a call that `run` has just made."""
         outs = self._outs(call[2])
         like = _arrays([*arguments, *outs])[0]
         if like.device == HOST:
             return None
-        return Shortcut.of(self._bind(arguments, outs, like.device)[1], like, self._as_tuple, arrange, call)
+        return make_shortcut(self._bind(arguments, outs, like.device)[1], like, self._as_tuple, arrange, call)
 
     def simulate(self, *args: Any, out: Any = None, seed: int = 0, **kwargs: Any) -> Any:
         """Runs the kernel on the simulator, host arrays in and out. `seed` orders the blocks."""
         return self.run(self._views(self._binder(args, kwargs)), out, seed)
 
     def measure(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
-        """Runs the kernel on the GPU, host arrays in and out. Gives its results, and its median time in seconds."""
-        arguments, outs = self._views(self._binder(args, kwargs)), self._outs(None)
-        views = _arrays(arguments)
-        if views[0].device != HOST:
-            raise ArgumentError(at_user("measure takes host arrays; time device arrays with their own library"))
-        stopwatch = Stopwatch(self._bind(arguments, outs, devices.current_ordinal())[1], views)
-        return self._pack(stopwatch.run(arguments, outs)), stopwatch.seconds
+        """Runs the kernel on the GPU. Gives its results on the host, and its median time in seconds."""
+        results, seconds = self.trial(self._views(self._binder(args, kwargs)))
+        return self._pack(results), seconds
+
+    def trial(self, arguments: Sequence[View | float]) -> tuple[list[Any], float]:
+        """`measure`, for arguments that are already those of the IR."""
+        outs, views = self._outs(None), _arrays(arguments)
+        on_host = views[0].device == HOST
+        bound = self._bind(arguments, outs, devices.current_ordinal() if on_host else views[0].device)[1]
+        stopwatch = Stopwatch(bound, views) if on_host else DeviceStopwatch(bound, views)
+        return stopwatch.run(arguments, outs), stopwatch.seconds
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         """What the reference evaluator gives for these NumPy arrays. Floating results are float64."""

@@ -23,6 +23,7 @@ class Snapshot:
         self._is_mutable = False  # whether something may change while staying the same object
         self.key = self._freeze(function, set())
         self._probes = list(self._reads.values())
+        self.is_constant = not (self._probes or self._is_mutable)
 
     def holds(self) -> bool:
         """Whether they are still the same. It may say no when one has been replaced by its equal."""

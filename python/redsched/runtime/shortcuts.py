@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import struct
 import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from redsched.dtypes import DType, float64, int32
@@ -16,13 +18,16 @@ from redsched.runtime.executors import Call
 from redsched.runtime.launcher import launch_config
 from redsched.runtime.layout import ALIGN
 
-_MAX_SHORTCUTS = 1024
+_MAX_REMEMBERED = 4096
 _WORKSPACE_ALIGN = 256
 _CONSTANTS = frozenset((int, bool, str, type(None), DType, type))
 _tensor_types: set[type] = set()  # PyTorch's Tensor and Parameter, once it is in use
 
 # Puts a call's arguments in the order of the plan's. It must hand each on as it is.
 Arrange = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
+CallArguments = tuple[tuple[Any, ...], dict[str, Any], Any]  # args, kwargs and out
+# Takes a call's words and its out=. Gives the results, or None where the call must take the long way after all.
+Shortcut = Callable[[list[Any], Any], Any]
 
 
 def describe(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[Hashable, list[Any]]:
@@ -30,6 +35,7 @@ def describe(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[H
     key: list[Any] = [len(args), *kwargs]
     words = []
     if kwargs or out is not None:
+        key.append(isinstance(out, tuple | list))
         args = _in_order(args, kwargs, out)
     for value in args:
         cls = type(value)
@@ -68,7 +74,7 @@ def _is_constant(value: Any) -> bool:
 
 
 def remember(table: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
-    if len(table) >= _MAX_SHORTCUTS:
+    if len(table) >= _MAX_REMEMBERED:
         table.clear()
     if key is not None:
         table[key] = entry
@@ -80,124 +86,113 @@ class _Word(float):
     position: int
 
 
-class Shortcut:
-    """Gives the results, or None where the call must take the long way after all."""
+def make_shortcut(bound: Call, like: View, as_tuple: bool, arrange: Arrange, call: CallArguments) -> Shortcut | None:
+    """For later calls with the key of `call`, which has just been made."""
+    (args, kwargs, out), primitives = call, like.kind.shortcuts(like.device)
+    if primitives is None or any(slot.shape is None and slot.dtype != float64.name for slot in bound.plan.arguments):
+        return None
+    if like.kind is PYTORCH:
+        _tensor_types.update((sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter))
+    values = _in_order(args, kwargs, out)
+    marked = list(values)
+    for position, value in enumerate(values):
+        if type(value) is float or kind_of(value):
+            marked[position] = _Word(value if type(value) is float else 0)
+            marked[position].position = position
+    arguments = arrange(tuple(marked[: len(args)]), dict(zip(kwargs, marked[len(args) :])))
+    outs = marked[len(args) + len(kwargs) :] or [None] * len(bound.plan.results)
+    writer = _Writer(bound, like, primitives, [*arguments, *outs])
+    writer.guard(values)
+    writer.allocate(isinstance(out, tuple | list))
+    writer.launch()
+    return writer.finish(as_tuple)
 
-    def __init__(self, bound: Call, like: View, primitives: Primitives, as_tuple: bool) -> None:
-        plan, self._bound, self._kind = bound.plan, bound, like.kind
-        self._ordinal, self._as_tuple = like.device, as_tuple
-        self._current, self._stream, _, self._address = primitives
-        self._first_result = len(plan.arguments)
-        self._first_workspace = self._first_result + len(plan.results)
-        self._defaults: list[Any] = [0] * len(bound.layouts) + bound.symbols
-        self._given: list[tuple[int, int]] = []  # a slot, and the position of its word
-        self._fixed: list[tuple[int, float]] = []  # floats that were compiled in
-        self._outs: list[int] = []  # the results that the caller has memory for
-        self._overlaps: list[tuple[int, int, int, int, bool]] = []
 
-        layouts = [layout for layout in bound.layouts[self._first_result :] if layout]
-        self._makers = [primitives.allocator(each.shape, each.dtype) for each in layouts[: len(plan.results)]]
-        self._offsets, size = [], 0
-        for slot, layout in enumerate(layouts[len(plan.results) :], self._first_workspace):
-            self._offsets.append((slot, size))
-            size += -(-layout.span[1] // _WORKSPACE_ALIGN) * _WORKSPACE_ALIGN
-        self._make_workspace = primitives.allocator((size // int32.itemsize,), int32) if size else None
+class _Writer:
+    """Writes a shortcut as straight-line Python, which is quicker than loops over the plan.
 
-        # One buffer holds every parameter, and each launch points at its own.
-        codes = ["d" if slot.shape is None else "q" for slot in plan.arguments]
-        self._pack = struct.Struct("<" + "".join(codes).ljust(len(self._defaults), "q")).pack_into
-        self._buffer, self._lock = (ctypes.c_int64 * len(self._defaults))(), threading.Lock()
-        self._launch, self._launches = driver.api().cuLaunchKernelEx, []
-        for (step, launch), launcher in zip(bound.launches, bound.launchers_on(like.device)):
-            slots = [*step.buffers, *range(len(bound.layouts), len(self._defaults))]
-            pointers = (ctypes.c_void_p * len(slots))(*(ctypes.addressof(self._buffer) + 8 * slot for slot in slots))
-            self._launches.append((launch_config(launch), launcher.function, ctypes.addressof(pointers), pointers))
-        self._last_stream = 0
+    The text holds only names and numbers made here. Everything else is reached through the function's globals.
+    """
 
-    @classmethod
-    def of(
-        cls, bound: Call, like: View, as_tuple: bool, arrange: Arrange, call: tuple[Any, dict[str, Any], Any]
-    ) -> Shortcut | None:
-        """For later calls with the key of `call`, which has just been made."""
-        (args, kwargs, out), primitives = call, like.kind.shortcuts(like.device)
-        scalars = [slot.dtype for slot in bound.plan.arguments if slot.shape is None]
-        if primitives is None or any(dtype != float64.name for dtype in scalars):
-            return None
-        values, shortcut = list(_in_order(args, kwargs, out)), cls(bound, like, primitives, as_tuple)
-        if like.kind is PYTORCH:
-            _tensor_types.update((sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter))
-        marked = list(values)
+    def __init__(self, bound: Call, like: View, primitives: Primitives, given: list[Any]) -> None:
+        self.bound, self.ordinal, self.primitives = bound, like.device, primitives
+        self.positions = {slot: value.position for slot, value in enumerate(given) if isinstance(value, _Word)}
+        self.results = range(len(bound.plan.arguments), len(given))
+        self.lines: list[str] = []
+        self.scope: dict[str, Any] = primitives._asdict() | {"overwrite": like.kind.overwrite}
+        self.scope |= {"failure": allocation_failure, "in_context": partial(_in_context, like.device)}
+        self.parameters = [
+            f"words[{self.positions[slot]}]" if slot in self.positions else self._name(value)
+            for slot, value in enumerate(given)
+        ]
+
+    def _name(self, value: Any) -> str:
+        self.scope[name := f"k{len(self.scope)}"] = value
+        return name
+
+    def guard(self, values: Sequence[Any]) -> None:
+        """What the key leaves open: the current device, floats that were compiled in, and results over arguments."""
+        tests = [f"current_device() != {self.ordinal}"]
         for position, value in enumerate(values):
-            if type(value) is float or kind_of(value):
-                marked[position] = _Word(value if type(value) is float else 0)
-                marked[position].position = position
-        count = len(args) + len(kwargs)
-        shortcut._wire(arrange(tuple(marked[: len(args)]), dict(zip(kwargs, marked[len(args) :]))), marked[count:])
-        used = {position for _, position in shortcut._given}
-        shortcut._fixed = [(at, each) for at, each in enumerate(values) if type(each) is float and at not in used]
-        return shortcut
+            if type(value) is float and position not in self.positions.values():
+                tests.append(f"words[{position}] != {self._name(value)}")
+        layouts = self.bound.layouts
+        for result, slot in itertools.permutations(self.positions, 2):
+            if result in self.results and (own := layouts[result]) and (other := layouts[slot]):
+                distance = f"{self.parameters[result]} - {self.parameters[slot]}"
+                in_place = self.bound.plan.results[result - self.results.start].in_place
+                unless = f" and {distance}" if slot in in_place and own[1:] == other[1:] else ""
+                tests.append(f"({other.span[0] - own.span[1]} < {distance} < {other.span[1] - own.span[0]}{unless})")
+        self.lines.append(f"if {' or '.join(tests)}: return None")
 
-    def _wire(self, arguments: Sequence[Any], outs: Sequence[Any]) -> None:
-        for slot, value in enumerate([*arguments, *outs]):
-            if isinstance(value, _Word):
-                self._given.append((slot, value.position))
-            elif value is not None:
-                self._defaults[slot] = value
-        layouts = self._bound.layouts
-        for result, value in enumerate(outs):
-            if value is None:
+    def allocate(self, out_is_tuple: bool) -> None:
+        """The workspaces share one allocation."""
+        self.lines.append("try:")
+        size = 0
+        for slot, layout in enumerate(self.bound.layouts):
+            if slot < self.results.start or layout is None:
                 continue
-            self._outs.append(result)
-            own = layouts[self._first_result + result]
-            for slot, position in self._given:
-                if own and (other := layouts[slot]) and position != value.position:
-                    may_coincide = slot in self._bound.plan.results[result].in_place and own[1:] == other[1:]
-                    low, high = other.span[0] - own.span[1], other.span[1] - own.span[0]
-                    self._overlaps.append((value.position, position, low, high, may_coincide))
+            if slot in self.positions:
+                array = f"out[{slot - self.results.start}]" if out_is_tuple else "out"
+                self.lines.append(f" overwrite(r{slot} := {array})")
+            elif slot in self.results:
+                self.lines.append(f" r{slot} = {self._name(self.primitives.allocator(layout.shape, layout.dtype))}()")
+                self.parameters[slot] = f"address(r{slot})"
+            else:
+                self.parameters.append(f"start + {size}")
+                size += -(-max(1, layout.span[1]) // _WORKSPACE_ALIGN) * _WORKSPACE_ALIGN
+        if size:
+            allocator = self._name(self.primitives.allocator((size // int32.itemsize,), int32))
+            self.lines.append(f" start = address(workspace := {allocator}())")
+        self.lines.append("except (MemoryError, RuntimeError) as error: raise failure(error) from None")
 
-    def __call__(self, words: list[Any], out: Any) -> Any:
-        if self._current() != self._ordinal:
-            return None
-        for position, number in self._fixed:
-            if words[position] != number:
-                return None
-        for result, other, low, high, may_coincide in self._overlaps:
-            distance = words[result] - words[other]
-            if low < distance < high and (distance or not may_coincide):
-                return None
-        values, address, slot = self._defaults.copy(), self._address, self._first_result
-        try:
-            results = self._results(out) if self._outs else [make() for make in self._makers]
-            if self._make_workspace:
-                workspace = self._make_workspace()  # held until the launches are on its stream
-                for each, offset in self._offsets:
-                    values[each] = address(workspace) + offset
-        except (MemoryError, RuntimeError) as error:
-            raise allocation_failure(error) from None
-        for array in results:
-            values[slot] = address(array)
-            slot += 1
-        for slot, position in self._given:
-            values[slot] = words[position]
-        stream = self._stream(self._ordinal)
-        for slot, count in self._bound.zeroed:
-            self._in_context("cuMemsetD32Async", values[slot], 0, count, stream)
-        with self._lock:
-            self._pack(self._buffer, 0, *values)
-            if stream != self._last_stream:
-                for config, *_ in self._launches:
-                    config.hStream = self._last_stream = stream
-            for config, function, parameters, _ in self._launches:
-                if self._launch(config, function, parameters, 0)[0]:  # this thread may have no context yet
-                    self._in_context("cuLaunchKernelEx", config, function, parameters, 0)
-        return tuple(results) if self._as_tuple else results[0]
+    def launch(self) -> None:
+        """One buffer holds every parameter, and each launch points at its own."""
+        bound, slots = self.bound, len(self.parameters)
+        buffer = (ctypes.c_int64 * (slots + len(bound.symbols)))(*[0] * slots, *bound.symbols)
+        codes = "".join("d" if slot.shape is None else "q" for slot in bound.plan.arguments).ljust(slots, "q")
+        self.scope |= {"buffer": buffer, "pack": struct.Struct(f"<{codes}").pack_into, "lock": threading.Lock()}
+        self.scope |= {"launch": driver.api().cuLaunchKernelEx, "last": 0}
+        self.lines.append(f"now = stream({self.ordinal})")
+        for slot, count in bound.zeroed:
+            self.lines.append(f"in_context('cuMemsetD32Async', {self.parameters[slot]}, 0, {count}, now)")
+        configs = [self._name(launch_config(launch)) for _, launch in bound.launches]
+        self.lines += ["with lock:", f" pack(buffer, 0, {', '.join(self.parameters)})"]
+        self.lines.append(" if now != last: " + "".join(f"{config}.hStream = " for config in configs) + "last = now")
+        for (step, _), launcher, config in zip(bound.launches, bound.launchers_on(self.ordinal), configs):
+            places = [ctypes.addressof(buffer) + 8 * slot for slot in (*step.buffers, *range(slots, len(buffer)))]
+            self._name(pointers := (ctypes.c_void_p * len(places))(*places))
+            arguments = f"{config}, {self._name(launcher.function)}, {ctypes.addressof(pointers)}, 0"
+            # A thread that has no context yet fails here, and tries again inside the device's.
+            self.lines.append(f" if launch({arguments})[0]: in_context('cuLaunchKernelEx', {arguments})")
 
-    def _results(self, out: Any) -> list[Any]:
-        arrays = out if isinstance(out, tuple | list) else (out,)
-        for result in self._outs:
-            self._kind.overwrite(arrays[result])
-        return [make() if array is None else array for array, make in zip(arrays, self._makers)]
+    def finish(self, as_tuple: bool) -> Shortcut:
+        returned = "".join(f"r{slot}" + "," * as_tuple for slot in self.results)
+        exec("\n ".join(["def run(words, out):", "global last", *self.lines, f"return {returned}"]), self.scope)
+        run: Shortcut = self.scope["run"]
+        return run
 
-    def _in_context(self, name: str, *arguments: Any) -> None:
-        with devices.device(self._ordinal).activated():
-            driver.call(name, *arguments)
+
+def _in_context(ordinal: int, name: str, *arguments: Any) -> None:
+    with devices.device(ordinal).activated():
+        driver.call(name, *arguments)

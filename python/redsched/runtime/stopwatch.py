@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
 
 from redsched.runtime import devices
+from redsched.runtime.arrays import View
 from redsched.runtime.driver import call
-from redsched.runtime.executors import Call, HostExecutor
+from redsched.runtime.executors import Call, DeviceExecutor, HostExecutor
 
 REPEATS = 9
 
@@ -41,3 +46,26 @@ class Stopwatch(HostExecutor):
     def _launch_on_device(self, ordinal: int, values: list[int]) -> None:
         super()._launch_on_device(ordinal, values)
         self.seconds = median_seconds(self.call, ordinal, values)
+
+
+class DeviceStopwatch(DeviceExecutor):
+    """Runs a call on device arrays and times it. Its results, poisoned beforehand, are copied to the host."""
+
+    seconds = 0.0
+
+    def run(self, arguments: Sequence[View | float], outs: Sequence[View | None]) -> list[Any]:
+        super().run(arguments, outs)
+        return self._copies
+
+    def _launch(self, values: list[int]) -> None:
+        first, self._copies = len(self.call.plan.arguments), []
+        layouts = self.call.layouts[first : first + len(self.call.plan.results)]
+        results = [(address, layout) for address, layout in zip(values[first:], layouts) if layout]
+        with devices.device(self.like.device).activated():
+            call("cuCtxSynchronize")
+            for address, layout in results:
+                call("cuMemsetD8", address, 0xFF, layout.span[1])
+            self.seconds = median_seconds(self.call, self.like.device, values)
+            for address, layout in results:
+                self._copies.append(copy := np.empty(layout.shape, layout.dtype.numpy))
+                call("cuMemcpyDtoH", copy.ctypes.data, address, copy.nbytes)

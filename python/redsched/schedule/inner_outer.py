@@ -19,7 +19,10 @@ def riding_reductions(function: Function, target: Target) -> list[ir.Operation]:
     """
     reductions = [op for op in function.ops if op.name == "red.reduce"]
     found: list[ir.Operation] = []
-    if any(op.name == "red.partial" for op in function.ops):
+    # A single row has no partials to keep, so rows that ride with them would be summed otherwise than one alone.
+    schedule = attribute(function.op, "red.schedule", {})
+    choices = [each for each in (schedule if isinstance(schedule, list) else [schedule]) if isinstance(each, dict)]
+    if any(each.get("batch_invariant") for each in choices) or any(op.name == "red.partial" for op in function.ops):
         return found
     for op in reductions:
         source, axes = op.operands[0], attribute(op, "axes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from redsched.dialect.extents import ONE
 from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
+from redsched.schedule.heuristics.invariant import InvariantChooser
 from redsched.schedule.heuristics.outer import OuterChooser, transposed_run
 from redsched.schedule.options import Schedule
 from redsched.schedule.phases import Phase
@@ -16,6 +17,8 @@ def complete(phase: Phase, target: Target, given: Schedule) -> tuple[Schedule, s
     if phase.partials:
         return InnerOuterChooser(phase, target, given).complete()
     along = given.along or _contiguous_role(phase, given)
+    if given.batch_invariant and along == "columns" and phase.reductions:
+        return InvariantChooser(phase, target, given).complete()
     return (InnerChooser if along == "columns" else OuterChooser)(phase, target, given).complete()
 
 

@@ -11,10 +11,13 @@ from redsched.dialect.syntax import attribute
 from redsched.schedule.heuristics.classes import ROW_CLASSES, row_class
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
+from redsched.schedule.storage import state_size
 from redsched.schedule.target import MAX_THREADS, REGISTERS_PER_SM, Target
 
 KIB = 1024
 COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads
+LIGHT_OPS = 4  # with no more than this for each element, a kernel only waits for memory
+_SPECIAL_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.pow", "math.rsqrt")
 
 
 def expected_rows(phase: Phase) -> int:
@@ -55,6 +58,18 @@ class Chooser(ABC):
     @property
     def _is_reread(self) -> bool:
         return any(len(self.phase.sweeps_reading(access)) > 1 for access in self.phase.row_loads)
+
+    @property
+    def _is_light(self) -> bool:
+        """Such a kernel is fastest as few blocks with deep rings, which keep fewer streams open in DRAM."""
+        work = [node for node in self.phase.nodes if node.by_column and node.op not in ("column", "load")]
+        plain = all(state_size(node.detail) == 1 for node in self.phase.reductions) and not self.phase.groups
+        return plain and len(work) <= LIGHT_OPS and not self._has_special_functions and len(self.phase.sweeps) == 1
+
+    @property
+    def _has_special_functions(self) -> bool:
+        running = any(node.detail == "max_sum_exp" for node in self.phase.reductions)
+        return running or any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in self.phase.nodes)
 
     def _refuse_contradictions(self) -> None:
         given = self.given

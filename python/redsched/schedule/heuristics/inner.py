@@ -6,11 +6,12 @@ import math
 
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
+from redsched.schedule.graph import Access
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, KIB, Chooser
 from redsched.schedule.heuristics.classes import ROW_CLASSES, power_of_two
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
-from redsched.schedule.storage import WARP, round_up, state_size
+from redsched.schedule.storage import WARP, round_up
 from redsched.schedule.target import MAX_GRID, MAX_THREADS, Target
 
 # A block's share of a row. Several such blocks fit on an SM, so that one loads while another computes or stores.
@@ -21,12 +22,11 @@ GRID_SLAB_BYTES = 128 * KIB  # what each block of the largest cluster must have,
 REGISTER_ROW_BYTES = 16 * KIB  # longer slabs are faster from shared memory
 CHUNK_BYTES = 16 * KIB  # the least that a stage of a ring holds, where the row is that long
 RING_STAGES = 3
-LIGHT_OPS = 4  # with no more than this for each element, a kernel only waits for memory
 BYTES_PER_THREAD = 64  # of a row in registers
+SHORT_RAGGED_ROW, RAGGED_VECTOR, RAGGED_PER_THREAD = 1536, 4, 36  # in elements
+SLAB_VECTORS_PER_THREAD = 20
 BLOCK_THREADS = 128
 EXCHANGE_ROOM = 8 * KIB  # shared memory left for slots and barriers
-
-_SPECIAL_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.pow", "math.rsqrt")
 
 
 class InnerChooser(Chooser):
@@ -67,6 +67,11 @@ class InnerChooser(Chooser):
         )
 
     def _vector(self) -> int:
+        phase, vector = self.phase, self._widest_vector()
+        has_many_edges = phase.widths.divisor % vector and phase.width <= SHORT_RAGGED_ROW and not phase.groups
+        return min(vector, RAGGED_VECTOR) if has_many_edges else vector
+
+    def _widest_vector(self) -> int:
         phase = self.phase
         accesses = self.loads + [store.access for store in phase.stores if store.every == 1]
         sizes = [access.buffer.dtype.itemsize for access in accesses]
@@ -79,16 +84,22 @@ class InnerChooser(Chooser):
 
         while vector > 1 and not suits(vector):
             vector //= 2
-        groups = [node.detail[1] for node in phase.groups]
+        return self._within_groups(vector)
+
+    def _within_groups(self, vector: int) -> int:
+        """A block of columns that is reduced must be whole vectors of one warp."""
+        groups = [node.detail[1] for node in self.phase.groups]
         return min(max(vector, max(groups) // WARP), min(groups)) if groups else vector
 
     def _blocks(self) -> tuple[int, int]:
         """How many blocks share a row: in a cluster, and across the grid."""
         if not self.phase.reductions:
             return self._share_without_exchange()
-        cluster = math.ceil(self.row_bytes / (SLAB_BYTES if self._is_reread else 2 * LARGE_SLAB_BYTES))
+        size = max(1, self.row_bytes - KIB)  # a few columns more are not worth another block
+        cluster = math.ceil(size / (SLAB_BYTES if self._is_reread else 2 * LARGE_SLAB_BYTES))
         if cluster > PORTABLE_CLUSTER:  # large clusters strand SMs, so let the slabs grow first
-            cluster = max(PORTABLE_CLUSTER, math.ceil(self.row_bytes / LARGE_SLAB_BYTES) * self._is_reread)
+            largest = SLAB_BYTES * 5 // 4 if self.alignment.is_ragged else LARGE_SLAB_BYTES  # masks need the warps
+            cluster = max(PORTABLE_CLUSTER, power_of_two(math.ceil(size / largest)) * self._is_reread)
         wide = min(4 * self.target.sms // self.rows, self.row_bytes // SMALL_SLAB_BYTES)
         is_few = wide > cluster and self.row_bytes > REGISTER_ROW_BYTES
         spread = COOPERATIVE_BLOCKS_PER_SM * self.target.sms // self.rows
@@ -134,7 +145,8 @@ class InnerChooser(Chooser):
         if self._wants_copies or self.given.unroll:
             return self._memory_for_long_rows(slab_bytes)
         # In a single wave nothing overlaps anyway, and registers spare the trip through shared memory.
-        if slab_bytes <= (SLAB_BYTES if self.is_one_wave else REGISTER_ROW_BYTES) + self.vector_bytes:
+        limit = SLAB_BYTES if self.is_one_wave else REGISTER_ROW_BYTES // (2 if self._has_skewed_weights else 1)
+        if slab_bytes <= limit + self.vector_bytes:
             return "registers"
         memory = self._memory_for_long_rows(slab_bytes)
         return "registers" if memory != "shared" and self._is_reread else memory
@@ -153,20 +165,21 @@ class InnerChooser(Chooser):
         most = min(512, MAX_THREADS // (self.given.rows_per_block or 1))
         least = max((node.detail[1] // self.vector for node in self.phase.groups), default=1)
         if memory == "registers":
-            per_thread = max(1, BYTES_PER_THREAD // self.vector_bytes)
+            per_thread = max(1, BYTES_PER_THREAD // self.vector_bytes // (2 if self._is_light else 1))
+            if self._is_short_and_ragged:  # few threads, since only the first and last tiles of each have masks
+                per_thread = max(per_thread, 2 * RAGGED_PER_THREAD // self.vector_bytes)
             if self.is_one_wave and share <= MAX_THREADS and self.rows <= ROW_CLASSES[-2] and not self.cooperative:
                 per_thread, most = 1, MAX_THREADS // (self.given.rows_per_block or 1)
             elif self.is_one_wave:
                 per_thread *= 2
             wanted = math.ceil(share / per_thread)
-            # At least a 128-byte line for each row and instruction, where the row has one.
-            wanted = round_up(wanted, WARP) if wanted > WARP else max(power_of_two(wanted), min(8, power_of_two(share)))
+            # Up to a 128-byte line for each row and instruction. Shorter rows share their lines anyway.
+            line = min(8, power_of_two(self.row_bytes // 2 + 1) // WIDEST_ACCESS // 2)
+            wanted = round_up(wanted, WARP) if wanted > WARP else max(power_of_two(wanted), line)
         elif memory == "shared":
             # Few threads spread the cost of an exchange over more elements. More hide the latency of L2.
-            slab = share * self.vector_bytes
-            wanted = 128 if slab <= SLAB_BYTES * 5 // 4 else 256 if slab <= LARGE_SLAB_BYTES * 5 // 4 else 512
-            common = {access for access in self.phase.loads if access.column_part} - self.phase.fallbacks
-            wanted *= 2 if common - set(self.loads) else 1
+            wanted = max(BLOCK_THREADS, power_of_two(math.ceil(share / SLAB_VECTORS_PER_THREAD)))
+            wanted *= 2 if self._weights and not self._has_skewed_weights else 1
         else:
             wanted = 512 if self.cooperative or (self._has_special_functions and self.is_one_wave) else 256
         return max(least, min(most, wanted, power_of_two(share)))
@@ -184,16 +197,18 @@ class InnerChooser(Chooser):
         return stages
 
     @property
-    def _is_light(self) -> bool:
-        """Such a kernel is fastest as few blocks with deep rings, which keep fewer streams open in DRAM."""
-        work = [node for node in self.phase.nodes if node.by_column and node.op not in ("column", "load")]
-        plain = all(state_size(node.detail) == 1 for node in self.phase.reductions) and not self.phase.groups
-        return plain and len(work) <= LIGHT_OPS and not self._has_special_functions and len(self.phase.sweeps) == 1
+    def _weights(self) -> set[Access]:
+        """The loads along the row that all rows share."""
+        return {access for access in self.phase.loads if access.column_part} - self.phase.fallbacks - set(self.loads)
 
     @property
-    def _has_special_functions(self) -> bool:
-        running = any(node.detail == "max_sum_exp" for node in self.phase.reductions)
-        return running or any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in self.phase.nodes)
+    def _has_skewed_weights(self) -> bool:
+        """Each of their vectors takes two loads, and so many registers that blocks must be small."""
+        return any(self.alignment.has_window(each) and not self.alignment.is_aligned(each) for each in self._weights)
+
+    @property
+    def _is_short_and_ragged(self) -> bool:
+        return self.alignment.is_ragged and self.phase.width <= SHORT_RAGGED_ROW
 
     def _rows_per_block(self, threads: int, blocks: int, memory: str) -> int:
         if blocks > 1 or memory in ("shared", "ring"):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from redsched.schedule.alignment import Alignment
@@ -12,19 +14,20 @@ from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
 from redsched.schedule.storage import WARP, round_up
-from redsched.schedule.target import MAX_THREADS, Target
+from redsched.schedule.target import MAX_THREADS, REGISTERS_PER_SM, Target
 
 LARGEST_BLOCK = 512  # which leaves each thread 128 registers
-PARTIAL_WORDS = 32  # what a thread would like to keep
-MOST_PARTIAL_WORDS = 48
+WORDS_PER_SM = 20 * KIB  # the partials that one SM's registers hold beside the rows in hand
 MOST_STAGES, BYTES_IN_FLIGHT = 4, 72 * KIB
-SHIFTED_ROW = 192  # a longer one that is misaligned gets a block of its own, so that its vectors can be shifted
 NARROW_ROW, NARROW_BLOCK_THREADS, NARROW_STAGES = 1024, 128, 2
+SHIFTED_ROW = 640  # a longer one that is misaligned gets a block of its own, so that its vectors can be shifted
+BUSY_VECTORS = 700  # in hand on each SM, to hide a row's exchange; half as many again where masks add to the work
+CLUSTER_SMS = 16  # a cluster lies within a group of about so many SMs
 
 
 def partials_fit(words: int, target: Target) -> bool:
     """Whether one cluster has the registers for so many 32-bit column accumulators."""
-    return words <= target.max_cluster * LARGEST_BLOCK * PARTIAL_WORDS
+    return words <= target.max_cluster * WORDS_PER_SM
 
 
 class InnerOuterChooser(InnerChooser):
@@ -32,32 +35,16 @@ class InnerOuterChooser(InnerChooser):
 
     def _choose(self) -> Schedule:
         given, phase = self.given, self.phase
-        rows_share_block = (given.rows_per_block or 1 + (phase.width <= SHIFTED_ROW)) > 1
-        shifts = period(phase, replace(given, vector=self.vector, rows_per_block=1 + rows_share_block))
-        vectors = Alignment.choose(phase, self.vector, "columns", bool(given.batch_invariant), shifts).vectors
         if given.memory in ("ring", "streamed") or given.spread or given.along == "rows":
             raise self._refuse("column partials need the row in registers or 'shared', within one block or cluster")
-        words = self.vector * sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
-        per_thread = max(1, min(2, PARTIAL_WORDS // words))
-        # Few large blocks leave few partials to sum, and clusters of 2, 4 or 8 strand the fewest SMs.
-        cluster = power_of_two(math.ceil(vectors / (LARGEST_BLOCK * per_thread)))
-        is_narrow = phase.width <= NARROW_ROW
-        if is_narrow and 3 * words <= MOST_PARTIAL_WORDS and 2 * WARP < vectors <= 3 * WARP:
-            per_thread = 3  # one warp, and so no barrier
-        usable = self.target.max_cluster if self.target.is_hopper_or_later else 1
-        cluster = min(cluster, usable) if given.cluster is None else triple(given.cluster or 1)[0]
-
-        wanted = math.ceil(vectors / (cluster * per_thread))
-        least = max((node.detail[1] // self.vector for node in phase.groups), default=1)
-        wanted = round_up(wanted, WARP) if wanted > WARP else max(least, power_of_two(wanted))
-        threads = math.prod(
-            triple(given.threads or min(wanted, LARGEST_BLOCK, MAX_THREADS // (given.rows_per_block or 1)))
-        )
-        rows = given.rows_per_block or (max(1, NARROW_BLOCK_THREADS // threads) if is_narrow and shifts == 1 else 1)
+        self.words = self.vector * sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
+        self._align(given.rows_per_block or 1 + (phase.width <= SHIFTED_ROW))
+        is_narrow = phase.width <= NARROW_ROW and self.alignment.leader is None
+        cluster, threads = self._narrow_shape() if is_narrow else max(self._shapes(), key=self._merit)[:2]
+        rows = given.rows_per_block or (max(1, NARROW_BLOCK_THREADS // threads) if is_narrow else 1)
         rows = min(rows, 64) if isinstance(given.threads, tuple) else rows
-        shifts = period(phase, replace(given, vector=self.vector, rows_per_block=rows))
-        vectors = Alignment.choose(phase, self.vector, "columns", bool(given.batch_invariant), shifts).vectors
-        per_thread = math.ceil(math.ceil(vectors / threads) / cluster)
+        self._align(rows)
+        per_thread = math.ceil(math.ceil(self.alignment.vectors / threads) / cluster)
 
         slab = threads * per_thread * self.vector_bytes * (1 if given.rows_per_block else rows)
         self.cooperative = False
@@ -77,6 +64,56 @@ class InnerOuterChooser(InnerChooser):
             stages=stages if memory == "shared" else None,
             unroll=self._unroll("registers", per_thread, per_thread),
         )
+
+    def _vector(self) -> int:
+        """Short rows that cannot be shifted into alignment are cheaper in small pieces than through funnel shifts."""
+        phase, vector = self.phase, self._widest_vector()
+        if phase.widths.divisor % vector and phase.width <= SHIFTED_ROW and not phase.groups:
+            return max(1, vector // 4) if phase.width > SHIFTED_ROW // 4 else 1
+        return vector
+
+    def _align(self, rows: int) -> None:
+        shifts = period(self.phase, replace(self.given, vector=self.vector, rows_per_block=rows))
+        self.alignment = Alignment.choose(self.phase, self.vector, "columns", bool(self.given.batch_invariant), shifts)
+
+    def _threads_for(self, cluster: int, per_thread: int) -> int:
+        wanted = math.ceil(self.alignment.vectors / (cluster * per_thread))
+        least = max((node.detail[1] // self.vector for node in self.phase.groups), default=1)
+        wanted = round_up(wanted, WARP) if wanted > WARP else max(least, power_of_two(wanted))
+        most = min(LARGEST_BLOCK, MAX_THREADS // (self.given.rows_per_block or 1))
+        return math.prod(triple(self.given.threads or min(wanted, most)))
+
+    def _narrow_shape(self) -> tuple[int, int]:
+        """About 16 columns a thread, and half as many again if that keeps a row in one warp, which needs no barrier."""
+        cluster, vectors = triple(self.given.cluster or 1)[0], self.alignment.vectors
+        per_thread = max(1, min(16 // self.vector, 32 // self.words, 2 if self.vector > 2 else 8))
+        if WARP * per_thread < vectors <= WARP * per_thread * 3 // 2:
+            per_thread = math.ceil(vectors / WARP)
+        return cluster, self._threads_for(cluster, per_thread)
+
+    def _shapes(self) -> Iterator[tuple[int, int, int]]:
+        """Clusters, the threads of each block, and the vectors that each thread then has."""
+        usable = self.target.max_cluster if self.target.is_hopper_or_later else 1
+        sizes = range(1, usable + 1) if self.given.cluster is None else [triple(self.given.cluster or 1)[0]]
+        for cluster, per_thread in itertools.product(sizes, (2, 3, 1, 4)):
+            threads = self._threads_for(cluster, per_thread)
+            yield cluster, threads, math.ceil(math.ceil(self.alignment.vectors / threads) / cluster)
+
+    def _merit(self, shape: tuple[int, int, int]) -> float:
+        """The share of the GPU that would do useful work. A shape that would spill has less than none."""
+        (cluster, threads, per_thread), is_shifted = shape, self.alignment.leader is not None
+        registers = 28 + per_thread * (self.words * 3 // 2 + 2 * self.vector + self.vector_bytes // 4)
+        registers -= 4 if per_thread > 2 else -8 * is_shifted  # as ptxas allots them
+        warps = REGISTERS_PER_SM // (4 * WARP * round_up(registers, 8)) * 4  # each quarter of an SM has its own
+        blocks = warps // math.ceil(threads * (self.given.rows_per_block or 1) / WARP) if registers < 256 else 0
+        if not blocks:
+            return -registers * threads
+        share, places = self.alignment.vectors / cluster, CLUSTER_SMS * blocks
+        placed = 1 if cluster <= 2 else 0.92 * (places // cluster * cluster) / places
+        busy = min(1, blocks * share / (BUSY_VECTORS * (1.5 if is_shifted else 1)))
+        # Small blocks and large clusters spend more of their time on exchanges, and leave more partials to sum.
+        overhead = (1 - 0.01 * math.log2(cluster)) * (1 - 0.002 * blocks) * (0.9 if per_thread in (1, 4) else 1)
+        return math.sqrt(share / (threads * per_thread)) * placed * busy * overhead
 
 
 def period(phase: Phase, schedule: Schedule) -> int:

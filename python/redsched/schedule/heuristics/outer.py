@@ -17,9 +17,10 @@ from redsched.schedule.target import MAX_GRID, MAX_THREADS
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
 BLOCK_THREADS = 256
 BLOCKS_PER_SM = 2  # more would only add exchanges
-STATE_WORDS = 32  # the most accumulators that a thread keeps in one sweep
+STATE_WORDS = 12  # the most accumulators that a thread keeps in one sweep
 LOADS_IN_FLIGHT = 8
-HELD_BYTES = 256  # of its rows, that a thread keeps in registers
+HELD_BYTES = 128  # of its rows, that a thread keeps in registers
+MOST_HELD = 32  # vectors
 GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a grid barrier pays
 
 
@@ -36,17 +37,18 @@ class OuterChooser(Chooser):
         self.loads = [access for access in phase.loads if access.by_row and access.column_part]
         vector = given.vector or self._vector()
         vector_bytes = vector * max(2, sum(access.buffer.dtype.itemsize for access in self.loads))
-        held = max(1, HELD_BYTES // max(4, vector_bytes))
+        held = max(1, min(MOST_HELD, HELD_BYTES // vector_bytes))
         row_vectors = math.ceil(self.expected_rows / vector)
 
         # Threads along x cover a line. The rest of the block goes down the reduced axes, if they are long enough.
         narrowest = min((access.buffer.dtype.itemsize for access in self.loads), default=4)
-        line = min(WARP, LINE_BYTES // (vector * narrowest), power_of_two(row_vectors)) or 1
-        if not self._is_reread and row_vectors * PORTABLE_CLUSTER >= 3 * line * self.target.sms:
-            line = min(WARP, 2 * line)  # longer runs suit DRAM better, and there are rows enough to fill the GPU
-        large = self._is_reread and phase.width > held * BLOCK_THREADS // line
-        block = BLOCK_THREADS * (2 if large else 1)
-        across = given.rows_per_block or line
+        line = min(2 * WARP, LINE_BYTES // (vector * narrowest), power_of_two(row_vectors)) or 1
+        # Longer runs suit DRAM better, while there are rows enough to fill the GPU.
+        while not self._is_reread and line < WARP and row_vectors * PORTABLE_CLUSTER >= 1.8 * line * self.target.sms:
+            line *= 2
+        if self._is_reread and vector > 1 and phase.width * line > held * BLOCK_THREADS * PORTABLE_CLUSTER:
+            line = max(1, line // 2)  # half a line, so that the rows stay on chip
+        block, across = BLOCK_THREADS, given.rows_per_block or line
         down = min(max(1, block // across), power_of_two(math.ceil(phase.width / min(held, LOADS_IN_FLIGHT))))
         down = math.prod(triple(given.threads or down))
         across = given.rows_per_block or min(max(line, block // down), power_of_two(row_vectors), MAX_THREADS // down)
@@ -55,9 +57,11 @@ class OuterChooser(Chooser):
         cluster, spread = self._blocks(math.ceil(row_vectors / across), math.ceil(phase.width / down), held)
         per_thread = round_up(math.ceil(math.ceil(phase.width / down) / (cluster * spread)), transposed_run(phase))
         resident = across * down * (COOPERATIVE_BLOCKS_PER_SM if spread > 1 and phase.reductions else 1)
-        keep = given.memory == "registers" or (self._is_reread and not given.memory and not given.unroll)
+        may_keep = self._is_reread and per_thread <= held and not (given.memory or given.unroll)
+        keep = given.memory == "registers" or may_keep
         memory = "registers" if keep and self._fits_registers(per_thread, vector_bytes, resident) else "streamed"
         self._explain_memory(memory)
+        loads = LOADS_IN_FLIGHT * max(1, min(2 if vector > 1 else 4, WIDEST_ACCESS // vector_bytes))
         return Schedule(
             along="rows",
             cluster=cluster if cluster > 1 else 0,
@@ -66,7 +70,7 @@ class OuterChooser(Chooser):
             vector=vector,
             rows_per_block=across,
             memory=memory,
-            unroll=self._unroll(memory, per_thread, LOADS_IN_FLIGHT * max(1, min(4, WIDEST_ACCESS // vector_bytes))),
+            unroll=self._unroll(memory, per_thread, loads),
         )
 
     def _vector(self) -> int:
@@ -90,9 +94,9 @@ class OuterChooser(Chooser):
         if not self.phase.reductions and not (self.given.cluster or self.given.spread):
             return 1, min(MAX_GRID[1], math.ceil(steps / LOADS_IN_FLIGHT))
         sms, limit = self.target.sms, self.target.max_cluster
-        cluster = max(1, min(round(BLOCKS_PER_SM * sms / groups), steps // LOADS_IN_FLIGHT))
-        if self._is_reread and steps <= held * limit:
-            cluster = max(cluster, math.ceil(steps / held))
+        cluster = max(1, min(round((1 if self._is_light else BLOCKS_PER_SM) * sms / groups), steps // LOADS_IN_FLIGHT))
+        if self._is_reread:  # on chip if it fits, and else in so few rows at once that the L2 cache keeps them
+            cluster = max(cluster, min(limit, power_of_two(math.ceil(steps / held))))
         pays = groups * limit < sms and steps >= limit * GRID_FROM
         spread = COOPERATIVE_BLOCKS_PER_SM * sms // groups if pays or self.given.cooperative else 1
         cluster, spread = self._share(cluster, min(spread, steps))

@@ -1,0 +1,32 @@
+"""Settings of the whole process, which autograd's threads must see too."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Protocol
+
+from redsched.errors import ArgumentError, at_user
+
+
+class Watcher(Protocol):
+    def forget_calls(self) -> None: ...
+
+
+watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+_batch_invariant = os.environ.get("REDSCHED_BATCH_INVARIANT") == "1"
+
+
+def is_batch_invariant() -> bool:
+    return _batch_invariant
+
+
+def set_batch_invariant(enabled: bool) -> bool:
+    """Makes `Schedule(batch_invariant=True)` the default of every fusion from now on. Gives the earlier setting."""
+    global _batch_invariant
+    if not isinstance(enabled, bool):
+        raise ArgumentError(at_user(f"set_batch_invariant takes True or False, not {enabled!r}"))
+    earlier, _batch_invariant = _batch_invariant, enabled
+    for watcher in list(watchers):
+        watcher.forget_calls()
+    return earlier

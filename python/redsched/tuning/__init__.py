@@ -1,0 +1,1 @@
+"""An optional search for a faster schedule than the heuristics choose."""

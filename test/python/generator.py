@@ -1,0 +1,273 @@
+"""Random fusions x shapes x types x strides x schedules, each a function of its seed.
+
+python test/python/generator.py FIRST COUNT [--gpu] [--jobs N] runs a range of seeds, and reports on it.
+"""
+
+import argparse
+import collections
+import math
+import multiprocessing
+import random
+import sys
+import traceback
+
+import ml_dtypes
+import numpy as np
+from helpers import bf16
+
+import redsched as rs
+
+GUARD, POISON = 64, 0xA5  # bytes on both sides of each array, and what they and the results start as
+FLOATS = [bf16, bf16, np.float32, np.float32, np.float16, np.float64]
+
+# Each keeps values near 1 and is well conditioned, so that one tolerance serves.
+UNARY = [
+    *(rs.tanh, rs.sigmoid, rs.erf, rs.sin, rs.abs),
+    lambda a: -a,
+    lambda a: rs.exp(-rs.abs(a)),
+    lambda a: rs.log1p(a * a),
+    lambda a: rs.rsqrt(1 + a * a),
+    lambda a: rs.clip(a, -1, 0.5),
+]
+BINARY = [
+    *(rs.maximum, rs.minimum),
+    lambda a, b: (a + b) / 2,
+    lambda a, b: a - b / 2,
+    lambda a, b: rs.tanh(a) * b,
+    lambda a, b: a / (1 + rs.abs(b)),
+]
+ALONG = [
+    lambda a, axis: a - a.mean(axis, keepdims=True),
+    lambda a, axis: a / (1 + rs.abs(a).max(axis, keepdims=True)),
+    lambda a, axis: a * rs.rsqrt(a.var(axis, keepdims=True) + 0.1),
+    lambda a, axis: a * rs.rsqrt((a * a).mean(axis, keepdims=True) + 0.1),
+    lambda a, axis: (e := rs.exp(a - a.max(axis, keepdims=True))) / e.sum(axis, keepdims=True) * 3,
+]
+TOTALS = [rs.sum, rs.sum, rs.max, rs.min, rs.mean, rs.var, lambda a, axis: rs.prod(1 + a / 2**16, axis)]
+# These see a single lost or repeated element. They take an input as it is, so no rounding can decide them.
+EXACT = [
+    lambda x, axis: (x > 0).sum(axis),
+    lambda x, axis: (x < 3).all(axis),
+    lambda x, axis: x.argmax(axis if isinstance(axis, int) else None),
+    lambda x, axis: x.argmin(axis if isinstance(axis, int) else None),
+]
+
+
+def draw_shape(pick, most):
+    width = max(1, round(2 ** pick.uniform(0, math.log2(most) - 1)))
+    width = pick.choice([width, width, -(-width // 8) * 8, -(-width // 128) * 128])
+    rows = max(1, round(2 ** pick.uniform(0, math.log2(max(1, min(most // 1000, most // width))))))
+    shapes = [(rows, width)] * 5 + [(width, rows), (width,), (pick.randint(1, 3), -(-rows // 2), width)]
+    return pick.choice([*shapes, (pick.randint(2, 5), -(-width // 4), pick.choice([3, 8, 16]))])
+
+
+def draw_body(seed, shape):
+    """It draws as it is traced, so it starts from the seed each time."""
+
+    def body(x, y, weight, row, labels, scale):
+        pick, rank = random.Random(seed), len(shape)
+        wide = rs.float64 if x.dtype is rs.float64 else rs.float32
+        others = [pick.randrange(rank), tuple(range(rank - 1)) or None, None, tuple({0, rank - 1})]
+        main = -1 if pick.random() < 0.7 else pick.choice(others)
+
+        def axis():
+            return main if pick.random() < 0.85 else pick.choice([-1, *others])
+
+        small = [weight.astype(wide), row.astype(wide)[..., None], scale]
+        values = [x.astype(wide), *[y.astype(wide)] * pick.randint(0, 1)]
+        for _ in range(pick.randint(1, 6)):
+            a, kind = pick.choice(values[-2:]), pick.random()
+            if kind < 0.25:
+                a = pick.choice(UNARY)(a)
+            elif kind < 0.55:
+                a = pick.choice(BINARY)(a, pick.choice(values + small))
+            elif kind < 0.87:
+                a = pick.choice(ALONG)(a, axis())
+            elif kind < 0.91:
+                a = rs.where(rs.arange(shape[-1]) == labels[..., None], a - 1, a)
+            elif kind < 0.95:
+                a = a - rs.take_along_axis(a, labels[..., None], -1)
+            elif shape[-1] % 32 == 0:
+                a = pick.choice(ALONG)(a.reshape(*a.shape[:-1], -1, pick.choice([8, 32])), -1).reshape(a.shape)
+            values.append(a)
+        last, start = values[-1], pick.randrange(shape[-1])
+        results = [
+            lambda: last.astype(pick.choice([x.dtype, x.dtype, wide])),
+            lambda: pick.choice(TOTALS)(last, axis()),
+            lambda: pick.choice(EXACT)(x, axis()),
+            lambda: pick.choice(values).sum(tuple(range(rank - 1))).astype(weight.dtype),
+            lambda: (x[..., start:].astype(wide) * last[..., : shape[-1] - start]).max(-1),
+        ]
+        return tuple(make() for make in pick.choices(results, [6, 3, 3, 2, 0.5], k=pick.randint(1, 3)))
+
+    return body
+
+
+def draw_schedule(pick):
+    choices = {
+        "cluster": lambda: pick.choice([0, 1, pick.randint(2, 16), pick.randint(2, 5), (pick.randint(1, 3), 2)]),
+        "threads": lambda: pick.choice([1, 4, 8, 24, 32, 64, 96, 128, 256, (8, 16), (64, 4), (5, 3)]),
+        "vector": lambda: pick.choice([1, 2, 4, 8, 16]),
+        "rows_per_block": lambda: pick.choice([1, 2, 3, 4, 8]),
+        "memory": lambda: pick.choice(["registers", "shared", "shared", "ring", "ring", "streamed"]),
+        "tma": lambda: pick.random() < 0.7,
+        "stages": lambda: pick.randint(1, 4),
+        "unroll": lambda: pick.choice([1, 2, 3, 8]),
+        "spread": lambda: pick.randint(2, 7),
+        "cooperative": lambda: True,
+        "batch_invariant": lambda: True,
+    }
+    names = pick.choices(list(choices), [5, 3, 2, 2, 4, 1, 1, 1, 2, 1, 1], k=pick.choice([0, 1, 2, 2, 3, 4]))
+    return {name: choices[name]() for name in names}
+
+
+class Guarded:
+    """An array in the middle of poisoned memory: dense, or else padded, misaligned, transposed or reversed."""
+
+    def __init__(self, pick, shape, dtype, plain):
+        size, order, padding, self.start = np.dtype(dtype).itemsize, list(range(len(shape))), 0, GUARD
+        if not plain:
+            order = pick.sample(order, len(order)) if pick.random() < 0.3 else order
+            padding, self.start = pick.choice([0, 0, 1, 8]), GUARD + size * pick.choice([0, 0, 1, 3])
+        self.shape, self.dtype, self.strides, step = shape, dtype, [0] * len(shape), size
+        for dim in reversed(order):
+            self.strides[dim], step = step, step * (shape[dim] + padding)
+        self.memory = np.full(self.start + step + GUARD, POISON, np.uint8)
+        if shape and not plain and pick.random() < 0.1:
+            self.start, self.strides[0] = self.start + (shape[0] - 1) * self.strides[0], -self.strides[0]
+
+    def view(self, memory=None):
+        if memory is None:
+            return np.ndarray(self.shape, self.dtype, self.memory, self.start, self.strides)
+        return sys.modules["cupy"].ndarray(self.shape, self.dtype, memory.data + self.start, tuple(self.strides))
+
+    def take(self):
+        """Its elements. All bytes around and between them must be untouched."""
+        values = self.view().copy()
+        self.view()[...] = np.full(values.itemsize, POISON, np.uint8).view(self.dtype)[0]
+        assert (self.memory == POISON).all(), "a byte outside a result was written"
+        return values
+
+
+def draw_inputs(pick, shape):
+    numbers, dtype, plain = np.random.default_rng(pick.getrandbits(32)), pick.choice(FLOATS), pick.random() < 0.6
+    other = dtype if dtype is np.float64 else pick.choice([dtype, dtype, np.float32])
+    kinds = [(shape, dtype), (shape, dtype), (shape[-1:], other), (shape[:-1], other), (shape[:-1], np.int64)]
+    inputs = [Guarded(pick, *kind, plain or pick.random() < 0.4) for kind in kinds]
+    for each in inputs[:4]:
+        each.view()[...] = numbers.standard_normal(each.shape).astype(each.dtype)
+    inputs[4].view()[...] = numbers.integers(0, shape[-1], shape[:-1])
+    if pick.random() < 0.15:
+        special = pick.choice([-np.inf, -np.inf, np.inf, np.nan])
+        inputs[0].view()[numbers.random(shape) < pick.choice([0.9, 2 / math.prod(shape)])] = special
+    return inputs, plain
+
+
+def kinds_of(kernel, launches):
+    """The kinds of schedule that a kernel has."""
+    text, words = (
+        kernel.explain(),
+        {
+            "TMA slab": "by TMA",
+            "TMA ring": "ring of TMA",
+            "inner-outer": "kept in registers by resident",
+            "across rows": "lie across rows",
+            "shifted": "vectors are shifted",
+            "batch-invariant": "is batch-invariant",
+        },
+    )
+    kinds = {kind for kind, word in words.items() if word in text}
+    for launch in launches:
+        level = "warp" if launch.block[0] <= 32 else "block"
+        kinds.add("grid" if launch.cooperative else "cluster" if launch.cluster and launch.cluster[0] > 1 else level)
+    return kinds | ({"several kernels"} if len(launches) > 1 else set())
+
+
+def check(got, want, terms):
+    if want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+        return
+    info = ml_dtypes.finfo(got.dtype)
+    with np.errstate(all="ignore"):
+        want = np.where(abs(want) > float(info.max), want.astype(got.dtype).astype(np.float64), want)
+    arithmetic = (1e-12 if got.dtype == np.float64 else 1e-5) * math.sqrt(terms)
+    size = max(1.0, np.abs(want[np.isfinite(want)]).max(initial=0))
+    np.testing.assert_allclose(got.astype(np.float64), want, rtol=float(info.eps), atol=arithmetic * size)
+
+
+def run_case(seed, gpu=False):
+    """Checks one case against the reference evaluator, and gives its kinds of schedule."""
+    pick = random.Random(seed)
+    shape = draw_shape(pick, 2**21 if gpu else 2**16)
+    (inputs, plain), choices = draw_inputs(pick, shape), draw_schedule(pick)
+    fusion, host = rs.fusion(draw_body(seed, shape)), [*(each.view() for each in inputs), 0.75]
+    target = rs.Target("sm_90a", 132 if gpu else pick.choice([4, 132]), 232448, 16) if pick.random() < 0.95 else "sm_80"
+    given = host
+    if plain and pick.random() < 0.3:  # some extents are known only at run time
+        sizes = tuple(None if pick.random() < 0.6 and size > 1 else size for size in shape)
+        pieces = sizes, sizes, sizes[-1:], sizes[:-1], sizes[:-1]
+        given = [*(rs.Spec(piece, each.dtype) for piece, each in zip(pieces, inputs)), 0.75]
+    while True:
+        try:
+            kernel = fusion.compile(*given, target=target, schedule=rs.Schedule(**choices))
+            expected = kernel.reference(*host)
+            slots = zip(expected, kernel.plan.results)
+            outs = [Guarded(pick, want.shape, getattr(rs, slot.dtype).numpy, plain) for want, slot in slots]
+            runs = [launch(kernel, inputs, outs, gpu, order) for order in range(1 + (gpu or seed % 8 == 0))]
+            break
+        except rs.TraceError:  # the body needs an extent that the specs left open
+            if given is host:
+                raise
+            given = host
+        except (rs.CompileError, rs.DeviceError) as error:  # a choice that cannot be honoured; the default always can
+            if not choices or (isinstance(error, rs.DeviceError) and "cannot launch" not in str(error)):
+                raise
+            del choices[pick.choice(list(choices))]
+    for got, again, want in zip(runs[0], runs[-1], expected):
+        check(got, want, math.prod(shape) / want.size)
+        assert got.tobytes() == again.tobytes(), "two runs gave other bits"
+    return kinds_of(kernel, kernel.launches_for(*host))
+
+
+def launch(kernel, inputs, outs, gpu, order):
+    if gpu:
+        import cupy
+
+        memories = [cupy.asarray(each.memory) for each in inputs + outs]
+        views = [each.view(memory) for each, memory in zip(inputs + outs, memories)]
+        kernel(*views[: len(inputs)], 0.75, out=tuple(views[len(inputs) :]))
+        for each, memory in zip(outs, memories[len(inputs) :]):
+            each.memory[:] = memory.get()
+    else:
+        kernel.simulate(*(each.view() for each in inputs), 0.75, out=tuple(each.view() for each in outs), seed=order)
+    return [each.take() for each in outs]
+
+
+def attempt(job):
+    try:
+        return job[0], run_case(*job)
+    except Exception:
+        return job[0], traceback.format_exc(-2)
+
+
+def summary(outcomes):
+    counts = collections.Counter(kind for kinds in outcomes for kind in kinds)
+    return f"{len(outcomes)} generated cases passed: " + ", ".join(f"{n} {kind}" for kind, n in counts.most_common())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("first", "count"):
+        parser.add_argument(name, type=int)
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--jobs", type=int)
+    options, passed = parser.parse_args(), []
+    jobs = [(seed, options.gpu) for seed in range(options.first, options.first + options.count)]
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+        for seed, outcome in pool.imap_unordered(attempt, jobs):
+            if isinstance(outcome, str):
+                print(f"seed {seed} failed:\n{outcome}", flush=True)
+            else:
+                passed.append(outcome)
+    print(summary(passed), "on", rs.gpu_name() if options.gpu else "the simulator")
+    sys.exit(len(passed) < len(jobs))
