@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from redsched.tools.common import Parser, add_schedule_flag, run_tool
 
@@ -19,35 +22,75 @@ def _parser() -> Parser:
     parser = Parser(prog="redsched-bench", description=__doc__.partition(": ")[2])
     parser.add_argument("filters", nargs="*", metavar="TEXT", help="run the cases whose name holds any of these")
     parser.add_argument("--case", action="append", default=[], help="another case, as 'softmax 512x1000 float32'")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--sweep", action="store_true", help="take the cases from a sweep over widths")
+    modes.add_argument("--training", action="store_true", help="time cross-entropy through autograd, with its memory")
+    modes.add_argument("--host", action="store_true", help="time first calls and later ones on the host")
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
+    parser.add_argument("--tune", type=float, default=0, metavar="SECONDS", help="also autotune each case so long")
     parser.add_argument("--json", metavar="FILE", help="also write the figures there")
+    parser.add_argument("--plot", metavar="FILE", help="draw bandwidth against width there (.png, .svg or .pdf)")
+    parser.add_argument("--load", metavar="FILE", help="measure nothing, and plot the figures that --json wrote")
     parser.add_argument("--list", action="store_true", help="print the cases and stop")
     return parser
 
 
-def _run(options: argparse.Namespace) -> int:
-    if not (options.list or driver.is_available()):
-        raise DeviceError("there is no GPU to measure; redsched-run checks a kernel on the simulator")
-    if importlib.util.find_spec("torch") is None:
-        raise DeviceError("the benchmark needs PyTorch, for its profiler and as the first peer; pip install torch")
-    from redsched.bench import table, workloads
+def _check(options: argparse.Namespace) -> None:
+    """Before anything is measured, so that no figures are lost at the end."""
+    if (options.load and not options.plot) or (options.plot and (options.training or options.host)):
+        raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
+    if options.plot and Path(options.plot).suffix not in (".png", ".svg", ".pdf"):
+        raise ArgumentError(f"cannot draw {options.plot}; name a .png, .svg or .pdf file")
+    if options.plot and importlib.util.find_spec("matplotlib") is None:
+        raise ArgumentError("--plot needs matplotlib; install redsched with its [bench] extra")
+    for path in filter(None, (options.json, options.plot)):
+        if Path(path).is_dir() or not os.access(Path(path).parent, os.W_OK):
+            raise ArgumentError(f"{path} cannot be written; name a file in a folder that exists")
+    if not options.load and importlib.util.find_spec("torch") is None:
+        raise DeviceError("the benchmark needs PyTorch, for its profiler; install redsched with its [bench] extra")
 
+
+def _plot(figures: Any, options: argparse.Namespace) -> None:
+    from redsched.bench import plot
+
+    plot.draw(figures, options.plot)
+
+
+def _run(options: argparse.Namespace) -> int:
+    _check(options)
+    if options.load:
+        try:
+            _plot(json.loads(Path(options.load).read_bytes()), options)
+        except (ValueError, KeyError, TypeError, ZeroDivisionError):
+            raise ArgumentError(f"{options.load} does not hold bandwidths; write it with --json") from None
+        return 0
+    from redsched.bench import host, table, training, workloads
+
+    known = workloads.SWEEP if options.sweep else workloads.TRAINING if options.training else workloads.TABLE
     patterns = options.filters or ([] if options.case else [""])
-    cases = [case for case in workloads.TABLE if any(pattern in str(case) for pattern in patterns)]
+    cases = [case for case in known if any(pattern in str(case) for pattern in patterns)]
     cases += map(workloads.parse_case, options.case)
     if not cases:
         raise ArgumentError(f"no case matches {' or '.join(patterns)}; see --list")
     if options.list:
         print("\n".join(map(str, cases)))
         return 0
-    if not table.torch.cuda.is_available():
-        raise DeviceError("this PyTorch was built without CUDA")
-    peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
-    figures = table.run(cases, peers, options.schedule)
+    with host.forget_compilations() if options.host else contextlib.nullcontext():
+        if not driver.is_available():
+            raise DeviceError("there is no GPU to measure; redsched-run checks a kernel on the simulator")
+        if not table.torch.cuda.is_available():
+            raise DeviceError("this PyTorch was built without CUDA")
+        peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
+        if options.host or options.training:
+            figures = (host.run if options.host else training.run)(cases)
+        else:
+            figures = table.run(cases, peers, options.schedule, options.tune)
     if options.json:
         Path(options.json).write_text(json.dumps(figures, indent=1) + "\n")
-    return int(any(row[table.OURS]["problem"] for row in figures["rows"]))
+    if options.plot:
+        _plot(figures, options)
+    return int(any(row.get(table.OURS, {}).get("problem") for row in figures["rows"]))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

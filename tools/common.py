@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from redsched.dialect.diagnostics import LocatedError
+from redsched.dialect.limits import MAX_BYTES, check_size
 from redsched.errors import ArgumentError, Error
 from redsched.schedule.options import Schedule
 from redsched.schedule.target import Target
@@ -35,7 +36,11 @@ def add_schedule_flag(parser: argparse.ArgumentParser) -> None:
 
 def read_source(path: str) -> tuple[bytes, str]:
     """The contents of a file, or of standard input for "-", and its name for diagnostics."""
-    return (sys.stdin.buffer.read(), "<stdin>") if path == "-" else (Path(path).read_bytes(), path)
+    name = "<stdin>" if path == "-" else path
+    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    check_size(len(data), name)
+    return data, name
 
 
 def describe(error: Exception, tool: str) -> str:

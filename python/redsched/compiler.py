@@ -16,7 +16,7 @@ from redsched.dialect.host import read_plan
 from redsched.dialect.parser import parse
 from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.verifier import suggest
-from redsched.pass_manager import PassManager
+from redsched.pass_manager import TO_PTX, PassManager
 from redsched.plan import Plan
 from redsched.runtime.layout import Requirement
 from redsched.schedule.options import Schedule
@@ -62,7 +62,7 @@ def keep_only(module: ir.Operation, function: ir.Operation) -> None:
 
 def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
     """Runs whatever remains of the default pipeline. One text for each function."""
-    (manager or PassManager()).add(str(PassManager.default())).add("gpu-module-to-binary{format=isa}").run(module)
+    (manager or PassManager()).add(str(PassManager.default())).add(TO_PTX).run(module)
     with mlir_context():
         binaries = children(module, "gpu.binary")
         return [gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode() for binary in binaries]

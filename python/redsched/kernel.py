@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from redsched import reference
+from redsched import explanation, reference
 from redsched.compiler import Program, configure, entry_function, keep_only
 from redsched.dialect.context import mlir_context
 from redsched.dialect.parser import parse
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user, user_place
 from redsched.passes import PIPELINE
-from redsched.plan import Launch, Plan, Slot, evaluate, show
+from redsched.plan import Launch, Plan, evaluate
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
 from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
@@ -112,28 +112,11 @@ class Kernel:
         return [launch for _, launch in self._bind(arguments, [None] * len(self.plan.results))[1].launches]
 
     def explain(self) -> str:
-        """The schedule, why it was chosen, and the bytes that it moves."""
-        plan = self.plan
-
-        def describe(slots: Sequence[Slot]) -> str:
-            shapes = ["" if slot.shape is None else "[" + ", ".join(map(show, slot.shape)) + "]" for slot in slots]
-            return ", ".join(f"{slot.name}: {slot.dtype}{shape}" for slot, shape in zip(slots, shapes))
-
-        lines = [f"{plan.name}({describe(plan.arguments)}) -> ({describe(plan.results)}) on {plan.chip}"]
-        for step in plan.steps:
-            cluster = f"cluster {step.cluster}" if step.cluster else "no cluster"
-            lines.append(f"kernel {step.kernel}")
-            lines += [f"  {line}" for line in step.summary.splitlines()]
-            lines.append(
-                f"  launch: grid ({', '.join(map(show, step.grid))}), block {step.block}, {cluster}, "
-                f"{step.shared_bytes} bytes of shared memory"
-            )
-            lines += ["  the launch is cooperative"] * step.cooperative
-            lines += [f"  {verb} {show(size)} bytes" for verb, size in zip(("reads", "writes"), step.traffic)]
-        return "\n".join(lines)
+        """The schedule and why it was chosen, the bytes that it moves, its resources, and the floor on its time."""
+        return explanation.explain(self.plan, self.ptx, self.target)
 
     def __repr__(self) -> str:
-        return f"<kernel {self.explain().splitlines()[0]}>"
+        return f"<kernel {explanation.heading(self.plan)}>"
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         key, words = describe(args, kwargs, out)

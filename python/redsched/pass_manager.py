@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import inspect
+import itertools
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mlir import ir, passmanager
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import from_mlir
+from redsched.dialect.isolation import check_survives
+from redsched.dialect.syntax import children
 from redsched.dialect.verifier import suggest, verify
 from redsched.errors import ArgumentError, CompileError, Error, InternalError, at_user
 from redsched.passes import PASSES, PIPELINE, Pass
 
+TO_PTX = "gpu-module-to-binary{format=isa}"
+_TAME = re.compile(r"([\w.]+\()?((cse|canonicalize|symbol-dce),?)+\)?")  # upstream passes that take any valid IR
 _MAX_DEPTH = 32
 _ROOT = "builtin.module("
 _running = threading.Lock()
@@ -77,15 +84,7 @@ class PassManager:
                 native.enable_ir_printing()
             if self.timing:
                 native.enable_timing()
-            trusted = False  # whether the IR has been verified since anything but our own passes touched it
-            for each in self._passes:
-                if isinstance(each, str):
-                    native.add(each)
-                else:
-                    native.add(_guard(each, not trusted, failures), name=each.name, argument=each.name)
-                if isinstance(each, Pass) and each.then:
-                    native.add(each.then)
-                trusted = isinstance(each, Pass)
+            is_verified = self._add_passes(native, bool(children(op, "gpu.module")), failures)
             if not _running.acquire(blocking=False):  # MLIR would abort
                 raise CompileError(
                     at_user("a pass cannot run a pipeline or compile; add the passes to its own pipeline")
@@ -99,9 +98,34 @@ class PassManager:
                 raise from_mlir(error) from None
             finally:
                 _running.release()
-            if not trusted:
+            if not is_verified:
                 verify(op)
         return module
+
+    def _add_passes(self, native: passmanager.PassManager, has_kernels: bool, failures: list[BaseException]) -> bool:
+        """Gives whether the IR will have been verified since anything but our own passes touched it."""
+        is_verified, is_foreign = False, has_kernels  # is_foreign: kernels that others have made or changed
+        steps: list[Pass | _UserPass | str] = []
+        for each in self._passes:
+            steps += [each, each.then] if isinstance(each, Pass) and each.then else [each]
+        for is_upstream, group in itertools.groupby(steps, lambda each: isinstance(each, str)):
+            if is_upstream:
+                texts = list(map(str, group))
+                is_tame = all(_TAME.fullmatch(text) for text in texts)
+                is_ours = set(texts) <= {TO_PTX, *(each.then for each in PIPELINE)}
+                if not is_tame and (is_foreign or not is_ours):  # LLVM aborts on much that its verifier lets through
+                    trial = Pass("red-try-apart", "", partial(check_survives, pipeline=",".join(texts)))
+                    native.add(_guard(trial, False, failures), name=trial.name, argument=trial.name)
+                for text in texts:
+                    native.add(text)
+                is_verified, is_foreign = is_verified and is_ours, is_foreign or not (is_tame or is_ours)
+                continue
+            for each in group:
+                assert not isinstance(each, str)
+                native.add(_guard(each, not is_verified, failures), name=each.name, argument=each.name)
+                is_verified, has_kernels = isinstance(each, Pass), has_kernels or each.name == "red-lower-to-gpu"
+                is_foreign |= has_kernels and not is_verified
+        return is_verified
 
 
 def _guard(each: Pass | _UserPass, check: bool, failures: list[BaseException]) -> Callable[[ir.Operation, Any], None]:

@@ -144,8 +144,9 @@ class Guarded:
     def take(self):
         """Its elements. All bytes around and between them must be untouched."""
         values = self.view().copy()
-        self.view()[...] = np.full(values.itemsize, POISON, np.uint8).view(self.dtype)[0]
+        self.view().view(f"u{values.itemsize}")[...] = int.from_bytes(bytes([POISON]) * values.itemsize)
         assert (self.memory == POISON).all(), "a byte outside a result was written"
+        assert values.dtype != bool or values.view(np.uint8).max(initial=0) <= 1, "a result was not written"
         return values
 
 
@@ -166,7 +167,7 @@ def draw_inputs(pick, shape):
 def kinds_of(kernel, launches):
     """The kinds of schedule that a kernel has."""
     text, words = (
-        kernel.explain(),
+        str(kernel.plan.steps),
         {
             "TMA slab": "by TMA",
             "TMA ring": "ring of TMA",

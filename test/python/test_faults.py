@@ -14,11 +14,14 @@ SCHEDULES = [
     Schedule(threads=256, cluster=0, memory="streamed"),
     Schedule(cluster=5, tma=True),
     Schedule(cluster=16, tma=False),
+    Schedule(memory="ring", threads=32, unroll=1),
+    Schedule(spread=3),
+    Schedule(along="rows", cluster=2),
 ]
 everywhere = pytest.mark.parametrize("schedule", SCHEDULES, ids=str)
 
 
-@pytest.mark.parametrize("schedule", [SCHEDULES[0], *SCHEDULES[2:]], ids=str)
+@pytest.mark.parametrize("schedule", [SCHEDULES[0], *SCHEDULES[2:5], Schedule(memory="ring"), SCHEDULES[6]], ids=str)
 def test_one_finite_logit_anywhere_in_a_masked_row(run, schedule):
     target = np.array([0, 31, 4097, 12500, 25001, 50000, 77777, 99999])
     x = np.full((len(target), 100000), -np.inf, np.float32)
@@ -107,3 +110,38 @@ def test_division_by_a_rows_value_is_exact_and_keeps_its_range(run):
     x[:, 1] = 0
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(run(rs.fusion(lambda x: x / x.max(-1, keepdims=True)), x), x / peaks[:, None])
+
+
+@pytest.mark.parametrize("schedule", [None, "cluster=3", "cooperative=true"])
+def test_a_bad_row_spoils_only_what_it_goes_into_beside_column_partials(run, schedule):
+    x = normal((9, 1001))
+    x[0], x[1, 5], x[2, 1000], x[3, :1000] = -np.inf, np.inf, np.nan, -np.inf
+    small = rs.Target("sm_90a", 4, 232448, 16)
+    y, peaks = run(rs.fusion(lambda x: (rs.ops.softmax(x), x.max(0))), x, schedule=schedule, target=small)
+    assert_close(y, helpers.softmax(x))
+    np.testing.assert_array_equal(peaks, x.max(0))
+
+
+def test_queries_cut_from_a_packed_tensor(run):
+    packed = np.full((4, 4096), np.nan, bf16)
+    packed[:, :2048] = 1
+    queries = packed.reshape(4, 32, 128)[:, :16]
+    assert (run(rs.ops.rms_norm, queries, np.ones(128, bf16))[0] == 1).all()
+
+
+def test_column_partials_of_a_narrow_type_are_summed_in_float32(run):
+    ones = np.ones((4099, 32), bf16)
+    dweight = run(rs.ops.rms_norm_backward, ones, ones, np.ones(32, np.float32), np.ones(4099, np.float32))[1]
+    assert (dweight == 4099).all()
+
+
+def test_no_rows_give_a_weight_gradient_of_zeros(run):
+    x, weight = np.ones((3, 0, 2520), bf16), np.ones(2520, bf16)
+    y, rstd = run(rs.ops.rms_norm, x, weight)
+    dx, dweight = run(rs.ops.rms_norm_backward, x, x, weight, rstd)
+    assert y.shape == dx.shape == x.shape and dweight.shape == (2520,) and not dweight.any()
+
+
+def test_one_large_value_in_a_short_row(run):
+    y = run(rs.ops.layer_norm, np.array([[1.5, 0, 0, 0]], np.float32), None, None)[0]
+    np.testing.assert_allclose(y, [[1.73203, -0.57734, -0.57734, -0.57734]], atol=1e-5)

@@ -153,3 +153,40 @@ def test_repeated_clustered_launches_give_the_same_bits(torch):
     x = torch.randn(4097, 50257, device="cuda")
     first = rs.ops.softmax(x)
     assert all(torch.equal(rs.ops.softmax(x), first) for _ in range(20))
+
+
+def test_a_slice_of_a_packed_tensor_past_two_to_the_31(torch):
+    x = torch.randn(1, 139811, 15360, device="cuda", dtype=torch.bfloat16)[..., :5120]
+    assert torch.equal(rs.ops.rms_norm(x, None)[0], rs.ops.rms_norm(x.contiguous(), None)[0])
+
+
+@pytest.mark.parametrize("schedule", [None, "memory=shared,stages=2", "memory=shared,stages=3,cluster=2"])
+def test_blocks_that_walk_many_rows_never_mix_their_statistics(torch, schedule):
+    signs = torch.tensor([-1.0, 1.0], device="cuda").repeat(1024)
+    x = 100 * (torch.arange(200000, device="cuda") % 7)[:, None] + signs
+    kernel = rs.ops.layer_norm.compile(x, None, None, schedule=schedule)
+    first = kernel(x)[0]
+    assert (first - 0.999995 * signs).abs().max() < 2e-6
+    assert all(torch.equal(kernel(x)[0], first) for _ in range(100))
+
+
+def test_running_out_of_memory_is_plain_and_passes(torch):
+    x = torch.ones(1, 4096, device="cuda")
+    with pytest.raises(rs.DeviceError, match=r"test_gpu\.py:\d+: there is no memory left") as caught:
+        rs.ops.softmax(x.expand(2**26, 4096))
+    assert isinstance(caught.value, torch.OutOfMemoryError)
+    assert (rs.ops.softmax(x) == 1 / 4096).all()
+
+
+def test_threads_repeat_one_call_on_their_own_streams(torch):
+    def work(index):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = torch.full((64, 256), float(index), device="cuda")
+            results[index] = all(bool((total(x) == 256 * index).all()) for _ in range(300))
+
+    total, results = rs.fusion(lambda x: x.sum(-1)), [False] * 6
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(6)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert all(results)

@@ -9,14 +9,15 @@ from functools import partial
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 import redsched as rs
 from redsched import accuracy
-from redsched.bench import measure, peers
+from redsched.bench import measure, peers, summary
+from redsched.bench.summary import OURS, TUNED
 from redsched.bench.workloads import Case, Tensor
 from redsched.dtypes import as_dtype
 
-OURS = "redsched"
 _PEER_SLACK = 4  # peers may round intermediate values to the stored type
 
 
@@ -30,8 +31,8 @@ class Outcome:
         return self.problem or (f"{self.bandwidth:.0f}" if self.bandwidth else "")
 
 
-def run(cases: Sequence[Case], peer_names: Sequence[str] | None, schedule: rs.Schedule) -> dict[str, Any]:
-    """Prints each row as it is measured, and returns them all."""
+def run(cases: Sequence[Case], peer_names: Sequence[str] | None, schedule: rs.Schedule, tune: float) -> dict[str, Any]:
+    """Prints each row as it is measured, and returns them all. `tune` is the seconds to autotune each case for."""
     available = peers.installed()
     for name in set(peer_names or ()) - set(available):
         raise rs.ArgumentError(f"the peer '{name}' is not installed; those here are {', '.join(available)}")
@@ -39,22 +40,29 @@ def run(cases: Sequence[Case], peer_names: Sequence[str] | None, schedule: rs.Sc
     copy = measure.copy_bandwidth() / 1e9
     device = torch.cuda.get_device_name()
     print(f"{device}, PyTorch {torch.__version__}: copy {copy:.0f} GB/s. Figures are GB/s.\n")
-    header = ["Workload", "Shape", "Type", OURS, "of copy", "error", *rivals]
+    header = ["Workload", "Shape", "Type", OURS, "of copy", "error", *[TUNED] * bool(tune), *rivals]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     rows = []
-    for case in cases:
+    for case in (progress := tqdm(cases, unit="case", leave=False, disable=None)):
+        progress.set_description(str(case))
         torch.manual_seed(0)
-        inputs, fusion = case.make_inputs(), case.workload.fusion
+        # A fusion of its own, or after many widths it would move to kernels that serve a range of them.
+        inputs, fusion, others = case.make_inputs(), case.workload.fusion.copy(), {}
         ours = _attempt(case, inputs, fusion.compile(*inputs, schedule=schedule) if schedule.given() else fusion, 1)
-        others = {
-            name: _attempt_peer(case, inputs, name, partial(peer, case.workload)) for name, peer in rivals.items()
-        }
+        row = {"case": str(case), "workload": case.workload.name, "width": case.width, "dtype": case.dtype}
+        if tune:
+            row["winner"] = repr(fusion.autotune(*inputs, budget=tune, schedule=schedule, quiet=True))
+            others[TUNED] = _attempt(case, inputs, fusion, 1)
+        for name, peer in rivals.items():
+            others[name] = _attempt_peer(case, inputs, name, partial(peer, case.workload))
         ratio = f"{ours.bandwidth / copy:.3f}" if ours.bandwidth else ""
         cells = [case.workload.name, f"{case.rows} x {case.width}", case.dtype, ours, ratio, f"{ours.error:.1e}"]
-        print(f"| {' | '.join(map(str, [*cells, *others.values()]))} |", flush=True)
-        rows.append({"case": str(case)} | {name: asdict(each) for name, each in ({OURS: ours} | others).items()})
+        progress.write(f"| {' | '.join(map(str, [*cells, *others.values()]))} |")
+        sys.stdout.flush()
+        rows.append(row | {"bytes": case.bytes} | {name: asdict(it) for name, it in ({OURS: ours} | others).items()})
         del inputs
         torch.cuda.empty_cache()
+    print("", *summary.lines(rows, list(rivals)), sep="\n")
     return {"device": device, "copy": copy, "rows": rows}
 
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 import redsched.torch
 from redsched.bench import measure
 from redsched.bench.workloads import Case, Tensor
-from redsched.errors import DeviceError
+from redsched.errors import ArgumentError, DeviceError
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -65,6 +65,8 @@ def run(cases: list[Case]) -> dict[str, Any]:
     print("| Shape | Type | Loss | device, ms | wall, ms | memory beyond the logits, MiB |\n" + "|---" * 6 + "|")
     rows = []
     for case in cases:
+        if case.workload.name != "cross_entropy_grad":
+            raise ArgumentError(f"--training takes cases of cross_entropy_grad, not {case}")
         inputs = case.make_inputs()
         for name, loss in _losses().items():
             figures = _measure(loss, *inputs)

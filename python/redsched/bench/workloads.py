@@ -202,3 +202,17 @@ def parse_case(text: str) -> Case:
 
 
 TABLE = [parse_case(text) for text in _TABLE.split(",")]
+TRAINING = [parse_case(f"cross_entropy_grad 8192x{width} bfloat16") for width in (128256, 50257)]
+
+# Powers of two, their odd neighbours, and widths of well-known models.
+_WIDTHS = (
+    *(64, 65, 96, 127, 128, 200, 256, 257, 384, 511, 512, 768, 1000, 1024, 1025, 1536, 2047, 2048, 2560, 3001, 4096),
+    *(4097, 5120, 7168, 8191, 8192, 8200, 12288, 16384, 16385, 20000, 24576, 32000, 32768, 32769, 40960, 50257, 65536),
+    *(65537, 81920, 100352, 128256, 131072, 131073, 151936, 200019, 262143, 262144),
+)
+SWEEP = [
+    Case(WORKLOADS[name], 2**28 // width, width, dtype)
+    for name in ("softmax", "cross_entropy_grad", "rms_norm", "layer_norm_bwd")
+    for dtype in ("bfloat16", "float32")
+    for width in _WIDTHS
+]

@@ -21,6 +21,7 @@ Shape = tuple[Extent, ...]
 
 DEFAULT_ALIGN = 16
 MAX_ELEMENTS = 2**48
+MAX_FUSION_OPS = 20_000
 DEFAULT_WIDTHS = 4096  # the most that a run-time width is assumed to be, unless `red.widths` says otherwise
 
 _MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
@@ -76,6 +77,8 @@ class Function:
         *body, self.terminator = children(op)
         self.ops = [child for child in body if child.name not in _SCHEDULE]
         self.results: list[ir.Value] = list(self.terminator.operands)
+        if len(self.ops) > MAX_FUSION_OPS:
+            raise refuse(op, f"{len(self.ops)} operations are above a fusion's limit of {MAX_FUSION_OPS}; split it")
         self._check_contents()
         self._widths = self._read_widths()
 
@@ -91,6 +94,15 @@ class Function:
         self.cuts = self._describe(cuts, len(self.inputs) + len(self.outputs), "cut", None)
         self.stored = self.outputs + self.cuts
         self.readable = {buffer.value: buffer for buffer in self.inputs + self.cuts}
+
+    def add_cut(self, cut: ir.Operation) -> Buffer:
+        """Takes note of a new `red.cut`. Its buffer's number is right only once the function is read again."""
+        self._shapes[cut.result] = self.shape(cut.operands[0])
+        (buffer,) = self._describe([cut.result], len(self.inputs) + len(self.stored), "cut", None)
+        self.cuts.append(buffer)
+        self.stored.append(buffer)
+        self.readable[buffer.value] = buffer
+        return buffer
 
     def shape(self, value: ir.Value) -> Shape:
         return self._shapes[value]

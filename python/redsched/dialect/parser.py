@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import re
-
 from mlir import ir
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, LocatedError, from_mlir
+from redsched.dialect.isolation import bytecode_to_text
+from redsched.dialect.limits import check_size, check_text
 from redsched.dialect.verifier import verify
 from redsched.errors import ArgumentError, at_user
 
-MAX_NESTING = 200  # MLIR's parser is recursive, and runs out of stack where this would merely be unusual
-
 _BYTECODE = b"ML\xefR"
-_BARE_OP = re.compile(r'"\w*\.?"\s*\(\s*[%)]')
-_TOKENS = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|->|>=|[(\[{<>}\])]')
 
 
 def parse(text: str | bytes, name: str = "<input>") -> ir.Module:
     """Parses and verifies a module. `name` is the file that diagnostics and locations will point into."""
     if not isinstance(text, str | bytes):
         raise ArgumentError(at_user(f"expected MLIR text, not a {type(text).__name__}; read the file first"))
+    check_size(len(text), name)
+    if isinstance(text, bytes) and is_bytecode(text):
+        text = bytecode_to_text(text, name)
     with mlir_context():
         try:
-            module = ir.Module.parse(text) if is_bytecode(text) else _parse_text(decode(text, name), name)
+            module = _parse_text(decode(text, name), name)
         except ir.MLIRError as error:
             raise from_mlir(error) from None
         verify(module.operation)
@@ -43,19 +42,13 @@ def decode(text: str | bytes, name: str) -> str:
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise LocatedError([Diagnostic(name, line, 0, "this is not UTF-8 text; save the file as UTF-8")]) from None
+    if not text.isascii():
+        text = text.encode(errors="replace").decode()  # a lone surrogate, as from a file name, has no UTF-8
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _parse_text(text: str, name: str) -> ir.Module:
-    depth = 0
-    for token in _TOKENS.finditer(text):
-        depth = max(0, depth + (token[0] in "([{<") - (token[0] in ")]}>"))
-        if depth > MAX_NESTING:
-            line = text.count("\n", 0, token.start()) + 1
-            raise LocatedError([Diagnostic(name, line, 0, f"brackets nest deeper than {MAX_NESTING} levels")])
-        if token[0][0] == '"' and _BARE_OP.match(text, token.start()):  # MLIR aborts if that names a dialect
-            line = text.count("\n", 0, token.start()) + 1
-            raise LocatedError([Diagnostic(name, line, 0, f"{token[0]} is not an op; names are written dialect.op")])
+    check_text(text, name)
     # Only Operation.parse takes a source name, and it wants exactly one op.
     try:
         op = ir.Operation.parse(text, source_name=name).operation

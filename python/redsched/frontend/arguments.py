@@ -31,7 +31,7 @@ Argument = View | Spec | float | Static
 class Parameters:
     def __init__(self, function: Callable[..., Any], static: Sequence[str], optional: Sequence[str]) -> None:
         self.function, self._signature = function, inspect.signature(function)
-        self.name: str = getattr(function, "__name__", "fusion")
+        self.name: str = getattr(function, "__name__", "") or "fusion"
         self.names = self._signature.parameters
         self._static, self._optional = (frozenset([x] if isinstance(x, str) else x) for x in (static, optional))
         for name in (self._static | self._optional) - set(self.names):

@@ -29,7 +29,7 @@ class Fusion:
         if not callable(function):
             raise ArgumentError(at_user(f"@rs.fusion decorates a function, not a {type(function).__name__}"))
         functools.update_wrapper(self, function)
-        self._parameters = Parameters(function, static, optional)
+        self._parameters, self._declared = Parameters(function, static, optional), (static, optional)
         # A family is the calls that differ only in their arrays' extents and layouts.
         self._families: dict[Hashable, list[Traced]] = {}
         self._exact: dict[Hashable, Kernel] = {}
@@ -96,6 +96,10 @@ class Fusion:
         self._families.setdefault(family, []).insert(0, build(winner))
         self.forget_calls()
         return winner
+
+    def copy(self) -> Fusion:
+        """The same fusion, with no memory of the widths and the tuned schedules that this one has met."""
+        return Fusion(self._parameters.function, *self._declared)
 
     def forget_calls(self) -> None:
         """Makes each later call choose its kernel again. Nothing is compiled again."""

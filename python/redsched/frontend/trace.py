@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from redsched.dialect.extents import Equalities, Extent
+from redsched.dialect.function import MAX_FUSION_OPS
 from redsched.dtypes import DType
 from redsched.errors import TraceError, at_user, user_place
 
@@ -49,6 +50,8 @@ class Trace:
     def record(
         self, name: str, operands: Sequence[Record], shape: Shape | None, element: DType, **marks: Any
     ) -> Record:
+        if len(self.records) >= 2 * MAX_FUSION_OPS:  # some may yet turn out to be unused
+            raise error(f"a fusion has at most {MAX_FUSION_OPS} operations; a Python loop adds its own on every turn")
         self.records.append(Record(name, tuple(operands), marks, shape, element, user_place()))
         return self.records[-1]
 

@@ -27,7 +27,7 @@ class GridTooLarge(DeviceError):
 
 
 @cache
-def _module(device: Device, ptx: str) -> Any:
+def load_module(device: Device, ptx: str) -> Any:
     """Modules stay loaded, since a captured graph may launch from one at any later time."""
     return call("cuModuleLoadData", ptx.encode() + b"\0")
 
@@ -44,7 +44,7 @@ class Launcher:
         self._pointers = (ctypes.c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
         self._config = launch_config(launch)
         with device.activated():
-            self.function = call("cuModuleGetFunction", _module(device, ptx), launch.kernel.encode())
+            self.function = call("cuModuleGetFunction", load_module(device, ptx), launch.kernel.encode())
             sizes = [math.prod(size) for size in (launch.cluster, launch.preferred_cluster) if size and launch.cluster]
             allow(self.function, launch.shared_bytes, max(sizes, default=1) > PORTABLE_CLUSTER)
             if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:

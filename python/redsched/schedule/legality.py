@@ -147,7 +147,11 @@ def _check_placements(domain: Domain, target: Target) -> None:
     for access in domain.held_in("ring"):
         serial = domain.bound_to("serial", role="columns")
         inside = [loop for loop in domain.columns if loop.extent != 1 and loop not in serial + domain.sharing]
-        if domain.held_in("shared") or len(serial) > 1 or any(loop.stride >= domain.chunk for loop in inside if serial):
+        if (
+            domain.held_in("shared")
+            or len(serial) > 1
+            or any(loop.stride >= serial[0].stride for loop in inside if serial)
+        ):
             message = "a ring needs one serial loop, outside the threads and the unrolling, and no row held in 'shared'"
             raise refuse(domain.placements[access.buffer].op, message)
     for access in domain.held_in("shared") + domain.held_in("ring"):

@@ -88,9 +88,9 @@ class Sweep:
 
 
 class Phase:
-    def __init__(self, function: Function, roots: Sequence[Root]) -> None:
+    def __init__(self, function: Function, roots: Sequence[Root], frame: Frame | None = None) -> None:
         self.function = function
-        self.frame = _frame_of(function, roots)
+        self.frame = frame or _frame_of(function, roots)
         self.rows, self.columns = self.frame.rows, self.frame.width
         self.widths = function.widths(self.columns)
         self.width = self.widths.most
@@ -264,7 +264,7 @@ def partition(function: Function) -> list[Phase]:
     groups: list[tuple[int, Frame, list[Root]]] = []
     for root in sorted(roots, key=seniority, reverse=True):
         for depth, frame, members in groups:
-            if is_late_enough(root, depth) and _fits(root, frame) and _can_fuse(function, [*members, root]):
+            if is_late_enough(root, depth) and _fits(root, frame) and _can_fuse(function, root, frame):
                 members.append(root)
                 break
         else:
@@ -311,9 +311,9 @@ def _fits(root: Root, frame: Frame) -> bool:
     return blocks is not None and is_group(own.width) and own.rows == frame.rows * blocks
 
 
-def _can_fuse(function: Function, roots: Sequence[Root]) -> bool:
+def _can_fuse(function: Function, root: Root, frame: Frame) -> bool:
     try:
-        Phase(function, roots)
+        Phase(function, [root], frame)
     except NeedsCut:
         return False
     return True

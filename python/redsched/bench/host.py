@@ -1,0 +1,57 @@
+"""What a call costs on the host: the first, which compiles, and each later one."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from redsched.bench.workloads import Case
+
+_CALLS, _ROUNDS = 200, 15
+
+
+def forget_compilations() -> tempfile.TemporaryDirectory[str]:
+    """Turns away from redsched's cache and the driver's. It must come before the driver starts."""
+    folder = tempfile.TemporaryDirectory(prefix="redsched-bench-")
+    os.environ.update(REDSCHED_CACHE_DIR=folder.name, CUDA_CACHE_DISABLE="1")
+    return folder
+
+
+def _microseconds(call: Callable[[], object]) -> float:
+    """Too few calls to fill the launch queue, so the host never waits for the device."""
+    rounds = []
+    for _ in range(_ROUNDS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(_CALLS):
+            call()
+        rounds.append((time.perf_counter() - start) / _CALLS * 1e6)
+    return statistics.median(rounds)
+
+
+def run(cases: list[Case]) -> dict[str, Any]:
+    """Prints each row as it is measured, and returns them all. Later calls are timed on a few rows."""
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    print("| Case | first call, s | later calls, us | eager, us |\n|---|---|---|---|")
+    rows = []
+    for case in cases:
+        inputs, fusion = case.make_inputs(), case.workload.fusion.copy()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        fusion(*inputs)
+        first, inputs = time.perf_counter() - start, replace(case, rows=2).make_inputs()
+        later, eager = (_microseconds(partial(each, *inputs)) for each in (fusion, case.workload.plain))
+        print(f"| {case} | {first:.2f} | {later:.1f} | {eager:.1f} |", flush=True)
+        rows.append({"case": str(case), "first_seconds": first, "later_us": later, "eager_us": eager})
+        torch.cuda.empty_cache()
+    firsts = [row["first_seconds"] for row in rows]
+    print(f"\nFirst calls: {statistics.median(firsts):.2f} s for the median case, and {max(firsts):.2f} s at most.")
+    return {"device": torch.cuda.get_device_name(), "rows": rows}

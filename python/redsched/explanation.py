@@ -1,0 +1,93 @@
+"""The text of `kernel.explain()`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from redsched import resources
+from redsched.dtypes import as_dtype
+from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
+from redsched.runtime import devices, driver
+from redsched.schedule.storage import WARP, round_up
+from redsched.schedule.target import REGISTERS_PER_SM, Target
+
+# The datasheet's GB/s of each chip's best-known card.
+_CARDS = {
+    80: ("an A100 80GB", 2039),
+    86: ("an RTX A6000", 768),
+    89: ("an RTX 4090", 1008),
+    90: ("an H100 SXM", 3350),
+    100: ("a B200", 8000),
+    120: ("an RTX 5090", 1792),
+}
+_RESERVED_SHARED = 1024  # bytes that the system takes for each block
+
+
+def heading(plan: Plan) -> str:
+    def describe(slots: Sequence[Slot]) -> str:
+        shapes = ["" if slot.shape is None else "[" + ", ".join(map(show, slot.shape)) + "]" for slot in slots]
+        return ", ".join(f"{slot.name}: {slot.dtype}{shape}" for slot, shape in zip(slots, shapes))
+
+    return f"{plan.name}({describe(plan.arguments)}) -> ({describe(plan.results)}) on {plan.chip}"
+
+
+def explain(plan: Plan, ptx: str, target: Target) -> str:
+    usages, lines = resources.measure(ptx, plan.chip, [step.kernel for step in plan.steps]), [heading(plan)]
+    for step in plan.steps:
+        cluster = f"cluster {step.cluster}" if step.cluster else "no cluster"
+        lines.append(f"kernel {step.kernel}")
+        lines += [f"  {line}" for line in step.summary.splitlines()]
+        lines.append(
+            f"  launch: grid ({', '.join(map(show, step.grid))}), block {step.block}, {cluster}, "
+            f"{step.shared_bytes} bytes of shared memory"
+        )
+        lines += ["  the launch is cooperative"] * step.cooperative
+        lines += [f"  {verb} {show(size)} bytes" for verb, size in zip(("reads", "writes"), step.traffic)]
+        usage = usages.get(step.kernel)
+        if usage:
+            lines.append(
+                f"  {usage.registers} registers a thread, {usage.spilled_bytes} bytes of spills ({usage.source})"
+            )
+        else:
+            lines.append("  registers and spills: unknown; pip install nvidia-nvjitlink, or put ptxas on the PATH")
+        lines.append(f"  occupancy: {_occupancy(step, usage and usage.registers, target)}")
+    return "\n".join([*lines, f"floor on time: {_floor(plan, target)}"])
+
+
+def _occupancy(step: Step, registers: int | None, target: Target) -> str:
+    warps, most = math.ceil(math.prod(step.block) / WARP), target.threads_per_sm // WARP
+    limits = {
+        "threads": most // warps,
+        "the number of blocks": 32 if target.threads_per_sm >= 2048 else 16,
+        "shared memory": (target.shared_per_block + _RESERVED_SHARED) // (step.shared_bytes + _RESERVED_SHARED),
+    }
+    if registers:  # each quarter of an SM has its own, and deals them in eights
+        limits["registers"] = REGISTERS_PER_SM // (4 * WARP * round_up(registers, 8)) * 4 // warps
+    limit = min(limits, key=limits.__getitem__)
+    share = f"{limits[limit] * warps} of {most} warps"
+    return f"{'' if registers else 'at most '}{limits[limit]} blocks an SM, {share}, limited by {limit}"
+
+
+def _floor(plan: Plan, target: Target) -> str:
+    """Every argument and result once, at the memory's peak rate."""
+    card, rate = _CARDS[target.capability]
+    if driver.is_available() and (gpu := devices.device(devices.current_ordinal())).capability == target.capability:
+        card, rate = gpu.name, round(gpu.peak_bandwidth / 1e9) or rate
+    used = {number for step in plan.steps for number in step.buffers}
+    slots = [slot for number, slot in enumerate(plan.arguments + plan.results) if number in used and slot.shape]
+    symbols = {f"s{number}": 1 for number in range(plan.symbols)}
+
+    def microseconds(sizes: dict[str, int]) -> float:
+        return sum(_bytes(slot, sizes) for slot in slots) / rate / 1e3
+
+    free = [name for name in symbols if microseconds(symbols | {name: 2}) != microseconds(symbols)]
+    example = symbols | dict.fromkeys(free, 4096)
+    where = "".join(f" with {name} = 4096," for name in free)
+    return f"{microseconds(example):.1f} us,{where} to move the arguments and results once at {rate} GB/s ({card})"
+
+
+def _bytes(slot: Slot, symbols: dict[str, int]) -> int:
+    strides: Sequence[Formula] = slot.strides or [1] * len(slot.shape or ())
+    sizes = (evaluate(size, symbols) for size, stride in zip(slot.shape or (), strides) if stride != 0)
+    return math.prod(sizes) * as_dtype(slot.dtype).itemsize

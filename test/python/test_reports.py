@@ -1,0 +1,67 @@
+"""What explain() and the benchmark say."""
+
+import json
+import re
+
+import pytest
+from redsched.tools import bench
+
+import redsched as rs
+from redsched import resources
+from redsched.bench import summary
+
+
+def softmax(rows):
+    return rs.ops.softmax.compile(rs.Spec((rows, 131072), rs.bfloat16), target="sm_90a")
+
+
+def test_the_floor_and_the_occupancy_need_no_assembler(monkeypatch):
+    monkeypatch.setattr(resources, "measure", lambda *args: {})
+    monkeypatch.setattr(resources.driver, "is_available", lambda: False)
+    assert f"floor on time: {4096 * 131072 * 4 / 3350e3:.1f} us, to move" in softmax(4096).explain()
+    text = softmax(None).explain()
+    assert "641.0 us, with s0 = 4096" in text and "registers and spills: unknown" in text
+    assert "at most 6 blocks an SM, 24 of 64 warps, limited by shared memory" in text
+
+
+@pytest.mark.parametrize("source", ["ptxas", "nvjitlink", pytest.param("driver", marks=pytest.mark.gpu)])
+def test_registers_and_spills(source, monkeypatch):
+    for other in {"ptxas", "nvjitlink"} - {source}:
+        monkeypatch.setattr(resources, f"_{other}", lambda *args: "")
+    found = re.search(r"(\d+) registers a thread, (\d+) bytes of spills \((.*)\)", softmax(4096).explain())
+    if not found or source not in found[3].lower():
+        pytest.skip(f"{source} is not installed")
+    assert 16 < int(found[1]) <= 64 and found[2] == "0"
+
+
+@pytest.mark.parametrize("width", [768, 4097, 23040, 50257, 65536])
+def test_norm_backward_does_not_spill(width):
+    matrix, column, row = (rs.Spec(shape, rs.bfloat16) for shape in ((None, width), (width,), (None,)))
+    kernel = rs.ops.layer_norm_backward.compile(matrix, matrix, column, *[rs.Spec(row.shape, rs.float32)] * 2)
+    usages = resources.measure(kernel.ptx, kernel.target.chip, [step.kernel for step in kernel.plan.steps])
+    if not usages:
+        pytest.skip("needs ptxas, nvJitLink or a GPU")
+    assert [usage.spilled_bytes for usage in usages.values()] == [0, 0]
+
+
+def rows(speeds):
+    return [
+        {"case": f"sum {width}", "workload": "sum", "dtype": "float32", "width": width, "bytes": 1e8}
+        | {name: {"bandwidth": each, "error": 1e-3} for name, each in (("redsched", speed), ("eager", 1000))}
+        for width, speed in enumerate(speeds, 1)
+    ]
+
+
+def test_the_summary_finds_the_worst_row_and_the_cliffs():
+    text = "\n".join(summary.lines(rows([2000] * 4 + [500] + [2000] * 5), ["eager"]))
+    assert "the least is 0.500 (sum 5)" in text and f"is {2**0.8:.3f}" in text and "neighbours: 5 (0.25)" in text
+
+
+def test_saved_figures_are_plotted_without_a_gpu(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    (saved := tmp_path / "figures.json").write_text(json.dumps({"device": "A", "copy": 3000, "rows": rows([1, 2])}))
+    assert bench.main(["--load", str(saved), "--plot", str(tmp_path / "plot.svg")]) == 0
+    assert "copy" in (tmp_path / "plot.svg").read_text()
+    saved.write_text("[]")
+    assert bench.main(["--load", str(saved), "--plot", str(tmp_path / "plot.svg")]) == 1
+    assert "does not hold bandwidths" in capsys.readouterr().err
