@@ -7,6 +7,7 @@ from collections.abc import Hashable
 
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.stage_reductions import axes_across_pieces
 
 from redsched.dialect.extents import ONE, Extent
 from redsched.dialect.function import Function, fusions, is_scheduled
@@ -111,7 +112,8 @@ def _fold_running_pair(total: ir.Operation) -> None:
 def _fold_deviations(function: Function, total: ir.Operation) -> None:
     width, axes = reduced_width(function, total), attribute(total, "axes")
     is_last = axes[-1] == len(static_shape(total.operands[0])) - 1
-    if attribute(total, "kind") != "sum" or function.widths(width).most < (LONG_ROW if is_last else LONG_ROW // 16):
+    is_long = function.widths(width).most >= (LONG_ROW if is_last else LONG_ROW // 16)
+    if attribute(total, "kind") != "sum" or not (is_long or axes_across_pieces(function, total)):
         return
     square = producer(total.operands[0], "arith.mulf")
     centred = square and square.operands[0] == square.operands[1] and _centred(total, square.operands[0])

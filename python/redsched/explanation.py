@@ -50,7 +50,7 @@ def explain(plan: Plan, ptx: str, target: Target) -> str:
                 f"  {usage.registers} registers a thread, {usage.spilled_bytes} bytes of spills ({usage.source})"
             )
         else:
-            lines.append("  registers and spills: unknown; pip install nvidia-nvjitlink, or put ptxas on the PATH")
+            lines.append("  registers and spills: unknown; pip install nvidia-cuda-nvcc, or put ptxas on the PATH")
         lines.append(f"  occupancy: {_occupancy(step, usage and usage.registers, target)}")
     return "\n".join([*lines, f"floor on time: {_floor(plan, target)}"])
 

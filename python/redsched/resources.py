@@ -1,11 +1,13 @@
-"""Registers and spills, from whichever assembler of PTX is at hand: ptxas, nvJitLink, or the driver of a GPU."""
+"""Registers and spills, from whichever assembler of PTX is at hand: ptxas, the driver of a GPU, or nvJitLink."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,23 +28,29 @@ class Usage(NamedTuple):
 
 def measure(ptx: str, chip: str, kernels: Sequence[str]) -> dict[str, Usage]:
     """By kernel. Empty if nothing here can assemble this PTX."""
-    for source, assemble in (("ptxas", _ptxas), ("nvJitLink", _nvjitlink)):
-        if found := _ENTRY.findall(assemble(ptx, chip)):
-            return {name: Usage(int(registers), int(spilled), source) for name, spilled, registers in found}
-    try:
-        return _driver(ptx, kernels) if driver.is_available() else {}
-    except DeviceError:  # it is for another chip
-        return {}
+    if usages := _read(_ptxas(ptx, chip), "ptxas"):
+        return usages
+    with contextlib.suppress(DeviceError):  # it may be for another chip
+        if driver.is_available() and (usages := _driver(ptx, kernels)):
+            return usages
+    return _read(_nvjitlink(ptx, chip), "nvJitLink, whose linkable code may take more than the driver's")
+
+
+def _read(log: str, source: str) -> dict[str, Usage]:
+    return {name: Usage(int(registers), int(spilled), source) for name, spilled, registers in _ENTRY.findall(log)}
 
 
 def _ptxas(ptx: str, chip: str) -> str:
+    """From the PATH, a toolkit, or the wheels of NVIDIA's compiler or of Triton."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    program = shutil.which("ptxas") or shutil.which("ptxas", path=toolkit)
+    packages = Path(sysconfig.get_path("purelib"))
+    wheels = [*packages.glob("nvidia/*/bin"), packages / "triton/backends/nvidia/bin"]
+    program = shutil.which("ptxas") or shutil.which("ptxas", path=os.pathsep.join(map(str, [toolkit, *wheels])))
     try:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "kernel.ptx").write_text(ptx)
             command = [program or "ptxas", "-v", f"-arch={chip}", "kernel.ptx"]
-            return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
+            return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace").stderr
     except OSError:
         return ""
 

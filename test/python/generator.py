@@ -5,6 +5,7 @@ python test/python/generator.py FIRST COUNT [--gpu] [--jobs N] runs a range of s
 
 import argparse
 import collections
+import dataclasses
 import math
 import multiprocessing
 import random
@@ -18,6 +19,7 @@ from helpers import bf16
 import redsched as rs
 
 GUARD, POISON = 64, 0xA5  # bytes on both sides of each array, and what they and the results start as
+MOST_BLOCKS = 300
 FLOATS = [bf16, bf16, np.float32, np.float32, np.float16, np.float64]
 
 # Each keeps values near 1 and is well conditioned, so that one tolerance serves.
@@ -56,7 +58,7 @@ EXACT = [
 def draw_shape(pick, most):
     width = max(1, round(2 ** pick.uniform(0, math.log2(most) - 1)))
     width = pick.choice([width, width, -(-width // 8) * 8, -(-width // 128) * 128])
-    rows = max(1, round(2 ** pick.uniform(0, math.log2(max(1, min(most // 1000, most // width))))))
+    rows = max(1, round(2 ** pick.uniform(0, math.log2(max(1, min(most // 256, most // width))))))
     shapes = [(rows, width)] * 5 + [(width, rows), (width,), (pick.randint(1, 3), -(-rows // 2), width)]
     return pick.choice([*shapes, (pick.randint(2, 5), -(-width // 4), pick.choice([3, 8, 16]))])
 
@@ -199,10 +201,11 @@ def check(got, want, terms):
 def run_case(seed, gpu=False):
     """Checks one case against the reference evaluator, and gives its kinds of schedule."""
     pick = random.Random(seed)
-    shape = draw_shape(pick, 2**21 if gpu else 2**16)
+    shape = draw_shape(pick, 2**21 if gpu else pick.choice([2**12, 2**14, 2**16]))
     (inputs, plain), choices = draw_inputs(pick, shape), draw_schedule(pick)
+    sms = 132 if gpu else pick.choice([2, 4, 8])
     fusion, host = rs.fusion(draw_body(seed, shape)), [*(each.view() for each in inputs), 0.75]
-    target = rs.Target("sm_90a", 132 if gpu else pick.choice([4, 132]), 232448, 16) if pick.random() < 0.95 else "sm_80"
+    target = dataclasses.replace(rs.Target.named("sm_90a" if pick.random() < 0.95 else "sm_80"), sms=sms)
     given = host
     if plain and pick.random() < 0.3:  # some extents are known only at run time
         sizes = tuple(None if pick.random() < 0.6 and size > 1 else size for size in shape)
@@ -211,6 +214,8 @@ def run_case(seed, gpu=False):
     while True:
         try:
             kernel = fusion.compile(*given, target=target, schedule=rs.Schedule(**choices))
+            if not gpu and choices and max(math.prod(each.grid) for each in kernel.launches_for(*host)) > MOST_BLOCKS:
+                raise rs.CompileError("this would take long to simulate")
             expected = kernel.reference(*host)
             slots = zip(expected, kernel.plan.results)
             outs = [Guarded(pick, want.shape, getattr(rs, slot.dtype).numpy, plain) for want, slot in slots]

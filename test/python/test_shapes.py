@@ -217,3 +217,12 @@ def test_slabs_and_chunks_need_not_be_multiples_of_16_bytes(run, memory):
     check_moments(
         run, normal((3, 41), bf16), schedule=Schedule(memory=memory, cluster=3, threads=3, vector=1, unroll=1)
     )
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((3, 70, 8, 4), (1, 3)), ((64, 16, 7, 7), (0, 2, 3))])
+def test_rows_in_many_short_pieces_are_read_once_and_wide(run, shape, axes):
+    x, statistics = 1000 + normal(shape, scale=0.01), rs.fusion(lambda x: (x.mean(axes), x.var(axes), x.max(axes)))
+    first, _ = statistics.compile(x, target="sm_90a").plan.steps
+    assert "element by element" not in first.summary and "sweeps: sum, m2, sum, max" in first.summary
+    for got, want in zip(run(statistics, x), (f64(x).mean(axes), f64(x).var(axes), x.max(axes))):
+        assert_close(got, f64(want))

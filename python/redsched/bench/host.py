@@ -41,7 +41,7 @@ def run(cases: list[Case]) -> dict[str, Any]:
     """Prints each row as it is measured, and returns them all. Later calls are timed on a few rows."""
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print("| Case | first call, s | later calls, us | eager, us |\n|---|---|---|---|")
-    rows = []
+    rows: list[dict[str, Any]] = []
     for case in cases:
         inputs, fusion = case.make_inputs(), case.workload.fusion.copy()
         torch.cuda.synchronize()

@@ -28,7 +28,7 @@ def draw(figures: dict[str, Any], path: str) -> None:
     columns = min(4, len(keys))
     lines = math.ceil(len(keys) / columns)
     figure = Figure(figsize=(max(6, 3.4 * columns), 3 * lines + 0.7), layout="constrained")
-    legend = {}
+    legend: dict[str, Any] = {}
     for number, key in enumerate(keys):
         axes = figure.add_subplot(lines, columns, number + 1, title=f"{key[0]}, {key[1]}", xlabel="width")
         axes.axhline(figures["copy"], color="black", linestyle="--", linewidth=1, label="copy")

@@ -15,7 +15,8 @@ from redsched.errors import SimulationError
 from redsched.plan import Launch, Step
 from redsched.runtime.arrays import View
 from redsched.runtime.executors import Call, Executor, host_bytes
-from redsched.simulator.block import WARP, Block
+from redsched.simulator import accesses, asynchronous, synchronisation
+from redsched.simulator.block import CONTROL, WARP, Block
 from redsched.simulator.decode import KernelCode
 from redsched.simulator.memory import GlobalBuffer
 
@@ -24,6 +25,8 @@ Array = Any
 
 class Cluster:
     """The blocks that can reach each other's shared memory. In an ordinary launch, that is one block."""
+
+    effects = CONTROL | accesses.EFFECTS | synchronisation.EFFECTS | asynchronous.EFFECTS
 
     def __init__(self, code: KernelCode, launch: Launch, buffers: dict[int, GlobalBuffer], number: int) -> None:
         self.code, self.launch, self.buffers, self.number, self.name = code, launch, buffers, number, launch.kernel

@@ -1,0 +1,83 @@
+"""red-stage-reductions"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+from redsched.passes.base import module_pass
+
+from redsched.dialect.definition import FOLDS
+from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.syntax import attribute, children, create, dtype_of, static_shape
+from redsched.schedule.alignment import WIDEST_ACCESS
+
+SECTOR_BYTES = 32
+SHORT_PIECE_BYTES = 256  # a longer one wastes little at its edges, aligned or not
+MANY_PIECES = 64
+
+
+@module_pass("red-stage-reductions")
+def stage_reductions(module: ir.Operation) -> None:
+    """Reduces rows that lie in many short pieces in two stages: across the pieces, then within what is left of one.
+
+    Channels-last group norm has such rows, and so has batch norm of 7 x 7 images. The first stage keeps the last axes,
+    so its loads are wide and its lines whole. The second is small.
+    """
+    for op in fusions(module):
+        if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
+            continue
+        function = Function(op)
+        for reduction, outer in [(each, axes_across_pieces(function, each)) for each in children(op, "red.reduce")]:
+            if outer and attribute(reduction, "kind") in (*FOLDS, "m2"):
+                with ir.InsertionPoint(reduction), reduction.location:
+                    reduction.result.replace_all_uses_with(_in_stages(reduction, outer))
+                reduction.erase()
+
+
+def axes_across_pieces(function: Function, reduction: ir.Operation) -> tuple[int, ...]:
+    """The reduced axes that stand before a kept one, if the run of reduced axes at the end is a short piece."""
+    shape, axes = static_shape(reduction.operands[0]), attribute(reduction, "axes")
+    kept = [dim for dim, size in enumerate(shape) if dim not in axes and size != 1]
+    outer = tuple(dim for dim in axes if kept and dim < kept[-1])
+    matrices = [each for each in function.inputs if each.shape == function.shape(reduction.operands[0])]
+    matrices = matrices or [each for each in function.inputs if len(each.shape) > 1]
+    if any(shape[dim] is None for dim in axes) or not matrices or not all(each.dense for each in matrices):
+        return ()
+    pieces, piece = (math.prod(shape[dim] or 0 for dim in axes if (dim in outer) == side) for side in (True, False))
+    size = piece * min(each.dtype.itemsize for each in matrices)
+    is_short = size < SECTOR_BYTES or (size % WIDEST_ACCESS and size < SHORT_PIECE_BYTES)
+    is_wide = not dtype_of(reduction.operands[0]).is_narrow  # or the first stage's totals would be rounded
+    return outer if piece > 1 and is_short and pieces >= MANY_PIECES and is_wide else ()
+
+
+def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> ir.Value:
+    x, kind, axes = reduction.operands[0], attribute(reduction, "kind"), attribute(reduction, "axes")
+    inner = tuple(dim - len(outer) for dim in axes if dim not in outer)
+    if kind != "m2":
+        return _reduce(kind, _reduce(kind, x, outer), inner)
+    # The deviations within each position of a piece, plus those of the positions' means. The means are taken about
+    # the row's first element, or their rounding would swamp a small variance.
+    first = x
+    for dim in axes:
+        shape = [1 if each == dim else size for each, size in enumerate(first.type.shape)]
+        first = create("red.slice", [first], [_like(x, shape)], {"axis": dim, "start": 0}).result
+    pivot = create("red.broadcast", [first], [x.type], {"dims": tuple(range(x.type.rank))}).result
+    centred = create("arith.subf", [x, pivot], [x.type]).result
+    within = _reduce("sum", _reduce("m2", centred, outer), inner)
+    between = _reduce("m2", _reduce("sum", centred, outer), inner)
+    share = ir.FloatAttr.get(x.type.element_type, 1 / math.prod(x.type.shape[dim] for dim in outer))
+    scale = create("arith.constant", [], [x.type.element_type], {"value": share}).result
+    scales = create("red.broadcast", [scale], [between.type], {"dims": ()}).result
+    between = create("arith.mulf", [between, scales], [between.type]).result
+    return create("arith.addf", [within, between], [within.type]).result
+
+
+def _like(value: ir.Value, shape: Sequence[int]) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), value.type.element_type)
+
+
+def _reduce(kind: str, x: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+    kept = [size for dim, size in enumerate(x.type.shape) if dim not in axes]
+    return create("red.reduce", [x], [_like(x, kept)], {"kind": kind, "axes": axes}).result

@@ -1,0 +1,143 @@
+"""mbarriers, the writes that complete on them, and the grid barrier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from redsched.dialect import ptx
+from redsched.simulator.barriers import MBarrier
+from redsched.simulator.block import WARP, Array, Block, Waiting, as_bytes, take
+from redsched.simulator.decode import CLUSTER_WINDOW, Instruction
+from redsched.simulator.memory import Fault, Touch, buffer_at
+
+
+def _init(block: Block, instruction: Instruction, active: Array, pointer: Array, count: Array) -> None:
+    for thread, address, arrivals in zip(active, take(pointer, active), take(count, active)):
+        block.shared.check(np.array([address]), 8, "mbarrier", 8)
+        if address in block.barriers or len(block.barriers) == block.cluster.code.barriers:
+            raise Fault("race: an mbarrier is initialised more than once, or one op initialises several")
+        agent, created = block.first_agent + block.warps + len(block.barriers), (block.syncs, block.cluster_arrivals)
+        block.barriers[int(address)] = MBarrier(agent, int(arrivals), block.cluster.agents, int(thread), created)
+
+
+def _mbarrier(block: Block, active: Array, addresses: Array) -> tuple[Block, MBarrier]:
+    owner, addresses = block.owner(addresses)
+    if (addresses != addresses[0]).any():
+        raise Fault("the simulator needs the threads of one op to use the same mbarrier of a block")
+    barrier = owner.barriers.get(int(addresses[0]))
+    if barrier is None:
+        raise Fault(f"{owner} has initialised no mbarrier at {addresses[0]}; a barrier may be missing")
+    in_block = owner is block and (block.syncs > barrier.created[0] or (active == barrier.creator).all())
+    if not in_block and block.cluster_waits <= barrier.created[1]:
+        raise Fault("race: no barrier orders this use of an mbarrier after its initialisation")
+    return owner, barrier
+
+
+def _arrive(
+    block: Block, instruction: Instruction, active: Array, pointer: Array, expected: Array | None = None
+) -> Array:
+    _, barrier = _mbarrier(block, active, take(pointer, active))
+    barrier.release(block.publish(np.unique(active // WARP)))
+    for size in take(np.zeros(1, int) if expected is None else expected, active):
+        barrier.arrive(int(size))
+    block.cluster.progress += 1
+    return np.zeros(1, np.int64)
+
+
+def _wait(
+    block: Block, instruction: Instruction, active: Array, pointer: Array, parity: Array, ticks: Array
+) -> Waiting:
+    _, barrier = _mbarrier(block, active, take(pointer, active))
+    wanted = int(take(parity, active)[0])
+    while not barrier.has_completed(wanted, block.shared):
+        yield f"{instruction.place}: {block} waits for parity {wanted} of {barrier}"
+    warps = np.unique(active // WARP)
+    block.known[warps] = np.maximum(block.known[warps], barrier.clock)
+    block.trim_log()
+
+
+def _send(
+    block: Block, instruction: Instruction, active: Array, targets: Array, barriers: Array, data: Array, what: str
+) -> MBarrier:
+    """An asynchronous write. It happens, for all others, when the barrier's current phase ends."""
+    owner, starts = block.owner(targets)
+    holder, barrier = _mbarrier(block, active, barriers)
+    if holder is not owner:
+        raise Fault(f"this {what} and its mbarrier are in different blocks")
+    each = np.ones(len(starts), np.int64)
+    touch = Touch(
+        starts, data.shape[1], -each, each * barrier.agent, each * (barrier.phase + 1), what, instruction.place
+    )
+    owner.shared.claim(touch, block.rank * block.size + active, block.known, active // WARP)
+    barrier.in_flight.append((starts, data))
+    block.cluster.progress += 1
+    return barrier
+
+
+def _bulk_copy(block: Block, instruction: Instruction, active: Array, *operands: Array) -> None:
+    for thread, *values in zip(active, *(take(operand, active) for operand in operands)):
+        target, source, barrier, size = (np.array([value]) for value in values)
+        if size[0] <= 0 or size[0] % 16:
+            raise Fault(f"misaligned bulk copy: its {size[0]} bytes are not a positive multiple of 16")
+        buffer = buffer_at(block.cluster.buffers, int(source[0]))
+        start = int(buffer.check(source, int(size[0]), "bulk copy", 16)[0])
+        data = buffer.data[None, start : start + int(size[0])].copy()
+        _send(block, instruction, np.array([thread]), target, barrier, data, "bulk copy")
+
+
+def _inline(block: Block, instruction: Instruction, active: Array, *operands: Array) -> Array:
+    text = instruction.attributes["asm_string"]
+    if text == ptx.READ_EXPLICIT_CLUSTER:
+        return block.special["is_explicit_cluster"]
+    if text in (ptx.ARRIVE_AT_GRID, ptx.WAIT_FOR_GRID):
+        return _grid_barrier(block, instruction, active, *operands)
+    if text not in ptx.PUSH.values():
+        raise Fault(f"the simulator does not know the inline PTX '{text}'")
+    targets, barriers, *words = (take(operand, active) for operand in operands)
+    data, peers = as_bytes(np.stack(words, axis=1)), (targets + CLUSTER_WINDOW // 2) // CLUSTER_WINDOW
+    sent = []
+    for peer in np.unique(peers):
+        chosen = peers == peer
+        barrier = _send(
+            block, instruction, active[chosen], targets[chosen], barriers[chosen], data[chosen], "remote store"
+        )
+        sent.append(barrier)
+    clock = block.publish(np.unique(active // WARP))
+    for barrier in sent:
+        barrier.release(clock)
+    return None
+
+
+def _grid_barrier(block: Block, instruction: Instruction, active: Array, address: Array, goal: Array = None) -> Waiting:
+    if not block.cluster.launch.cooperative:
+        raise Fault("deadlock: a grid barrier in a launch that is not cooperative")
+    address = take(address, active)
+    counter = buffer_at(block.cluster.buffers, int(address[0])).counter(address)
+    if goal is None:
+        if block.stored_since_sync:
+            raise Fault("race: no block barrier orders this block's stores before its arrival at the grid barrier")
+        counter += len(active)
+        block.cluster.progress += 1
+        return
+    while counter[0] < (wanted := take(goal, active)[0]):
+        yield f"{instruction.place}: {block} waits at a grid barrier, which has {counter[0]} of {wanted} arrivals"
+    block.crossing = True
+
+
+def _fence(block: Block, instruction: Instruction, active: Array) -> None:
+    """Proxies are not modelled."""
+
+
+EFFECTS: dict[str, Callable[..., Any]] = {
+    "llvm.inline_asm": _inline,
+    "nvvm.mbarrier.init": _init,
+    "nvvm.mbarrier.arrive": _arrive,
+    "nvvm.mbarrier.arrive.expect_tx": _arrive,
+    "nvvm.mbarrier.try_wait.parity": _wait,
+    "nvvm.cp.async.bulk.shared.cluster.global": _bulk_copy,
+    "nvvm.fence.mbarrier.init": _fence,
+    "nvvm.fence.proxy": _fence,
+}
