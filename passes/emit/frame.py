@@ -44,9 +44,6 @@ class Frame:
         self.block_column = self._position("columns", blocks, self.index)
         self.thread_column = self._position("columns", THREAD_INDICES, self.index)
 
-        # ptxas would put off the load of a weight until its first use, after the exchange that was to hide it.
-        held = domain.held_in("registers")
-        self.loads_in_order = not self.phase.partials and any(each not in self.phase.row_loads for each in held)
         self.neighbours = self._neighbours()
 
     def _neighbours(self) -> tuple[Val, Val] | None:
@@ -67,6 +64,10 @@ class Frame:
 
     def wide(self, extent: Extent) -> Val:
         return constant(0, "i64").like(self.extent(extent))
+
+    def hidden_zero(self, buffer: Buffer) -> Val:
+        """An i32 of 0 that no compiler can see through: the top bit of an address."""
+        return (self.buffers[buffer].cast("llvm.ptrtoint", "i64") >> 63).resize("i32")
 
     def is_read_only(self, buffer: Buffer) -> bool:
         """Whether no result can share its memory, so that it may be read through the non-coherent cache."""

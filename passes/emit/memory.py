@@ -62,7 +62,6 @@ class Window:
     limits: tuple[Val | int, Val | int] | None
     skew: Val | None  # how far past a 16-byte boundary its tiles start; None if never
     read_only: bool
-    in_order: bool
 
     @property
     def _itemsize(self) -> int:
@@ -107,8 +106,7 @@ class Window:
             outside = position.lt(low) | (position + size).gt(high)
             value = guarded(all_of(needed, outside), lambda: self._clamped(position, lanes), value)
             needed = all_of(needed, ~outside)
-        how = self.read_only, self.in_order
-        return guarded(needed, lambda: self.pointer.offset(position).load(self._element, lanes, *how), value)
+        return guarded(needed, lambda: self.pointer.offset(position).load(self._element, lanes, self.read_only), value)
 
     def _clamped(self, position: Val, lanes: int) -> Val:
         places = [(position + i * self._itemsize).max(0).min(self._row_bytes - self._itemsize) for i in range(lanes)]

@@ -133,8 +133,10 @@ class RowScope(Scope):
         skew = None
         if not frame.alignment.starts_on_boundary(access):
             skew = (pointer.cast("llvm.ptrtoint", frame.index) - self.shift * itemsize) & (WIDEST_ACCESS - 1)
-        in_order = frame.loads_in_order and frame.domain.memory_of(access) == "registers"
-        return Window(access, frame.alignment, pointer, frame.width, limits, skew, frame.is_read_only(buffer), in_order)
+        # A load through the non-coherent cache may sink past a barrier, which would undo loading it early.
+        is_early = access not in frame.phase.row_loads and frame.domain.memory_of(access) == "registers"
+        read_only = frame.is_read_only(buffer) and not is_early
+        return Window(access, frame.alignment, pointer, frame.width, limits, skew, read_only)
 
     def open_windows(self, accesses: list[Access]) -> None:
         for access in accesses:

@@ -9,11 +9,12 @@ from redsched.passes.emit import ladder, transposition
 from redsched.passes.emit.combiners import State
 from redsched.passes.emit.control import all_of, loop, when
 from redsched.passes.emit.frame import Frame
+from redsched.passes.emit.memory import to_stored
 from redsched.passes.emit.partials import Partials
 from redsched.passes.emit.scopes import RowScope, TileScope
 from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Run, Tile, runs
-from redsched.passes.emit.values import Val, bit_width, emit_effect
+from redsched.passes.emit.values import Val, bit_width, elements, emit_effect
 
 from redsched.schedule.graph import Access
 from redsched.schedule.phases import Store
@@ -40,14 +41,13 @@ class Sweeper:
         """`turn` counts the block's earlier rows. `stage` and `parity` say where a slab will land."""
         frame = self.frame
         first = frame.block_column + frame.thread_column - row.shift
-        held = [access for access in self.domain.held_in("registers") if access.by_row or not self.partials]
-        self.load_registers(row, first, sorted(held, key=lambda access: access.by_row))
+        self.load_registers(row, first, [a for a in self.domain.held_in("registers") if a.by_row or not self.partials])
         # Loads of single elements go out now, behind the row's own, and before anything is overwritten.
         for node in self.scalar_loads:
             row.value(node)
         if self.slabs:
             self.slabs.open(row, stage, 0)
-            self.slabs.wait(stage, parity)
+            self.slabs.wait(stage, self._after_picks(row, parity))  # here, waiting for them costs nothing
         for level in range(len(self.phase.sweeps)):
             self._sweep(row, first, level, turn)
         if narrow := [store for store in self.phase.stores if not store.by_column]:
@@ -71,18 +71,29 @@ class Sweeper:
         return self.frame.alignment.is_transposed(access, self.domain.run)
 
     def _forget_widened(self, row: RowScope, level: int) -> None:
-        """Left alone, the compilers keep every fp32 value of the last sweep for this one, at twice the registers.
-
-        A long row of a narrow type passes through a zero that they cannot see: the top bit of an address.
-        """
+        """Left alone, the compilers keep every fp32 value of the last sweep for this one, at twice the registers."""
         accesses = [each for each in self.domain.held_in("registers") if each.buffer.dtype.is_narrow]
         narrow = [key for key, tile in row.held.items() if key[0] in accesses and _fills_words(tile)]
         if self.partials or sum(row.held[key].lanes for key in narrow) <= _WIDENED_VALUES:
             return
-        address = self.frame.buffers[narrow[0][0].buffer].cast("llvm.ptrtoint", "i64")
-        zero = (address >> 63).resize("i32") * level
+        zero = self.frame.hidden_zero(narrow[0][0].buffer) * level
         for key in narrow:
             row.held[key] = row.held[key].bits_as("i32").apply("arith.xori", zero).bits_as(row.held[key].element)
+
+    def _after_picks(self, row: RowScope, value: Val) -> Val:
+        """The same value, once the elements have arrived that were picked from a row which the stores may overwrite.
+
+        A remote store orders no earlier load. Unless the exchange waits for one, another block's store can overtake it.
+        """
+        word = f"i{bit_width(value.element)}"
+        for node in self.scalar_loads:
+            buffer = node.detail.buffer
+            if self.frame.is_read_only(buffer) or all(source.op == "row" for source in node.operands):
+                continue
+            for picked in elements(picks) if (picks := to_stored(row.value(node))).lanes else [picks]:
+                zero = picked.bits_as(f"i{bit_width(picked.element)}", 0).resize("i32") & self.frame.hidden_zero(buffer)
+                value = (value.bits_as(word, value.lanes) | zero.resize(word)).bits_as(value.element, value.lanes)
+        return value
 
     def _store(self, scopes: list[TileScope], stores: Sequence[Store]) -> None:
         turned = [store for store in stores if self._is_transposed(store.access)]
@@ -142,6 +153,9 @@ class Sweeper:
 
         if self.layout.exchanges and not self.domain.row_loop and level == min(self.layout.ladders):
             emit_effect("red.cluster_ready")  # as late as possible, so that it overlaps the first loads
-        totals = ladder.climb(self.frame, level, ladder.flatten(combiners, states), turn)
+        partials = ladder.flatten(combiners, states)
+        if level == self.phase.store_level - 1 and not self.slabs:
+            partials[0] = self._after_picks(row, partials[0])
+        totals = ladder.climb(self.frame, level, partials, turn)
         for node, combiner, state in zip(sweep.reductions, combiners, ladder.regroup(combiners, totals)):
             row.set_totals(node, combiner.finish(state))

@@ -158,10 +158,9 @@ class Val:
         marks = {"elem_type": parsed("i8"), "rawConstantIndices": parsed("array<i32: -2147483648>")}
         return emit("llvm.getelementptr", [self, distance], self.element, 0, marks)
 
-    def load(self, element: str, lanes: int = 0, read_only: bool = False, in_order: bool = False) -> Val:
-        """Loads and stores are aligned to their whole size. Those `in_order` are issued as they are written."""
-        kind = {"volatile_": parsed("unit")} if in_order else {"invariant": parsed("unit") if read_only else None}
-        marks = {"alignment": _bytes(element, lanes)} | kind
+    def load(self, element: str, lanes: int = 0, read_only: bool = False) -> Val:
+        """Loads and stores are aligned to their whole size."""
+        marks = {"alignment": _bytes(element, lanes), "invariant": parsed("unit") if read_only else None}
         return emit("llvm.load", [self], element, lanes, marks)
 
     def store(self, value: Val) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+import sys
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import cache
@@ -119,13 +120,15 @@ class Kernel:
         return f"<kernel {explanation.heading(self.plan)}>"
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
+            return torch.compiler.disable(Kernel.__call__)(self, *args, out=out, **kwargs)
         key, words = describe(args, kwargs, out)
         if (shortcut := self._shortcuts.get(key)) and (results := shortcut(words, out)) is not None:
             return results
         arguments = self._views(self._binder(args, kwargs))
         results = self.run(arguments, out)
-        if shortcut := self.shortcut(arguments, self._binder, (args, kwargs, out)):
-            remember(self._shortcuts, describe(args, kwargs, out)[0], shortcut)
+        if key and not shortcut and (shortcut := self.shortcut(arguments, self._binder, (args, kwargs, out))):
+            remember(self._shortcuts, key, shortcut)
         return results
 
     def shortcut(self, arguments: Sequence[View | float], arrange: Arrange, call: CallArguments) -> Shortcut | None:

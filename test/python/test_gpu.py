@@ -82,12 +82,14 @@ def test_a_thread_without_a_context_can_launch(torch):
     torch.testing.assert_close(results[0], x.softmax(-1))
 
 
-def test_the_gradient_may_overwrite_the_logits(torch):
-    x, target = torch.randn(512, 50257, device="cuda").bfloat16(), torch.randint(50257, (512,), device="cuda")
-    expected = rs.ops.cross_entropy_with_grad(x, target)
-    loss, gradient = rs.ops.cross_entropy_with_grad(x, target, out=(None, x))
-    assert gradient is x
-    assert torch.equal(loss, expected[0]) and torch.equal(gradient, expected[1])
+@pytest.mark.parametrize(("rows", "width"), [(40000, 100), (4000, 5000), (512, 50257), (16, 128256), (8, 3000000)])
+def test_the_gradient_may_overwrite_the_logits(torch, rows, width):
+    logits, target = torch.randn(rows, width, device="cuda").bfloat16(), torch.randint(width, (rows,), device="cuda")
+    expected = rs.ops.cross_entropy_with_grad(logits, target)
+    for _ in range(200):  # the target's logit is loaded by one block and overwritten by another
+        loss, gradient = rs.ops.cross_entropy_with_grad(x := logits.clone(), target, out=(None, x))
+        assert gradient is x
+        assert torch.equal(loss, expected[0]) and torch.equal(gradient, expected[1])
 
 
 def test_the_largest_cluster_comes_from_the_device():

@@ -1,5 +1,7 @@
 """Strided and misaligned arrays are used in place, and `out=` may be an input."""
 
+import re
+
 import helpers
 import numpy as np
 import pytest
@@ -115,3 +117,15 @@ def test_operands_that_are_contiguous_along_different_axes(run, dtype, schedule)
     assert "transposed in registers" in kernel.explain() and "element by element" not in kernel.explain()
     want = helpers.f64(y) * (helpers.f64(dy) - (helpers.f64(dy) * helpers.f64(y)).sum(-1, keepdims=True))
     assert_close(run(rs.ops.softmax_backward, dy, y, schedule=schedule), want)
+
+
+@pytest.mark.parametrize("schedule", ["cluster=4,tma=true", "cluster=4,tma=false"])
+def test_the_exchange_waits_for_a_logit_that_the_gradient_may_overwrite(schedule):
+    specs = rs.Spec((None, 32768), rs.bfloat16), rs.Spec((None,), rs.int64)
+    kernel = rs.ops.cross_entropy_with_grad.compile(*specs, target="sm_90a", schedule=schedule)
+    text = kernel.ir("red-lower-to-gpu")
+    waiting = {re.search(r"(%\w+) = llvm.load .* -> bf16", text)[1]}
+    for result, operands in re.findall(r"(%\w+) = (.*)", text):
+        waiting |= {result} if waiting & set(re.findall(r"%\w+", operands)) else set()
+    first_wait = re.search(r'"red.(copy_wait|all_reduce)"\((.*?)\)', text)[2]
+    assert waiting & set(re.findall(r"%\w+", first_wait))

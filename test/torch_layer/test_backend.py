@@ -17,6 +17,7 @@ from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch.nn import functional
 from torch_helpers import assert_close, assert_matches, leaf
 
+import redsched as rs
 from redsched.torch.backend import program, regions
 from redsched.torch.backend.rewrite import take_reductions
 
@@ -191,3 +192,11 @@ def test_inductors_modes_apply():
         x = torch.randn(8, 64, device="cuda")
         with torch.no_grad():
             torch.testing.assert_close(compiled(x), model(x))
+
+
+def test_a_fusion_inside_a_compiled_function_is_a_graph_break(device):
+    centre, x = rs.fusion(lambda x: x - x.mean(-1, keepdims=True)), torch.randn(3, 8, device=device)
+    kernel = centre.compile(x)
+    compiled = torch.compile(lambda x: kernel(centre(x * 2) + 1), backend="eager")
+    for _ in range(2):
+        torch.testing.assert_close(compiled(x), 2 * (x - x.mean(-1, keepdim=True)))

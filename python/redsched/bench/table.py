@@ -61,7 +61,6 @@ def run(cases: Sequence[Case], peer_names: Sequence[str] | None, schedule: rs.Sc
         sys.stdout.flush()
         rows.append(row | {"bytes": case.bytes} | {name: asdict(it) for name, it in ({OURS: ours} | others).items()})
         del inputs
-        torch.cuda.empty_cache()
     print("", *summary.lines(rows, list(rivals)), sep="\n")
     return {"device": device, "copy": copy, "rows": rows}
 

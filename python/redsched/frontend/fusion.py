@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -40,6 +41,8 @@ class Fusion:
         return f"<fusion {self._parameters}>"
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
+            return torch.compiler.disable(Fusion.__call__)(self, *args, out=out, **kwargs)
         key, words = describe(args, kwargs, out)
         known = self._shortcuts.get(key)
         if known and (known[0].is_constant or known[0].holds()) and (results := known[1](words, out)) is not None:
@@ -57,8 +60,9 @@ class Fusion:
         def arrange(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
             return [value for name, value in self._parameters.flatten(args, kwargs).items() if name in run_time]
 
-        if shortcut := kernel.shortcut(list(run_time.values()), arrange, (args, kwargs, out)):
-            remember(self._shortcuts, describe(args, kwargs, out)[0], (snapshot, shortcut))
+        is_new = key and not (known and known[0].holds())
+        if is_new and (shortcut := kernel.shortcut(list(run_time.values()), arrange, (args, kwargs, out))):
+            remember(self._shortcuts, key, (snapshot, shortcut))
         return results
 
     def compile(

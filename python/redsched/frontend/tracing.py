@@ -112,6 +112,8 @@ def _placeholders(trace: Trace, arguments: dict[str, Argument], flexible: bool) 
             sizes, dtype = arrays[name].shape, arrays[name].dtype
             # 0 and 1 behave unlike other extents, and the width of the widest arrays decides the schedule.
             widths = [len(sizes) - 1] if len(sizes) == top_rank > 1 and trace.pins_widths else []
+            if widths and isinstance(argument, View) and not argument.layout.is_dense:  # vectors follow such an axis
+                widths += [dim for dim, stride in enumerate(argument.layout.strides) if stride == 1]
             shape = tuple(
                 trace.symbol(size) if size is None or (flexible and size > 1 and dim not in widths) else Extent(size)
                 for dim, size in enumerate(sizes)

@@ -34,10 +34,11 @@ def describe(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[H
     """A call's key, or None if it can have no shortcut; and a word for each value: its address, or itself."""
     key: list[Any] = [len(args), *kwargs]
     words = []
+    values = args
     if kwargs or out is not None:
         key.append(isinstance(out, tuple | list))
-        args = _in_order(args, kwargs, out)
-    for value in args:
+        values = _in_order(args, kwargs, out)
+    for value in values:
         cls = type(value)
         if cls in _tensor_types:
             try:
@@ -57,6 +58,9 @@ def describe(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[H
         elif _is_constant(value):
             word = None
             key.append((repr(value),))
+        elif not _tensor_types and kind_of(value) is PYTORCH:
+            _tensor_types.update((sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter))
+            return describe(args, kwargs, out)
         else:
             return None, []
         words.append(word)
@@ -76,8 +80,7 @@ def _is_constant(value: Any) -> bool:
 def remember(table: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
     if len(table) >= _MAX_REMEMBERED:
         table.clear()
-    if key is not None:
-        table[key] = entry
+    table[key] = entry
 
 
 class _Word(float):
@@ -91,8 +94,6 @@ def make_shortcut(bound: Call, like: View, as_tuple: bool, arrange: Arrange, cal
     (args, kwargs, out), primitives = call, like.kind.shortcuts(like.device)
     if primitives is None or any(slot.shape is None and slot.dtype != float64.name for slot in bound.plan.arguments):
         return None
-    if like.kind is PYTORCH:
-        _tensor_types.update((sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter))
     values = _in_order(args, kwargs, out)
     marked = list(values)
     for position, value in enumerate(values):

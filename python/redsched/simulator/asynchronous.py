@@ -132,7 +132,6 @@ def _fence(block: Block, instruction: Instruction, active: Array) -> None:
 
 
 EFFECTS: dict[str, Callable[..., Any]] = {
-    "llvm.inline_asm": _inline,
     "nvvm.mbarrier.init": _init,
     "nvvm.mbarrier.arrive": _arrive,
     "nvvm.mbarrier.arrive.expect_tx": _arrive,
@@ -140,4 +139,5 @@ EFFECTS: dict[str, Callable[..., Any]] = {
     "nvvm.cp.async.bulk.shared.cluster.global": _bulk_copy,
     "nvvm.fence.mbarrier.init": _fence,
     "nvvm.fence.proxy": _fence,
+    "llvm.inline_asm": _inline,
 }

@@ -121,6 +121,7 @@ def _vocabulary_mesh_dim(x: Any) -> int | None:
     return split[0][0] if len(split) == 1 and (split[0][1].is_shard(x.dim() - 1) or split[0][1].is_shard(-1)) else None
 
 
+@torch._disable_dynamo  # which, unlike torch.compiler.disable, does not import the compiler
 def vocab_parallel_cross_entropy(
     input: Tensor,
     target: Tensor,

@@ -42,7 +42,7 @@ class OuterChooser(Chooser):
 
         # Threads along x cover a line. The rest of the block goes down the reduced axes, if they are long enough.
         narrowest = min((access.buffer.dtype.itemsize for access in self.loads), default=4)
-        line = min(2 * WARP, LINE_BYTES // (vector * narrowest), power_of_two(row_vectors)) or 1
+        line = min(WARP * (1 + self._is_reread), LINE_BYTES // (vector * narrowest), power_of_two(row_vectors)) or 1
         # Longer runs suit DRAM better, while there are rows enough to fill the GPU.
         while not self._is_reread and line < WARP and row_vectors * PORTABLE_CLUSTER >= 1.8 * line * self.target.sms:
             line *= 2
@@ -54,7 +54,8 @@ class OuterChooser(Chooser):
         across = given.rows_per_block or min(max(line, block // down), power_of_two(row_vectors), MAX_THREADS // down)
         self.reasons.append("the kept axes are the contiguous ones, so vectors and warps lie across rows")
 
-        cluster, spread = self._blocks(math.ceil(row_vectors / across), math.ceil(phase.width / down), held)
+        groups, steps = math.ceil(row_vectors / across), math.ceil(phase.width / down)
+        cluster, spread = self._blocks(groups, steps, held, vector_bytes >= WIDEST_ACCESS)
         per_thread = round_up(math.ceil(math.ceil(phase.width / down) / (cluster * spread)), transposed_run(phase))
         resident = across * down * (COOPERATIVE_BLOCKS_PER_SM if spread > 1 and phase.reductions else 1)
         may_keep = self._is_reread and per_thread <= held and not (given.memory or given.unroll)
@@ -89,12 +90,13 @@ class OuterChooser(Chooser):
             vector //= 2
         return vector
 
-    def _blocks(self, groups: int, steps: int, held: int) -> tuple[int, int]:
+    def _blocks(self, groups: int, steps: int, held: int, is_wide: bool) -> tuple[int, int]:
         """The blocks that share rows, where `groups` blocks cover the rows once, and each thread has `steps` to do."""
         if not self.phase.reductions and not (self.given.cluster or self.given.spread):
             return 1, min(MAX_GRID[1], math.ceil(steps / LOADS_IN_FLIGHT))
         sms, limit = self.target.sms, self.target.max_cluster
-        cluster = max(1, min(round((1 if self._is_light else BLOCKS_PER_SM) * sms / groups), steps // LOADS_IN_FLIGHT))
+        per_sm = 1 if self._is_light and is_wide else BLOCKS_PER_SM
+        cluster = max(1, min(round(per_sm * sms / groups), steps // LOADS_IN_FLIGHT))
         if self._is_reread:  # on chip if it fits, and else in so few rows at once that the L2 cache keeps them
             cluster = max(cluster, min(limit, power_of_two(math.ceil(steps / held))))
         pays = groups * limit < sms and steps >= limit * GRID_FROM
