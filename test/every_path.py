@@ -10,7 +10,8 @@ from redsched.dtypes import as_dtype
 
 @rs.fusion
 def normalise(x, weight, axis):
-    p = rs.ops.softmax(x.astype(rs.float32), axis)
+    terms = rs.exp(x.astype(rs.float32) - x.max(axis, keepdims=True))
+    p = terms / terms.sum(axis, keepdims=True)
     return (p * weight).astype(x.dtype), (p * x).sum(axis), x.astype(rs.float32).var(axis)
 
 
@@ -24,6 +25,16 @@ def block_scales(x, weight, axis):
 def both_ways(x, weight, axis):
     _, mean, rstd = rs.ops.layer_norm(x, None, None)
     return rs.ops.layer_norm_backward(x * x, x, weight, mean, rstd)
+
+
+@rs.fusion
+def transposed(x, weight, axis):
+    return (rs.ops.softmax(x, -1),)
+
+
+@rs.fusion
+def predicated(x, weight, axis):
+    return (rs.when(weight[0] != 1, rs.ops.cross_entropy_with_grad(x, rs.arange(x.shape[0]))[1], x),)
 
 
 PATHS = {
@@ -40,6 +51,12 @@ PATHS = {
     "inner-outer, narrow": (both_ways, (3000, 203), -1, ""),
     "inner-outer, cluster": (both_ways, (300, 9001), -1, "cluster=3,cooperative=false"),
     "inner-outer, one kernel": (both_ways, (300, 8192), -1, "cluster=2,cooperative=true"),
+    "inner-outer, shifted": (both_ways, (300, 9001), -1, ""),
+    "inner-outer, out of step": (both_ways, (300, 1001), -1, "rows_per_block=2"),
+    "transposed": (transposed, (1000, 256), 0, ""),
+    "short pieces": (normalise, (3, 70, 8, 4), (1, 3), ""),
+    "predicated": (predicated, (300, 50257), -1, ""),
+    "batch-invariant": (normalise, (5, 50257), -1, "batch_invariant=true"),
     "blocks of a row": (block_scales, (9, 7168), -1, ""),
 }
 
@@ -47,6 +64,7 @@ if __name__ == "__main__":
     random = np.random.default_rng(0)
     for name, (fusion, shape, axis, schedule) in PATHS.items():
         x, weight = (random.standard_normal(size).astype(ml_dtypes.bfloat16) for size in (shape, shape[-1]))
+        x = np.asfortranarray(x) if fusion is transposed else x
         kernel = fusion.compile(x, weight, axis, schedule=schedule)
         for got, want in zip(kernel(x, weight), kernel.reference(x, weight)):
             assert accuracy.relative_error(got, want) <= accuracy.tolerance(as_dtype(got.dtype)), name

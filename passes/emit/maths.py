@@ -46,6 +46,8 @@ def compute(node: Node, operands: Sequence[Val], target: Target, thrifty: bool) 
         result = first.cast(node.op, element_of(dtype.compute))
     elif node.op == "math.exp" and node.by_column:
         result = _thrifty_exp(first) if thrifty and first.element == "f32" else exp(first)
+    elif node.op == "math.sqrt" and first.element == "f32":
+        result = nvvm.sqrt(first)
     elif node.op == "math.absi":
         result = first.max(0 - first)
     elif node.op in _DIVISIONS:

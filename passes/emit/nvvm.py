@@ -122,15 +122,21 @@ def push(words: Sequence[Val], slot: Val, barrier: Val, peer: Val) -> None:
 
 
 def exp2(value: Val, flush: bool) -> Val:
-    """`ex2.approx` of an f32 scalar or vector. With `flush`, results below 2^-126 are 0, which saves 3 instructions."""
+    """`ex2.approx`. With `flush`, results below 2^-126 are 0, which saves 3 instructions."""
+    return _intrinsic(ptx.EXP2_FLUSHED if flush else ptx.EXP2, value)
+
+
+def sqrt(value: Val) -> Val:
+    """Correctly rounded. libdevice's is approximate, and need not give exact roots exactly."""
+    return _intrinsic(ptx.SQRT, value)
+
+
+def _intrinsic(name: str, value: Val) -> Val:
+    """Of an f32 scalar or vector."""
     if value.lanes:
-        return vector_of([exp2(each, flush) for each in elements(value)])
-    marks = {
-        "intrin": ptx.EXP2_FLUSHED if flush else ptx.EXP2,
-        "op_bundle_sizes": parsed("array<i32>"),
-        "operandSegmentSizes": parsed("array<i32: 1, 0>"),
-    }
-    return emit("llvm.call_intrinsic", [value], "f32", 0, marks)
+        return vector_of([_intrinsic(name, each) for each in elements(value)])
+    marks = {"op_bundle_sizes": parsed("array<i32>"), "operandSegmentSizes": parsed("array<i32: 1, 0>")}
+    return emit("llvm.call_intrinsic", [value], "f32", 0, marks | {"intrin": name})
 
 
 def to_fp8_pair(low: Val, high: Val, kind: str) -> Val:

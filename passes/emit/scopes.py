@@ -223,7 +223,7 @@ class TileScope(Scope):
         phase = self.frame.phase
         if access in phase.fallbacks and phase.predicate and self.frame.alignment.has_window(access):
             unused = constant(0, stored_element(access.buffer.dtype), self.vector)
-            return guarded(~self.value(phase.predicate), lambda: self.row.windows[access].load(self.tile), unused)
+            return guarded(~self.row.value(phase.predicate), lambda: self.row.windows[access].load(self.tile), unused)
         if self.frame.alignment.has_window(access):
             return self.row.windows[access].load(self.tile)
         return self._load(access)

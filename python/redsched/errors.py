@@ -35,7 +35,7 @@ class InternalError(Error):
 
 
 def user_place() -> tuple[str, int]:
-    """The file and line of the innermost caller outside redsched."""
+    """The file and line of the innermost caller outside redsched and the libraries that call into it."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and _is_ours(frame):
         frame = frame.f_back
@@ -49,4 +49,4 @@ def at_user(message: str) -> str:
 
 def _is_ours(frame: FrameType) -> bool:
     parts = str(frame.f_globals.get("__name__", "")).split(".")
-    return parts[0] in ("redsched", "contextlib") and "examples" not in parts
+    return parts[0] in ("redsched", "contextlib", "torch", "numpy") and "examples" not in parts

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
 from redsched import resources
 from redsched.dtypes import as_dtype
+from redsched.errors import DeviceError
 from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
 from redsched.runtime import devices, driver
 from redsched.schedule.storage import WARP, round_up
@@ -72,8 +74,9 @@ def _occupancy(step: Step, registers: int | None, target: Target) -> str:
 def _floor(plan: Plan, target: Target) -> str:
     """Every argument and result once, at the memory's peak rate."""
     card, rate = _CARDS[target.capability]
-    if driver.is_available() and (gpu := devices.device(devices.current_ordinal())).capability == target.capability:
-        card, rate = gpu.name, round(gpu.peak_bandwidth / 1e9) or rate
+    with contextlib.suppress(DeviceError):
+        if driver.is_available() and (gpu := devices.device(devices.current_ordinal())).capability == target.capability:
+            card, rate = gpu.name, round(gpu.peak_bandwidth / 1e9) or rate
     used = {number for step in plan.steps for number in step.buffers}
     slots = [slot for number, slot in enumerate(plan.arguments + plan.results) if number in used and slot.shape]
     symbols = {f"s{number}": 1 for number in range(plan.symbols)}

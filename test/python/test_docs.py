@@ -1,24 +1,66 @@
-"""The Python in the manual and the example run as written."""
+"""The manual's code runs as written and prints what it shows, and its references are those of the code."""
 
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
+from redsched.tools import opt, run
 
 ROOT = Path(__file__).parents[2]
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TOOLS = {"redsched-opt": opt.main, "redsched-run": run.main}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def pages_with(text):
+    return pytest.mark.parametrize("page", [page for page in PAGES if text in page.read_text()], ids=lambda p: p.name)
+
+
+@pages_with("```python")
 def test_the_manuals_python(page, monkeypatch):
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        scope = {}
-        exec(code, scope)
-        assert "rs" in scope
+        if "torch" in code:
+            pytest.importorskip("torch")
+        exec(code, scope := {})
+        assert "rs" in scope or "torch" in scope
+
+
+@pages_with("```sh\nredsched-opt")
+def test_the_manuals_commands(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for commands, shown in re.findall(r"```sh\n(redsched-.*?)```(?:\n```\w+\n(.*?)```)?", page.read_text(), re.DOTALL):
+        for tool, *words in map(shlex.split, commands.splitlines()):
+            assert TOOLS[tool](words) == ("error:" in shown)
+        printed = iter("".join(capsys.readouterr()).splitlines())
+        for line in shown.splitlines():
+            pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
+            assert any(re.fullmatch(pattern, each.strip()) for each in printed), line
+
+
+@pages_with("](")
+def test_links_lead_somewhere(page):
+    for path, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+        assert (page.parent / path).exists(), path
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in (page.parent / path).read_text().lower(), heading
+
+
+def test_the_references_are_current():
+    for name, page in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
+        assert (ROOT / "docs" / name).read_text() == page(), "run python docs/generate.py"
 
 
 def test_the_cross_entropy_example(capsys):
     runpy.run_module("redsched.examples.cross_entropy", run_name="__main__")
     assert "the loss and the gradient match NumPy in float64" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_training_example(capsys, monkeypatch):
+    pytest.importorskip("transformers")
+    monkeypatch.setenv("REDSCHED_SIMULATE", "1")
+    monkeypatch.setattr("sys.argv", ["train_llama.py", "--tiny", "--backends", "eager,redsched"])
+    runpy.run_path(str(ROOT / "examples/train_llama.py"), run_name="__main__")
+    assert float(re.search(r"within (\S+) of eager", capsys.readouterr().out)[1]) < 2**-8

@@ -154,3 +154,10 @@ def test_broadcast_to_takes_run_time_extents(run):
     kernel = fill.compile(rs.Spec((None, 7), rs.float32), target="sm_90a")
     for got in (kernel.simulate(x), run(fill, x)):
         assert got[0].tolist() == [[2.5] * 3] * 5 and (got[1] == x.max(0)).all() and got[1].shape == x.shape
+
+
+@pytest.mark.parametrize("scale", [1.0, 2.0])
+def test_when_on_a_scalar_argument_and_one_row(run, scale):
+    x, old = normal(64), normal(64, seed=1)
+    redo = rs.fusion(lambda x, old, scale: rs.when(scale != 1, x - x.max(), old))
+    assert_close(run(redo, x, old, scale), f64(old if scale == 1 else x - x.max()))

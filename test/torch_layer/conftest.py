@@ -2,7 +2,14 @@ import importlib.util
 
 import pytest
 
-collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_*.py"]
+
+class _Skipped(pytest.Module):
+    def collect(self):
+        pytest.skip('needs PyTorch: pip install ".[torch-test]"')
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return None if importlib.util.find_spec("torch") else _Skipped.from_parent(parent, path=module_path)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -21,3 +21,4 @@ WAIT_FOR_GRID = (
 )
 EXP2 = "llvm.nvvm.ex2.approx.f32"
 EXP2_FLUSHED = "llvm.nvvm.ex2.approx.ftz.f32"
+SQRT = "llvm.nvvm.sqrt.rn.f"

@@ -45,6 +45,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"did you mean '{close[0]}'?" if close else f"known: {', '.join(known) or 'none'}"
 
 
+def describe_kind(kind: Kind) -> str:
+    return _KINDS[kind][0] if isinstance(kind, str) else "one of " + ", ".join(kind)
+
+
 def check_kind(where: ir.Operation, name: str, value: Any, kind: Kind) -> None:
     if isinstance(kind, tuple):
         if value not in kind:
