@@ -108,6 +108,7 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, h
         grid, bound = host, phase.function.widths(phase.rows).most
     elif (schedule.spread or 1) > 1 and phase.reductions:  # all blocks must be resident at once
         grid = max(1, COOPERATIVE_BLOCKS_PER_SM * target.sms // (schedule.spread or 1))
+        grid = 1 if expected_rows(phase) == 1 else grid
     elif phase.partials or (schedule.memory == "shared" and (schedule.stages or 1) > 1):
         grid = round_up(resident_clusters(phase, schedule, target), unit)
     elif phase.predicate:  # a launch that is skipped costs only the starting of its blocks

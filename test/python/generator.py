@@ -45,10 +45,11 @@ ALONG = [
     lambda a, axis: a * rs.rsqrt((a * a).mean(axis, keepdims=True) + 0.1),
     lambda a, axis: (e := rs.exp(a - a.max(axis, keepdims=True))) / e.sum(axis, keepdims=True) * 3,
 ]
-TOTALS = [rs.sum, rs.sum, rs.max, rs.min, rs.mean, rs.var, lambda a, axis: rs.prod(1 + a / 2**16, axis)]
+TOTALS = [rs.sum, rs.sum, rs.max, rs.min, rs.mean, rs.var]
 # These see a single lost or repeated element. They take an input as it is, so no rounding can decide them.
 EXACT = [
     lambda x, axis: (x > 0).sum(axis),
+    lambda x, axis: rs.where(x > 0, -1.0, 1.0).prod(axis),
     lambda x, axis: (x < 3).all(axis),
     lambda x, axis: x.argmax(axis if isinstance(axis, int) else None),
     lambda x, axis: x.argmin(axis if isinstance(axis, int) else None),

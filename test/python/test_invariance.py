@@ -21,7 +21,7 @@ def per_row(name, x, dy, weight, target):
 @pytest.mark.parametrize("name", ["rms_norm", "cross_entropy", "layer_norm_backward"])
 @pytest.mark.parametrize(
     ("width", "batches"),
-    [(100, [1, 2, 131]), (50257, [1, 3]), pytest.param(4096, [1, 255, 256, 4096], marks=pytest.mark.slow)],
+    [(128, [1, 2, 128, 131]), (50257, [1, 3]), pytest.param(4096, [1, 255, 256, 4096], marks=pytest.mark.slow)],
 )
 def test_the_same_row_in_any_batch_and_place(run, name, width, batches):
     fusion, most, seen = rs.fusion(per_row), max(batches), set()

@@ -264,7 +264,8 @@ def partition(function: Function) -> list[Phase]:
     groups: list[tuple[int, Frame, list[Root]]] = []
     for root in sorted(roots, key=seniority, reverse=True):
         for depth, frame, members in groups:
-            if is_late_enough(root, depth) and _fits(root, frame) and _can_fuse(function, root, frame):
+            is_alike = _fits(root, frame) and _runs_alike(function, root.frame, frame)
+            if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, frame):
                 members.append(root)
                 break
         else:
@@ -309,6 +310,18 @@ def _fits(root: Root, frame: Frame) -> bool:
         return own.rows == frame.rows
     blocks = frame.width.over(own.width)
     return blocks is not None and is_group(own.width) and own.rows == frame.rows * blocks
+
+
+def _runs_alike(function: Function, own: Frame | None, frame: Frame) -> bool:
+    """Extents may fit by chance, as a square's rows fit its columns. One kernel would then read across the grain."""
+    if own is None:
+        return True
+    shapes = [function.shape(each.tensor) for each in (own, frame)]
+    if shapes[0] == shapes[1] and own.width == frame.width:
+        return own.column_dims == frame.column_dims
+    kept = [[dim for dim in each.row_dims if shape[dim] != ONE] for each, shape in zip((own, frame), shapes)]
+    is_last = [max(dims, default=-1) < min(each.column_dims, default=2**31) for dims, each in zip(kept, (own, frame))]
+    return is_last[0] == is_last[1]
 
 
 def _can_fuse(function: Function, root: Root, frame: Frame) -> bool:

@@ -102,7 +102,7 @@ class InnerChooser(Chooser):
             cluster = max(PORTABLE_CLUSTER, power_of_two(math.ceil(size / largest)) * self._is_reread)
         wide = min(4 * self.target.sms // self.rows, self.row_bytes // SMALL_SLAB_BYTES)
         is_few = wide > cluster and self.row_bytes > REGISTER_ROW_BYTES
-        spread = COOPERATIVE_BLOCKS_PER_SM * self.target.sms // self.rows
+        spread = self._cooperative_blocks * self.target.sms // self.rows
         if self.row_bytes <= self.target.max_cluster * GRID_SLAB_BYTES and not self.given.cooperative:
             spread = 1
         spread = max(spread, self._spread_to_stay_on_chip())
@@ -136,7 +136,7 @@ class InnerChooser(Chooser):
         return self._wants_copies or (allowed and all(self.alignment.granule(a) == WIDEST_ACCESS for a in matrices))
 
     def _fits_shared(self, slab_bytes: int) -> bool:
-        room = self.target.shared_per_block // (COOPERATIVE_BLOCKS_PER_SM if self.cooperative else 1) - EXCHANGE_ROOM
+        room = self.target.shared_per_block // (self._cooperative_blocks if self.cooperative else 1) - EXCHANGE_ROOM
         return slab_bytes * (self.given.rows_per_block or 1) * (self.given.stages or 1) <= room
 
     def _memory(self, slab_bytes: int) -> str:
@@ -195,6 +195,12 @@ class InnerChooser(Chooser):
         while stages > 1 and not self._fits_shared(stages * unroll * threads * self.vector_bytes):
             stages -= 1
         return stages
+
+    @property
+    def _cooperative_blocks(self) -> int:
+        """For each SM. A light kernel is fastest as one with a deep ring, unless the user has asked for more."""
+        is_alone = self._is_light and self.rows == 1 and not self.given.spread
+        return 1 if is_alone else COOPERATIVE_BLOCKS_PER_SM
 
     @property
     def _weights(self) -> set[Access]:
