@@ -143,7 +143,7 @@ class _AllReduce(_Collective):
         barrier = self.barriers.offset((self.turn & 1) * BARRIER_BYTES)
         with when(self.thread.eq(0)):
             nvvm.arrive_and_expect(barrier, constant(groups * self.blocks * self.rows * 4 * self.words, "i32"))
-        rank, senders = nvvm.read("cluster.ctaid.x"), self.threads if groups == 1 else self.lanes
+        rank, senders = nvvm.index_in_cluster("x", self.blocks), self.threads if groups == 1 else self.lanes
         mine = self._slot(slots, rank * groups + self.member // senders)
         first_peer = nvvm.read("cluster.ctarank") - rank  # other rows of a 2-D cluster come before this one
         for done in range(0, self.blocks, senders):

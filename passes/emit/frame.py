@@ -103,6 +103,4 @@ class Frame:
             return nvvm.read(f"tid.{dim}")
         if bound.to in BLOCK_INDICES:
             return nvvm.read(f"ctaid.{dim}") // size
-        if "preferred_cluster" in self.domain.op.attributes:  # the hardware's cluster may be the larger one
-            return nvvm.read(f"ctaid.{dim}") % size
-        return nvvm.read(f"cluster.ctaid.{dim}")
+        return nvvm.index_in_cluster(dim, size)

@@ -30,6 +30,11 @@ def read(register: str) -> Val:
     return emit(f"nvvm.read.ptx.sreg.{register}", [], "i32")
 
 
+def index_in_cluster(dim: str, size: Val | int) -> Val:
+    """Not `%cluster_ctaid`: ptxas derives that from the block index in float32, so it is wrong in very large grids."""
+    return read(f"ctaid.{dim}") % size
+
+
 def thread_number(block: Sequence[int]) -> Val:
     number, stride = read("tid.x"), block[0]
     for size, dim in zip(block[1:], "yz"):

@@ -13,6 +13,7 @@ from redsched.passes.emit.memory import Window, from_stored, load_run, store_lan
 from redsched.passes.emit.tiles import Tile
 from redsched.passes.emit.values import Val, constant, elements, lane_numbers, vector_of
 
+from redsched.dialect.definition import CLUSTER_INDICES
 from redsched.dialect.elementwise import INT_PREDICATES
 from redsched.dialect.extents import product
 from redsched.dtypes import bool_, float32
@@ -175,8 +176,10 @@ class RowScope(Scope):
                 return self.frame.wide(node.detail)
             case "register" if not self.frame.target.is_hopper_or_later:
                 return constant(0, "i32")
+            case "register" if node.detail in CLUSTER_INDICES:  # of the hardware's cluster, which may be the preferred
+                return nvvm.index_in_cluster(node.detail[-1], nvvm.read(f"cluster.nctaid.{node.detail[-1]}"))
             case "register":
-                return nvvm.read(node.detail.replace("clusterCtaIdx", "cluster.ctaid"))
+                return nvvm.read(node.detail)
             case "load":
                 return from_stored(self._load(node.detail), node.dtype)
         return super()._build(node)

@@ -157,6 +157,14 @@ def test_repeated_clustered_launches_give_the_same_bits(torch):
     assert all(torch.equal(rs.ops.softmax(x), first) for _ in range(20))
 
 
+@pytest.mark.parametrize("cluster", [2, 15])
+def test_clusters_in_a_grid_that_float32_cannot_count(torch, cluster):
+    x = torch.randint(0, 100, (2**24 // cluster + 4099, 2 * cluster), device="cuda").float()
+    kernel = rs.fusion(lambda x: x.sum(-1)).compile(x, schedule=rs.Schedule(cluster=cluster, rows_per_block=1))
+    assert kernel.launches_for(x)[0].grid[0] > 2**24
+    assert torch.equal(kernel(x), x.sum(-1))
+
+
 def test_a_slice_of_a_packed_tensor_past_two_to_the_31(torch):
     x = torch.randn(1, 139811, 15360, device="cuda", dtype=torch.bfloat16)[..., :5120]
     assert torch.equal(rs.ops.rms_norm(x, None)[0], rs.ops.rms_norm(x.contiguous(), None)[0])

@@ -96,6 +96,7 @@ def test_a_kernel_sees_whether_its_cluster_is_explicit(where, schedule, explicit
     kernel = rs.compile(READS, "sm_90a", f"{schedule},threads=8")
     seen, index, _ = getattr(kernel, where)(np.zeros((40, 64), np.float32))
     assert (seen == explicit).all()
+    assert not re.search("%cluster_ctaid|%clusterid", kernel.ptx)  # ptxas computes these in float32
     assert (index[:, 0] == 0).all() and (index[:, -1] == last).all()
 
 

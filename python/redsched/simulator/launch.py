@@ -47,6 +47,7 @@ class Cluster:
             registers = {"cluster.ctarank": rank}
             for dim, start, index, size in zip("xyz", origin, (x, y, z), self.shape):
                 registers |= {f"ctaid.{dim}": start * size + index, f"cluster.ctaid.{dim}": index}
+                registers[f"cluster.nctaid.{dim}"] = size
             self.blocks.append(Block(self, rank, common | _uniform(registers), values))
 
 
