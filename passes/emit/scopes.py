@@ -103,7 +103,7 @@ class RowScope(Scope):
         super().__init__(frame)
         # Threads without a row must still join every shuffle and barrier. They redo the last row, and store nothing.
         rows, lanes = frame.wide(frame.phase.rows), self.vector if frame.alignment.along == "rows" else 0
-        self.live = row.lt(rows)
+        self.number, self.live = row, row.lt(rows)
         first = self.firsts[frame.phase.graph.row] = row.min(rows - max(1, lanes))
         self.known[frame.phase.graph.row] = lane_numbers("i64", lanes) + first if lanes else first
         self.shift = self._shift()

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from redsched.passes.emit import ladder, transposition
+from redsched.passes.emit import ladder, nvvm, transposition
 from redsched.passes.emit.combiners import State
 from redsched.passes.emit.control import all_of, loop, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import to_stored
 from redsched.passes.emit.partials import Partials
 from redsched.passes.emit.scopes import RowScope, TileScope
+from redsched.passes.emit.spans import Span
 from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Run, Tile, runs
 from redsched.passes.emit.values import Val, bit_width, elements, emit_effect
@@ -48,8 +49,13 @@ class Sweeper:
         if self.slabs:
             self.slabs.open(row, stage, 0)
             self.slabs.wait(stage, self._after_picks(row, parity))  # here, waiting for them costs nothing
+        spans = [Span(row, access, turn) for access in self.layout.spans]
         for level in range(len(self.phase.sweeps)):
             self._sweep(row, first, level, turn)
+        if spans:
+            nvvm.block_barrier()
+        for span in spans:
+            span.store()
         if narrow := [store for store in self.phase.stores if not store.by_column]:
             with when(all_of(row.live, (frame.block_column + frame.thread_column).eq(0))):
                 for store in narrow:

@@ -129,3 +129,23 @@ def test_the_exchange_waits_for_a_logit_that_the_gradient_may_overwrite(schedule
         waiting |= {result} if waiting & set(re.findall(r"%\w+", operands)) else set()
     first_wait = re.search(r'"red.(copy_wait|all_reduce)"\((.*?)\)', text)[2]
     assert waiting & set(re.findall(r"%\w+", first_wait))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "schedule"),
+    [
+        (bf16, 65, None),
+        (bf16, 3, "threads=1,rows_per_block=33"),
+        (np.float32, 127, "rows_per_block=3,threads=16"),
+        (np.float64, 9, "cluster=1x2"),
+        (bf16, 257, "stages=2,rows_per_block=2,threads=32,vector=8"),
+    ],
+)
+@pytest.mark.parametrize("offset", [0, 3])
+def test_short_odd_rows_are_stored_as_one_span(run, dtype, width, schedule, offset):
+    x, around = normal((75, width), dtype), np.full(75 * width + 16, 7, dtype)
+    out = around[8 - offset : -8 - offset].reshape(x.shape)
+    assert re.search(r"st\.global\.v(4\.b32|2\.b64)", rs.ops.softmax.compile(x, target="sm_90a", schedule=schedule).ptx)
+    run(rs.ops.softmax, x, out=out, schedule=schedule)
+    assert_close(out, helpers.softmax(x))
+    assert (around[: 8 - offset] == 7).all() and (around[-8 - offset :] == 7).all()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from redsched.dialect.definition import THREAD_INDICES
 from redsched.dtypes import DType, int32, int64
 from redsched.schedule.alignment import WIDEST_ACCESS
 from redsched.schedule.domain import Domain
@@ -12,6 +14,8 @@ from redsched.schedule.graph import Access
 
 WARP = 32
 BARRIER_BYTES = 8
+SHORT_ROW_BYTES = 1100
+_ROOM_FOR_SPANS = 48 * 1024  # which every GPU gives a block
 
 
 def state_types(kind: str, dtype: DType, width: int) -> tuple[DType, ...]:
@@ -66,7 +70,7 @@ class Rung:
 
 
 class SharedLayout:
-    """Slabs of [stage][row], then each sweep's exchange slots, then the barriers.
+    """Slabs of [stage][row], each sweep's exchange slots, the barriers, and the spans of results with short rows.
 
     When blocks loop over rows, consecutive exchanges alternate between two sets of slots. A thread can run at most one
     exchange ahead of the others, so it never overwrites a slot that is still being read.
@@ -100,6 +104,13 @@ class SharedLayout:
         self.partial_slots = self._take(2 * pitch if widest and senders > 1 else 0, WIDEST_ACCESS)
         self.partial_pitch = pitch
 
+        self.spans: dict[Access, Region] = {}
+        for access in _short_results(domain):
+            size = domain.rows_per_block * domain.phase.width * access.buffer.dtype.itemsize
+            pitch = round_up(size, WIDEST_ACCESS) + WIDEST_ACCESS
+            if self.bytes + pitch * self.sets < _ROOM_FOR_SPANS:
+                self.spans[access] = Region(self._take(pitch * self.sets, WIDEST_ACCESS), pitch)
+
     def _take(self, size: int, align: int) -> int:
         if size:
             self.bytes = round_up(self.bytes, align) + size
@@ -120,6 +131,19 @@ class SharedLayout:
         if domain.blocks > 1 and domain.thread_stride > 1:  # a slot for every warp of the cluster would be too many
             return [rung(1), rung(domain.blocks, merged=True)]
         return [rung(domain.blocks)]
+
+
+def _short_results(domain: Domain) -> Iterator[Access]:
+    """Those whose rows are short and misaligned, and of which a block stores one unbroken run of rows."""
+    phase, beside = domain.phase, domain.bound_to(*THREAD_INDICES, role="rows")
+    if [loop.stride for loop in beside] != [1] or domain.sharing or domain.joins or math.prod(domain.block) < WARP:
+        return
+    for store in phase.stores:
+        access, size = store.access, store.access.buffer.dtype.itemsize
+        steps = [(digit.source, digit.extent, weight) for digit, weight in access.row_part]
+        is_dense = domain.alignment.has_window(access) and steps == [(phase.graph.row, phase.rows, phase.columns)]
+        if is_dense and phase.widths.divisor * size % WIDEST_ACCESS and phase.width * size <= SHORT_ROW_BYTES:
+            yield access
 
 
 def slot_bytes(domain: Domain, level: int) -> int:
