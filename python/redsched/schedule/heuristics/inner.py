@@ -167,7 +167,7 @@ class InnerChooser(Chooser):
         if memory == "registers":
             per_thread = max(1, BYTES_PER_THREAD // self.vector_bytes // (2 if self._is_light else 1))
             if self._is_short_and_ragged:  # few threads, since only the first and last tiles of each have masks
-                per_thread = max(per_thread, 2 * RAGGED_PER_THREAD // self.vector_bytes)
+                per_thread = max(per_thread, math.ceil(2 * RAGGED_PER_THREAD / self.vector_bytes))
             if self.is_one_wave and share <= MAX_THREADS and self.rows <= ROW_CLASSES[-2] and not self.cooperative:
                 per_thread, most = 1, MAX_THREADS // (self.given.rows_per_block or 1)
             elif self.is_one_wave:
@@ -175,7 +175,11 @@ class InnerChooser(Chooser):
             wanted = math.ceil(share / per_thread)
             # Up to a 128-byte line for each row and instruction. Shorter rows share their lines anyway.
             line = min(8, power_of_two(self.row_bytes // 2 + 1) // WIDEST_ACCESS // 2)
+            line //= 2 if self._is_short_and_ragged and not self._has_skewed_weights else 1
             wanted = round_up(wanted, WARP) if wanted > WARP else max(power_of_two(wanted), line)
+            # Weights take registers too. Two vectors a thread, where they fit exactly, leave room for more warps.
+            if self._weights and share % WARP == 0 and 2 * wanted < share <= 3 * wanted and not self.phase.groups:
+                wanted = share // 2
         elif memory == "shared":
             # Few threads spread the cost of an exchange over more elements. More hide the latency of L2.
             wanted = max(BLOCK_THREADS, power_of_two(math.ceil(share / SLAB_VECTORS_PER_THREAD)))
@@ -220,6 +224,8 @@ class InnerChooser(Chooser):
         if blocks > 1 or memory in ("shared", "ring"):
             return 1
         rows = max(1, BLOCK_THREADS // threads)
+        if threads % WARP == WARP // 2 and WARP < threads < MAX_THREADS // 2:  # so that the block is whole warps
+            rows = 2 * math.ceil(BLOCK_THREADS / (2 * threads))
         if rows > 1:
             self.reasons.append("rows are short, so several share a block")
         return min(rows, 64) if isinstance(self.given.threads, tuple) else rows  # they then lie along z

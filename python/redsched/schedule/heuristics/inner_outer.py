@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.alignment import Alignment
 from redsched.schedule.heuristics.chooser import KIB
 from redsched.schedule.heuristics.classes import power_of_two
@@ -70,24 +71,28 @@ class InnerOuterChooser(InnerChooser):
         phase, vector = self.phase, self._widest_vector()
         if phase.widths.divisor % vector and phase.width <= SHIFTED_ROW and not phase.groups:
             return max(1, vector // 4) if phase.width > SHIFTED_ROW // 4 else 1
-        return vector
+        # Halves that fill a warp are better than whole vectors that leave a quarter of it idle, or more.
+        leaves_idle = WARP * vector < phase.width <= WARP * vector * 3 // 2 and not phase.groups
+        return vector // 2 if leaves_idle and vector > 4 else vector
 
     def _align(self, rows: int) -> None:
         shifts = period(self.phase, replace(self.given, vector=self.vector, rows_per_block=rows))
         self.alignment = Alignment.choose(self.phase, self.vector, "columns", bool(self.given.batch_invariant), shifts)
 
-    def _threads_for(self, cluster: int, per_thread: int) -> int:
+    def _threads_for(self, cluster: int, per_thread: int, unit: int = WARP) -> int:
         wanted = math.ceil(self.alignment.vectors / (cluster * per_thread))
         least = max((node.detail[1] // self.vector for node in self.phase.groups), default=1)
-        wanted = round_up(wanted, WARP) if wanted > WARP else max(least, power_of_two(wanted))
+        wanted = round_up(wanted, unit) if wanted > WARP else max(least, power_of_two(wanted))
         most = min(LARGEST_BLOCK, MAX_THREADS // (self.given.rows_per_block or 1))
         return math.prod(triple(self.given.threads or min(wanted, most)))
 
     def _narrow_shape(self) -> tuple[int, int]:
-        """About 16 columns a thread, and half as many again if that keeps a row in one warp, which needs no barrier."""
+        """About 16 columns a thread, or a few more if that keeps a row in one warp, which needs no barrier."""
         cluster, vectors = triple(self.given.cluster or 1)[0], self.alignment.vectors
         per_thread = max(1, min(16 // self.vector, 32 // self.words, 2 if self.vector > 2 else 8))
         if WARP * per_thread < vectors <= WARP * per_thread * 3 // 2:
+            if self.vector > 4 and not self.phase.groups:  # a third such vector would halve the occupancy
+                return cluster, self._threads_for(cluster, per_thread, WARP // 2)
             per_thread = math.ceil(vectors / WARP)
         return cluster, self._threads_for(cluster, per_thread)
 
@@ -95,7 +100,9 @@ class InnerOuterChooser(InnerChooser):
         """Clusters, the threads of each block, and the vectors that each thread then has."""
         usable = self.target.max_cluster if self.target.is_hopper_or_later else 1
         sizes = range(1, usable + 1) if self.given.cluster is None else [triple(self.given.cluster or 1)[0]]
-        for cluster, per_thread in itertools.product(sizes, (2, 3, 1, 4)):
+        is_crowded = self.alignment.leader and self.alignment.vectors > PORTABLE_CLUSTER * BUSY_VECTORS * 1.5
+        shares = (2, 3, 1, 4, 5) if is_crowded and self.vector <= 4 else (2, 3, 1, 4)
+        for cluster, per_thread in itertools.product(sizes, shares):
             threads = self._threads_for(cluster, per_thread)
             yield cluster, threads, math.ceil(math.ceil(self.alignment.vectors / threads) / cluster)
 
@@ -113,6 +120,8 @@ class InnerOuterChooser(InnerChooser):
         busy = min(1, blocks * share / (BUSY_VECTORS * (1.5 if is_shifted else 1)))
         # Small blocks and large clusters spend more of their time on exchanges, and leave more partials to sum.
         overhead = (1 - 0.01 * math.log2(cluster)) * (1 - 0.002 * blocks) * (0.9 if per_thread in (1, 4) else 1)
+        if is_shifted:  # each thread pays for masks once, and other blocks must fill the longer waits
+            overhead *= (1 - 0.3 / per_thread) * (1 - 0.1 / (blocks if busy > 0.95 and self.vector > 4 else 1))
         return math.sqrt(share / (threads * per_thread)) * placed * busy * overhead
 
 
