@@ -39,6 +39,7 @@ def predicated(x, weight, axis):
 
 PATHS = {
     "warp": (normalise, (37, 101), -1, ""),
+    "spans, stages": (normalise, (20000, 257), -1, "stages=2,rows_per_block=2,threads=32,vector=8"),
     "block": (normalise, (5, 4099), -1, ""),
     "cluster, registers": (normalise, (5, 20001), -1, "cluster=5,tma=false"),
     "cluster, shared": (normalise, (5, 50257), -1, "cluster=16,memory=shared"),

@@ -177,6 +177,7 @@ def kinds_of(kernel, launches):
             "inner-outer": "kept in registers by resident",
             "across rows": "lie across rows",
             "shifted": "vectors are shifted",
+            "span": "stored as one span",
             "batch-invariant": "is batch-invariant",
         },
     )

@@ -145,7 +145,8 @@ def test_the_exchange_waits_for_a_logit_that_the_gradient_may_overwrite(schedule
 def test_short_odd_rows_are_stored_as_one_span(run, dtype, width, schedule, offset):
     x, around = normal((75, width), dtype), np.full(75 * width + 16, 7, dtype)
     out = around[8 - offset : -8 - offset].reshape(x.shape)
-    assert re.search(r"st\.global\.v(4\.b32|2\.b64)", rs.ops.softmax.compile(x, target="sm_90a", schedule=schedule).ptx)
-    run(rs.ops.softmax, x, out=out, schedule=schedule)
+    small = rs.Target("sm_90a", sms=1, shared_per_block=232448, max_cluster=16, threads_per_sm=256)  # so blocks loop
+    assert "stored as one span" in rs.ops.softmax.compile(x, target=small, schedule=schedule).explain()
+    run(rs.ops.softmax, x, out=out, target=small, schedule=schedule)
     assert_close(out, helpers.softmax(x))
     assert (around[: 8 - offset] == 7).all() and (around[-8 - offset :] == 7).all()

@@ -10,6 +10,7 @@ from redsched.dialect.syntax import attribute
 from redsched.plan import Formula
 from redsched.schedule.domain import Domain, Loop
 from redsched.schedule.graph import Access
+from redsched.schedule.storage import SharedLayout
 
 _MEMORIES = {
     "registers": "is held in registers",
@@ -38,6 +39,8 @@ def summary(domain: Domain) -> str:
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
     for store in phase.partials:
         lines.append(f"{store.access.buffer.name} is a column {store.fold}, kept in registers by resident blocks")
+    for access in SharedLayout(domain).spans:
+        lines.append(f"{access.buffer.name} is gathered in shared memory, and a block's rows are stored as one span")
     if phase.predicate:
         lines.append("the launch does nothing if its predicate is false and the results are already in place")
     for node in phase.groups:
