@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from mlir import ir
-from redsched.passes.emit import nvvm
+from redsched.passes.emit import staging
 from redsched.passes.emit.control import Condition, guarded, loop, when
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.frame import Frame, Parameters
@@ -154,7 +154,7 @@ class _Kernel:
             ahead = [following.value(node) for node in early]
             self.sweeper.take_row(row, turn.resize("i32"), stage, parity)
             if stages:
-                nvvm.block_barrier()  # every thread is done with this stage before it is refilled
+                staging.release()
                 with when((turn + stages).lt(count)):
                     self._start_slabs(first + (turn + stages) * step, stage)
                 wraps = stage.eq(stages - 1)

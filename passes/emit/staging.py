@@ -14,6 +14,15 @@ from redsched.schedule.graph import Access
 from redsched.schedule.storage import BARRIER_BYTES
 
 
+def release() -> None:
+    """For all threads, once they have loaded from a stage: after this, a copy may fill it again.
+
+    A barrier does not wait for loads to be performed, and a bulk copy can overtake them. The fence forbids that.
+    """
+    nvvm.fence_for_copies()
+    nvvm.block_barrier()
+
+
 class Stages:
     """The stages of some accesses, each with a barrier that completes when its copies have landed."""
 
@@ -80,7 +89,7 @@ class Ring(Stages):
     def leave(self, row: RowScope, start: Val) -> None:
         """Once the chunk is in registers, its stage can take a later one."""
         if self._is_reused:
-            nvvm.block_barrier()
+            release()
         if self.turns > self.count:
             later, slab = start + self.count * self.chunk, self.frame.domain.slab
             with when(all_of(self.frame.thread_column.eq(0), later.lt(slab))):

@@ -6,6 +6,7 @@ python test/python/generator.py FIRST COUNT [--gpu] [--jobs N] runs a range of s
 import argparse
 import collections
 import dataclasses
+import functools
 import math
 import multiprocessing
 import random
@@ -20,6 +21,7 @@ import redsched as rs
 
 GUARD, POISON = 64, 0xA5  # bytes on both sides of each array, and what they and the results start as
 MOST_BLOCKS = 300
+GPU_REPEATS = 15  # a race may need a warm L2 cache, and luck
 FLOATS = [bf16, bf16, np.float32, np.float32, np.float16, np.float64]
 
 # Each keeps values near 1 and is well conditioned, so that one tolerance serves.
@@ -243,7 +245,13 @@ def launch(kernel, inputs, outs, gpu, order):
 
         memories = [cupy.asarray(each.memory) for each in inputs + outs]
         views = [each.view(memory) for each, memory in zip(inputs + outs, memories)]
-        kernel(*views[: len(inputs)], 0.75, out=tuple(views[len(inputs) :]))
+        call = functools.partial(kernel, *views[: len(inputs)], 0.75, out=tuple(views[len(inputs) :]))
+        call()
+        firsts, changes = [memory.copy() for memory in memories], cupy.zeros((), int)
+        for _ in range(GPU_REPEATS):
+            call()
+            changes += sum((now != first).sum() for now, first in list(zip(memories, firsts))[len(inputs) :])
+        assert not changes, "a repeated launch gave other bits"
         for each, memory in zip(outs, memories[len(inputs) :]):
             each.memory[:] = memory.get()
     else:

@@ -180,6 +180,17 @@ def test_blocks_that_walk_many_rows_never_mix_their_statistics(torch, schedule):
     assert all(torch.equal(kernel(x)[0], first) for _ in range(100))
 
 
+@pytest.mark.parametrize(
+    "schedule", ["threads=256,vector=32,unroll=1", "threads=256,unroll=2", "threads=1024,unroll=1"]
+)
+def test_a_bulk_copy_never_overtakes_the_loads_from_its_stage(torch, schedule):
+    """Scattered stores hold those loads up, and rows that are in L2 arrive soon."""
+    x = torch.randint(-8, 8, (132, 32768), device="cuda").float()
+    centre = rs.fusion(lambda x: x - x.sum(-1, keepdims=True))
+    kernel, out = centre.compile(x, schedule=f"memory=ring,stages=2,cluster=0,{schedule}"), x.T.contiguous().T
+    assert all(torch.equal(kernel(x, out=out.zero_()), x - x.sum(-1, keepdim=True)) for _ in range(50))
+
+
 def test_running_out_of_memory_is_plain_and_passes(torch):
     x = torch.ones(1, 4096, device="cuda")
     with pytest.raises(rs.DeviceError, match=r"test_gpu\.py:\d+: there is no memory left") as caught:

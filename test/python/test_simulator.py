@@ -81,6 +81,14 @@ def test_refilling_a_stage_of_a_ring_too_early_is_a_race():
         kernel.simulate(X)
 
 
+@pytest.mark.parametrize("memory", ["shared", "ring,unroll=1"])
+def test_refilling_a_stage_without_a_proxy_fence_is_a_race(memory):
+    x = normal((9, 2048))
+    kernel = planted(f"cluster=0,threads=64,stages=2,memory={memory}", "nvvm.fence.proxy.*", "", x)
+    with pytest.raises(rs.SimulationError, match=r"can overtake the load .* a proxy fence is missing"):
+        kernel.simulate(x)
+
+
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [(r"llvm.inline_asm .*ld.acquire.*", "unwritten|race"), (r"llvm.inline_asm .*red.release.*", "(?s)deadlock.*grid")],

@@ -86,6 +86,8 @@ def _bulk_copy(block: Block, instruction: Instruction, active: Array, *operands:
         start = int(buffer.check(source, int(size[0]), "bulk copy", 16)[0])
         data = buffer.data[None, start : start + int(size[0])].copy()
         _send(block, instruction, np.array([thread]), target, barrier, data, "bulk copy")
+        owner, starts = block.owner(target)
+        owner.shared.check_fenced(int(starts[0]), int(size[0]))
 
 
 def _inline(block: Block, instruction: Instruction, active: Array, *operands: Array) -> Array:
@@ -127,8 +129,12 @@ def _grid_barrier(block: Block, instruction: Instruction, active: Array, address
     block.crossing = True
 
 
-def _fence(block: Block, instruction: Instruction, active: Array) -> None:
-    """Proxies are not modelled."""
+def _proxy_fence(block: Block, instruction: Instruction, active: Array) -> None:
+    block.shared.fence(block.rank * block.size + active, block.known[np.unique(active // WARP)].max(axis=0))
+
+
+def _init_fence(block: Block, instruction: Instruction, active: Array) -> None:
+    """The barrier after it is what is checked."""
 
 
 EFFECTS: dict[str, Callable[..., Any]] = {
@@ -137,7 +143,7 @@ EFFECTS: dict[str, Callable[..., Any]] = {
     "nvvm.mbarrier.arrive.expect_tx": _arrive,
     "nvvm.mbarrier.try_wait.parity": _wait,
     "nvvm.cp.async.bulk.shared.cluster.global": _bulk_copy,
-    "nvvm.fence.mbarrier.init": _fence,
-    "nvvm.fence.proxy": _fence,
+    "nvvm.fence.mbarrier.init": _init_fence,
+    "nvvm.fence.proxy": _proxy_fence,
     "llvm.inline_asm": _inline,
 }

@@ -36,7 +36,7 @@ class Block:
         self.env: list[Any] = [None] * cluster.code.registers
         for register, value in zip(cluster.code.region.arguments, values):
             self.env[register] = value
-        self.shared = SharedMemory(cluster.launch.shared_bytes)
+        self.shared = SharedMemory(cluster.launch.shared_bytes, cluster.code.barriers > 0)
         self.barriers: dict[int, MBarrier] = {}
         self.exited = False
         self.first_thread = (cluster.number * math.prod(cluster.shape) + rank) * self.size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -109,14 +109,20 @@ class Touch:
     def __post_init__(self) -> None:
         self.low, self.high = int(self.starts.min()), int(self.starts.max()) + self.size
 
+    def of(self, chosen: Array) -> Touch:
+        parts = {name: getattr(self, name)[chosen] for name in ("starts", "threads", "agents", "stamps")}
+        return replace(self, **parts)
+
 
 class SharedMemory:
     """One block's shared memory. Two accesses race unless one happens before the other, whatever the values."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, takes_copies: bool) -> None:
+        self._takes_copies = takes_copies
         self.data, self._written = np.zeros(size, np.uint8), np.zeros(size, bool)
         self._reads: list[Touch] = []
         self._writes: list[Touch] = []
+        self._unfenced: list[Touch] = []  # threads' own accesses, which a bulk copy can overtake
 
     def check(self, starts: Array, size: int, what: str, align: int) -> None:
         if starts.min() < 0 or starts.max() + size > len(self.data):
@@ -133,6 +139,7 @@ class SharedMemory:
             start = touch.starts[np.argmin(written) // touch.size]
             raise Fault(f"load of unwritten shared memory at {start}")
         self._reads.append(touch)
+        self._note_unfenced(touch)
         return _cells(self.data, 0, touch.size)[cells]
 
     def claim(self, touch: Touch, issuers: Array, known: Array, warps: Array) -> None:
@@ -142,6 +149,24 @@ class SharedMemory:
             raise Fault("race: two threads store to the same shared memory at once")
         self._find_race(touch, issuers, self._writes + self._reads, known, warps)
         self._writes.append(touch)
+        self._note_unfenced(touch)
+
+    def _note_unfenced(self, touch: Touch) -> None:
+        if self._takes_copies and touch.threads[0] != _NO_THREAD:
+            self._unfenced.append(touch)
+
+    def fence(self, threads: Array, known: Array) -> None:
+        """A proxy fence: later copies stay behind what these threads have done, and what they know to be over."""
+        lefts = ((old, ~np.isin(old.threads, threads) & (known[old.agents] < old.stamps)) for old in self._unfenced)
+        self._unfenced = [old.of(left) for old, left in lefts if left.any()]
+
+    def check_fenced(self, start: int, size: int) -> None:
+        for old in self._unfenced:
+            if ((old.starts < start + size) & (start < old.starts + old.size)).any():
+                raise Fault(
+                    f"race: this bulk copy of shared memory at {start} can overtake the {old.what} at {old.place}; "
+                    "a proxy fence is missing"
+                )
 
     def fill(self, starts: Array, data: Array) -> None:
         """`data` has a row of bytes for each start."""
