@@ -25,7 +25,8 @@ from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
 from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
 from redsched.runtime.layout import Layout, solve_extents
-from redsched.runtime.shortcuts import Arrange, CallArguments, Shortcut, describe, make_shortcut, remember
+from redsched.runtime.recognition import Repeat, Shortcut, describe, repeater
+from redsched.runtime.shortcuts import Arrange, CallArguments, make_shortcut, remember
 from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import DEFAULT_CHIP, Target, as_target
@@ -77,7 +78,8 @@ class Kernel:
     def __init__(self, program: Program, binder: Arrange | None = None, as_tuple: bool = False) -> None:
         self._program, self._variants, self._binder = program, Variants(program), binder or self._positional
         self._as_tuple = as_tuple or len(program.plan.results) > 1
-        self._shortcuts: dict[Hashable, Shortcut] = {}
+        self._shortcuts: dict[Hashable, tuple[Shortcut, Repeat | None]] = {}
+        self._latest: Repeat | None = None
 
     @property
     def ptx(self) -> str:
@@ -122,13 +124,16 @@ class Kernel:
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
             return torch.compiler.disable(Kernel.__call__)(self, *args, out=out, **kwargs)
+        if out is None and (latest := self._latest) and (results := latest(args, kwargs)) is not None:
+            return results
         key, words = describe(args, kwargs, out)
-        if (shortcut := self._shortcuts.get(key)) and (results := shortcut(words, out)) is not None:
+        if (known := self._shortcuts.get(key)) and (results := known[0](words, out)) is not None:
+            self._latest = known[1]
             return results
         arguments = self._views(self._binder(args, kwargs))
         results = self.run(arguments, out)
-        if key and not shortcut and (shortcut := self.shortcut(arguments, self._binder, (args, kwargs, out))):
-            remember(self._shortcuts, key, shortcut)
+        if key and not known and (shortcut := self.shortcut(arguments, self._binder, (args, kwargs, out))):
+            remember(self._shortcuts, key, (shortcut, repeater(args, kwargs, shortcut) if out is None else None))
         return results
 
     def shortcut(self, arguments: Sequence[View | float], arrange: Arrange, call: CallArguments) -> Shortcut | None:

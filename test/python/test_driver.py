@@ -11,7 +11,7 @@ from helpers import bf16
 
 import redsched as rs
 from redsched.kernel import default_target
-from redsched.runtime import arrays, devices, driver, launcher, shortcuts
+from redsched.runtime import arrays, devices, driver, launcher, recognition
 
 SUCCESS = real.CUresult.CUDA_SUCCESS
 LIMITS = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "MULTIPROCESSOR": 2048, "SIZE": 2**20}
@@ -124,7 +124,7 @@ def test_a_repeated_call_still_notices_a_result_over_an_input(mock, monkeypatch)
 
 
 def test_keys_tell_apart_what_python_calls_equal():
-    keys = [shortcuts.describe((value,), {}, None)[0] for value in (1, True, 1.0, 0.0, -0.0, "0.0", (1,), (True,))]
+    keys = [recognition.describe((value,), {}, None)[0] for value in (1, True, 1.0, 0.0, -0.0, "0.0", (1,), (True,))]
     assert len(set(keys)) == len(keys)
 
 

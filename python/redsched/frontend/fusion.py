@@ -16,7 +16,8 @@ from redsched.frontend.trace import active
 from redsched.frontend.tracing import Traced, trace_and_compile
 from redsched.kernel import Kernel, check_together, default_target
 from redsched.runtime.arrays import HOST, View
-from redsched.runtime.shortcuts import Shortcut, describe, remember
+from redsched.runtime.recognition import Repeat, Shortcut, describe, repeater
+from redsched.runtime.shortcuts import remember
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import Target, as_target
 from redsched.tuning import search
@@ -34,7 +35,8 @@ class Fusion:
         # A family is the calls that differ only in their arrays' extents and layouts.
         self._families: dict[Hashable, list[Traced]] = {}
         self._exact: dict[Hashable, Kernel] = {}
-        self._shortcuts: dict[Hashable, tuple[captures.Snapshot, Shortcut]] = {}
+        self._shortcuts: dict[Hashable, tuple[captures.Snapshot, Shortcut, Repeat | None]] = {}
+        self._latest: Repeat | None = None
         modes.watchers.add(self)
 
     def __repr__(self) -> str:
@@ -43,9 +45,12 @@ class Fusion:
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
             return torch.compiler.disable(Fusion.__call__)(self, *args, out=out, **kwargs)
+        if out is None and (latest := self._latest) and (results := latest(args, kwargs)) is not None:
+            return results
         key, words = describe(args, kwargs, out)
         known = self._shortcuts.get(key)
         if known and (known[0].is_constant or known[0].holds()) and (results := known[1](words, out)) is not None:
+            self._latest = known[2]
             return results
         if active() is not None:
             if out is not None:
@@ -62,7 +67,9 @@ class Fusion:
 
         is_new = key and not (known and known[0].holds())
         if is_new and (shortcut := kernel.shortcut(list(run_time.values()), arrange, (args, kwargs, out))):
-            remember(self._shortcuts, key, (snapshot, shortcut))
+            holds = None if snapshot.is_constant else snapshot.holds
+            repeat = repeater(args, kwargs, shortcut, holds) if out is None else None
+            remember(self._shortcuts, key, (snapshot, shortcut, repeat))
         return results
 
     def compile(
@@ -109,6 +116,7 @@ class Fusion:
         """Makes each later call choose its kernel again. Nothing is compiled again."""
         self._exact.clear()
         self._shortcuts.clear()
+        self._latest = None
 
     def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Argument]:
         arguments = self._parameters.read(args, kwargs)

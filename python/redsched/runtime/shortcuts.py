@@ -5,76 +5,24 @@ from __future__ import annotations
 import ctypes
 import itertools
 import struct
-import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from redsched.dtypes import DType, float64, int32
+from redsched.dtypes import float64, int32
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import CUPY, PYTORCH, Primitives, View, allocation_failure, kind_of
+from redsched.runtime.arrays import Primitives, View, allocation_failure, kind_of
 from redsched.runtime.executors import Call
 from redsched.runtime.launcher import launch_config
-from redsched.runtime.layout import ALIGN
+from redsched.runtime.recognition import Shortcut, in_order
 
 _MAX_REMEMBERED = 4096
 _WORKSPACE_ALIGN = 256
-_CONSTANTS = frozenset((int, bool, str, type(None), DType, type))
-_tensor_types: set[type] = set()  # PyTorch's Tensor and Parameter, once it is in use
 
 # Puts a call's arguments in the order of the plan's. It must hand each on as it is.
 Arrange = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
 CallArguments = tuple[tuple[Any, ...], dict[str, Any], Any]  # args, kwargs and out
-# Takes a call's words and its out=. Gives the results, or None where the call must take the long way after all.
-Shortcut = Callable[[list[Any], Any], Any]
-
-
-def describe(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[Hashable, list[Any]]:
-    """A call's key, or None if it can have no shortcut; and a word for each value: its address, or itself."""
-    key: list[Any] = [len(args), *kwargs]
-    words = []
-    values = args
-    if kwargs or out is not None:
-        key.append(isinstance(out, tuple | list))
-        values = _in_order(args, kwargs, out)
-    for value in values:
-        cls = type(value)
-        if cls in _tensor_types:
-            try:
-                word = value.data_ptr()
-                key += value.dtype, value.shape, value.stride(), value.get_device(), word % ALIGN, value.is_neg()
-            except RuntimeError:  # it is sparse, or has no memory
-                return None, []
-        elif cls is float:
-            word = value
-            key.append(float if value else str(value).encode())
-        elif cls in _CONSTANTS:
-            word = None
-            key += cls, value
-        elif kind_of(value) is CUPY:
-            word = value.data.ptr
-            key += value.dtype, value.shape, value.strides, value.data.device_id, word % ALIGN
-        elif _is_constant(value):
-            word = None
-            key.append((repr(value),))
-        elif not _tensor_types and kind_of(value) is PYTORCH:
-            _tensor_types.update((sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter))
-            return describe(args, kwargs, out)
-        else:
-            return None, []
-        words.append(word)
-    return tuple(key), words
-
-
-def _in_order(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[Any, ...]:
-    return *args, *kwargs.values(), *(() if out is None else out if isinstance(out, tuple | list) else (out,))
-
-
-def _is_constant(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(type(each) in _CONSTANTS or _is_constant(each) for each in value)
-    return type(value).__name__ == "dtype" and type(value).__module__ == "torch"
 
 
 def remember(table: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
@@ -94,7 +42,7 @@ def make_shortcut(bound: Call, like: View, as_tuple: bool, arrange: Arrange, cal
     (args, kwargs, out), primitives = call, like.kind.shortcuts(like.device)
     if primitives is None or any(slot.shape is None and slot.dtype != float64.name for slot in bound.plan.arguments):
         return None
-    values = _in_order(args, kwargs, out)
+    values = in_order(args, kwargs, out)
     marked = list(values)
     for position, value in enumerate(values):
         if type(value) is float or kind_of(value):
