@@ -53,6 +53,7 @@ PATHS = {
     "inner-outer, cluster": (both_ways, (300, 9001), -1, "cluster=3,cooperative=false"),
     "inner-outer, one kernel": (both_ways, (300, 8192), -1, "cluster=2,cooperative=true"),
     "inner-outer, shifted": (both_ways, (300, 9001), -1, ""),
+    "inner-outer, shifted in registers": (both_ways, (3000, 1025), -1, ""),
     "inner-outer, out of step": (both_ways, (300, 1001), -1, "rows_per_block=2"),
     "transposed": (transposed, (1000, 256), 0, ""),
     "short pieces": (normalise, (3, 70, 8, 4), (1, 3), ""),

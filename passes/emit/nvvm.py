@@ -115,6 +115,10 @@ def bulk_copy(target: Val, source: Val, size: Val, barrier: Val) -> None:
     emit_effect("nvvm.cp.async.bulk.shared.cluster.global", operands, marks)
 
 
+def prefetch(address: Val) -> None:
+    emit_effect("nvvm.prefetch", [address], {"cacheLevel": parsed("#nvvm<prefetch_cache_level L2>")})
+
+
 def fence_for_copies() -> None:
     marks = {"kind": parsed("#nvvm.proxy_kind<async.shared>"), "space": parsed("#nvvm.shared_space<cta>")}
     emit_effect("nvvm.fence.proxy", attrs=marks)

@@ -1,4 +1,4 @@
-"""Bringing rows into shared memory by bulk copies: whole slabs, or chunk after chunk through a ring."""
+"""Bringing rows near ahead of their use: into L2, or by bulk copies into shared memory, whole or through a ring."""
 
 from __future__ import annotations
 
@@ -11,7 +11,19 @@ from redsched.passes.emit.scopes import RowScope
 from redsched.passes.emit.values import Val, constant, emit_effect
 
 from redsched.schedule.graph import Access
+from redsched.schedule.prefetch import SECTOR_BYTES, prefetched
 from redsched.schedule.storage import BARRIER_BYTES
+
+
+def prefetch(row: RowScope) -> None:
+    """Each thread asks for a sector or two of this block's columns."""
+    frame, domain = row.frame, row.frame.domain
+    for access in prefetched(domain):
+        size, start = access.buffer.dtype.itemsize, row.pointer(access, access.row_part)
+        step = SECTOR_BYTES // size
+        first = frame.block_column + frame.thread_column // domain.vector * step
+        for done in range(0, min(domain.slab, frame.phase.width) + step - 1, step * domain.threads):
+            nvvm.prefetch(start.offset((first + done).min(frame.width - 1) * size))
 
 
 def release() -> None:

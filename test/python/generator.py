@@ -179,6 +179,7 @@ def kinds_of(kernel, launches):
             "inner-outer": "kept in registers by resident",
             "across rows": "lie across rows",
             "shifted": "vectors are shifted",
+            "prefetch": "prefetched into L2",
             "span": "stored as one span",
             "batch-invariant": "is batch-invariant",
         },

@@ -48,6 +48,15 @@ def test_norm_backward(run, width, cooperative):
     check(run, (rows, width), dtype, target=SMALL_GPU, schedule=Schedule(cooperative=cooperative))
 
 
+@pytest.mark.parametrize(
+    ("width", "feature"),
+    [(65, "stored as one span"), (333, "prefetched into L2"), (1025, "prefetched into L2"), (4097, "by TMA")],
+)
+def test_odd_widths_in_16_bits(run, width, feature):
+    assert feature in rs.ops.layer_norm_backward.compile(*inputs((70, width), bf16), target=SMALL_GPU).explain()
+    check(run, (70, width), bf16, target=SMALL_GPU)
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])

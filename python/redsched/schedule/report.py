@@ -10,6 +10,7 @@ from redsched.dialect.syntax import attribute
 from redsched.plan import Formula
 from redsched.schedule.domain import Domain, Loop
 from redsched.schedule.graph import Access
+from redsched.schedule.prefetch import prefetched
 from redsched.schedule.storage import SharedLayout
 
 _MEMORIES = {
@@ -37,6 +38,8 @@ def summary(domain: Domain) -> str:
         how = ", element by element" if domain.alignment.pattern(access) == "scattered" else ""
         how = ", and transposed in registers" if domain.alignment.is_transposed(access, domain.run) else how
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
+    for access in prefetched(domain):
+        lines.append(f"the next row of {access.buffer.name} is prefetched into L2")
     for store in phase.partials:
         lines.append(f"{store.access.buffer.name} is a column {store.fold}, kept in registers by resident blocks")
     for access in SharedLayout(domain).spans:

@@ -143,8 +143,7 @@ def _short_results(domain: Domain) -> Iterator[Access]:
         steps = [(digit.source, digit.extent, weight) for digit, weight in access.row_part]
         is_dense = domain.alignment.has_window(access) and steps == [(phase.graph.row, phase.rows, phase.columns)]
         is_short = phase.widths.divisor * size % WIDEST_ACCESS and phase.width * size <= SHORT_ROW_BYTES
-        # With column partials, 16-bit rows are bound by their loads, and the barrier only adds to that.
-        if is_dense and is_short and (size > 2 or not phase.partials):
+        if is_dense and is_short:
             yield access
 
 

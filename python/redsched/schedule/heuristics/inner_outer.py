@@ -11,7 +11,7 @@ from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.alignment import Alignment
 from redsched.schedule.heuristics.chooser import KIB
 from redsched.schedule.heuristics.classes import power_of_two
-from redsched.schedule.heuristics.inner import InnerChooser
+from redsched.schedule.heuristics.inner import RAGGED_VECTOR, SHORT_RAGGED_ROW, InnerChooser
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
 from redsched.schedule.storage import WARP, round_up
@@ -22,6 +22,8 @@ WORDS_PER_SM = 20 * KIB  # the partials that one SM's registers hold beside the 
 MOST_STAGES, BYTES_IN_FLIGHT = 4, 72 * KIB
 NARROW_ROW, NARROW_BLOCK_THREADS, NARROW_STAGES = 1024, 128, 2
 SHIFTED_ROW = 640  # a longer one that is misaligned gets a block of its own, so that its vectors can be shifted
+LONG_RAGGED_ROW = 2560
+THIRD_OF_REGISTERS = 168  # for each thread, where three warps share a quarter of an SM
 BUSY_VECTORS = 700  # in hand on each SM, to hide a row's exchange; half as many again where masks add to the work
 CLUSTER_SMS = 16  # a cluster lies within a group of about so many SMs
 
@@ -43,6 +45,8 @@ class InnerOuterChooser(InnerChooser):
         is_narrow = phase.width <= NARROW_ROW and self.alignment.leader is None
         cluster, threads = self._narrow_shape() if is_narrow else max(self._shapes(), key=self._merit)[:2]
         rows = given.rows_per_block or (max(1, NARROW_BLOCK_THREADS // threads) if is_narrow else 1)
+        if is_narrow and not given.rows_per_block and self.vector == 1 and WARP < threads < NARROW_BLOCK_THREADS:
+            rows *= 1 + (rows * threads < NARROW_BLOCK_THREADS)  # spans of more rows have fewer edges
         rows = min(rows, 64) if isinstance(given.threads, tuple) else rows
         self._align(rows)
         per_thread = math.ceil(math.ceil(self.alignment.vectors / threads) / cluster)
@@ -50,6 +54,8 @@ class InnerOuterChooser(InnerChooser):
         slab = threads * per_thread * self.vector_bytes * (1 if given.rows_per_block else rows)
         self.cooperative = False
         stages = given.stages or (NARROW_STAGES if is_narrow else max(2, min(MOST_STAGES, BYTES_IN_FLIGHT // slab)))
+        if not given.stages and cluster > PORTABLE_CLUSTER and threads > LARGEST_BLOCK // 2 and self.alignment.leader:
+            stages = max(3, stages)  # no other block fills its SM while it waits for the cluster
         while not given.stages and stages > 1 and not self._fits_shared(stages * slab):
             stages -= 1
         memory = given.memory or ("shared" if self._may_copy() and threads >= WARP else "registers")
@@ -69,11 +75,27 @@ class InnerOuterChooser(InnerChooser):
     def _vector(self) -> int:
         """Short rows that cannot be shifted into alignment are cheaper in small pieces than through funnel shifts."""
         phase, vector = self.phase, self._widest_vector()
-        if phase.widths.divisor % vector and phase.width <= SHIFTED_ROW and not phase.groups:
-            return max(1, vector // 4) if phase.width > SHIFTED_ROW // 4 else 1
+        if phase.widths.divisor % vector and not phase.groups:
+            if phase.width <= SHIFTED_ROW:
+                return 1
+            # Half vectors halve the work on masks. They pay from registers, and where each thread can have many.
+            pays = not SHORT_RAGGED_ROW < phase.width <= LONG_RAGGED_ROW
+            if pays and vector > RAGGED_VECTOR and self._stays_in_step(RAGGED_VECTOR):
+                return RAGGED_VECTOR
         # Halves that fill a warp are better than whole vectors that leave a quarter of it idle, or more.
         leaves_idle = WARP * vector < phase.width <= WARP * vector * 3 // 2 and not phase.groups
         return vector // 2 if leaves_idle and vector > 4 else vector
+
+    def _stays_in_step(self, vector: int) -> bool:
+        shifts = period(self.phase, replace(self.given, vector=vector))
+        alignment = Alignment.choose(self.phase, vector, "columns", bool(self.given.batch_invariant), shifts)
+        return all(map(alignment.is_aligned, self.phase.matrices))
+
+    def _may_copy(self) -> bool:
+        """Vectors below 16 bytes come through shared memory only where rows are too long to be prefetched."""
+        allowed = self.target.is_hopper_or_later and self.given.tma is None and bool(self.phase.matrices)
+        is_long = self.phase.width > SHORT_RAGGED_ROW and self.vector == RAGGED_VECTOR
+        return super()._may_copy() or (allowed and is_long)
 
     def _align(self, rows: int) -> None:
         shifts = period(self.phase, replace(self.given, vector=self.vector, rows_per_block=rows))
@@ -90,18 +112,36 @@ class InnerOuterChooser(InnerChooser):
         """About 16 columns a thread, or a few more if that keeps a row in one warp, which needs no barrier."""
         cluster, vectors = triple(self.given.cluster or 1)[0], self.alignment.vectors
         per_thread = max(1, min(16 // self.vector, 32 // self.words, 2 if self.vector > 2 else 8))
+        is_thin = self.vector == 1 and self._is_narrow_typed
+        per_thread += is_thin
         if WARP * per_thread < vectors <= WARP * per_thread * 3 // 2:
-            if self.vector > 4 and not self.phase.groups:  # a third such vector would halve the occupancy
+            if (self.vector > 4 or is_thin) and not self.phase.groups:  # more for each thread would halve the occupancy
                 return cluster, self._threads_for(cluster, per_thread, WARP // 2)
             per_thread = math.ceil(vectors / WARP)
         return cluster, self._threads_for(cluster, per_thread)
+
+    @property
+    def _is_crowded(self) -> bool:
+        return self.alignment.vectors > self.target.max_cluster * MAX_THREADS
+
+    @property
+    def _most_per_thread(self) -> int:
+        """Vectors. Only a thread's first and last have masks, so a shifted row gains from more, if they are small."""
+        if not self.alignment.leader or self.vector > RAGGED_VECTOR or self.phase.width <= LONG_RAGGED_ROW:
+            return 4
+        if self._is_crowded or self._is_narrow_typed:
+            return 6
+        return 5 if self.alignment.vectors > PORTABLE_CLUSTER * BUSY_VECTORS * 1.5 else 4
+
+    @property
+    def _is_narrow_typed(self) -> bool:
+        return all(access.buffer.dtype.itemsize < 4 for access in self.loads)
 
     def _shapes(self) -> Iterator[tuple[int, int, int]]:
         """Clusters, the threads of each block, and the vectors that each thread then has."""
         usable = self.target.max_cluster if self.target.is_hopper_or_later else 1
         sizes = range(1, usable + 1) if self.given.cluster is None else [triple(self.given.cluster or 1)[0]]
-        is_crowded = self.alignment.leader and self.alignment.vectors > PORTABLE_CLUSTER * BUSY_VECTORS * 1.5
-        shares = (2, 3, 1, 4, 5) if is_crowded and self.vector <= 4 else (2, 3, 1, 4)
+        shares = (2, 3, 1, 4, 5, 6)[: self._most_per_thread]
         for cluster, per_thread in itertools.product(sizes, shares):
             threads = self._threads_for(cluster, per_thread)
             yield cluster, threads, math.ceil(math.ceil(self.alignment.vectors / threads) / cluster)
@@ -111,6 +151,8 @@ class InnerOuterChooser(InnerChooser):
         (cluster, threads, per_thread), is_shifted = shape, self.alignment.leader is not None
         registers = 28 + per_thread * (self.words * 3 // 2 + 2 * self.vector + self.vector_bytes // 4)
         registers -= 4 if per_thread > 2 else -8 * is_shifted  # as ptxas allots them
+        if self._most_per_thread == 6 and self._is_crowded and registers <= THIRD_OF_REGISTERS * 8 // 7:
+            registers = min(registers, THIRD_OF_REGISTERS)  # it keeps a third warp, at the risk of spilling a word
         warps = REGISTERS_PER_SM // (4 * WARP * round_up(registers, 8)) * 4  # each quarter of an SM has its own
         blocks = warps // math.ceil(threads * (self.given.rows_per_block or 1) / WARP) if registers < 256 else 0
         if not blocks:
@@ -121,7 +163,8 @@ class InnerOuterChooser(InnerChooser):
         # Small blocks and large clusters spend more of their time on exchanges, and leave more partials to sum.
         overhead = (1 - 0.01 * math.log2(cluster)) * (1 - 0.002 * blocks) * (0.9 if per_thread in (1, 4) else 1)
         if is_shifted:  # each thread pays for masks once, and other blocks must fill the longer waits
-            overhead *= (1 - 0.3 / per_thread) * (1 - 0.1 / (blocks if busy > 0.95 and self.vector > 4 else 1))
+            has_company = blocks > 1 and busy > 0.95 and per_thread * self.vector > 16
+            overhead *= (1 - 0.3 / per_thread) * (0.96 if has_company else 0.9 if per_thread <= 4 else 0.82)
         return math.sqrt(share / (threads * per_thread)) * placed * busy * overhead
 
 
