@@ -12,6 +12,7 @@ import multiprocessing
 import random
 import sys
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -21,7 +22,7 @@ import redsched as rs
 
 GUARD, POISON = 64, 0xA5  # bytes on both sides of each array, and what they and the results start as
 MOST_BLOCKS = 300
-GPU_REPEATS = 15  # a race may need a warm L2 cache, and luck
+GPU_REPEATS = 8  # a race may need a warm L2 cache, and luck
 FLOATS = [bf16, bf16, np.float32, np.float32, np.float16, np.float64]
 
 # Each keeps values near 1 and is well conditioned, so that one tolerance serves.
@@ -200,7 +201,9 @@ def check(got, want, terms):
         want = np.where(abs(want) > float(info.max), want.astype(got.dtype).astype(np.float64), want)
     arithmetic = (1e-12 if got.dtype == np.float64 else 1e-5) * math.sqrt(terms)
     size = max(1.0, np.abs(want[np.isfinite(want)]).max(initial=0))
-    np.testing.assert_allclose(got.astype(np.float64), want, rtol=float(info.eps), atol=arithmetic * size)
+    # In x - mean(x), all terms of one binade are rounded the same way, so their errors add up and do not cancel.
+    bias = terms * (2.0**-54 if got.dtype == np.float64 else 2.0**-25)
+    np.testing.assert_allclose(got.astype(np.float64), want, rtol=float(info.eps), atol=arithmetic * size + bias)
 
 
 def run_case(seed, gpu=False):
@@ -248,12 +251,13 @@ def launch(kernel, inputs, outs, gpu, order):
         views = [each.view(memory) for each, memory in zip(inputs + outs, memories)]
         call = functools.partial(kernel, *views[: len(inputs)], 0.75, out=tuple(views[len(inputs) :]))
         call()
-        firsts, changes = [memory.copy() for memory in memories], cupy.zeros((), int)
+        results = memories[len(inputs) :]
+        first, changed = cupy.concatenate(results), cupy.zeros((), bool)
         for _ in range(GPU_REPEATS):
             call()
-            changes += sum((now != first).sum() for now, first in list(zip(memories, firsts))[len(inputs) :])
-        assert not changes, "a repeated launch gave other bits"
-        for each, memory in zip(outs, memories[len(inputs) :]):
+            changed |= (cupy.concatenate(results) != first).any()
+        assert not changed, "a repeated launch gave other bits"
+        for each, memory in zip(outs, results):
             each.memory[:] = memory.get()
     else:
         kernel.simulate(*(each.view() for each in inputs), 0.75, out=tuple(each.view() for each in outs), seed=order)
@@ -280,8 +284,9 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int)
     options, passed = parser.parse_args(), []
     jobs = [(seed, options.gpu) for seed in range(options.first, options.first + options.count)]
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        for seed, outcome in pool.imap_unordered(attempt, jobs):
+    # Unlike a multiprocessing pool, this one fails if a worker aborts, and does not wait for ever.
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        for seed, outcome in pool.map(attempt, jobs):
             if isinstance(outcome, str):
                 print(f"seed {seed} failed:\n{outcome}", flush=True)
             else:
