@@ -16,7 +16,8 @@ from redsched.passes.emit.values import Val, bit_width, constant, elements, make
 from redsched.dialect.definition import REDUCTIONS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute
-from redsched.schedule.storage import BARRIER_BYTES, WARP, shuffle_lanes, slot_words, state_size
+from redsched.schedule.storage import BARRIER_BYTES, shuffle_lanes, slot_words, state_size
+from redsched.schedule.target import WARP
 
 DIRECT_WORDS = 8  # up to here, every thread reads all slots, which is cheaper than shuffling
 

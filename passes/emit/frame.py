@@ -14,8 +14,8 @@ from redsched.dialect.extents import Extent
 from redsched.dialect.function import Buffer
 from redsched.plan import Triple
 from redsched.schedule.domain import Domain, Loop
-from redsched.schedule.storage import WARP, SharedLayout, index_type
-from redsched.schedule.target import Target
+from redsched.schedule.storage import SharedLayout, index_type
+from redsched.schedule.target import WARP, Target
 
 
 @dataclass(frozen=True)

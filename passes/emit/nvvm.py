@@ -19,7 +19,8 @@ from redsched.passes.emit.values import (
 
 from redsched.dialect import ptx
 from redsched.dialect.syntax import FLAG
-from redsched.schedule.storage import BARRIER_BYTES, WARP
+from redsched.schedule.storage import BARRIER_BYTES
+from redsched.schedule.target import WARP
 
 _SUSPEND_NANOSECONDS = 10_000_000  # how long one try of an mbarrier wait may sleep
 
@@ -116,7 +117,7 @@ def bulk_copy(target: Val, source: Val, size: Val, barrier: Val) -> None:
 
 
 def prefetch(address: Val) -> None:
-    emit_effect("nvvm.prefetch", [address], {"cacheLevel": parsed("#nvvm<prefetch_cache_level L2>")})
+    _inline_effect(ptx.PREFETCH, "l", [address.cast("llvm.ptrtoint", "i64")])
 
 
 def fence_for_copies() -> None:

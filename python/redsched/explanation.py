@@ -11,8 +11,8 @@ from redsched.dtypes import as_dtype
 from redsched.errors import DeviceError
 from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
 from redsched.runtime import devices, driver
-from redsched.schedule.storage import WARP, round_up
-from redsched.schedule.target import REGISTERS_PER_SM, Target
+from redsched.schedule.storage import round_up
+from redsched.schedule.target import REGISTERS_PER_SM, WARP, Target
 
 # The datasheet's GB/s of each chip's best-known card.
 _CARDS = {

@@ -91,10 +91,11 @@ def test_other_schedules(run, schedule):
 
 
 @endings
-def test_without_clusters(run, cooperative):
+@pytest.mark.parametrize("width", [257, 4096, 4097])
+def test_without_clusters(run, width, cooperative):
     check(
         run,
-        (9, 4096),
+        (9, width),
         bf16,
         target=dataclasses.replace(rs.Target.named("sm_80"), sms=2),
         schedule=Schedule(cooperative=cooperative),

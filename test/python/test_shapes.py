@@ -167,6 +167,26 @@ def test_any_reduction_of_blocks_can_feed_one_of_the_row(run):
         assert_close(got, want)
 
 
+@pytest.mark.parametrize(("small", "large", "kernels"), [(8, 256, 1), (2, 256, 2), (2, 128, 2), (4, 256, 2)])
+def test_blocks_of_two_sizes(run, small, large, kernels):
+    def centre(x, size):
+        groups = x.reshape(x.shape[0], -1, size)
+        return (groups - groups.mean(-1, keepdims=True)).reshape(x.shape)
+
+    def apart(x):
+        x = x - x.mean(-1, keepdims=True)
+        return centre(x, small), centre(x, large)
+
+    def nested(x):
+        return centre(centre(x, small) ** 2, large).max(-1), centre(centre(x, large) ** 2, small).max(-1)
+
+    x = normal((3, 1024))
+    assert len(rs.fusion(apart).compile(x, target="sm_90a").launches) == kernels
+    for body in (apart, nested):
+        for got, want in zip(run(rs.fusion(body), x), body(f64(x))):
+            assert_close(got, want, slack=4)
+
+
 def test_explain_says_where_it_cut_and_why(run):
     def sinkhorn_step(x):
         x = x / x.sum(1, keepdims=True)

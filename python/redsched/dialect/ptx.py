@@ -13,6 +13,7 @@ TO_FP8 = {
     "float8_e4m3fn": "cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;",
     "float8_e5m2": "cvt.rn.satfinite.e5m2x2.f32 $0, $1, $2;",
 }
+PREFETCH = "prefetch.global.L2 [$0];"  # LLVM aborts on `nvvm.prefetch` below sm_90
 ARRIVE_AT_GRID = "red.release.gpu.global.add.u32 [$0], 1;"
 # Spins until the counter at $0 has reached $1.
 WAIT_FOR_GRID = (

@@ -16,6 +16,7 @@ from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, sp
 from redsched.dtypes import DType, bool_, int64
 from redsched.schedule.digits import Digit, Index, cut, join, weigh, whole
 from redsched.schedule.graph import Access, Graph, Node
+from redsched.schedule.target import WARP
 
 Element = tuple[ir.Value, tuple[Index, ...]]
 # Rules yield the elements that they need and are sent their nodes, so a long fusion needs no deep recursion.
@@ -38,6 +39,7 @@ class Fuser:
         self.function, self.width = function, width
         self.graph = Graph(function.op.location)
         self._known: dict[Element, Node] = {}
+        self._groups: set[int] = set()
 
     def element(self, value: ir.Value, indices: tuple[Index, ...]) -> Node:
         stack = [((value, indices), self._rule(value, indices))]
@@ -158,6 +160,11 @@ class Fuser:
             raise NeedsCut(value, f"it reduces {width} elements, and the kernel that uses it {self.width}")
         if others and not grouped:
             raise NeedsCut(value, "each row of the kernel that uses it needs more than its own total")
+        if grouped:
+            self._groups.add(width.factor)
+            if max(self._groups) > WARP * min(self._groups):  # a vector fits in one, and the other in a warp
+                sizes = f"{min(self._groups)} and of {max(self._groups)}"
+                raise NeedsCut(value, f"no vector suits blocks both of {sizes} columns")
         kept = iter(indices)
         position = (replace(columns, extent=width),) if columns else ()
         reduced = iter(self.spread(position, tuple(shape[dim] for dim in axes), op.location))

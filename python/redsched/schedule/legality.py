@@ -13,8 +13,8 @@ from redsched.dialect.syntax import attribute, to_attribute
 from redsched.plan import Formula, show
 from redsched.schedule.domain import Domain
 from redsched.schedule.launch import derive_launch, find_launch
-from redsched.schedule.storage import WARP, SharedLayout, shared_bytes
-from redsched.schedule.target import MAX_GRID, MAX_THREADS, Target
+from redsched.schedule.storage import SharedLayout, shared_bytes
+from redsched.schedule.target import MAX_GRID, MAX_THREADS, WARP, Target
 
 MAX_UNROLL = 256
 MAX_TURNS = 2**20

@@ -265,7 +265,7 @@ def partition(function: Function) -> list[Phase]:
     for root in sorted(roots, key=seniority, reverse=True):
         for depth, frame, members in groups:
             is_alike = _fits(root, frame) and _runs_alike(function, root.frame, frame)
-            if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, frame):
+            if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, members, frame):
                 members.append(root)
                 break
         else:
@@ -324,9 +324,10 @@ def _runs_alike(function: Function, own: Frame | None, frame: Frame) -> bool:
     return is_last[0] == is_last[1]
 
 
-def _can_fuse(function: Function, root: Root, frame: Frame) -> bool:
+def _can_fuse(function: Function, root: Root, members: list[Root], frame: Frame) -> bool:
     try:
-        Phase(function, [root], frame)
+        if Phase(function, [root], frame).groups:  # their sizes must suit the others' too
+            Phase(function, [root, *members], frame)
     except NeedsCut:
         return False
     return True

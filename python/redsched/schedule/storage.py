@@ -11,8 +11,8 @@ from redsched.dtypes import DType, int32, int64
 from redsched.schedule.alignment import WIDEST_ACCESS
 from redsched.schedule.domain import Domain
 from redsched.schedule.graph import Access
+from redsched.schedule.target import WARP
 
-WARP = 32
 BARRIER_BYTES = 8
 SHORT_ROW_BYTES = 1100
 _ROOM_FOR_SPANS = 48 * 1024  # which every GPU gives a block

@@ -11,6 +11,7 @@ from redsched.dialect.syntax import attribute, to_attribute
 from redsched.dialect.verifier import suggest
 from redsched.errors import ArgumentError, at_user
 
+WARP = 32
 MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS_PER_SM = 65536

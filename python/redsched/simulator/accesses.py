@@ -45,13 +45,7 @@ def _store(block: Block, instruction: Instruction, active: Array, value: Array, 
     owner.shared.fill(addresses, data)
 
 
-def _prefetch(block: Block, instruction: Instruction, active: Array, pointer: Array) -> None:
-    addresses = take(pointer, active)
-    buffer_at(block.cluster.buffers, int(addresses[0])).check(addresses, 1, "prefetch")
-
-
 EFFECTS: dict[str, Callable[..., Any]] = {
     "llvm.load": _load,
     "llvm.store": _store,
-    "nvvm.prefetch": _prefetch,
 }

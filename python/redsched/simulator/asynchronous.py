@@ -96,6 +96,10 @@ def _inline(block: Block, instruction: Instruction, active: Array, *operands: Ar
         return block.special["is_explicit_cluster"]
     if text in (ptx.ARRIVE_AT_GRID, ptx.WAIT_FOR_GRID):
         return _grid_barrier(block, instruction, active, *operands)
+    if text == ptx.PREFETCH:
+        addresses = take(operands[0], active)
+        buffer_at(block.cluster.buffers, int(addresses[0])).check(addresses, 1, "prefetch")
+        return None
     if text not in ptx.PUSH.values():
         raise Fault(f"the simulator does not know the inline PTX '{text}'")
     targets, barriers, *words = (take(operand, active) for operand in operands)

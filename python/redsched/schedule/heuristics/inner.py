@@ -11,8 +11,8 @@ from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, KIB,
 from redsched.schedule.heuristics.classes import ROW_CLASSES, power_of_two
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
-from redsched.schedule.storage import WARP, round_up
-from redsched.schedule.target import MAX_GRID, MAX_THREADS, Target
+from redsched.schedule.storage import round_up
+from redsched.schedule.target import MAX_GRID, MAX_THREADS, WARP, Target
 
 # A block's share of a row. Several such blocks fit on an SM, so that one loads while another computes or stores.
 SLAB_BYTES = 32 * KIB

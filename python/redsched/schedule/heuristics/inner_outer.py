@@ -14,8 +14,8 @@ from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.heuristics.inner import RAGGED_VECTOR, SHORT_RAGGED_ROW, InnerChooser
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
-from redsched.schedule.storage import WARP, round_up
-from redsched.schedule.target import MAX_THREADS, REGISTERS_PER_SM, Target
+from redsched.schedule.storage import round_up
+from redsched.schedule.target import MAX_THREADS, REGISTERS_PER_SM, WARP, Target
 
 LARGEST_BLOCK = 512  # which leaves each thread 128 registers
 WORDS_PER_SM = 20 * KIB  # the partials that one SM's registers hold beside the rows in hand

@@ -11,7 +11,7 @@ from redsched.schedule.alignment import WIDEST_ACCESS
 from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.heuristics.inner import RING_STAGES, InnerChooser
 from redsched.schedule.options import Schedule, triple
-from redsched.schedule.storage import WARP
+from redsched.schedule.target import WARP
 
 THREADS, TURN, TURNS = 256, 4, 2  # a block, the vectors of a thread's turn, and the turns from which a cluster pays
 

@@ -11,8 +11,8 @@ from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Choo
 from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.options import Schedule, triple
 from redsched.schedule.phases import Phase
-from redsched.schedule.storage import WARP, round_up, state_types
-from redsched.schedule.target import MAX_GRID, MAX_THREADS
+from redsched.schedule.storage import round_up, state_types
+from redsched.schedule.target import MAX_GRID, MAX_THREADS, WARP
 
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
 BLOCK_THREADS = 256
