@@ -148,8 +148,6 @@ class _Kernel:
         def body(turn: Val, carried: list[Val]) -> list[Val]:
             stage, parity, *rest = carried
             row, following = RowScope(frame, first + turn * step), RowScope(frame, first + (turn + 1) * step)
-            if self.domain.rows_per_block == 1 and frame.alignment.along == "columns" and not frame.alignment.leader:
-                row.live = constant(1, "i1")  # the loop ends with the rows. Beside masks, this would cause spills
             row.known |= zip(early, rest)
             row.held |= before.held
             totals.update(zip(totals, rest[len(early) :]))

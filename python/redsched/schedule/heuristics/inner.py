@@ -183,8 +183,7 @@ class InnerChooser(Chooser):
         elif memory == "shared":
             # Few threads spread the cost of an exchange over more elements. More hide the latency of L2.
             wanted = max(BLOCK_THREADS, power_of_two(math.ceil(share / SLAB_VECTORS_PER_THREAD)))
-            is_alone = 2 * share * self.vector_bytes > self.target.shared_per_block
-            wanted *= 2 if self._weights and (is_alone or not self._has_skewed_weights) else 1
+            wanted *= 2 if self._weights and not self._has_skewed_weights else 1
         else:
             wanted = 512 if self.cooperative or (self._has_special_functions and self.is_one_wave) else 256
         return max(least, min(most, wanted, power_of_two(share)))
