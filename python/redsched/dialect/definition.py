@@ -246,7 +246,8 @@ KERNEL_OPS = (
     OpDefinition(
         "copy_start",
         "One thread starts copying `bytes` bytes. Addresses and sizes are multiples of 16. With `limits`, only "
-        "the bytes between those two offsets from `source` exist, and the rest are not read.",
+        "the bytes between those two offsets from `source` exist, and the rest are not read. A target that threads "
+        "have used needs a proxy fence and a barrier first.",
         {"target": "shared", "source": "global", "bytes": "i32", "barrier": "shared", "limits": "variadic i32"},
         required={"element_bytes": "count"},
     ),
