@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from redsched.errors import SimulationError
+from redsched.schedule.target import WARP
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Region
 from redsched.simulator.memory import Fault, SharedMemory
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 Array = Any
 Waiting = Iterator[str]  # yields what it waits for, each time that it cannot go on
 
-WARP = 32
 _LONG_LOG = 128
 _SREG = "nvvm.read.ptx.sreg."
 

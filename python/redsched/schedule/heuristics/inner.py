@@ -131,9 +131,11 @@ class InnerChooser(Chooser):
         return 1, min(MAX_GRID[1], math.ceil(self.row_bytes / REGISTER_ROW_BYTES))
 
     def _may_copy(self) -> bool:
-        matrices = self.phase.matrices
-        allowed = self.target.is_hopper_or_later and self.given.tma is None and bool(matrices)
-        return self._wants_copies or (allowed and all(self.alignment.granule(a) == WIDEST_ACCESS for a in matrices))
+        allowed = self.target.is_hopper_or_later and self.given.tma is None and bool(self.phase.matrices)
+        return self._wants_copies or (allowed and self._copies_pay())
+
+    def _copies_pay(self) -> bool:
+        return all(self.alignment.granule(access) == WIDEST_ACCESS for access in self.phase.matrices)
 
     def _fits_shared(self, slab_bytes: int) -> bool:
         room = self.target.shared_per_block // (self._cooperative_blocks if self.cooperative else 1) - EXCHANGE_ROOM

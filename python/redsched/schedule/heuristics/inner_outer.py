@@ -91,11 +91,10 @@ class InnerOuterChooser(InnerChooser):
         alignment = Alignment.choose(self.phase, vector, "columns", bool(self.given.batch_invariant), shifts)
         return all(map(alignment.is_aligned, self.phase.matrices))
 
-    def _may_copy(self) -> bool:
+    def _copies_pay(self) -> bool:
         """Vectors below 16 bytes come through shared memory only where rows are too long to be prefetched."""
-        allowed = self.target.is_hopper_or_later and self.given.tma is None and bool(self.phase.matrices)
         is_long = self.phase.width > SHORT_RAGGED_ROW and self.vector == RAGGED_VECTOR
-        return super()._may_copy() or (allowed and is_long)
+        return is_long or super()._copies_pay()
 
     def _align(self, rows: int) -> None:
         shifts = period(self.phase, replace(self.given, vector=self.vector, rows_per_block=rows))
