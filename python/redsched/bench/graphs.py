@@ -1,0 +1,177 @@
+"""Plain PyTorch code, run eagerly, with Inductor and with the redsched backend: times, errors, memory and regions."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._inductor import config
+
+from redsched.bench import measure
+from redsched.bench.graph_cases import CASES, GraphCase
+from redsched.bench.summary import OURS
+
+WAYS = ("eager", "inductor", OURS)
+DEVICE = "cuda"
+# Inductor would otherwise keep the launch settings that it chose while other processes were using the GPU.
+_OPTIONS = {"autotune_local_cache": False}
+_CALLS_IN_A_ROUND = 10
+_COLUMNS = {
+    "device_us": ("device, us", ".0f"),
+    "wall_us": ("wall, us", ".0f"),
+    "error": ("error", ".1e"),
+    "peak_mib": ("peak MiB", ".0f"),
+}
+
+Step = Callable[[], list[Tensor]]
+
+
+def make_step(function: Any, inputs: Sequence[Tensor], trains: bool) -> Step:
+    """A call that returns the function's results and, in training, the gradients of its inputs and parameters."""
+    inputs = [each.detach().requires_grad_(trains and each.is_floating_point()) for each in inputs]
+    leaves = [each for each in inputs if each.requires_grad]
+    leaves += function.parameters() if isinstance(function, nn.Module) else []
+    upstream: list[Tensor] = []
+
+    def step() -> list[Tensor]:
+        result = function(*inputs)
+        if not trains:
+            return list(result) if isinstance(result, tuple) else [result]
+        if not upstream:  # drawn in bfloat16, so that the float64 reference gets the same values
+            torch.manual_seed(1)
+            values = torch.randn(result.shape, dtype=torch.bfloat16, device=result.device) if result.dim() else 1
+            upstream.append(torch.empty_like(result).copy_(values))
+        gradients = torch.autograd.grad(result, leaves, upstream, allow_unused=True)
+        return [result.detach(), *(each for each in gradients if each is not None)]
+
+    return step
+
+
+def _step_for(case: GraphCase, way: str) -> Step:
+    function, inputs = case.build(DEVICE)
+    if way != "eager":
+        torch.compiler.reset()
+        function = torch.compile(function, backend=way, dynamic=False, options=_OPTIONS)
+    return make_step(function, inputs, case.trains)
+
+
+def _reference(case: GraphCase) -> list[Tensor]:
+    function, inputs = case.build(DEVICE)
+    function = function.double() if isinstance(function, nn.Module) else function
+    return make_step(function, [each.double() if each.is_floating_point() else each for each in inputs], case.trains)()
+
+
+def _error(results: Sequence[Tensor], reference: Sequence[Tensor]) -> float:
+    """The largest relative L2 error of any result. For indices, it is the share that differ."""
+    errors = []
+    for got, want in zip(results, reference, strict=True):
+        if want.dtype == torch.int64:
+            errors.append(float((got != want).double().mean()))
+        else:
+            errors.append(float((got.double() - want.double()).norm() / want.double().norm()))
+    return math.inf if any(map(math.isnan, errors)) else max(errors)
+
+
+def _wall_seconds(step: Step) -> float:
+    """The median time of a call among several that are made back to back, as in a training loop."""
+    rounds = []
+    for _ in range(measure.REPEATS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(_CALLS_IN_A_ROUND):
+            step()
+        torch.cuda.synchronize()
+        rounds.append((time.perf_counter() - start) / _CALLS_IN_A_ROUND)
+    return statistics.median(rounds)
+
+
+def _peak_bytes(step: Step) -> int:
+    """The most memory that a call uses beyond its inputs."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    step()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
+def _regions(step: Step) -> int:
+    """Counted as they run, because the backend's log would turn Inductor's caches off."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+        step()
+    return sum(event.name == "redsched::fused" for event in profile.events())
+
+
+def _measure(case: GraphCase, way: str, reference: Sequence[Tensor] | None) -> dict[str, Any]:
+    try:
+        step = _step_for(case, way)
+        results = step()
+    except Exception as error:  # one compiler's failure is a finding, and the other cases still run
+        return {"problem": f"{type(error).__name__}: {error}"[:300]}
+    figures = {"error": None if reference is None else _error(results, reference)}
+    del results
+    figures |= {"device_us": measure.device_seconds(step) * 1e6, "wall_us": _wall_seconds(step) * 1e6}
+    return figures | {"peak_mib": _peak_bytes(step) / 2**20} | ({"regions": _regions(step)} if way == OURS else {})
+
+
+def _fill_caches(name: str, way: str) -> None:
+    """Runs one case once, in a worker process. A failure is reported later, when the case is measured."""
+    with contextlib.suppress(Exception), config.patch(compile_threads=1):
+        _step_for(next(case for case in CASES if str(case) == name), way)()
+    torch.cuda.empty_cache()
+
+
+def _speedup(row: dict[str, Any], clock: str) -> float | None:
+    theirs, ours = row["inductor"].get(clock), row[OURS].get(clock)
+    return theirs / ours if theirs and ours else None
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _line(row: dict[str, Any]) -> str:
+    cells = [" / ".join(_cell(row[way].get(key), form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
+    cells += [_cell(_speedup(row, "device_us"), ".2f"), _cell(row[OURS].get("regions"), "d")]
+    return f"| {row['case']} | {' | '.join(cells)} |"
+
+
+def summary(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Lines that give the speed over Inductor's for each kind of case, and then each failure."""
+    lines = []
+    for kind in dict.fromkeys(row["kind"] for row in rows):
+        for clock, name in (("device_us", "device"), ("wall_us", "wall clock")):
+            ratios = {row["case"]: ratio for row in rows if row["kind"] == kind and (ratio := _speedup(row, clock))}
+            if ratios:
+                mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+                least = f"{ratios[worst]:.2f} at least ({worst})"
+                lines.append(f"{len(ratios)} {kind} cases, {name}: {mean:.3f} of Inductor's speed, and {least}")
+    failures = [(row["case"], way, row[way]["problem"]) for row in rows for way in WAYS if "problem" in row[way]]
+    return lines + [f"{case} fails with {way}: {problem}" for case, way, problem in failures]
+
+
+def run(cases: Sequence[GraphCase], jobs: int) -> dict[str, Any]:
+    """Compiles the cases in `jobs` processes, and then measures one at a time. Prints each row, and returns all."""
+    if jobs > 1:
+        work = [(str(case), way) for case in reversed(cases) for way in WAYS[1:]]  # the blocks take longest
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(_fill_caches, *zip(*work)))
+    device = torch.cuda.get_device_name()
+    print(f"{device}, PyTorch {torch.__version__}. Cells give eager / Inductor / redsched.\n")
+    headings = ["Case", *(heading for heading, _ in _COLUMNS.values()), "speed over Inductor's", "regions"]
+    print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
+    rows = []
+    for case in cases:
+        reference = None if case.is_random else _reference(case)
+        rows.append({"case": str(case), "kind": case.kind} | {way: _measure(case, way, reference) for way in WAYS})
+        print(_line(rows[-1]), flush=True)
+        del reference
+        torch.cuda.empty_cache()
+    print("", *summary(rows), sep="\n")
+    return {"device": device, "rows": rows}

@@ -1,0 +1,42 @@
+"""redsched-bench --graphs."""
+
+import json
+
+import pytest
+import torch
+from redsched.tools import bench
+
+from redsched.bench import graph_cases, graphs
+
+
+def test_every_case_runs_and_its_results_match_its_reference_in_shape(monkeypatch):
+    monkeypatch.setattr(graphs, "DEVICE", "meta")
+    for case in graph_cases.CASES:
+        results, reference = graphs._step_for(case, "eager")(), graphs._reference(case)
+        assert [each.shape for each in results] == [each.shape for each in reference], case
+        assert not {each.dtype for each in reference} & {torch.bfloat16, torch.float32}, case
+        assert len(results) > 1 or not case.trains, case
+
+
+def test_filters_choose_cases(capsys):
+    assert bench.main(["--graphs", "--list", "block_r", "jsd"]) == 0
+    assert capsys.readouterr().out.splitlines() == ["jsd", "jsd with backward", "block_resnet with backward"]
+
+
+def test_the_summary_gives_means_and_failures():
+    def row(name, theirs, ours):
+        return {"case": name, "kind": "small", "eager": {}, "inductor": theirs, "redsched": {"device_us": ours}}
+
+    rows = [row("a", {"device_us": 80}, 10), row("b", {"device_us": 10}, 20), row("c", {"problem": "no code"}, 5)]
+    assert graphs.summary(rows) == [
+        "2 small cases, device: 2.000 of Inductor's speed, and 0.50 at least (b)",
+        "c fails with inductor: no code",
+    ]
+
+
+@pytest.mark.gpu
+def test_a_case_is_measured_three_ways(tmp_path):
+    assert bench.main(["--graphs", "llama_rms_norm with", "--jobs", "2", "--json", str(tmp_path / "out.json")]) == 0
+    (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert row["redsched"]["regions"] == 2
+    assert all(row[way]["error"] < 0.01 < row[way]["device_us"] and row[way]["peak_mib"] > 128 for way in graphs.WAYS)
