@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from redsched.frontend.captures.keys import MISSING
-from redsched.frontend.captures.mentions import WRITE, Path, Step, is_constant
+from redsched.frontend.captures.mentions import WRITE, Origin, Path, Step, is_constant
 from redsched.frontend.captures.watch import Checks
 
 _MAPPINGS = (collections.OrderedDict, collections.defaultdict, dict)
 _SEQUENCES = (list, tuple, collections.deque)
 CONTAINERS = (*_MAPPINGS, *_SEQUENCES, set, frozenset)
 _WRITERS = frozenset({"append", "appendleft", "extend", "add"})  # methods that tell nothing of what was there
-_LAYOUT = frozenset({"shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes"})
+LAYOUT = frozenset({"shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes", "device"})
 
 
 def constant_key(path: Path) -> tuple[Any, Path] | None:
@@ -40,23 +40,23 @@ def is_buffer(value: Any) -> bool:
 class Contents:
     """Adds checks on the part of a container that a path reads, and hands what it holds to `reach`."""
 
-    def __init__(self, checks: Checks, reach: Callable[[Any, Path, Any], None]) -> None:
+    def __init__(self, checks: Checks, reach: Callable[[Any, Path, Origin], None]) -> None:
         self._checks, self._reach = checks, reach
         self._before: dict[int, Any] = {}  # a copy of each container, made when it was first reached
         self._whole: set[int] = set()  # those that are checked in full
 
-    def follow(self, value: Any, path: Path, origin: Any) -> None:
+    def follow(self, value: Any, path: Path, origin: Origin) -> None:
         """Watches what `path` reads of a container, an array or a buffer."""
         if isinstance(value, CONTAINERS):
             self._follow_container(value, path, origin)
-        elif isinstance(value, np.ndarray) and path and path[0].kind == "attribute" and path[0].detail in _LAYOUT:
-            self._checks.expect(getattr(value, path[0].detail), "getattr({}, {})", value, path[0].detail)
+        elif isinstance(value, np.ndarray) and path and path[0].kind == "attribute" and path[0].detail in LAYOUT:
+            self._checks.expect(getattr(value, path[0].detail, None), "getattr({}, {}, None)", value, path[0].detail)
         elif self._is_new(value):
             self._checks.require("{}({}) == {}", _memory, value, _memory(value))
             if isinstance(value, np.ndarray) and value.dtype == object:
                 self._reach(tuple(value.flat), (), origin)
 
-    def _follow_container(self, value: Any, path: Path, origin: Any) -> None:
+    def _follow_container(self, value: Any, path: Path, origin: Origin) -> None:
         base: Any = next(kind for kind in CONTAINERS if isinstance(value, kind))
         is_mapping = base in _MAPPINGS
         if id(value) not in self._before:

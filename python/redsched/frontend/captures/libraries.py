@@ -63,11 +63,11 @@ def is_output(function: Any) -> bool:
 
 def is_getter(function: Any) -> bool:
     """Returns whether a C function gives a setting, as `torch.is_grad_enabled` does, and so may be called again."""
-    owner = function.__self__
-    is_global = owner is None or isinstance(owner, types.ModuleType)
+    is_method = hasattr(type(function.__self__), function.__name__)
+    is_operator = function.__qualname__.startswith("_VariableFunctions")  # such as `torch.is_complex`
     package = str(function.__module__).partition(".")[0]
     is_setting = bool(_GETTER.match(function.__name__)) and "torch_function" not in function.__name__
-    return is_global and package in ("torch", "posix", "sys") and is_setting and function.__name__ != "_getframe"
+    return package in ("torch", "posix", "sys") and is_setting and not (is_method or is_operator)
 
 
 def is_worldly(function: Any) -> bool:
@@ -83,9 +83,20 @@ def may_read_hidden_state(method: Any) -> bool:
     return definer.__module__ not in _STATELESS_MODULES and name not in _OUTPUT_METHODS
 
 
+def is_foreign_method(member: Any, kind: type) -> bool:
+    """Returns whether a class's member is a method of a C extension, whose calls the profile hook cannot see."""
+    is_compiled = type(member).__name__ in ("instancemethod", "cython_function_or_method", "nb_method")
+    return is_compiled and not any(is_library(str(owner.__module__)) for owner in kind.__mro__[:-1])
+
+
 def is_value_type(kind: type) -> bool:
     """Returns whether the objects of a C type never change, so that equal ones are interchangeable."""
     return issubclass(kind, np.dtype) or f"{kind.__module__}.{kind.__name__}" in _VALUE_TYPES
+
+
+def is_default_type_reader(value: Any) -> bool:
+    """Returns whether a value is `torch.finfo`, which describes PyTorch's default type when it is given none."""
+    return value is getattr(sys.modules.get("torch"), "finfo", NotImplemented)
 
 
 def is_tensor(value: Any) -> bool:
@@ -113,6 +124,7 @@ def generator_state(value: Any) -> Any:
     kind = type(value)
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return random.Random.getstate(value)
-    if kind.__module__.startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState"):
+    numpy = sys.modules.get("numpy.random")
+    if numpy and issubclass(kind, numpy.Generator | numpy.RandomState | numpy.BitGenerator):
         return pickle.dumps(value)
     return None

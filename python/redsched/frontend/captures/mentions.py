@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import sys
 import types
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,7 +21,10 @@ class Local(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One thing done to a value: "attribute" with its name, "item" with its key, "call" with its operands, "write"."""
+    """One thing done to a value.
+
+    Its kind is "attribute" with a name, "item" with a key, "call" with operands, "compare", or "write".
+    """
 
     kind: str
     detail: Any = None
@@ -28,7 +32,8 @@ class Step(NamedTuple):
 
 Path = tuple[Step, ...]  # the value that the last step gives may be used in any way
 COMPUTED = object()  # an operand that is neither a constant nor a local variable
-WRITE = Step("write")
+WRITE, COMPARE = Step("write"), Step("compare")
+CALLED: Path = (Step("call", None),)  # a call whose operands are not known
 
 _VARIABLES = {
     "LOAD_GLOBAL": "global",
@@ -40,9 +45,10 @@ _VARIABLES = {
 }
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
-_CALLS = ("PRECALL", "CALL")
+_NO_EFFECT = ("EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL")
+_UPDATE = [("COPY", 2), ("COPY", 2)]  # how `table[key] += 1` goes on after the key
 # Instructions that replace the top of the stack by one result, and touch nothing below their operands.
-_EXPRESSIONS = ("LOAD_", "BINARY_", "UNARY_", "BUILD_", "FORMAT_", "CONVERT_", "COMPARE_", "LIST_", "CALL", "PRECALL")
+_EXPRESSIONS = ("LOAD_", "BINARY_", "UNARY_", "BUILD_", "FORMAT_", "CONVERT_", "COMPARE_", "LIST_", "CALL")
 
 
 class Mention(NamedTuple):
@@ -52,6 +58,14 @@ class Mention(NamedTuple):
     name: str
     path: Path
     line: int
+
+
+class Origin(NamedTuple):
+    """The name under which a value was reached and the line that mentions it. Both are for a refusal's message."""
+
+    name: str
+    place: str
+    is_guess: bool = False  # whether it was reached only because any attribute might be read
 
 
 @dataclass
@@ -68,7 +82,7 @@ class Mentions:
 @functools.lru_cache(maxsize=4096)
 def mentions(code: types.CodeType) -> Mentions:
     """Returns what a code object mentions."""
-    program = [each for each in dis.get_instructions(code) if each.opname not in ("EXTENDED_ARG", "NOP", "NOT_TAKEN")]
+    program = [each for each in dis.get_instructions(code) if each.opname not in _NO_EFFECT]
     stores = [each for each in program if each.opname.startswith("STORE_")]
     # In `count += 1` the load has the store's source position. It feeds nothing but the store, so it is not a read.
     updated = {(each.argval, each.positions) for each in stores if each.positions and each.positions.col_offset}
@@ -76,8 +90,10 @@ def mentions(code: types.CodeType) -> Mentions:
     for at, each in enumerate(program):
         line = (each.positions and each.positions.lineno) or code.co_firstlineno
         scope = "attribute" if each.opname in _ATTRIBUTES else _VARIABLES.get(each.opname)
-        if scope and (each.argval, each.positions) not in updated:
+        if scope and (each.opname == "IMPORT_FROM" or (each.argval, each.positions) not in updated):
             found.reads.append(Mention(scope, each.argval, _path(program, at, found), line))
+        elif each.opname.startswith("LOAD_FAST"):
+            _path(program, at, found)  # for the calls that it notes
         elif each.opname == "IMPORT_NAME":
             found.imports.append((each.argval, program[at - 2].argval))
         elif each.opname == "MATCH_CLASS":
@@ -106,16 +122,18 @@ def _path(program: list[dis.Instruction], at: int, found: Mentions) -> Path:
     if following.opname == "CONTAINS_OP" and program[at - 1].opname in _CONSTANTS:
         is_joined = program[at].is_jump_target or following.is_jump_target or program[at].opname in _ATTRIBUTES
         return () if is_joined else (Step("item", program[at - 1].argval), WRITE)
-    is_called = following.opname == "PUSH_NULL" or _pushes_callee(program[at])
+    # A call has one more slot on the stack, which since Python 3.13 lies above the function.
+    has_slot = following.opname == "PUSH_NULL" and sys.version_info >= (3, 13)
     operands: list[Any] = []  # the stack above the value
-    for index in range(at + 1 + (following.opname == "PUSH_NULL"), len(program)):
+    for index in range(at + 1 + has_slot, len(program)):
         each = program[index]
-        if each.opname in _CALLS and each.arg == len(operands) and is_called:
-            index += each.opname == "PRECALL"
+        if each.opname == "CALL" and each.arg == len(operands):
             rest = _path(program, index, found)
             found.calls[program[index].offset] = tuple(operands), rest
             return Step("call", tuple(operands)), *rest
-        if len(operands) == 1 and not is_called:
+        if each.opname == "COMPARE_OP" and len(operands) <= 1:
+            return (COMPARE,)
+        if len(operands) == 1:
             if each.opname == "STORE_SUBSCR" or [(it.opname, it.arg) for it in program[index : index + 2]] == _UPDATE:
                 return (WRITE,)
             if each.opname == "BINARY_SUBSCR" or (each.opname == "BINARY_OP" and each.argrepr == "[]"):
@@ -125,10 +143,7 @@ def _path(program: list[dis.Instruction], at: int, found: Mentions) -> Path:
     return ()
 
 
-_UPDATE = [("COPY", 2), ("COPY", 2)]  # how `table[key] += 1` goes on after the key
-
-
-def _pushes_callee(instruction: dis.Instruction) -> bool:
+def _pushes_method(instruction: dis.Instruction) -> bool:
     is_method = instruction.opname == "LOAD_METHOD"
     return is_method or (instruction.opname.startswith("LOAD_") and "NULL" in instruction.argrepr)
 
@@ -142,9 +157,11 @@ def _push(operands: list[Any], instruction: dis.Instruction) -> bool:
         operands += map(Local, _names(instruction))
     elif name in ("LOAD_GLOBAL", "LOAD_NAME", "PUSH_NULL"):
         operands += [COMPUTED] * dis.stack_effect(instruction.opcode, instruction.arg)
+    elif name == "KW_NAMES":  # The operands' places no longer tell which parameter each is for.
+        operands[:] = [COMPUTED] * len(operands)
     elif name.startswith(_EXPRESSIONS):
-        growth = dis.stack_effect(instruction.opcode, instruction.arg)
-        results = 2 if _pushes_callee(instruction) else 1
+        growth = -1 - instruction.argval if name == "CALL" else dis.stack_effect(instruction.opcode, instruction.arg)
+        results = 2 if _pushes_method(instruction) else 1
         if (kept := len(operands) + growth - results) < 0:
             return False
         operands[kept:] = [COMPUTED] * results

@@ -8,52 +8,31 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import contextvars
-import enum
 import functools
 import gc
 import operator
-import os
 import re
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from redsched.frontend.captures import libraries
-from redsched.frontend.captures.contents import CONTAINERS, Contents, constant_key, is_buffer
+from redsched.frontend.captures.contents import CONTAINERS, constant_key
 from redsched.frontend.captures.keys import MISSING, cell_value, described_value, same, slot_values
-from redsched.frontend.captures.mentions import WRITE, Mention, Path, Step, is_constant
+from redsched.frontend.captures.mentions import CALLED, COMPARE, WRITE, Mention, Origin, Path, Step, is_constant
+from redsched.frontend.captures.namespaces import Namespaces
+from redsched.frontend.captures.state import HiddenState
 from redsched.frontend.captures.watch import Checks
 
-CALLED: Path = (Step("call", None),)
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, object, types.CodeType})
+_MODULE_MEMBERS = ("_parameters", "_buffers", "_modules")
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _C_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _REFLECTION = (getattr, hasattr, vars, dir, operator.attrgetter, operator.methodcaller, str.format, str.format_map)
-_CACHED_FUNCTION = type(functools.cache(len))
-_METADATA = frozenset({"shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes", "device"})
-
-
-class Origin(NamedTuple):
-    """The name under which a value was reached and the line that mentions it. Both are for a refusal's message."""
-
-    name: str
-    place: str
-    is_guess: bool = False  # whether it was reached only because any attribute might be read
-
-
-@dataclass
-class Namespace:
-    """A mapping from names to values in which attributes or globals are looked up."""
-
-    live: Any
-    before: dict[str, Any]
-    absent: set[str] = field(default_factory=set)  # the names that were looked for and not found
-    is_fixed: bool = False  # whether it needs no checks
 
 
 class Reach:
@@ -63,8 +42,8 @@ class Reach:
         self._checks, self._refuse = checks, refuse
         self._pending: collections.deque[tuple[Any, Path, Origin]] = collections.deque()
         self._visited: dict[tuple[int, Path, bool], Any] = {}
-        self._contents = Contents(checks, self._add)
-        self._namespaces: dict[int, Namespace] = {}
+        self._state = HiddenState(checks, self._add, self.read_named_in, refuse)
+        self._namespaces = Namespaces(checks, self._add)
         self._attributes: dict[str, dict[Path, Origin]] = {}  # each attribute that is read, with what follows it
         self._readers: dict[int, Callable[[str, Path, Origin], None]] = {}  # each reads an attribute of one object
         self._listers: list[Callable[[], Iterable[str]]] = []  # each lists the attributes of one object
@@ -74,12 +53,11 @@ class Reach:
         self._cell_reads: dict[int, list[tuple[Mention, Origin]]] = {}  # by the id of code that ran
         self._cells: dict[int, Any] = {}
         self._root: Any = None
-        self._at_end: list[Callable[[], None]] = []
-        self.opaque: dict[int, Origin] = {}  # objects whose state in C has no check, and generators' frames
+        self.opaque = self._state.opaque
 
     def start(self, function: Any, arguments: Iterable[Any], place: str) -> None:
         """Reaches the fusion's function and its static arguments."""
-        self._root = function
+        self._root = self._state.root = function
         self._add(function, CALLED, Origin("the fusion", place))
         for argument in arguments:
             self._add(argument, (), Origin("a static argument", place))
@@ -91,20 +69,27 @@ class Reach:
 
     def enter(self, frame: types.FrameType, reads: list[tuple[Mention, Origin]], place: str) -> None:
         """Follows the names of a frame that is about to run."""
-        code, scope = frame.f_code, self._namespace(frame.f_globals)
+        code, scope = frame.f_code, self._namespaces.of(frame.f_globals)
         self._cell_reads[id(code)] = [(read, origin) for read, origin in reads if read.scope == "cell"]
         for function in self._functions.get(id(code), {}).values():
-            self._open_function(function, place)
+            self._open_function(function)
         if name := self._special.get(id(code)):
             self.read_attribute(name, CALLED, Origin(name, place))
         for read, origin in reads:
             if read.scope == "attribute":
                 self.read_attribute(read.name, read.path, origin)
             elif read.scope == "global":
-                self._read(scope, read.name, read.path, origin)
+                self._namespaces.read(scope, read.name, read.path, origin)
                 if read.name not in scope.before:
-                    self._read(self._namespace(frame.f_builtins), read.name, read.path, origin)
+                    self._namespaces.read(self._namespaces.of(frame.f_builtins), read.name, read.path, origin)
         self._spread()
+
+    def read_defaults(self, frame: types.FrameType, place: str) -> None:
+        """Reaches the default arguments that a frame starts with. One that the call overrides is not read."""
+        for function in list(self._functions.get(id(frame.f_code), {}).values()):
+            for default in _defaults(function):
+                if type(default) not in _ATOMS and any(default is value for value in frame.f_locals.values()):
+                    self.visit(default, Origin(f"a default of {function.__name__}", place))
 
     def visit(self, value: Any, origin: Origin) -> None:
         """Reaches a value that may be used in any way."""
@@ -113,23 +98,27 @@ class Reach:
 
     def read_globals(self, scope: dict[str, Any], path: Path, origin: Origin) -> None:
         """Follows what is done with the result of `globals()`."""
-        namespace = self._namespace(scope)
+        namespace = self._namespaces.of(scope)
         if key := constant_key(path):
-            self._read(namespace, key[0], key[1], origin)
+            self._namespaces.read(namespace, key[0], key[1], origin)
         else:
             self._checks.expect(len(namespace.before), "len({})", scope)
             for name in namespace.before.keys() - {"__builtins__"}:
-                self._read(namespace, name, (), origin._replace(is_guess=True))
+                self._namespaces.read(namespace, name, (), origin._replace(is_guess=True))
         self._spread()
 
     def read_attribute(self, name: str, path: Path, origin: Origin) -> None:
         """Notes that an attribute of this name may be read from any object."""
-        if name == "__dict__":
+        if name in ("f_locals", "f_globals"):
+            self._refuse("the variables of a frame", origin.place)
+        elif name == "__dict__":
             self.read_through_dict(path, origin)
         elif path not in (paths := self._attributes.setdefault(name, {})):
             paths[path] = origin
             for reader in list(self._readers.values()):
                 reader(name, path, origin)
+            if name == "__match_args__":  # A class pattern reads the attributes that this lists.
+                self.read_named_in(repr(self._namespaces.values_of(name)), origin)
         self._spread()
 
     def read_through_dict(self, path: Path, origin: Origin) -> None:
@@ -152,17 +141,17 @@ class Reach:
                 self._read_all(reader, lister)
             self._spread()
 
+    def after_import(self) -> None:
+        """Follows the submodules that the code names and that have just been loaded."""
+        self._namespaces.read_new_submodules()
+        self._spread()
+
     def finish(self) -> None:
         """Adds the checks that need the trace to have ended."""
-        while self._at_end:
-            self._at_end.pop()()
+        while self._state.at_end:
+            self._state.at_end.pop()()
             self._spread()
-        for namespace in self._namespaces.values():
-            if len(namespace.absent) > 2:
-                self._checks.require("{}.isdisjoint({})", namespace.live.keys(), tuple(namespace.absent))
-            else:
-                for name in namespace.absent:
-                    self._checks.expect_item(MISSING, namespace.live, name)
+        self._namespaces.finish()
 
     def _add(self, value: Any, path: Path, origin: Origin) -> None:
         if type(value) not in _ATOMS and (key := (id(value), path, origin.is_guess)) not in self._visited:
@@ -179,18 +168,26 @@ class Reach:
             self._follow_reflection(value, path, origin)
         elif issubclass(kind, types.ModuleType):
             self._follow_module(value, path, origin)
+        elif libraries.is_default_type_reader(value) and path[:1] == (Step("call", ()),):
+            self._watch_getter(sys.modules["torch"].get_default_dtype)
         elif issubclass(kind, type):
             self._follow_class(value, origin)
         elif kind is types.FunctionType:
             self._follow_function(value, path, origin)
         elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
             self._follow_method(value, path, origin)
+        elif kind is np.ufunc:
+            for held in gc.get_referents(value):  # `np.frompyfunc` holds a Python function.
+                if type(held) in (types.FunctionType, types.MethodType, functools.partial):
+                    self._add(held, CALLED, origin)
         elif libraries.is_ours(kind.__module__) and callable(value) and hasattr(value, "__wrapped__"):
             self._add(value.__wrapped__, CALLED, origin)
-        elif not (issubclass(kind, np.number | np.bool_ | np.ufunc) or libraries.is_value_type(kind)):
-            self._follow_state(value, path, origin)
+        elif not (issubclass(kind, np.number | np.bool_) or libraries.is_value_type(kind)):
+            self._state.follow(value, path, origin)
             if kind not in CONTAINERS and kind not in weakref.ProxyTypes:
                 self._follow_instance(value, origin)
+            if kind is types.SimpleNamespace and path == (COMPARE,):  # which compares its fields in C
+                self._add(vars(value), (), origin)
 
     def _follow_reflection(self, function: Any, path: Path, origin: Origin) -> None:
         operands = path[0].detail if path and path[0].kind == "call" else None
@@ -202,38 +199,39 @@ class Reach:
             self.widen(origin)
 
     def _follow_module(self, module: types.ModuleType, path: Path, origin: Origin) -> None:
-        namespace = self._namespace(vars(module))
+        namespace = self._namespaces.of(vars(module))
         name = str(namespace.before.get("__name__"))
         namespace.is_fixed = libraries.is_ours(name)
         is_plain = type(module) is types.ModuleType
         if is_plain and path and path[0].kind == "attribute" and not path[0].detail.startswith("__"):
             attribute = path[0].detail
-            self._read(namespace, attribute, path[1:], origin._replace(name=f"{origin.name}.{attribute}"))
+            self._namespaces.read(namespace, attribute, path[1:], origin._replace(name=f"{origin.name}.{attribute}"))
             if attribute not in namespace.before:
-                self._read(namespace, "__getattr__", CALLED, origin)
+                self._namespaces.read(namespace, "__getattr__", CALLED, origin)
         elif not is_plain:
             self._follow_instance(module, origin)
         elif path != (WRITE,):
-            is_listed = not (namespace.is_fixed or libraries.is_library(name))
-            self._read(namespace, "__getattr__", CALLED, origin)
-            self._expose(
-                module, functools.partial(self._read, namespace), lambda: namespace.before if is_listed else ()
-            )
+            listed = () if namespace.is_fixed or libraries.is_library(name) else namespace.before
+            self._namespaces.read(namespace, "__getattr__", CALLED, origin)
+            self._expose(module, functools.partial(self._namespaces.read, namespace), lambda: listed)
 
     def _follow_class(self, kind: type, origin: Origin) -> None:
         if kind.__flags__ & _IMMUTABLE_TYPE or id(kind) in self._readers or libraries.is_ours(kind.__module__):
             return
-        namespace = self._namespace(vars(kind), kind)
+        namespace = self._namespaces.of(vars(kind), kind)
         is_listed = not libraries.is_library(str(kind.__module__))
-        self._expose(kind, functools.partial(self._read, namespace), lambda: namespace.before if is_listed else ())
+        listed = namespace.before if is_listed else ()
+        self._expose(kind, functools.partial(self._namespaces.read, namespace), lambda: listed)
         # Python calls special methods without naming them, so each is looked up once it runs.
         for name, member in namespace.before.items():
-            if type(member) is types.FunctionType:
+            if name == "__match_args__" and name in self._attributes:
+                self.read_named_in(repr(member), origin)
+            elif type(member) is types.FunctionType:
                 self._special[id(member.__code__)] = name
                 if id(member.__code__) in self._cell_reads:
-                    self._read(namespace, name, CALLED, origin)
+                    self._namespaces.read(namespace, name, CALLED, origin)
             elif name.startswith("__") and is_listed and (callable(member) or type(member) is classmethod):
-                self._read(namespace, name, CALLED, origin)
+                self._namespaces.read(namespace, name, CALLED, origin)
         for other in (*kind.__mro__[1:], type(kind)):
             self._add(other, (), origin)
 
@@ -242,24 +240,24 @@ class Reach:
             for value in filter(callable, map(cell_value, function.__closure__ or ())):
                 self._add(value, CALLED, origin)
             return
-        self._functions.setdefault(id(function.__code__), {})[id(function)] = function
-        if id(function.__code__) in self._cell_reads:
-            self._open_function(function, origin.place)
+        known = self._functions.setdefault(id(function.__code__), {})
+        if id(function) not in known and id(function.__code__) in self._cell_reads:  # It may have run already.
+            self._open_function(function)
+            self._add(_defaults(function), (), origin)
+        known[id(function)] = function
         if not path or path[0].kind != "call":
             self._follow_instance(function, origin)
 
-    def _open_function(self, function: types.FunctionType, place: str) -> None:
-        """Reads the closure and the defaults of a function whose code runs."""
+    def _open_function(self, function: types.FunctionType) -> None:
+        """Watches the code, the defaults and the closure of a function whose code runs."""
         code = function.__code__
         if function is not self._root:
             self._checks.require("{}.__code__ is {}", function, code)
-        for name in ("__defaults__", "__kwdefaults__"):
-            if defaults := getattr(function, name):
-                if function is not self._root:  # whose defaults were bound with its arguments
+            for name in ("__defaults__", "__kwdefaults__"):
+                if defaults := getattr(function, name):
                     self._checks.expect(defaults, f"{{}}.{name}", function)
-                values = defaults.values() if function is self._root and type(defaults) is dict else [defaults]
-                for value in values:
-                    self._add(value, (), Origin(f"a default of {code.co_name}", place, function is self._root))
+            if named := function.__kwdefaults__:
+                self._checks.require("same_items({}, {})", named.values(), tuple(named.values()))
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         for cell in cells.values():
             self._cells.setdefault(id(cell), cell_value(cell))
@@ -281,7 +279,7 @@ class Reach:
             if libraries.is_worldly(method):
                 self._refuse(f"the result of {method.__qualname__}()", origin.place)
             elif libraries.is_getter(method):
-                self._at_end.append(lambda: self._watch_getter(method))
+                self._state.at_end.append(lambda: self._watch_getter(method))
         if type(owner) is str and method.__name__.startswith("format"):
             self.read_named_in(owner, origin)
         elif method.__name__ == "__getattribute__":
@@ -293,88 +291,20 @@ class Reach:
         with contextlib.suppress(TypeError):  # It takes arguments, which are watched in its place.
             self._checks.expect(getter(), "{}()", getter)
 
-    def _follow_state(self, value: Any, path: Path, origin: Origin) -> None:
-        """Watches what an object holds other than in attributes."""
-        kind = type(value)
-        if issubclass(kind, (*CONTAINERS, np.ndarray)) or is_buffer(value):
-            self._contents.follow(value, path, origin)
-        elif issubclass(kind, weakref.ref):
-            self._checks.require("{}() is not None" if value() is not None else "{}() is None", value)
-            self._add(value(), (), origin)
-        elif kind in weakref.ProxyTypes:
-            self._add(getattr(value.__repr__, "__self__", None), (), origin)
-        elif kind is contextvars.ContextVar:
-            self._checks.expect(value.get(MISSING), "{}.get(MISSING)", value)
-            for held in (value.get(MISSING), *gc.get_referents(value)):
-                self._add(held, (), origin)
-        elif kind is _CACHED_FUNCTION:
-            self._add(value.__wrapped__, CALLED, origin)
-            self._follow_referents(value, origin, skip=dict)
-            self._at_end.append(lambda: self._watch_cache(value, origin))
-        elif kind in (operator.attrgetter, operator.methodcaller):
-            self.read_named_in(repr(value), origin)
-            self._follow_referents(value, origin)
-        elif kind is types.GeneratorType:
-            self.opaque[id(value.gi_frame)] = origin
-            self._visited[id(value.gi_frame), (), False] = value.gi_frame
-        elif (state := libraries.generator_state(value)) is not None:
-            self._at_end.append(lambda: self._refuse_if_drawn(value, state, origin))
-        elif not (libraries.is_tensor(value) or kind is type(os.environ)):  # Their reads are seen one by one.
-            self._follow_other(value, path, origin)
-
-    def _follow_other(self, value: Any, path: Path, origin: Origin) -> None:
-        kind = type(value)
-        self.opaque[id(value)] = origin
-        attribute = path[0].detail if path and path[0].kind == "attribute" else None
-        if libraries.is_stream(value):
-            is_read = attribute is None and libraries.is_input(value)
-        else:
-            is_iterator = isinstance(getattr(kind, "__next__", None), types.WrapperDescriptorType)
-            is_read = is_iterator or (hasattr(kind, "__cuda_array_interface__") and attribute not in _METADATA)
-        if is_read and not origin.is_guess:
-            self._refuse(f"'{origin.name}', a {kind.__name__}", origin.place)
-        elif issubclass(kind, enum.Enum):
-            self._add(vars(value).get("_value_"), (), origin)
-        elif issubclass(kind, functools.partial):
-            for part in (value.func, value.args, value.keywords):
-                self._add(part, (), origin)
-        elif issubclass(kind, property):
-            self._add(value.fget, CALLED, origin)
-        elif issubclass(kind, staticmethod | classmethod):
-            self._add(value.__func__, path, origin)
-        elif kind.__module__ in ("builtins", "operator") and kind not in (types.FrameType, types.TracebackType):
-            self._follow_referents(value, origin)  # such as the dict behind a view or a mapping proxy
-
-    def _follow_referents(self, value: Any, origin: Origin, skip: type | None = None) -> None:
-        for referent in gc.get_referents(value):
-            if type(referent) is not skip:
-                self._add(referent, (), origin)
-
-    def _watch_cache(self, function: Any, origin: Origin) -> None:
-        """Requires a `functools.cache` to keep the results that it has. It may gain others."""
-        *_, cache = (each for each in gc.get_referents(function) if type(each) is dict and each is not vars(function))
-        self._checks.require("all(map({}, map({}.get, {}), {}))", operator.is_, cache, (*cache,), (*cache.values(),))
-        for result in (*cache.values(), *gc.get_referents(function)):
-            if result is not cache and result is not vars(function):
-                self._add(result, (), origin._replace(is_guess=True))
-
-    def _refuse_if_drawn(self, generator: Any, state: Any, origin: Origin) -> None:
-        if libraries.generator_state(generator) != state:
-            self._refuse(f"a random generator, through '{origin.name}'", origin.place)
-
     def _follow_instance(self, value: Any, origin: Origin) -> None:
         """Watches each attribute that the code names."""
         if id(value) in self._readers:
             return
-        kind, slots = type(value), slot_values(value)
+        kind: Any = type(value)
+        slots = slot_values(value)
         is_plain = isinstance(kind.__getattribute__, types.WrapperDescriptorType)
         fields = None
         if kind.__dictoffset__ or kind.__module__ == "_thread" or not kind.__flags__ & _IMMUTABLE_TYPE:
             with contextlib.suppress(AttributeError):
                 fields = (kind.__getattribute__ if is_plain else object.__getattribute__)(value, "__dict__")
-        namespaces = [] if fields is None else [self._namespace(fields)]
+        namespaces = [] if fields is None else [self._namespaces.of(fields)]
         if libraries.is_torch_module(value) and fields:  # where its `__getattr__` looks
-            namespaces += [self._namespace(fields.get(name, {})) for name in ("_parameters", "_buffers", "_modules")]
+            namespaces += [self._namespaces.of(fields.get(name, {})) for name in _MODULE_MEMBERS]
         has_state_checks = libraries.is_tensor(value) or issubclass(kind, np.ndarray)
 
         @functools.cache
@@ -388,9 +318,13 @@ class Reach:
         def read(name: str, path: Path, origin: Origin) -> None:
             watch_layout()
             for namespace in namespaces:
-                self._read(namespace, name, path, origin)
+                self._namespaces.read(namespace, name, path, origin)
+                if name in namespace.before:
+                    break
             descriptor = next((vars(owner)[name] for owner in kind.__mro__ if name in vars(owner)), None)
-            if type(descriptor) in _C_DESCRIPTORS and name not in ("__class__", "__dict__") and not has_state_checks:
+            if libraries.is_foreign_method(descriptor, kind) and path[:1] and path[0].kind == "call":
+                self._refuse(f"a {kind.__name__}, through {name}()", origin.place)
+            elif type(descriptor) in _C_DESCRIPTORS and name not in ("__class__", "__dict__") and not has_state_checks:
                 held = slots[name] if name in slots else described_value(descriptor, value)
                 if name in slots or same(described_value(descriptor, value), held):  # Some make a new object each time.
                     self._checks.expect(held, "{}({}, {})", described_value, descriptor, value)
@@ -422,30 +356,6 @@ class Reach:
                 if isinstance(name, str) and not name.startswith("__"):
                     reader(name, (), self._widened._replace(name=name))
 
-    def _namespace(self, live: Any, owner: Any = None) -> Namespace:
-        key = id(live if owner is None else owner)  # A class gives a new proxy of its namespace each time.
-        if key not in self._namespaces:
-            self._namespaces[key] = Namespace(live, dict(live.copy() if hasattr(live, "copy") else live.items()))
-        return self._namespaces[key]
 
-    def _read(self, namespace: Namespace, name: str, path: Path, origin: Origin) -> None:
-        value = namespace.before.get(name, MISSING)
-        if namespace.is_fixed:
-            if isinstance(value, types.ModuleType):
-                self._add(value, path, origin)
-        elif value is MISSING:
-            namespace.absent.add(name)
-            if "__path__" in namespace.before:
-                self._at_end.append(lambda: self._read_if_imported(namespace, name, path, origin))
-        else:
-            self._checks.expect_item(value, namespace.live, name)
-            self._add(value, path, origin)
-            if name == "__match_args__":
-                self.read_named_in(repr(value), origin)
-
-    def _read_if_imported(self, package: Namespace, name: str, path: Path, origin: Origin) -> None:
-        """Follows a submodule that the trace imported."""
-        if isinstance(module := package.live.get(name), types.ModuleType):
-            package.absent.discard(name)
-            package.before[name] = module
-            self._read(package, name, path, origin)
+def _defaults(function: types.FunctionType) -> tuple[Any, ...]:
+    return *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()

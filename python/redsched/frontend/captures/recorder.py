@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from redsched.errors import TraceError
 from redsched.frontend.captures import libraries
 from redsched.frontend.captures.keys import MISSING
-from redsched.frontend.captures.mentions import COMPUTED, Local, Mention, mentions
-from redsched.frontend.captures.reach import Origin, Reach
+from redsched.frontend.captures.mentions import COMPUTED, Local, Mention, Origin, mentions
+from redsched.frontend.captures.reach import Reach
 from redsched.frontend.captures.watch import Checks, Watch
 
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class _Recorder:
             raise TraceError(self._refusal)
         for getter, operands in self._getters:
             with contextlib.suppress(Exception):  # It failed in the trace too, which went on without its result.
-                self._checks.expect(getter(*operands), "{}(*{})", getter, operands)
+                self._checks.require("{}(*{}) == {}", getter, operands, getter(*operands))
         # Python runs no hooks at a debugger's prompt, and the body may have removed this one. Such a trace serves once.
         if not (is_complete and self._has_run):
             self._checks.require("False")
@@ -119,6 +119,9 @@ class _Recorder:
         """The profile hook."""
         if self._aside_depth:
             self._aside_depth += 1 if event in ("call", "c_call") else -1
+            if not self._aside_depth and event == "return":  # An import may have ended.
+                self._follow_imports()
+                self._reach.after_import()
         elif event == "call":
             self._has_run = True
             if libraries.is_ours(frame.f_globals.get("__name__")):
@@ -138,6 +141,9 @@ class _Recorder:
         is_for_us = not self._roles or self._roles[-1] == "ours"
         if libraries.is_aside(module, code):
             self._aside_depth = 1
+            if code.co_name == "_gcd_import" and not is_for_us:  # which `importlib.import_module` calls
+                given = frame.f_locals
+                self._expect_import(given["name"], given["level"], given["package"], _place(frame))
         elif is_for_us and libraries.is_library(module) and not self._reach.knows(code):
             self._roles.append("ours")
         elif code is _ENVIRONMENT_READ or code in _ENVIRONMENT_LISTS:
@@ -150,8 +156,6 @@ class _Recorder:
         else:
             self._roles.append("followed")
             self._follow(frame)
-        if code.co_name == "_find_and_load" and not is_for_us:  # `importlib.import_module` and the like
-            self._imports.append((frame.f_locals["name"], Origin(frame.f_locals["name"], _place(frame))))
 
     def _follow(self, frame: types.FrameType) -> None:
         code = frame.f_code
@@ -169,11 +173,15 @@ class _Recorder:
                 if read.scope == "attribute" and read.name in _LOOKUPS:
                     self._on_lookup(code, read, origin)
             for name, level in found.imports:
-                with contextlib.suppress(ImportError):
-                    name = importlib.util.resolve_name("." * level + name, frame.f_globals.get("__package__"))
-                    self._imports += [(each, Origin(each, place)) for each in (name, name.partition(".")[0])]
-            self._follow_imports()
+                self._expect_import(name, level, frame.f_globals.get("__package__"), place)
+        self._reach.read_defaults(frame, _place(frame))
         self._read_named_attributes(frame)
+
+    def _expect_import(self, name: str, level: int, package: str | None, place: str) -> None:
+        with contextlib.suppress(ImportError):  # The import itself will raise it.
+            name = importlib.util.resolve_name("." * level + name, package)
+            self._imports += [(each, Origin(each, place)) for each in (name, name.partition(".")[0])]
+        self._follow_imports()
 
     def _follow_imports(self) -> None:
         """Reaches each module that followed code imports, once it is loaded."""
@@ -241,6 +249,12 @@ class _Recorder:
             with contextlib.suppress(ValueError):  # The call itself is about to raise it.
                 fields = [f"{field} {spec}" for _, field, spec, _ in string.Formatter().parse(owner) if field]
                 self._reach.read_named_in(" ".join(fields), Origin(name, _place(frame)))
+        elif function is __import__:
+            module, *_ = self._operands(frame) or (COMPUTED,)
+            if isinstance(module, str):
+                self._expect_import(module, 0, None, _place(frame))
+            else:
+                self._refuse("a module whose name it computes, through __import__()", _place(frame))
         elif function in (getattr, hasattr, vars, globals, dir) or name == "__getstate__" or _is_pickling(function):
             origin = Origin(name, _place(frame))
             _, path = mentions(frame.f_code).calls.get(frame.f_lasti, (None, ()))

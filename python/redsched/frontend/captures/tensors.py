@@ -42,6 +42,8 @@ class TensorReads(TorchFunctionMode):
         outside = [each for each in _tensors((args, kwargs)) if id(each) not in self._settled]
         if _RANDOM.search(name) and not any(kwargs.get("generator") is each for each in self.seeded):
             self._refuse(f"a random generator, through torch's {name}")
+        if not _tensors(args) and "dtype" not in kwargs:  # It makes a tensor, perhaps of the default type.
+            self._checks.expect(torch.get_default_dtype(), "{}()", torch.get_default_dtype)
         is_attribute = name == "__get__"
         if not (is_attribute or _METADATA.match(name) or name in ("__repr__", "__str__")):
             self._watch_values(outside)

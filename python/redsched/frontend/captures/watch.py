@@ -53,8 +53,6 @@ class Checks:
         return Watch(namespace.pop("holds"), is_constant=False)
 
     def _name(self, operand: Any) -> str:
-        if type(operand) is str:
-            return repr(operand)
         name = f"v{id(operand):x}"
         self._operands[name] = operand
         return name
