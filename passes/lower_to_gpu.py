@@ -8,8 +8,10 @@ from typing import Any
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.emit.kernel import emit_kernel, parameters
+from redsched.passes.emit.maths import scalar_divisor
 
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.extents import Extent
 from redsched.dialect.formulas import to_map
 from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer, Function, fusions
 from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
@@ -80,6 +82,28 @@ def _layout(buffer: Buffer, symbols: int) -> dict[str, Any]:
     return {"shape": to_map(buffer.shape, symbols), "strides": strides, "align": buffer.align}
 
 
+def _describe_argument(buffer: Buffer, function: Function, domains: list[Domain]) -> dict[str, Any]:
+    size = function.shapes.sizes.get(buffer.value)
+    divides = any(scalar_divisor(node, function) is buffer for domain in domains for node in domain.phase.nodes)
+    scalar = {"size": size and to_map([size], function.symbols), "divides": FLAG if divides else None}
+    return {"name": buffer.name} | _layout(buffer, function.symbols) | scalar
+
+
+def _guards(function: Function) -> dict[str, Any]:
+    """Returns what the kernels assume of the extents, beyond the shapes of the buffers and the launches' own guards."""
+    lists: dict[str, list[Any]] = {
+        "derived": [each for number, formula in function.shapes.derived.items() for each in (f"s{number}", formula)],
+        "assume": function.shapes.assumptions,
+        "ranges": [
+            each
+            for name, widths in function.given_widths.items()
+            if max((extent := Extent.parse(name)).symbols) < function.shapes.symbols
+            for each in (extent, *widths)
+        ],
+    }
+    return {name: to_map(formulas, function.symbols) for name, formulas in lists.items() if formulas}
+
+
 def _allocate_scratch(scratch: GridScratch, symbols: int) -> ir.Value:
     marks = {"shape": to_map([scratch.bytes // 4], symbols), "zeroed": scratch.slots // 4}
     return create("red.alloc", [], [f"tensor<{scratch.bytes // 4}xi32>"], marks).result
@@ -104,9 +128,11 @@ def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict
                 create("red.launch", [], [], marks)
         with function.terminator.location:
             create("func.return", allocated[: len(function.outputs)])
-    described = [{"name": buffer.name} | _layout(buffer, symbols) for buffer in function.inputs]
+    described = [_describe_argument(buffer, function, domains) for buffer in function.inputs]
     op.attributes["arg_attrs"] = to_attribute([{f"red.{key}": v for key, v in marks.items()} for marks in described])
     op.attributes["red.symbols"] = to_attribute(symbols)
+    if guards := _guards(function):
+        op.attributes["red.guards"] = to_attribute(guards)
     for name in ("res_attrs", *FUNCTION_ATTRIBUTES):
         if name in op.attributes:
             del op.attributes[name]

@@ -143,7 +143,7 @@ def _monomial(function: Function, value: ir.Value) -> tuple[float, Extent]:
     if op.name == "arith.constant":
         return splat_value(op), ONE
     if op.name == "tensor.dim":
-        extent = function.shape(op.operands[0])[function.integer(op.operands[1])]
+        extent = function.shape(op.operands[0])[function.shapes.integer(op.operands[1]) or 0]
         return extent.factor, Extent(1, extent.symbols)
     if op.name in ("red.broadcast", "arith.index_cast", "arith.sitofp", "arith.extf", "arith.truncf"):
         return _monomial(function, op.operands[0])

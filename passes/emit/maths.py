@@ -10,12 +10,15 @@ from redsched.passes.emit.floats import convert, element_of, widen
 from redsched.passes.emit.values import Val, bit_width
 
 from redsched.dialect.elementwise import CASTS, COMPARISONS
+from redsched.dialect.function import Buffer, Function
+from redsched.dtypes import float32
+from redsched.plan import SAFE_DIVISORS
 from redsched.schedule.graph import Node
 from redsched.schedule.target import Target
 
 _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
-_SAFE_EXPONENT = 100  # the reciprocal of an f32 within 2^-100 and 2^100 is a normal number
+
 
 
 def exp(value: Val, flush: bool = False) -> Val:
@@ -67,16 +70,16 @@ def compute(node: Node, operands: Sequence[Val], target: Target, thrifty: bool) 
     return convert(result, dtype.compute, dtype, target)
 
 
-def divider(node: Node, divisor: Val) -> Callable[[Val], Val]:
-    """Division of many f32 values by one, through a reciprocal that is computed here, once."""
-    if _has_normal_reciprocal(node) or _is_argument(node):  # PyTorch multiplies by a scalar's reciprocal too
+def divider(node: Node, divisor: Val, function: Function) -> Callable[[Val], Val]:
+    """Returns a function that does the division `node` of many f32 values by one, through a reciprocal made here."""
+    if _has_normal_reciprocal(node.operands[1]) or scalar_divisor(node, function):
         reciprocal = divisor.like(1.0) / divisor
         return lambda value: value * reciprocal
 
     # Both sides are scaled by a power of two, so that the reciprocal neither overflows nor loses bits.
     size, one = divisor.apply("math.absf"), divisor.like(1.0)
-    scale = size.lt(2.0**-_SAFE_EXPONENT).select(one.like(2.0**32), one)
-    scale = size.gt(2.0**_SAFE_EXPONENT).select(one.like(2.0**-32), scale)
+    scale = size.lt(SAFE_DIVISORS[0]).select(one.like(2.0**32), one)
+    scale = size.gt(SAFE_DIVISORS[1]).select(one.like(2.0**-32), scale)
     scaled = divisor * scale
     inverse = one / scaled
     negated = scaled.apply("arith.negf")
@@ -93,12 +96,24 @@ def divider(node: Node, divisor: Val) -> Callable[[Val], Val]:
 
 def _has_normal_reciprocal(node: Node) -> bool:
     if node.op == "constant":
-        return 2.0**-_SAFE_EXPONENT < abs(node.detail) < 2.0**_SAFE_EXPONENT
+        return SAFE_DIVISORS[0] < abs(node.detail) < SAFE_DIVISORS[1]
     # The sum of exp(x - max(x)) lies between 1 and the width.
     return node.op == "total" and node.operands[0].detail == "max_sum_exp" and node.detail == 1
 
 
-def _is_argument(node: Node) -> bool:
-    while node.op in CASTS:
-        node = node.operands[0]
-    return node.op == "scalar"
+def divides_row(node: Node) -> bool:
+    """Whether a node divides the f32 elements of a row by one value."""
+    return node.op == "arith.divf" and node.dtype is float32 and node.by_column and not node.operands[1].by_column
+
+
+def scalar_divisor(node: Node, function: Function) -> Buffer | None:
+    """Returns the scalar argument that a node divides a row by, if it may simply multiply by the reciprocal.
+
+    That is right only for divisors of ordinary size, so the plan guards the argument.
+    """
+    if not divides_row(node) or "red.any_divisor" in function.op.attributes:
+        return None
+    divisor = node.operands[1]
+    while divisor.op in CASTS and divisor.dtype.itemsize >= 4:
+        divisor = divisor.operands[0]
+    return divisor.detail if divisor.op == "scalar" else None

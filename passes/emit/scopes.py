@@ -49,8 +49,9 @@ class Scope:
         if node.op == "linear":
             return self.linear(node.detail)
         operands = [self.known[operand] for operand in node.operands]
-        if node.op == "arith.divf" and node.dtype is float32 and operands[0].lanes > 1 and not operands[1].lanes:
-            return maths.divider(node.operands[1], operands[1])(operands[0])
+        is_shared = node.op == "arith.divf" and node.by_column and operands[0].lanes > 1 and not operands[1].lanes
+        if is_shared and node.dtype is float32:
+            return maths.divider(node, operands[1], self.frame.phase.function)(operands[0])
         return maths.compute(node, operands, self.frame.target, self.frame.is_thrifty)
 
     def linear(self, terms: Linear, first: bool = False) -> Val:
@@ -154,8 +155,8 @@ class RowScope(Scope):
                 self.shortcuts[node] = shortcut
 
     def _shortcut(self, node: Node) -> Callable[[TileScope], Val] | None:
-        if node.op == "arith.divf" and node.dtype is float32 and not node.operands[1].by_column:
-            divide = maths.divider(node.operands[1], self.known[node.operands[1]])
+        if maths.divides_row(node):
+            divide = maths.divider(node, self.known[node.operands[1]], self.frame.phase.function)
             return lambda scope: divide(scope.value(node.operands[0]))
         if node.op == "arith.cmpi" and node.detail in _EQUALITY and self.frame.alignment.along == "columns":
             # column == index, with one 32-bit comparison a lane in place of a 64-bit sum and comparison

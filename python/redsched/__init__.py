@@ -23,6 +23,7 @@ _SUBMODULES = (
     "inputs",
     "kernel",
     "passes",
+    "plan",
     "reference",
     "resources",
     "runtime",

@@ -84,6 +84,7 @@ class Program:
             function, self.target = entry_function(module), Target.load(module)
             self.place = Diagnostic.at(function.location, "").place
             self.is_scheduled = is_scheduled(function) or is_lowered(function)
+            self.is_batch_invariant = _is_batch_invariant(function)
             key = cache.key(module.get_asm())
             if cached := cache.load(key):
                 self.ptx: str = cached["ptx"]
@@ -103,6 +104,9 @@ class Program:
             PassManager.default(through=after).run(module)
         return module
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "simulated"}
+
     @cached_property
     def simulated(self) -> dict[str, KernelCode]:
         with mlir_context():
@@ -114,8 +118,10 @@ class Program:
         with mlir_context():
             module = self.module()
             function = entry_function(module.operation)
-            if is_lowered(function) or (assumptions and is_scheduled(function)):
-                what = "this many rows or columns" if assumptions else "these strides or this alignment"
+            changes_loops = assumptions.keys() - {"red.any_divisor"}
+            if is_lowered(function) or (changes_loops and is_scheduled(function)):
+                what = "so small or large a divisor" if assumptions else "these strides or this alignment"
+                what = "this many rows or columns" if changes_loops else what
                 raise refuse(function, f"this IR was scheduled or lowered for other arrays, and cannot take {what}")
             count = len(self.plan.arguments)
             for name, group in (("arg_attrs", layouts[:count]), ("res_attrs", layouts[count:])):
@@ -133,6 +139,12 @@ def layout_marks(layout: Requirement | None) -> dict[str, object]:
     unknown = ir.ShapedType.get_dynamic_stride_or_offset()
     strides = layout.strides and ir.StridedLayoutAttr.get(0, [unknown if s is None else s for s in layout.strides])
     return {"red.strides": strides, "red.align": layout.align if layout.align < 16 else None}
+
+
+def _is_batch_invariant(function: ir.Operation) -> bool:
+    written = attribute(function, "red.schedule", {})
+    schedules = written if isinstance(written, list) else [written]
+    return any(isinstance(each, dict) and each.get("batch_invariant") for each in schedules)
 
 
 def _functions(module: ir.Operation) -> list[ir.Operation]:

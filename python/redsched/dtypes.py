@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,6 +45,17 @@ class DType:
         with np.errstate(all="ignore"):
             return np.asarray(values).astype(self.numpy)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The same as `numpy`. NumPy looks for this name, so `np.finfo(x.dtype)` works in a fusion."""
+        return self.numpy
+
+    def __eq__(self, other: object) -> bool:
+        """A type equals the NumPy and PyTorch types that stand for it, and its name."""
+        return self is other if isinstance(other, DType) else other is not None and _name_of(other) == self.name
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return self.name
 
@@ -70,14 +82,15 @@ def as_dtype(value: Any) -> DType:
     """The type that a redsched, NumPy or PyTorch type, or its name, stands for."""
     if isinstance(value, DType):
         return value
-    name = str(value).removeprefix("torch.")
-    if name not in BY_NAME and value is not None:
-        try:
-            numpy = np.dtype(value)
-            # Libraries without a bfloat16 of their own carry it as two opaque bytes.
-            name = "bfloat16" if numpy.name == "void16" else numpy.name
-        except (TypeError, ValueError):
-            pass
-    if name not in BY_NAME:
+    if (name := _name_of(value)) not in BY_NAME:
         raise ArgumentError(at_user(f"the type {name} is not supported; use one of {', '.join(BY_NAME)}"))
     return BY_NAME[name]
+
+
+def _name_of(value: Any) -> str:
+    name = str(value).removeprefix("torch.")
+    if name not in BY_NAME and value is not None:
+        with contextlib.suppress(TypeError, ValueError):
+            name = np.dtype(value).name
+    # Libraries without a bfloat16 of their own carry it as two opaque bytes.
+    return "bfloat16" if name == "void16" else name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from types import FrameType
 
 
@@ -35,11 +36,23 @@ class InternalError(Error):
 
 
 def user_place() -> tuple[str, int]:
-    """The file and line of the innermost caller outside redsched and the libraries that call into it."""
+    """Returns the file and line of the innermost caller outside redsched and the libraries that call into it."""
+    frame = _user_frame()
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Issues a warning at the user's line."""
+    frame = _user_frame()
+    registry, module = frame.f_globals.setdefault("__warningregistry__", {}), frame.f_globals.get("__name__", "")
+    warnings.warn_explicit(message, category, frame.f_code.co_filename, frame.f_lineno, module, registry)
+
+
+def _user_frame() -> FrameType:
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and _is_ours(frame):
         frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    return frame
 
 
 def at_user(message: str) -> str:

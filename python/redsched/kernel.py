@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import numbers
 import os
 import sys
-import warnings
-from collections.abc import Hashable, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,20 +19,27 @@ from redsched.compiler import Program, configure, entry_function, keep_only
 from redsched.dialect.context import mlir_context
 from redsched.dialect.parser import parse
 from redsched.dtypes import as_dtype
-from redsched.errors import ArgumentError, at_user, user_place
+from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
 from redsched.passes import PIPELINE
-from redsched.plan import Launch, Plan, evaluate
+from redsched.plan import SAFE_DIVISORS, Launch, Plan, evaluate
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
-from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
-from redsched.runtime.layout import Layout, solve_extents
-from redsched.runtime.recognition import Repeat, Shortcut, describe, repeater
-from redsched.runtime.shortcuts import Arrange, CallArguments, make_shortcut, remember
+from redsched.runtime.devices import Device
+from redsched.runtime.executors import DeviceExecutor, Executor, HostExecutor
+from redsched.runtime.guards import Guard, Measured, define_extents, solve_extents
+from redsched.runtime.layout import Layout
+from redsched.runtime.overlap import overlaps
+from redsched.runtime.recognition import CallCache, Dynamic, in_order
+from redsched.runtime.shortcuts import Arrange, CallArguments, make_specialiser
 from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import DEFAULT_CHIP, Target, as_target
 from redsched.simulator.launch import SimulatedExecutor
-from redsched.variants import Variants
+from redsched.variants import Binding, Variants
+
+LEAST_CAPABILITY = 80
+
+Argument = View | Layout | float  # a layout stands for an array that has no data
 
 
 def uses_gpu() -> bool:
@@ -40,16 +48,35 @@ def uses_gpu() -> bool:
 
 
 def gpu_name() -> str | None:
-    """The name of the GPU that host arrays go to, or None if they go to the simulator."""
-    return devices.device(devices.current_ordinal()).name if uses_gpu() else None
+    """Returns the name of the GPU that host arrays go to, or None if they go to the simulator."""
+    return devices.current().name if uses_gpu() else None
 
 
 def default_target(ordinal: int = HOST) -> Target:
-    """The description of a device; for host arrays that of the current one, or else of an H100."""
-    if ordinal == HOST and not uses_gpu():
+    """Returns the description of a GPU; for host arrays that of the current one, or else of an H100."""
+    return target_of(device_for_host() if ordinal == HOST else devices.for_stream(ordinal, 0))
+
+
+def target_of(gpu: Device | None) -> Target:
+    """Returns the description of a GPU, or of an H100 for the simulator."""
+    if gpu is None:
         return Target.named(DEFAULT_CHIP)
-    gpu = devices.device(devices.current_ordinal() if ordinal == HOST else ordinal)
+    if gpu.capability < LEAST_CAPABILITY:
+        needed = f"redsched needs sm_{LEAST_CAPABILITY} (an A100) or later"
+        raise DeviceError(at_user(f"{gpu.name} is sm_{gpu.capability}, and {needed}; use PyTorch's own operations"))
     return Target.of_device(gpu.capability, gpu.sms, gpu.shared_per_block, gpu.max_cluster, gpu.threads_per_sm)
+
+
+def device_for_host() -> Device | None:
+    """Returns the GPU that host arrays go to, or None for the simulator."""
+    return devices.current() if uses_gpu() else None
+
+
+def device_for(views: Sequence[View]) -> Device | None:
+    """Returns the GPU and the context in which a call on these arrays runs, or None for the simulator."""
+    if not views or views[0].device == HOST:
+        return device_for_host()
+    return devices.for_stream(views[0].device, views[0].kind.stream(list(views)))
 
 
 def compile(
@@ -73,13 +100,29 @@ def compile(
 
 
 class Kernel:
-    """A compiled fusion. Arrays with other strides or alignment than it assumed get a compilation of their own."""
+    """A compiled fusion. Call it with the fusion's arguments to run it.
 
-    def __init__(self, program: Program, binder: Arrange | None = None, as_tuple: bool = False) -> None:
-        self._program, self._variants, self._binder = program, Variants(program), binder or self._positional
+    Arrays with other strides, alignment or widths than it assumed get a compilation of their own.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        binder: Arrange | None = None,
+        as_tuple: bool = False,
+        dynamic: Dynamic = (),
+        on_compile: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._program, self._own_binder, self.variants = program, binder, Variants(program, on_compile)
+        self._binder = binder or self._positional
         self._as_tuple = as_tuple or len(program.plan.results) > 1
-        self._shortcuts: dict[Hashable, tuple[Shortcut, Repeat | None]] = {}
-        self._latest: Repeat | None = None
+        self._calls = CallCache(dynamic)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self._program, self._own_binder, self._as_tuple, self._calls.dynamic)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Kernel:
+        return self
 
     @property
     def ptx(self) -> str:
@@ -104,7 +147,7 @@ class Kernel:
 
         A grid of resident blocks is given as the most that will be launched; the occupancy may make it smaller.
         """
-        if any(not isinstance(extent, int) for slot in self.plan.arguments for extent in slot.shape or ()):
+        if define_extents(self.plan):
             raise ArgumentError(at_user("this kernel has run-time extents, so use kernel.launches_for(*arrays)"))
         most = {str(step.resident[0]): evaluate(step.resident[1], {}) for step in self.plan.steps if step.resident}
         return [step.launch(most) for step in self.plan.steps]
@@ -112,7 +155,7 @@ class Kernel:
     def launches_for(self, *args: Any, **kwargs: Any) -> list[Launch]:
         """The launches of a call with these arguments."""
         arguments = self._views(self._binder(args, kwargs))
-        return [launch for _, launch in self._bind(arguments, [None] * len(self.plan.results))[1].launches]
+        return [launch for _, launch in self.bind(arguments, self._outs(None), None).call.launches]
 
     def explain(self) -> str:
         """The schedule and why it was chosen, the bytes that it moves, its resources, and the floor on its time."""
@@ -124,25 +167,39 @@ class Kernel:
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
             return torch.compiler.disable(Kernel.__call__)(self, *args, out=out, **kwargs)
-        if out is None and (latest := self._latest) and (results := latest(args, kwargs)) is not None:
+        if out is None and (latest := self._calls.latest) and (results := latest(args, kwargs)) is not None:
             return results
-        key, words = describe(args, kwargs, out)
-        if (known := self._shortcuts.get(key)) and (results := known[0](words, out)) is not None:
-            self._latest = known[1]
+        if (results := self._calls.run(args, kwargs, out)) is not None:
             return results
         arguments = self._views(self._binder(args, kwargs))
         results = self.run(arguments, out)
-        if key and not known and (shortcut := self.shortcut(arguments, self._binder, (args, kwargs, out))):
-            remember(self._shortcuts, key, (shortcut, repeater(args, kwargs, shortcut) if out is None else None))
+        self.teach(self._calls, arguments, self._binder, (args, kwargs, out))
         return results
 
-    def shortcut(self, arguments: Sequence[View | float], arrange: Arrange, call: CallArguments) -> Shortcut | None:
-        """The quick way to repeat a call that `run` has just made."""
+    def teach(
+        self,
+        calls: CallCache,
+        arguments: Sequence[View | float],
+        arrange: Arrange,
+        call: CallArguments,
+        size_class: Sequence[Guard] = (),
+        holds: Callable[[], bool] | None = None,
+    ) -> None:
+        """Gives `calls` a quick way to make calls like one that `run` has just made.
+
+        That way is taken while the guards of `size_class` pass and `holds()` is true.
+        """
         outs = self._outs(call[2])
-        like = _arrays([*arguments, *outs])[0]
-        if like.device == HOST:
-            return None
-        return make_shortcut(self._bind(arguments, outs, like.device)[1], like, self._as_tuple, arrange, call)
+        views = _arrays([*arguments, *outs])
+        if views[0].device == HOST:
+            return
+        program, bound, own_class = self.bind(arguments, outs, device_for(views))
+        guards, like = (*size_class, *own_class), views[0]
+        floats = [value for value in in_order(*call) if type(value) is float and not any(value is v for v in arguments)]
+        emptiness = [size == 0 for layout in bound.layouts if layout for size in layout.shape]
+        identity = program, bound.device, guards, holds, *floats, *emptiness
+        build = partial(make_specialiser, bound, like, self._as_tuple, arrange, call, calls.dynamic, guards, holds)
+        calls.learn(call, identity, any(step.width for step in bound.plan.steps), build)
 
     def simulate(self, *args: Any, out: Any = None, seed: int = 0, **kwargs: Any) -> Any:
         """Runs the kernel on the simulator, host arrays in and out. `seed` orders the blocks."""
@@ -157,7 +214,7 @@ class Kernel:
         """`measure`, for arguments that are already those of the IR."""
         outs, views = self._outs(None), _arrays(arguments)
         on_host = views[0].device == HOST
-        bound = self._bind(arguments, outs, devices.current_ordinal() if on_host else views[0].device)[1]
+        bound = self.bind(arguments, outs, devices.current() if on_host else device_for(views)).call
         stopwatch = Stopwatch(bound, views) if on_host else DeviceStopwatch(bound, views)
         return stopwatch.run(arguments, outs), stopwatch.seconds
 
@@ -167,7 +224,7 @@ class Kernel:
         arguments = self._views(values)
         if any(isinstance(argument, View) and argument.kind is not NUMPY for argument in arguments):
             raise ArgumentError(at_user("the reference evaluator takes NumPy arrays"))
-        solve_extents(self.plan, _layouts(arguments), self._program.place)
+        solve_extents(self.plan, self.measured(arguments), self._program.place)
         with mlir_context():
             module = self._program.module(PIPELINE[0].name)  # the maths as written, in our own dialect
             return self._pack(reference.evaluate(entry_function(module.operation), values))
@@ -176,19 +233,39 @@ class Kernel:
         """A call whose arguments are already those of the IR."""
         outs = self._outs(out)
         views = _arrays([*arguments, *outs])
+        if views[0].device != HOST and simulator_seed is not None:
+            raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
+        device = device_for(views) if simulator_seed is None else None
+        program, bound, _ = self.bind(arguments, outs, device)
+        if warn := views[0].kind.gradient_warning([view.array for view in views]):
+            warn()
         executor: Executor
-        if views[0].device != HOST:
-            if simulator_seed is not None:
-                raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
-            executor = DeviceExecutor(self._bind(arguments, outs, views[0].device)[1], views)
-        elif simulator_seed is None and uses_gpu():
-            executor = HostExecutor(self._bind(arguments, outs, devices.current_ordinal())[1], views)
+        if device is not None:
+            executor = (HostExecutor if views[0].device == HOST else DeviceExecutor)(bound, views)
         else:
-            program, bound = self._bind(arguments, outs)
             if simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
                 _warn_of_simulator()
             executor = SimulatedExecutor(bound, views, program.simulated, simulator_seed or 0)
         return self._pack(executor.run(arguments, outs))
+
+    def bind(self, arguments: Sequence[Argument], outs: Sequence[View | None], device: Device | None) -> Binding:
+        """Returns the compilation and the launches for a call, loaded on `device` unless that is None."""
+        any_divisor = False
+        for slot, value in zip(self.plan.arguments, arguments):
+            if isinstance(value, numbers.Integral) and slot.dtype.startswith("int"):
+                limits = np.iinfo(slot.dtype)
+                if not limits.min <= int(value) <= limits.max:
+                    raise ArgumentError(at_user(f"{slot.name} is {value}, which does not fit in {slot.dtype}"))
+            if slot.divides and isinstance(value, numbers.Real):
+                any_divisor |= 0 < abs(value) <= SAFE_DIVISORS[0] or SAFE_DIVISORS[1] <= abs(value) < math.inf
+        return self.variants.bind([*self.measured(arguments), *(out and out.layout for out in outs)], any_divisor, device)
+
+    def measured(self, arguments: Sequence[Argument]) -> list[Measured]:
+        """Returns what the guards need to know of each argument."""
+        return [
+            each.layout if isinstance(each, View) else each if isinstance(each, Layout) else None if slot.size is None else int(each)
+            for slot, each in zip(self.plan.arguments, arguments)
+        ]
 
     def _pack(self, results: list[Any]) -> Any:
         return tuple(results) if self._as_tuple else results[0]
@@ -222,15 +299,10 @@ class Kernel:
         if len(arrays) != count or any(kind is None and array is not None for kind, array in zip(kinds, arrays)):
             raise ArgumentError(at_user(f"out= takes an array, or None, for each of the {count} results"))
         views = [kind.view(array) if kind else None for kind, array in zip(kinds, arrays)]
-        addresses = [view.address for view in views if view and 0 not in view.layout.shape]
-        if len(set(addresses)) < len(addresses):
-            raise ArgumentError(at_user("out= names the same memory for two results"))
+        for a, b in itertools.combinations(filter(None, views), 2):
+            if overlaps(a.layout, b.layout, a.address - b.address):
+                raise ArgumentError(at_user("out= names the same memory for two results"))
         return views
-
-    def _bind(
-        self, arguments: Sequence[View | float], outs: Sequence[View | None], device: int = HOST
-    ) -> tuple[Program, Call]:
-        return self._variants.bind((*_layouts(arguments), *_layouts(outs)), device)
 
 
 def check_together(views: Sequence[View]) -> None:
@@ -239,10 +311,6 @@ def check_together(views: Sequence[View]) -> None:
         if view.kind is not first.kind or view.device != first.device:
             a, b = (f"{v.kind.name} on {'the host' if v.device == HOST else f'GPU {v.device}'}" for v in (first, view))
             raise ArgumentError(at_user(f"the arrays of a call must be of one kind and in one place, not {a} and {b}"))
-
-
-def _layouts(values: Sequence[View | float | None]) -> list[Layout | None]:
-    return [value.layout if isinstance(value, View) else None for value in values]
 
 
 def _arrays(values: Sequence[View | float | None]) -> list[View]:
@@ -254,5 +322,8 @@ def _arrays(values: Sequence[View | float | None]) -> list[View]:
 
 @cache
 def _warn_of_simulator() -> None:
-    message = "redsched found no GPU, so kernels run on its simulator, which is slow"
-    warnings.warn_explicit(message, RuntimeWarning, *user_place())
+    try:
+        reason = f"the driver counts {driver.call('cuDeviceGetCount')}"
+    except DeviceError as error:
+        reason = str(error).partition(";")[0]
+    warn_user(f"redsched found no GPU, so kernels run on its simulator, which is slow: {reason}", RuntimeWarning)

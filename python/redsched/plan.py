@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import reduce
 from typing import Any
 
 # An integer, a symbol ("s0"), or (operator, left, right).
 Formula = int | str | tuple[str, "Formula", "Formula"]
+Definition = tuple[str, Formula]  # a symbol and its value
 Triple = tuple[int, int, int]
 
+# The reciprocal of a float32 whose magnitude lies between these is a normal number.
+SAFE_DIVISORS = (2.0**-100, 2.0**100)
 PORTABLE_CLUSTER = 8  # a kernel must opt in to larger clusters
 
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "*": operator.mul,
     "ceildiv": lambda a, b: -(-a // b),
-    "floordiv": operator.floordiv,
+    "floordiv": lambda a, b: a // b if b else 0,  # an empty array has no rows to count
     "mod": operator.mod,
     "min": min,
+    "max": max,
 }
 
 
@@ -40,6 +45,48 @@ def show(formula: Formula) -> str:
     return f"({show(left)} {name} {show(right)})" if name in "+*" else f"{name}({show(left)}, {show(right)})"
 
 
+def symbols_in(formula: Formula) -> list[str]:
+    """Returns the names in a formula, with repeats."""
+    if isinstance(formula, tuple):
+        return symbols_in(formula[1]) + symbols_in(formula[2])
+    return [formula] if isinstance(formula, str) else []
+
+
+def factors_of(formula: Formula) -> list[Formula]:
+    """Returns the factors of a product, or else the formula alone."""
+    is_product = isinstance(formula, tuple) and formula[0] == "*"
+    return factors_of(formula[1]) + factors_of(formula[2]) if is_product else [formula]  # type: ignore[index]
+
+
+def multiply(factors: Iterable[Formula]) -> Formula:
+    """Returns the product of the formulas, with its constants folded."""
+    flat = [factor for each in factors for factor in factors_of(each)]
+    constant = math.prod(factor for factor in flat if isinstance(factor, int))
+    rest: list[Formula] = [factor for factor in flat if not isinstance(factor, int)]
+    rest += [constant] if constant != 1 or not rest else []
+    return reduce(lambda left, right: ("*", left, right), rest)
+
+
+def solve(equations: Sequence[tuple[Formula, str]], derived: Sequence[Definition]) -> list[Definition]:
+    """Returns how to compute each symbol from a call's measured extents, in an order that works.
+
+    Each equation says that a product of symbols equals the measurement of that name. Symbols that the equations do not
+    determine are left out. Whether all equations then hold is for the guards to check.
+    """
+    known: dict[str, Formula] = {}
+    products = sorted(((factors_of(multiply([each])), name) for each, name in equations), key=lambda p: len(p[0]))
+    count = -1
+    while count < len(known):
+        count = len(known)
+        for factors, measured in products:
+            known |= {name: each for name, each in derived if known.keys() >= set(symbols_in(each))}
+            unknown = [factor for factor in factors if not known.keys() >= set(symbols_in(factor))]
+            if len(unknown) == 1 and isinstance(unknown[0], str) and unknown[0] not in dict(derived):
+                others = [factor for factor in factors if factor != unknown[0]]
+                known[unknown[0]] = ("floordiv", measured, multiply(others)) if others else measured
+    return list(known.items())
+
+
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
@@ -55,6 +102,8 @@ class Slot:
     align: int = 16  # in bytes, of the address and of each stride that is a symbol
     in_place: tuple[int, ...] = ()  # the arguments that this result may overwrite
     zeroed: int = 0  # how many of a workspace's first 32-bit words are cleared before each call
+    size: Formula | None = None  # the extent that an integer scalar must equal, if it serves as one
+    divides: bool = False  # whether this scalar's reciprocal is used, which bounds its magnitude
 
 
 @dataclass(frozen=True)
@@ -113,6 +162,9 @@ class Plan:
     results: tuple[Slot, ...]
     workspaces: tuple[Slot, ...]
     steps: tuple[Step, ...]
+    derived: tuple[Definition, ...] = ()  # the symbols that are computed from others
+    assumptions: tuple[Formula, ...] = ()  # guards: each is 0 or more
+    ranges: tuple[tuple[Formula, Triple], ...] = ()  # guards: an extent, with its least, its most and a divisor
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -124,7 +176,9 @@ class Plan:
 
         slots = (records(Slot, key) for key in ("arguments", "results", "workspaces"))
         arguments, results, workspaces = slots
-        return cls(data["name"], data["chip"], data["symbols"], arguments, results, workspaces, records(Step, "steps"))
+        guards = (_tuples(data.get(key, ())) for key in ("derived", "assumptions", "ranges"))
+        steps = records(Step, "steps")
+        return cls(data["name"], data["chip"], data["symbols"], arguments, results, workspaces, steps, *guards)
 
 
 def _tuples(value: Any) -> Any:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from redsched import plan
 from redsched.dialect import elementwise
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.formulas import formula
 from redsched.dialect.function import Function, is_lowered
 from redsched.dialect.syntax import attribute, dtype_of, splat_value
 from redsched.dtypes import DType
@@ -25,14 +27,11 @@ def evaluate(op: ir.Operation, arguments: Sequence[Any]) -> list[Array]:
             raise refuse(op, "a lowered function has no maths left to evaluate")
         function = Function(op)
         values = {}
-        symbols = [1] * function.symbols  # partials make one group
         for buffer, argument in zip(function.inputs, arguments):
             stored = np.asarray(argument)
             stored = stored.view(buffer.dtype.numpy) if buffer.shape else buffer.dtype.round(stored)
             values[buffer.value] = stored.astype(_wide(buffer.dtype))
-            for extent, size in zip(buffer.shape, stored.shape):
-                if extent.lone_symbol is not None:
-                    symbols[extent.lone_symbol] = size
+        symbols = _solve_symbols(function, values)
         last_use = {operand: child for child in (*function.ops, function.terminator) for operand in child.operands}
         for child in function.ops:
             shape = tuple(extent.evaluate(symbols) for extent in function.shape(child.results[0]))
@@ -42,6 +41,17 @@ def evaluate(op: ir.Operation, arguments: Sequence[Any]) -> list[Array]:
                 if last_use[operand] == child:
                     del values[operand]
         return [np.array(values[result]) for result in function.results]
+
+
+def _solve_symbols(function: Function, arguments: dict[ir.Value, Array]) -> list[int]:
+    """Returns the value of each symbol. Those that no argument gives are 1: partials make one group."""
+    pairs = [pair for value, array in arguments.items() for pair in zip(function.shape(value), array.shape)]
+    pairs += [(size, int(arguments[value])) for value, size in function.shapes.sizes.items()]
+    known = {f"given{index}": size for index, (_, size) in enumerate(pairs)}
+    equations = [(formula(extent), name) for (extent, _), name in zip(pairs, known)]
+    for name, value in plan.solve(equations, [(f"s{number}", each) for number, each in function.shapes.derived.items()]):
+        known[name] = plan.evaluate(value, known)
+    return [known.get(f"s{number}", 1) for number in range(function.symbols)]
 
 
 def _wide(dtype: DType) -> np.dtype[Any]:
@@ -68,7 +78,7 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
             result = _gather(operands[0], operands[1], attribute(op, "axis"))
         case "red.slice":
             axis = attribute(op, "axis")
-            result = operands[0].take(attribute(op, "start") + np.arange(shape[axis]), axis)
+            result = operands[0].take(attribute(op, "start") + sum(operands[1:2]) + np.arange(shape[axis]), axis)
         case "red.reshape" | "red.cut":
             result = operands[0].reshape(shape)
         case "red.when":

@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from redsched.errors import DeviceError
 from redsched.runtime import devices, driver
-from redsched.runtime.launcher import load_module
 
 _ENTRY = re.compile(r"properties for '?(\w+).*?(\d+) bytes spill stores.*?[Uu]sed (\d+) registers", re.DOTALL)
 
@@ -76,7 +75,7 @@ def _driver(ptx: str, kernels: Sequence[str]) -> dict[str, Usage]:
     gpu, names, usages = devices.device(devices.current_ordinal()), driver.api().CUfunction_attribute, {}
     with gpu.activated():
         for kernel in kernels:
-            function = driver.call("cuModuleGetFunction", load_module(gpu, ptx), kernel.encode())
+            function = driver.call("cuModuleGetFunction", devices.load_module(gpu, ptx), kernel.encode())
             wanted = names.CU_FUNC_ATTRIBUTE_NUM_REGS, names.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
             registers, spilled = (driver.call("cuFuncGetAttribute", name, function) for name in wanted)
             usages[kernel] = Usage(registers, spilled, "the driver")

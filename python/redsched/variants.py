@@ -1,161 +1,268 @@
-"""Guards. What a compilation assumed is checked for each call, and a failure means another compilation."""
+"""Choosing a compilation whose guards hold for a call. Where none does, the function is compiled again."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from redsched.compiler import Program
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import as_dtype
-from redsched.errors import ArgumentError, at_user
-from redsched.plan import Formula, Launch, Plan, Step, evaluate
-from redsched.runtime import devices
-from redsched.runtime.arrays import HOST
+from redsched.errors import ArgumentError, InternalError, at_user
+from redsched.plan import Formula, Launch, Plan, Slot, Step, Triple, evaluate, factors_of, show, symbols_in
+from redsched.runtime import guards
+from redsched.runtime.devices import Device
 from redsched.runtime.executors import Call
+from redsched.runtime.guards import Guard, Measured, all_hold
 from redsched.runtime.launcher import GridTooLarge, Launcher
-from redsched.runtime.layout import Layout, check_shape, fits, shape_of, solve_extents
-from redsched.schedule.heuristics.classes import width_class
+from redsched.runtime.layout import Layout, Requirement
+from redsched.runtime.overlap import overlaps_itself
+from redsched.runtime.recognition import remember
+from redsched.schedule.heuristics import classes
 
-Layouts = tuple[Layout | None, ...]
-
-_MAX_REMEMBERED_CALLS = 4096
 _FULL_ENOUGH = 0.9
 
 
+class Binding(NamedTuple):
+    """A compilation, its call, and the guards of the size class for which that compilation is the one to choose."""
+
+    program: Program
+    call: Call
+    size_class: tuple[Guard, ...]
+
+
 class Variants:
-    """The compilations of one function."""
+    """The compilations of one function. `on_compile` is called for each new one."""
 
-    def __init__(self, program: Program) -> None:
-        self._first = program
+    def __init__(self, program: Program, on_compile: Callable[[], None] = lambda: None) -> None:
+        self._first, self._on_compile = program, on_compile
         self._programs: dict[str, Program] = {}
-        self._calls: dict[tuple[Layouts, int], tuple[Program, Call]] = {}
+        self._bindings: dict[tuple[tuple[Measured, ...], bool, Device | None], Binding] = {}
 
-    def bind(self, layouts: Layouts, device: int) -> tuple[Program, Call]:
-        """A program whose guards hold for these arguments and results, on that GPU or for the simulator."""
-        if (known := self._calls.get((layouts, device))) is None:
-            if len(self._calls) >= _MAX_REMEMBERED_CALLS:
-                self._calls.clear()
-            known = self._calls[layouts, device] = self._choose(list(layouts), device)
+    def bind(self, call: Sequence[Measured], any_divisor: bool, device: Device | None) -> Binding:
+        """Returns a compilation for a call, on that GPU or else for the simulator.
+
+        `call` has an entry for each argument and each result. `any_divisor` says that a scalar by which the function
+        divides is too small or too large for its reciprocal to serve.
+        """
+        key = tuple(call), any_divisor, device
+        if (known := self._bindings.get(key)) is None:
+            remember(self._bindings, key, known := self._choose(list(call), any_divisor, device))
         return known
 
-    def _choose(self, layouts: list[Layout | None], device: int) -> tuple[Program, Call]:
+    def size_class(self, values: dict[str, int]) -> tuple[dict[str, object], list[Guard]]:
+        """Returns the function attributes that suit these extents, and guards for all the extents that they suit."""
+        first, plan = self._first, self._first.plan
+        attributes, conditions = dict[str, object](), list[Guard]()
+        if any(step.max_rows is not None and evaluate(step.rows, values) > step.max_rows for step in plan.steps):
+            attributes["red.unbounded"] = FLAG
+        widths: dict[Formula, Triple] = {}
+        is_served = all(all_hold(guards.range_guards(*each), values) for each in _given_ranges(plan))
+        for step in run_time_width_steps(plan):
+            assert step.width is not None and step.widths is not None
+            is_right = all_hold(guards.range_guards(step.width, step.widths), values)
+            # Kernels that the user has scheduled by hand are used wherever they are right.
+            is_served &= is_right
+            if not first.is_scheduled:
+                bounds, own = self._width_class(step, values)
+                conditions += own
+                is_served &= bounds == classes.FEW_SHORT_ROWS or bounds == step.widths
+                widths[step.width] = min(bounds, widths.get(step.width, bounds), key=lambda each: each[1] - each[0])
+        if not is_served:
+            attributes["red.widths"] = {str(_extent(formula)): bounds for formula, bounds in widths.items()}
+        return attributes, conditions
+
+    def _width_class(self, step: Step, values: dict[str, int]) -> tuple[Triple, list[Guard]]:
+        assert step.width is not None
+        width, factor = evaluate(step.width, values), _extent(step.width).factor
+        # The class of a batch-invariant kernel must not depend on the rows.
+        rows = None if self._first.is_batch_invariant else evaluate(step.rows, values)
+        least, most, divisor = classes.width_class(width, rows, factor)
+        conditions = [*guards.range_guards(step.width, (least, most, divisor))]
+        if rows is not None:
+            low, high = classes.rows_alike(rows)
+            conditions += [Guard(low, "<=", step.rows), Guard(step.rows, "<=", high)]
+        if classes.width_class(most, rows, factor).divisor > divisor:  # aligned widths have a kernel of their own
+            conditions.append(Guard(("mod", step.width, classes.ALIGNED), "!=", 0))
+        return (least, most, divisor), conditions
+
+    def _choose(self, call: list[Measured], any_divisor: bool, device: Device | None) -> Binding:
         program, plan = self._first, self._first.plan
-        extents = solve_extents(plan, layouts, program.place)
-        _complete_results(plan, layouts, extents)
-        assumptions = self._assumptions(extents)
-        refused = None
+        extents = guards.solve_extents(plan, call, program.place)
+        _complete_results(plan, call, extents)
+        extents |= guards.measure(call)
+        if _has_no_work(plan, call, extents):
+            layouts = [each if isinstance(each, Layout) else None for each in call]
+            idle = replace(plan, workspaces=(), steps=(), ranges=())
+            return Binding(program, Call(program.ptx, idle, layouts, _with_strides(idle, call, extents), [], device), ())
+        attributes, size_class = self.size_class(extents)
+        attributes |= {"red.any_divisor": FLAG} if any_divisor else {}
+        refused, tried = None, set[str]()
         while True:
-            if assumptions or not _fit(plan, layouts, dict(extents)):
-                requirements = [layout and layout.requirement() for layout in layouts]
-                key = repr((requirements, assumptions))
-                program = self._programs[key] = self._programs.get(key) or self._first.variant(
-                    requirements, assumptions
-                )
-            resident = _choose_resident(program, extents, device)
-            symbols = extents | resident
-            if any(step.min_grid and step.launch(symbols).grid[0] < step.min_grid for step in program.plan.steps):
-                assumptions["red.unbounded"] = FLAG  # the final sum's split was elided for more blocks than fit
+            if attributes or not _layouts_fit(plan, call, extents):
+                program = self._variant(call, attributes)
+            resident = _resident_choices(program, extents, device)
+            values = _with_strides(program.plan, call, extents)
+            values |= {name: choose(evaluate(most, values)) for name, (most, choose) in resident.items()}
+            if (missing := _missing_attributes(program.plan, values, attributes)) and repr(missing) not in tried:
+                attributes |= missing
+                tried.add(repr(missing))
                 continue
-            bound = _call(program, layouts, symbols)
+            if missing or not _layouts_fit(program.plan, call, extents):
+                raise InternalError(at_user(f"no compilation of {plan.name} passes its guards for this call"))
             try:
-                if device != HOST:
-                    bound.launchers_on(device)
-                return program, bound
+                return Binding(program, _call(program, call, values, device, resident), tuple(size_class))
             except GridTooLarge as error:
                 sms = program.target.sms * error.resident // math.prod(error.launch.grid)
                 if program.is_scheduled or sms < 1 or error.launch.grid == refused:
                     raise
                 refused = error.launch.grid
-                assumptions["red.target"] = asdict(replace(program.target, sms=sms))
+                attributes["red.target"] = asdict(replace(program.target, sms=sms))
 
-    def _assumptions(self, extents: dict[str, int]) -> dict[str, object]:
-        """The attributes that a compilation for these extents needs, beyond those of the first."""
-        steps, assumptions = self._first.plan.steps, dict[str, object]()
-        if any(step.max_rows is not None and evaluate(step.rows, extents) > step.max_rows for step in steps):
-            assumptions["red.unbounded"] = FLAG
-        counted = [step.resident[0] for step in steps if step.resident]  # these widths are ours to choose
-        steps = tuple(step for step in steps if step.width not in counted)
-        widths = {step.width: evaluate(step.width, extents) for step in steps if step.width}
-        # Kernels that the user has scheduled by hand are used wherever they are right, and others where they are fast.
-        served = all(_serves(step, widths[step.width], self._first.is_scheduled) for step in steps if step.width)
-        if not served:
-            assumptions["red.widths"] = {str(_extent(formula)): tuple(width_class(n)) for formula, n in widths.items()}
-        return assumptions
+    def _variant(self, call: list[Measured], attributes: dict[str, object]) -> Program:
+        plan = self._first.plan
+        requirements: list[Requirement | None] = [
+            each.requirement([not isinstance(extent, int) for extent in slot.shape or ()])
+            if isinstance(each, Layout)
+            else None
+            for slot, each in zip(plan.arguments + plan.results, call)
+        ]
+        if (key := repr((requirements, attributes))) not in self._programs:
+            self._programs[key] = self._first.variant(requirements, attributes)
+            self._on_compile()
+        return self._programs[key]
 
 
-def resident_clusters(program: Program, launch: Launch, device: int) -> int | None:
-    """How many clusters of a launch fit on a GPU at once. The simulator has no limit."""
-    if device == HOST:
+def resident_clusters(program: Program, launch: Launch, device: Device | None) -> int | None:
+    """Returns how many clusters of a launch fit on a GPU at once. The simulator has no limit."""
+    if device is None:
         return None
-    gpu = devices.device(device)
-    with gpu.activated():
-        blocks = Launcher(gpu, program.ptx, program.plan.chip, launch, 1).resident_blocks(launch)
+    with device.activated():
+        blocks = Launcher(device, program.ptx, program.plan.chip, launch, 1).resident_blocks(launch)
     return blocks // math.prod(launch.cluster or (1,))
 
 
-def _choose_resident(program: Program, extents: dict[str, int], device: int) -> dict[str, int]:
-    chosen: dict[str, int] = {}
+def _resident_choices(
+    program: Program, extents: dict[str, int], device: Device | None
+) -> dict[str, tuple[Formula, Callable[[int], int]]]:
+    """For each symbol that counts resident clusters: the most that are of use, and how to choose, given that."""
+    choices: dict[str, tuple[Formula, Callable[[int], int]]] = {}
     for step in (step for step in program.plan.steps if step.resident):
         symbol, useful = step.resident or ()
-        count = min(evaluate(useful, extents), chosen.get(str(symbol), 2**31))
+        useful = ("min", useful, choices[str(symbol)][0]) if symbol in choices else useful
         fitting = resident_clusters(program, step.launch(extents | {str(symbol): 1}), device)
         period = max((each.widths[2] for each in program.plan.steps if each.widths and each.width == symbol), default=1)
-        chosen[str(symbol)] = _whole_waves(max(period, count), fitting or count or 1, period)
-    return chosen
+        choices[str(symbol)] = useful, lru_cache(maxsize=None)(partial(_whole_waves, fitting=fitting, period=period))
+    return choices
 
 
-def _whole_waves(most: int, fitting: int, period: int) -> int:
+def _whole_waves(most: int, fitting: int | None, period: int) -> int:
     """A multiple of `period`, up to `most`, that fills nearly whole waves of `fitting` clusters: as few as will do."""
-    if most <= fitting:
+    most = max(period, most)
+    if not fitting or most <= fitting:
         return most
     counts = [waves * fitting // period * period for waves in range(1, most // fitting + 1)]
     fills = [min(_FULL_ENOUGH, count / (waves * fitting)) for waves, count in enumerate(counts, 1)]
     return counts[fills.index(max(fills))] or period
 
 
-def _serves(step: Step, width: int, at_any_speed: bool) -> bool:
-    assert step.widths is not None
-    least, most, divisor = step.widths
-    own = width_class(width)
-    is_fast = (least, most) == own[:2] and divisor % own.divisor == 0
-    return least <= width <= most and width % divisor == 0 and (at_any_speed or is_fast)
+def _resident_symbols(plan: Plan) -> set[Formula]:
+    return {step.resident[0] for step in plan.steps if step.resident}
+
+
+def run_time_width_steps(plan: Plan) -> list[Step]:
+    """Returns the steps whose width follows from the call. That of a sum of partials is the runtime's own choice."""
+    return [step for step in plan.steps if step.width and step.width not in _resident_symbols(plan)]
+
+
+def _given_ranges(plan: Plan) -> list[tuple[Formula, Triple]]:
+    return [each for each in plan.ranges if not _resident_symbols(plan).intersection(symbols_in(each[0]))]
+
+
+def _missing_attributes(plan: Plan, values: dict[str, int], attributes: dict[str, object]) -> dict[str, object]:
+    """Returns what a compilation still lacks. Other attributes may cut a function differently, into other widths."""
+    if not all_hold(guards.grid_guards(plan), values):
+        return {"red.unbounded": FLAG}
+    if all_hold(guards.width_guards(plan), values):
+        return {}
+    widths = {step.width: evaluate(step.width, values) for step in run_time_width_steps(plan) if step.width}
+    classed = {str(_extent(formula)): tuple(classes.width_class(width)) for formula, width in widths.items()}
+    given = attributes.get("red.widths")
+    return {"red.widths": classed | (given if isinstance(given, dict) else {})}
 
 
 def _extent(formula: Formula) -> Extent:
-    if isinstance(formula, tuple):
-        return product(map(_extent, formula[1:]))
-    return Extent.parse(str(formula))
+    return product(Extent.parse(str(factor)) for factor in factors_of(formula))
 
 
-def _complete_results(plan: Plan, layouts: list[Layout | None], extents: dict[str, int]) -> None:
-    for index, slot in enumerate(plan.results, len(plan.arguments)):
-        if given := layouts[index]:
-            check_shape(slot, given, extents, f"out= of {plan.name}")
-            if any(size > 1 and stride == 0 for size, stride in zip(given.shape, given.strides)):
-                raise ArgumentError(at_user("out= is a broadcast array, whose elements share memory"))
-        else:
-            layouts[index] = Layout.dense(as_dtype(slot.dtype), shape_of(slot, extents))
+def _dense(slot: Slot, values: dict[str, int]) -> Layout:
+    return Layout.dense(as_dtype(slot.dtype), tuple(evaluate(extent, values) for extent in slot.shape or ()))
 
 
-def _fit(plan: Plan, layouts: list[Layout | None], symbols: dict[str, int]) -> bool:
-    return all(fits(slot, layout, symbols) for slot, layout in zip(plan.arguments + plan.results, layouts) if layout)
+def _complete_results(plan: Plan, call: list[Measured], extents: dict[str, int]) -> None:
+    """Gives a dense layout to each result that has no `out=`."""
+    for number, slot in enumerate(plan.results, len(plan.arguments)):
+        if not isinstance(given := call[number], Layout):
+            call[number] = _dense(slot, extents)
+        elif overlaps_itself(given.shape, given.strides):
+            raise ArgumentError(at_user("out= is a broadcast or overlapping array, whose elements share memory"))
 
 
-def _call(program: Program, layouts: list[Layout | None], extents: dict[str, int]) -> Call:
+def _has_no_work(plan: Plan, call: list[Measured], values: dict[str, int]) -> bool:
+    """Whether all results are empty. Otherwise raises, unless the plan's assumptions about extents hold."""
+    shapes = [each.shape for each in call[len(plan.arguments) :] if isinstance(each, Layout)]
+    if all(min(shape, default=1) == 0 for shape in shapes):
+        return True
+    for guard in guards.assumption_guards(plan):
+        if not guard.holds(values):
+            names = dict.fromkeys(symbols_in(guard.right))
+            known = ", ".join(f"{name} = {values[name]}" for name in names)
+            shown = "; ".join(f"{slot.name} is [{', '.join(map(show, slot.shape))}]" for slot in plan.arguments if slot.shape)
+            raise ArgumentError(
+                at_user(f"{plan.name} was compiled for {guard} ({shown}), but {known}; compile for this shape")
+            )
+    return False
+
+
+def _arrays(plan: Plan, call: list[Measured]) -> list[tuple[int, Slot]]:
+    """Returns the number and the slot of each argument and result that has elements."""
+    slots = enumerate(zip(plan.arguments + plan.results, call))
+    return [(number, slot) for number, (slot, each) in slots if isinstance(each, Layout) and 0 not in each.shape]
+
+
+def _with_strides(plan: Plan, call: list[Measured], extents: dict[str, int]) -> dict[str, int]:
+    strides = [each for number, slot in _arrays(plan, call) for each in guards.define_strides(slot, number)]
+    return guards.apply_definitions(strides, {f"s{number}": 0 for number in range(plan.symbols)} | extents)
+
+
+def _layouts_fit(plan: Plan, call: list[Measured], extents: dict[str, int]) -> bool:
+    values = _with_strides(plan, call, extents)
+    return all(all_hold(guards.layout_guards(slot, number), values) for number, slot in _arrays(plan, call))
+
+
+def _call(
+    program: Program,
+    call: list[Measured],
+    values: dict[str, int],
+    device: Device | None,
+    resident: dict[str, tuple[Formula, Callable[[int], int]]],
+) -> Call:
     plan = program.plan
-    symbols = {f"s{index}": extents.get(f"s{index}", 0) for index in range(plan.symbols)}
-    fitted = _fit(plan, layouts, symbols)
-    assert fitted
-    layouts = layouts + [Layout.dense(as_dtype(slot.dtype), shape_of(slot, symbols)) for slot in plan.workspaces]
-    # Without rows, the partials are still stored, as identities.
-    steps = [step for step in plan.steps if evaluate(step.rows, symbols) or step.resident]
-    for step in (step for step in steps if evaluate(step.rows, symbols)):
+    layouts = [each if isinstance(each, Layout) else None for each in call]
+    layouts += [_dense(slot, values) for slot in plan.workspaces]
+    launches = []
+    for step in plan.steps:
+        has_rows, has_columns = (evaluate(extent, values) > 0 for extent in (step.rows, step.width or 1))
         is_empty = [0 in layout.shape for slot in step.buffers if (layout := layouts[slot])]
-        if any(is_empty) and not (step.width and all(is_empty)):
+        if has_rows and (any(is_empty) or not has_columns) and not (step.width and all(is_empty)):
             raise ArgumentError(
                 at_user(f"a run-time extent of {plan.name} is 0 but rows remain; compile for that shape")
             )
-    launches = [(step, step.launch(symbols)) for step in steps if not step.width or evaluate(step.width, symbols)]
-    return Call(program.ptx, plan, layouts, list(symbols.values()), launches)
+        # Without rows, the partials are still stored, as identities.
+        if has_columns and (has_rows or step.resident):
+            launches.append((step, step.launch(values)))
+    return Call(program.ptx, plan, layouts, values, launches, device, resident)

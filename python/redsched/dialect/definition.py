@@ -96,8 +96,10 @@ MATHS_OPS = (
     ),
     OpDefinition(
         "slice",
-        "As many consecutive elements along `axis` as the result has, from `start` on. Both extents are static.",
-        {"input": "tensor"},
+        "As many consecutive elements along `axis` as the result has, from `start` on. With `bounds`, which "
+        "are a run-time offset and length, it has that length and begins at `start` plus the offset. That it lies "
+        "within its input is a guard of each call.",
+        {"input": "tensor", "bounds": "variadic index"},
         {"result": "tensor"},
         {"axis": "size", "start": "size"},
     ),

@@ -105,6 +105,8 @@ ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS}
 def compare(name: str, predicate: int, a: Array, b: Array) -> Array:
     word = COMPARISONS[name][predicate]
     if name == "arith.cmpi":
+        if a.dtype == bool and word[0] == "s":  # a signed i1 is 0 or -1
+            a, b = -a.astype(np.int8), -b.astype(np.int8)
         return _ORDER[word[-2:]](*((unsigned(a), unsigned(b)) if word[0] == "u" else (a, b)))
     unordered = np.isnan(a) | np.isnan(b)
     if word in ("false", "true"):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Extent:
+    """`factor` times the product of `symbols`, where symbol 0 is written s0."""
+
     factor: int
     symbols: tuple[int, ...] = ()  # sorted, with repeats
 
@@ -62,35 +63,3 @@ def product(extents: Iterable[Extent]) -> Extent:
     for extent in extents:
         total *= extent
     return total
-
-
-class Equalities:
-    """What is known about symbols: each is free, or stands for an extent of other symbols."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._bound: dict[int, Extent] = {}
-
-    def fresh(self) -> Extent:
-        self.count += 1
-        return Extent(1, (self.count - 1,))
-
-    def resolve(self, extent: Extent) -> Extent:
-        while any(symbol in self._bound for symbol in extent.symbols):
-            extent = product([Extent(extent.factor), *(self._bound.get(s, Extent(1, (s,))) for s in extent.symbols)])
-        return extent
-
-    def unify(self, a: Extent, b: Extent) -> bool:
-        """Records that a = b, in terms of the earliest symbols. False if that is wrong or cannot be expressed."""
-        a, b = self.resolve(a), self.resolve(b)
-        if a == b:
-            return True
-        shared = tuple(sorted((Counter(a.symbols) & Counter(b.symbols)).elements()))
-        common = Extent(math.gcd(a.factor, b.factor), shared)
-        a, b = a.over(common) or a, b.over(common) or b
-        choices = [(x.lone_symbol, y) for x, y in ((a, b), (b, a)) if x.lone_symbol is not None]
-        if not choices:
-            return False
-        symbol, value = max(choices, key=lambda choice: choice[0])
-        self._bound[symbol] = value
-        return True

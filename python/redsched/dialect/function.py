@@ -12,22 +12,21 @@ from mlir import ir
 from redsched.dialect.definition import MATHS_OPS, SCHEDULE_OPS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import ELEMENTWISE
-from redsched.dialect.extents import ONE, Equalities, Extent, product
+from redsched.dialect.extents import Extent, product
+from redsched.dialect.shapes import MAX_ELEMENTS, Shape, Shapes
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, static_shape
 from redsched.dialect.verifier import check_kind, suggest
 from redsched.dtypes import DType
 
-Shape = tuple[Extent, ...]
-
 DEFAULT_ALIGN = 16
-MAX_ELEMENTS = 2**48
 MAX_FUSION_OPS = 20_000
 DEFAULT_WIDTHS = 4096  # the most that a run-time width is assumed to be, unless `red.widths` says otherwise
 
 _MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
+_TO_NEAREST_EVEN = 0  # in upstream's enum of rounding modes
 _SCHEDULE = {f"red.{op.name}" for op in SCHEDULE_OPS}
-FUNCTION_ATTRIBUTES = ("red.schedule", "red.batch", "red.unbounded", "red.widths")
-_BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align")
+FUNCTION_ATTRIBUTES = ("red.schedule", "red.batch", "red.unbounded", "red.widths", "red.assume", "red.any_divisor")
+_BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align", "red.extents")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +79,10 @@ class Function:
         if len(self.ops) > MAX_FUSION_OPS:
             raise refuse(op, f"{len(self.ops)} operations are above a fusion's limit of {MAX_FUSION_OPS}; split it")
         self._check_contents()
-        self._widths = self._read_widths()
+        self.given_widths = self._read_widths()
 
-        self._equalities = Equalities()
-        self._shapes: dict[ir.Value, Shape] = {}
-        self._integers: dict[ir.Value, Extent] = {}
-        self._infer_shapes()
-
+        self.shapes = Shapes(op, self.ops)
+        self._shapes, self.symbols = self.shapes.of, self.shapes.symbols
         self.stride_symbols: set[int] = set()
         self.inputs = self._describe(self.arguments, 0, "arg", attribute(op, "arg_attrs"))
         self.outputs = self._describe(self.results, len(self.inputs), "result", attribute(op, "res_attrs"))
@@ -112,11 +108,11 @@ class Function:
         if extent.static is not None:
             return Widths(extent.factor, extent.factor, extent.factor)
         assumed = Widths(extent.factor, max(1, DEFAULT_WIDTHS // extent.factor) * extent.factor, extent.factor)
-        return self._widths.get(str(extent), assumed)
+        return self.given_widths.get(str(extent), assumed)
 
     def divisor(self, extent: Extent) -> int:
         """A number that divides every value of `extent`."""
-        rests = ((extent.over(Extent.parse(name)), widths) for name, widths in self._widths.items())
+        rests = ((extent.over(Extent.parse(name)), widths) for name, widths in self.given_widths.items())
         return max((rest.factor * widths.divisor for rest, widths in rests if rest), default=extent.factor, key=abs)
 
     def _read_widths(self) -> dict[str, Widths]:
@@ -127,10 +123,6 @@ class Function:
                 raise refuse(self.op, "'red.widths' is written as {s1 = array<i64: least, most, divisor>}")
         return {name: Widths(*value) for name, value in given.items()}
 
-    def integer(self, value: ir.Value) -> int:
-        """The value of the dimension operand of a `tensor.dim`."""
-        return self._integers[value].factor
-
     def _check_contents(self) -> None:
         for op in self.ops:
             if op.name not in _MATHS:
@@ -139,6 +131,8 @@ class Function:
             logical = op.name[6:] in ("andi", "ori", "xori", "select") or "cmp" in op.name or "ext" in op.name
             if op.name.endswith("i") and op.name in ELEMENTWISE and dtypes[0].kind == "b" and not logical:
                 raise refuse(op, f"'{op.name}' does not take i1; extend it with arith.extui first")
+            if "roundingmode" in op.attributes and attribute(op, "roundingmode") != _TO_NEAREST_EVEN:
+                raise refuse(op, f"'{op.name}' can round only to_nearest_even in a fusion; remove its rounding mode")
         for value in self.arguments:
             dtype_of(value)
         if not self.results or not all(map(is_tensor, self.results)):
@@ -148,85 +142,6 @@ class Function:
             if name.startswith("red.") and name not in FUNCTION_ATTRIBUTES:
                 raise refuse(self.op, f"a function has no attribute '{name}'; {suggest(name, FUNCTION_ATTRIBUTES)}")
         check_kind(self.op, "red.batch", attribute(self.op, "red.batch", 1), "count")
-
-    def _infer_shapes(self) -> None:
-        for value in self.arguments:
-            self._declare(value)
-        self._groups = self._equalities.fresh()  # how many rows each red.partial has
-        from_arguments = self._equalities.count
-        for op in self.ops:
-            for value in op.results:
-                self._declare(value)
-            self._relate(op)
-
-        # Number the symbols that are left, each of which is the extent of some argument.
-        numbers: dict[int, int] = {}
-        for value, shape in self._shapes.items():
-            shape = tuple(map(self._equalities.resolve, shape))
-            for symbol in (symbol for extent in shape for symbol in extent.symbols):
-                if symbol >= from_arguments:
-                    raise refuse(value, f"nothing ties a '?' of {value.type} to an argument; give it extent operands")
-                numbers.setdefault(symbol, len(numbers))
-            if product(shape).factor > MAX_ELEMENTS:
-                raise refuse(value, f"{value.type} has more than 2^48 elements")
-            self._shapes[value] = tuple(Extent(e.factor, tuple(sorted(numbers[s] for s in e.symbols))) for e in shape)
-        self.symbols = len(numbers)
-
-    def _declare(self, value: ir.Value) -> None:
-        fresh = self._equalities.fresh
-        self._shapes[value] = tuple(fresh() if size is None else Extent(size) for size in static_shape(value))
-
-    def _unify(self, op: ir.Operation, left: Sequence[Extent], right: Sequence[Extent]) -> None:
-        for a, b in zip(left, right):
-            if not self._equalities.unify(a, b):
-                a, b = self._equalities.resolve(a), self._equalities.resolve(b)
-                raise refuse(op, f"'{op.name}' needs the extents {a} and {b} to be equal, which cannot be shown")
-
-    def _relate(self, op: ir.Operation) -> None:
-        """Records what `op` says about the extents of its operands and results."""
-        operands = list(op.operands)
-        result = self._shapes[op.results[0]]
-        source = self._shapes[operands[0]] if operands else ()
-        dynamic = [extent for extent, size in zip(result, static_shape(op.results[0])) if size is None]
-        if op.name in ("red.broadcast", "red.reshape", "red.iota"):
-            given = operands[op.name != "red.iota" :]
-            if any(value not in self._integers for value in given):
-                raise refuse(op, "an extent operand must be a product of tensor.dim results and constants")
-            self._unify(op, dynamic, [self._integers[value] for value in given])
-
-        if op.name == "red.reduce":
-            kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
-            for value in op.results:
-                self._unify(op, kept, self._shapes[value])
-        elif op.name == "red.partial":
-            self._unify(op, (self._groups, *source[len(attribute(op, "axes")) :]), result)
-        elif op.name == "red.broadcast":
-            for extent, dim in zip(source, attribute(op, "dims")):
-                if extent != ONE:
-                    self._unify(op, [extent], [result[dim]])
-        elif op.name in ("red.gather", "red.slice"):
-            axis = attribute(op, "axis")
-            self._unify(op, result, self._shapes[operands[1]] if op.name == "red.gather" else ())
-            self._unify(op, source[:axis] + source[axis + 1 :], result[:axis] + result[axis + 1 :])
-        elif op.name == "red.reshape":
-            before = [extent for extent, size in zip(source, static_shape(operands[0])) if size is None]
-            if len(operands) == 1 and len(before) == len(dynamic) > 1:
-                self._unify(op, before, dynamic)
-            self._unify(op, [product(source)], [product(result)])
-        elif op.name == "tensor.dim":
-            dim = self._integers[operands[1]].static if operands[1] in self._integers else None
-            if dim is None or dim >= len(source):
-                raise refuse(op, f"'tensor.dim' needs a constant dimension from 0 to {len(source) - 1}")
-            self._integers[op.result] = source[dim]
-        elif op.name == "arith.constant":
-            value = attribute(op, "value")
-            if type(value) is int and value >= 0:
-                self._integers[op.result] = Extent(value)
-        elif op.name == "arith.muli" and all(value in self._integers for value in operands):
-            self._integers[op.result] = product(self._integers[value] for value in operands)
-        else:
-            for value in operands:
-                self._unify(op, self._shapes[value], result)
 
     def _describe(
         self, values: list[ir.Value], first: int, stem: str, marks: list[dict[str, Any]] | None

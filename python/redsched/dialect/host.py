@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import cycle
 from typing import Any
 
 from mlir import ir
@@ -25,7 +26,8 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
 
     def slot(op: ir.Operation, value: ir.Value, name: str, marks: dict[str, Any]) -> Slot:
         if not is_tensor(value):
-            return Slot(name, dtype_of(value).name, None)
+            size = formulas(op, marks, "size")[0] if "size" in marks else None
+            return Slot(name, dtype_of(value).name, None, size=size, divides="divides" in marks)
         strides = formulas(op, marks, "strides") if "strides" in marks else None
         shape = formulas(op, marks, "shape")
         options = {key: marks[key] for key in ("align", "in_place", "zeroed") if key in marks}
@@ -75,4 +77,26 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
             )
         )
     results, workspaces = tuple(stored[: len(returned)]), tuple(stored[len(returned) :])
-    return Plan(attribute(function, "sym_name"), chip, symbols, tuple(arguments), results, workspaces, tuple(steps))
+    name, written = attribute(function, "sym_name"), attribute(function, "red.guards", {})
+    if not isinstance(written, dict) or written.keys() - {"derived", "assume", "ranges"}:
+        raise refuse(function, "'red.guards' is a dictionary of the affine maps 'derived', 'assume' and 'ranges'")
+
+    def records(key: str, kinds: tuple[type | None, ...]) -> list[Any]:
+        """Returns the results of one of those maps, in groups whose members are of these kinds."""
+        flat = formulas(function, written, key) if key in written else ()
+        if len(flat) % len(kinds) or any(kind not in (None, type(each)) for each, kind in zip(flat, cycle(kinds))):
+            raise refuse(function, f"'{key}' of 'red.guards' is damaged; lower the function again")
+        return [flat[first : first + len(kinds)] for first in range(0, len(flat), len(kinds))]
+
+    return Plan(
+        name,
+        chip,
+        symbols,
+        tuple(arguments),
+        results,
+        workspaces,
+        tuple(steps),
+        derived=tuple(records("derived", (str, None))),
+        assumptions=tuple(each for (each,) in records("assume", (None,))),
+        ranges=tuple((each[0], each[1:]) for each in records("ranges", (None, int, int, int))),
+    )

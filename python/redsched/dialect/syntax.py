@@ -117,6 +117,8 @@ def static_shape(value: ir.Value) -> tuple[int | None, ...]:
 
 def dtype_of(value: ir.Value) -> DType:
     element = str(value.type.element_type if is_tensor(value) else value.type)
+    if is_tensor(value) and value.type.encoding is not None:
+        raise refuse(value, f"the encoding of {value.type} is not supported; use 'red.strides' for a layout")
     if element not in BY_MLIR:
         raise refuse(value, f"the type {value.type} is not supported; use ranked tensors of {', '.join(BY_MLIR)}")
     return BY_MLIR[element]

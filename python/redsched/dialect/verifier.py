@@ -174,7 +174,9 @@ def _verify_slice(op: ir.Operation) -> None:
     if not _agree((*source[:axis], None, *source[axis + 1 :]), result):
         raise refuse(op, f"the result {_show(result)} must match the input {_show(source)} except along axis {axis}")
     size, length = source[axis], result[axis]
-    if size is None or length is None or start + length > size:
+    if len(op.operands) not in (1, 3) or (length is None and len(op.operands) == 1):
+        raise refuse(op, "a slice has no bounds or two, an offset and a length; one of run-time length needs them")
+    if size is not None and length is not None and len(op.operands) == 1 and start + length > size:
         raise refuse(op, f"cannot take {_show((length,))} elements from {start} on of an axis of {_show((size,))}")
     _check_same_type(op)
 

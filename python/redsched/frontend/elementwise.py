@@ -10,18 +10,21 @@ from typing import Any
 
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dtypes import DType, bool_, int32, int64
-from redsched.frontend.promotion import apply, common_shape, convert, floating, lift, result_type, stretch
+from redsched.frontend.promotion import apply, as_compared, common_shape, convert, floating, lift, result_type, stretch
+from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
 
 
 def _dispatch(what: str, names: tuple[str | None, str | None, str | None], *operands: Any) -> Tensor:
-    """`names` are the ops for floats, integers and booleans."""
+    """Records one of `names`, which are the ops for floats, integers and booleans."""
     values = [lift(operand) for operand in operands]
     dtype = result_type(values)
     name = names["fib".index(dtype.kind)]
     if name is None:
         raise error(f"{what} does not take {dtype}; convert with astype first")
+    if name in ("arith.maximumf", "arith.minimumf"):
+        values = [as_compared(value, dtype) for value in values]
     return apply(name, [(value, dtype.compute) for value in values], dtype)
 
 
@@ -41,13 +44,14 @@ def _unary(name: str) -> Callable[[Any], Tensor]:
 
 def _comparison(for_floats: str, for_integers: str) -> Callable[[Any, Any], Tensor]:
     def compare(a: Any, b: Any) -> Tensor:
-        values = [lift(a), lift(b)]
-        dtype = result_type(values).compute
+        common = result_type(values := [lift(a), lift(b)])
+        values, dtype = [as_compared(value, common) for value in values], common.compute
         if dtype.is_float:
             return apply(
                 "arith.cmpf", [(v, dtype) for v in values], bool_, predicate=FLOAT_PREDICATES.index(for_floats)
             )
         large = any(isinstance(each, numbers.Integral) and builtins.abs(int(each)) >= 2**31 for each in (a, b))
+        large |= any(value.weak and value.record.name != "arith.constant" for value in values)
         dtype = int64 if large else int32 if dtype is bool_ else dtype
         return apply("arith.cmpi", [(v, dtype) for v in values], bool_, predicate=INT_PREDICATES.index(for_integers))
 
@@ -120,7 +124,7 @@ def where(condition: Any, x: Any, y: Any) -> Tensor:
     dtype: DType = result_type(values)
     if dtype.is_float and all(value.weak for value in values) and not chooser.weak:
         dtype = floating(bool_, weak=False)
-    return apply("arith.select", [(chooser, bool_), *((value, dtype.compute) for value in values)], dtype)
+    return apply("arith.select", [(chooser, bool_), *((as_compared(v, dtype), dtype.compute) for v in values)], dtype)
 
 
 def when(predicate: Any, value: Any, otherwise: Any) -> Tensor:
@@ -164,7 +168,7 @@ def floor_divide(a: Any, b: Any) -> Tensor:
 
 
 def power(base: Any, exponent: Any) -> Tensor:
-    x = lift(base)
+    x, exponent = lift(base), exponent.number() if isinstance(exponent, Size) else exponent
     if not x.dtype.is_float and not lift(exponent).dtype.is_float:
         if not isinstance(exponent, numbers.Integral) or int(exponent) < 0:
             raise error("an integer can be raised only to a constant power of 0 or more; convert it with astype first")

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
 from mlir import ir
 
-from redsched.dialect.extents import Extent
+from redsched.dialect.extents import ZERO, Extent
+from redsched.dialect.formulas import to_map
 from redsched.dialect.syntax import create
 from redsched.frontend.trace import Record, Trace
+from redsched.plan import Formula, solve
+
+_INDEX_OPS = {"+": "arith.addi", "*": "arith.muli", "floordiv": "arith.divsi"}
 
 
 def build_module(
@@ -23,15 +26,18 @@ def build_module(
     """`arguments` pairs each with its attributes, and `marks` are the function's."""
     with ir.Location.file(*place, 0):
         module = ir.Module.create()
-        builder = _Builder(trace)
+        live = _live(trace, results)
+        builder = _Builder(trace, [record for record, _ in arguments], live)
         inputs = [builder.type(record) for record, _ in arguments]
         signature = ir.FunctionType.get(inputs, [builder.type(record) for record in results])
-        own = {"sym_name": name, "function_type": ir.TypeAttr.get(signature), "arg_attrs": [m for _, m in arguments]}
+        described = [own | {"red.extents": builder.written_extents(record)} for record, own in arguments]
+        own = {"sym_name": name, "function_type": ir.TypeAttr.get(signature), "arg_attrs": described}
+        own["red.assume"] = builder.written_assumptions()
         with ir.InsertionPoint(module.body):
             block = create("func.func", attrs=own | marks, regions=1).regions[0].blocks.append(*inputs)
         with ir.InsertionPoint(block):
             builder.values = {record: value for (record, _), value in zip(arguments, block.arguments)}
-            for record in _live(trace, results):
+            for record in live:
                 if record not in builder.values:
                     with ir.Location.file(*record.place, 0):
                         builder.values[record] = builder.build(record)
@@ -48,9 +54,46 @@ def _live(trace: Trace, results: Sequence[Record]) -> list[Record]:
 
 
 class _Builder:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    """Builds the ops of records. It also writes down what the trace learnt of extents, for shape inference."""
+
+    def __init__(self, trace: Trace, arguments: Sequence[Record], live: Sequence[Record]) -> None:
+        self.trace, self.equalities = trace, trace.equalities
         self.values: dict[Record, ir.Value] = {}
+        self._assumed = [
+            extent
+            for extent in dict.fromkeys(map(trace.resolve, trace.assumptions))
+            if not self.equalities.is_never_negative(extent)
+        ]
+        # An int argument is more than a number to the kernel only if some extent or guard depends on it.
+        extents = [extent for record in (*arguments, *live) for extent in record.shape or ()] + trace.assumptions
+        extents += [record.attributes["start"] for record in live if record.name == "red.slice"]
+        sizes = {record: record.attributes["extent"] for record in arguments if record.attributes}
+        extents += [extent for extent in sizes.values() if trace.resolve(extent) != extent]
+        needed = set().union(*map(trace.sources, set(extents)))
+        self._extents = {
+            record: [trace.resolve(extent) for extent in ([sizes[record]] if record in sizes else record.shape or ())]
+            for record in arguments
+        }
+        self._plain = {record for record, extent in sizes.items() if trace.resolve(extent) == extent}
+        self._plain -= {record for record in self._plain if trace.sources(sizes[record]) & needed}
+        written = [extent for record in arguments if record not in self._plain for extent in self._extents[record]]
+        free = dict.fromkeys(symbol for extent in written for symbol in sorted(trace.sources(extent)))
+        self._numbers = {symbol: number for number, symbol in enumerate(free)}
+        symbolic = [extent.lone_symbol for extent in written if extent.symbols]
+        is_independent = len(free) == len(symbolic) and set(symbolic) == free.keys()
+        self._says_something = bool(self._assumed or sizes.keys() - self._plain) or not is_independent
+
+    def written_extents(self, argument: Record) -> ir.Attribute | None:
+        """Returns an argument's `red.extents`, or None where its type says as much."""
+        extents = self._extents[argument]
+        is_open = any(extent.symbols for extent in extents) or bool(argument.attributes)
+        return self._map(extents) if self._says_something and is_open and argument not in self._plain else None
+
+    def written_assumptions(self) -> ir.Attribute | None:
+        return self._map(self._assumed) if self._assumed else None
+
+    def _map(self, extents: Sequence[Extent]) -> ir.Attribute:
+        return to_map([self.equalities.formula(extent, self._numbers) for extent in extents], len(self._numbers))
 
     def type(self, record: Record) -> ir.Type:
         element = ir.Type.parse(record.element.mlir)
@@ -68,6 +111,10 @@ class _Builder:
             return create("arith.index_cast", [self._index(marks["extent"])], [kind]).result
         operands = [self.values[operand] for operand in record.operands]
         dynamic = self._dynamic(record)
+        if record.name == "red.slice":
+            start, length = self.trace.resolve(marks["start"]), self.trace.resolve((record.shape or ())[marks["axis"]])
+            marks = marks | {"start": start.static or 0}
+            operands += map(self._index, (start if start.symbols else ZERO, length) * bool(start.symbols or length.symbols))
         # An "expand" is a broadcast whose extents no other operand need give.
         if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and len(dynamic) > 1):
             operands += map(self._index, dynamic)
@@ -77,21 +124,26 @@ class _Builder:
         return [extent for extent in map(self.trace.resolve, record.shape or ()) if extent.symbols]
 
     def _index(self, extent: Extent) -> ir.Value:
-        """An extent as a product of the arguments' dimensions."""
+        """Builds an extent from the dimensions of the array arguments and the values of the int ones."""
 
         def constant(value: int) -> ir.Value:
-            return create(
-                "arith.constant", [], ["index"], {"value": ir.IntegerAttr.get(ir.IndexType.get(), value)}
-            ).result
+            number = ir.IntegerAttr.get(ir.IndexType.get(), (value + 2**63) % 2**64 - 2**63)
+            return create("arith.constant", [], ["index"], {"value": number}).result
 
-        def dimension(symbol: int) -> ir.Value:
-            for record, value in self.values.items():  # the arguments come first
-                for dim, size in enumerate(record.shape or ()):
-                    if self.trace.resolve(size).lone_symbol == symbol:
-                        return create("tensor.dim", [value, constant(dim)], ["index"]).result
-            raise AssertionError("every symbol is the extent of an argument")
+        def build(formula: Formula) -> ir.Value:
+            if isinstance(formula, int):
+                return constant(formula)
+            if isinstance(formula, tuple):
+                return create(_INDEX_OPS[formula[0]], [build(formula[1]), build(formula[2])], ["index"]).result
+            if formula not in measured:
+                return build(definitions[formula])
+            argument, dim = measured[formula]
+            if argument.shape is None:
+                return create("arith.index_cast", [self.values[argument]], ["index"]).result
+            return create("tensor.dim", [self.values[argument], constant(dim)], ["index"]).result
 
-        extent = self.trace.resolve(extent)
-        factors = [dimension(symbol) for symbol in extent.symbols]
-        factors += [constant(extent.factor)] if extent.factor != 1 or not factors else []
-        return reduce(lambda a, b: create("arith.muli", [a, b], ["index"]).result, factors)
+        places = [(record, dim) for record, extents in self._extents.items() for dim in range(len(extents))]
+        measured = {f"given{index}": place for index, place in enumerate(places)}
+        equations = [(self.equalities.formula(self._extents[r][dim]), name) for name, (r, dim) in measured.items()]
+        definitions = dict(solve(equations, ()))
+        return build(self.equalities.formula(extent))

@@ -2,85 +2,109 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import numbers
+import operator
 import sys
-from collections.abc import Callable, Hashable, Sequence
+import types
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
 from redsched.errors import ArgumentError, TraceError, at_user
-from redsched.frontend import captures, modes
-from redsched.frontend.arguments import Argument, Parameters, family_key
+from redsched.frontend import modes
+from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, run_time_values
+from redsched.frontend.kernels import Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
-from redsched.frontend.tracing import Traced, trace_and_compile
-from redsched.kernel import Kernel, check_together, default_target
-from redsched.runtime.arrays import HOST, View
-from redsched.runtime.recognition import Repeat, Shortcut, describe, repeater
-from redsched.runtime.shortcuts import remember
+from redsched.frontend.tracing import Request
+from redsched.kernel import Kernel, check_together, device_for, target_of
+from redsched.runtime.arrays import View
+from redsched.runtime.recognition import CallCache
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.schedule.target import Target, as_target
 from redsched.tuning import search
 
-Shapes = tuple[tuple[int, ...], ...]
-EXACT_WIDTHS = 8
+Names = Sequence[str]
 
 
 class Fusion:
-    def __init__(self, function: Callable[..., Any], static: Sequence[str] = (), optional: Sequence[str] = ()) -> None:
+    """A function of arrays that runs as GPU kernels. `rs.fusion` makes one, and describes the arguments.
+
+    Calling it takes the function's arguments, and `out=` for the results. It returns an array or a tuple of them.
+    """
+
+    def __init__(self, function: Callable[..., Any], static: Names = (), optional: Names = (), dynamic: Names = ()) -> None:
         if not callable(function):
             raise ArgumentError(at_user(f"@rs.fusion decorates a function, not a {type(function).__name__}"))
-        functools.update_wrapper(self, function)
-        self._parameters, self._declared = Parameters(function, static, optional), (static, optional)
-        # A family is the calls that differ only in their arrays' extents and layouts.
-        self._families: dict[Hashable, list[Traced]] = {}
-        self._exact: dict[Hashable, Kernel] = {}
-        self._shortcuts: dict[Hashable, tuple[captures.Snapshot, Shortcut, Repeat | None]] = {}
-        self._latest: Repeat | None = None
+        functools.update_wrapper(self, function, updated=("__dict__",) * isinstance(function, types.FunctionType))
+        self._parameters, self._declared = Parameters(function, static, optional, dynamic), (static, optional, dynamic)
+        self._kernels, self._calls = Kernels(self._parameters), CallCache(self._parameters.dynamic_places)
+        self._attribute: str | None = None  # its name in a class, if it is a method
         modes.watchers.add(self)
 
     def __repr__(self) -> str:
         return f"<fusion {self._parameters}>"
 
+    @property
+    def compilations(self) -> int:
+        """The number of kernels that it has made so far, by compiling them or by finding them in the disk cache."""
+        return self._kernels.compilations
+
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
             return torch.compiler.disable(Fusion.__call__)(self, *args, out=out, **kwargs)
-        if out is None and (latest := self._latest) and (results := latest(args, kwargs)) is not None:
+        if self._parameters.has_array_defaults:
+            kwargs = self._parameters.with_array_defaults(args, kwargs)
+        if out is None and (latest := self._calls.latest) and (results := latest(args, kwargs)) is not None:
             return results
-        key, words = describe(args, kwargs, out)
-        known = self._shortcuts.get(key)
-        if known and (known[0].is_constant or known[0].holds()) and (results := known[1](words, out)) is not None:
-            self._latest = known[2]
+        if (results := self._calls.run(args, kwargs, out)) is not None:
             return results
         if active() is not None:
             if out is not None:
                 raise TraceError(at_user("out= cannot be used inside a fusion"))
             return self._parameters.function(*args, **kwargs)
-        arguments, snapshot = self._with_data(args, kwargs), captures.Snapshot(self._parameters.function)
-        family, shapes = _family(arguments, snapshot), _shapes(arguments)
-        kernel = self._exact.get((family, shapes)) or self._kernel_for(family, shapes, arguments)
-        run_time = {name: each for name, each in arguments.items() if isinstance(each, View | float)}
-        results = kernel.run(list(run_time.values()), out)
+        arguments = self._with_data(args, kwargs)
+        traced = self._kernels.for_call(arguments, _target(arguments), _in_mode(None))
+        values = run_time_values(arguments)
+        results = traced.kernel.run(values, out)
 
         def arrange(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-            return [value for name, value in self._parameters.flatten(args, kwargs).items() if name in run_time]
+            flat = self._parameters.flatten(args, kwargs)
+            return [value for name, value in flat.items() if not isinstance(arguments[name], Static)]
 
-        is_new = key and not (known and known[0].holds())
-        if is_new and (shortcut := kernel.shortcut(list(run_time.values()), arrange, (args, kwargs, out))):
-            holds = None if snapshot.is_constant else snapshot.holds
-            repeat = repeater(args, kwargs, shortcut, holds) if out is None else None
-            remember(self._shortcuts, key, (snapshot, shortcut, repeat))
+        holds = None if traced.watch.is_constant else traced.watch.holds
+        traced.kernel.teach(self._calls, values, arrange, (args, kwargs, out), traced.size_class, holds)
         return results
 
     def compile(
         self, *args: Any, target: Target | str | None = None, schedule: Schedule | str | None = None, **kwargs: Any
     ) -> Kernel:
-        """A kernel for these arrays or specs, which needs no GPU. Arguments that a call omits are as given here."""
+        """Returns a `Kernel` for the fusion's arguments, each array given as itself or as a `Spec`. Needs no GPU.
+
+        `target` defaults to the GPU present, or else to "sm_90a". `schedule` fixes some choices of the heuristics.
+        Scalars that a call of the kernel leaves out are as given here.
+        """
         if "target" in self._parameters.names and target is not None and not isinstance(target, Target | str):
             kwargs["target"], target = target, None  # the fusion's own argument of that name
         arguments = self._parameters.read(args, kwargs)
-        chosen = default_target(_device(arguments)) if target is None else as_target(target)
-        return trace_and_compile(self._parameters, arguments, chosen, _in_mode(schedule), flexible=False).kernel
+        chosen = _target(arguments) if target is None else as_target(target)
+        return self._kernels.trace(Request(as_specs(arguments), chosen, _in_mode(schedule)), is_for_user=True).kernel
+
+    def warm_up(self, *args: Any, rows: int | None = None, **kwargs: Any) -> None:
+        """Compiles and loads every kernel that calls with up to `rows` rows will need, so that none of them compiles.
+
+        It takes the fusion's arguments, each array as a `Spec` with None for the extents that vary. `rows` bounds the
+        product of those extents; without it there is no bound. Given only example arrays and `rows`, it varies the
+        extents that a call's kernel leaves open.
+        """
+        if rows is not None and (not isinstance(rows, numbers.Integral) or rows < 1):
+            raise ArgumentError(at_user(f"warm_up's rows must be a positive integer or None, not {rows!r}"))
+        arguments = self._parameters.read(args, kwargs)
+        device = device_for(_views(arguments))
+        self._kernels.warm_up(Request(as_specs(arguments), target_of(device), _in_mode(None)), rows, device)
+        self.forget_calls()
 
     def autotune(
         self,
@@ -92,66 +116,87 @@ class Fusion:
     ) -> Schedule:
         """Searches for `budget` seconds for the fastest schedule on these arrays that keeps the choices of `schedule`.
 
-        Later calls with such arrays use the winner, and a later search on the same kind of GPU finds it on disk.
+        Returns the winner. Later calls with such arrays use it, and a later search on the same kind of GPU finds it on
+        disk. With `quiet`, nothing is printed.
         """
         arguments, fixed = self._with_data(args, kwargs), _in_mode(schedule)
-        target = default_target(_device(arguments))
+        request = Request(as_specs(arguments), _target(arguments), fixed, flexible=True)
 
         @functools.cache
         def build(schedule: Schedule) -> Traced:
-            return trace_and_compile(self._parameters, arguments, target, schedule, flexible=True)
+            return self._kernels.trace(replace(request, schedule=schedule))
 
-        run_time = [each for each in arguments.values() if isinstance(each, View | float)]
-        winner = search.fastest(lambda schedule: build(schedule).kernel, run_time, fixed, budget, quiet)
-        family = _family(arguments, captures.Snapshot(self._parameters.function))
-        self._families.setdefault(family, []).insert(0, build(winner))
+        winner = search.fastest(lambda each: build(each).kernel, run_time_values(arguments), fixed, budget, quiet)
+        self._kernels.prefer(build(winner))
         self.forget_calls()
         return winner
 
     def copy(self) -> Fusion:
-        """The same fusion, with no memory of the widths and the tuned schedules that this one has met."""
+        """Returns the same fusion, with no memory of the widths and the tuned schedules that this one has met."""
         return Fusion(self._parameters.function, *self._declared)
 
     def forget_calls(self) -> None:
         """Makes each later call choose its kernel again. Nothing is compiled again."""
-        self._exact.clear()
-        self._shortcuts.clear()
-        self._latest = None
+        self._calls.clear()
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._attribute = name if next(iter(self._parameters.names), None) == "self" else None
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Fusion:
+        """A fusion that is defined in a class with a first parameter `self` is a method. Each instance gets its own."""
+        if instance is None or self._attribute is None:
+            return self
+        bound = Fusion(types.MethodType(self._parameters.function, instance), *self._declared)
+        if hasattr(instance, "__dict__"):
+            instance.__dict__.setdefault(self._attribute, bound)
+        return bound
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Fusion:
+        """A copy of a fusion of a bound method is bound to the copied object. Plain functions are shared."""
+        function = copy.deepcopy(self._parameters.function, memo)
+        return self if function is self._parameters.function else Fusion(function, *self._declared)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Like a function, it is pickled by name if its module has it under that name. No kernel is stored."""
+        function, name = self._parameters.function, getattr(self, "__qualname__", "")
+        if isinstance(function, types.MethodType):
+            if isinstance(method := getattr(type(function.__self__), function.__name__, None), Fusion):
+                return method.__get__, (function.__self__,)
+        elif name and _find(sys.modules.get(self.__module__), name) is self:
+            return name
+        return Fusion, (function, *self._declared)
 
     def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Argument]:
         arguments = self._parameters.read(args, kwargs)
         if any(isinstance(argument, Spec) for argument in arguments.values()):
             raise ArgumentError(at_user(f"a Spec has no data to run on; use {self._parameters.name}.compile(...)"))
-        if views := [argument for argument in arguments.values() if isinstance(argument, View)]:
+        if views := _views(arguments):
             check_together(views)
         return arguments
 
-    def _kernel_for(self, family: Hashable, shapes: Shapes, arguments: dict[str, Argument]) -> Kernel:
-        known = self._families.setdefault(family, [])
-        traced = next((each for each in known if each.serves(shapes)), None)
-        if traced is None:
-            # A function that keeps meeting new widths gets kernels that each serve a range of them, unless a row's
-            # bits must not depend on earlier calls.
-            widths = {tuple(shape[-1:] for shape in each.shapes) for each in known}
-            pins = (len(widths) < EXACT_WIDTHS and len(known) < 4 * EXACT_WIDTHS) or modes.is_batch_invariant()
-            target = default_target(_device(arguments))
-            known.append(traced := trace_and_compile(self._parameters, arguments, target, _in_mode(None), True, pins))
-        remember(self._exact, (family, shapes), traced.kernel)
-        return traced.kernel
-
 
 @overload
-def fusion(function: Callable[..., Any], *, static: Sequence[str] = (), optional: Sequence[str] = ()) -> Fusion: ...
+def fusion(function: Callable[..., Any], *, static: Names = (), optional: Names = (), dynamic: Names = ()) -> Fusion: ...
 @overload
-def fusion(*, static: Sequence[str] = (), optional: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Fusion]: ...
-def fusion(function: Any = None, *, static: Sequence[str] = (), optional: Sequence[str] = ()) -> Any:
-    """Makes a function of arrays into a kernel.
+def fusion(
+    *, static: Names = (), optional: Names = (), dynamic: Names = ()
+) -> Callable[[Callable[..., Any]], Fusion]: ...
+def fusion(function: Any = None, *, static: Names = (), optional: Names = (), dynamic: Names = ()) -> Any:
+    """A decorator that turns a function of arrays into a `Fusion`, which compiles on first use.
 
-    A float argument is a run-time scalar. An int, bool, string or None is compiled in, and so is any argument named in
-    `static`. One named in `optional` is compiled in when it is zero, so that the function can leave out its work.
+    A float argument is a run-time scalar, and so is an int that is named in `dynamic`. Any other int, and a bool, a
+    string or None, is compiled in, and so is any argument named in `static`. One named in `optional` is compiled in
+    when it is zero, so that the function can leave out its work.
     """
-    decorate = functools.partial(Fusion, static=static, optional=optional)
+    decorate = functools.partial(Fusion, static=static, optional=optional, dynamic=dynamic)
     return decorate if function is None else decorate(function)
+
+
+def _find(module: Any, name: str) -> Any:
+    try:
+        return operator.attrgetter(name)(module)
+    except AttributeError:
+        return None
 
 
 def _in_mode(schedule: Schedule | str | None) -> Schedule:
@@ -160,14 +205,9 @@ def _in_mode(schedule: Schedule | str | None) -> Schedule:
     return replace(given, batch_invariant=True) if is_open else given
 
 
-def _device(arguments: dict[str, Argument]) -> int:
-    return next((argument.device for argument in arguments.values() if isinstance(argument, View)), HOST)
+def _views(arguments: dict[str, Argument]) -> list[View]:
+    return [argument for argument in arguments.values() if isinstance(argument, View)]
 
 
-def _shapes(arguments: dict[str, Argument]) -> Shapes:
-    return tuple(argument.layout.shape for argument in arguments.values() if isinstance(argument, View))
-
-
-def _family(arguments: dict[str, Argument], snapshot: captures.Snapshot) -> Hashable:
-    kinds = ((name, family_key(argument)) for name, argument in arguments.items())
-    return _device(arguments), modes.is_batch_invariant(), snapshot.key, *kinds
+def _target(arguments: dict[str, Argument]) -> Target:
+    return target_of(device_for(_views(arguments)))

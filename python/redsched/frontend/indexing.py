@@ -6,41 +6,56 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from redsched.dialect.extents import ONE, Extent, product
+from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dtypes import float32, int64
 from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch
 from redsched.frontend.reductions import normalise_axis
-from redsched.frontend.tensor import Size, Tensor
+from redsched.frontend.size import Size
+from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Shape, current, error
 
 
+def _integer(value: Any) -> Extent:
+    return value.extent if isinstance(value, Size) else Extent(int(value))
+
+
 def _extent(size: Any, what: str) -> Extent:
-    if isinstance(size, Size):
-        return size.extent
-    if not isinstance(size, numbers.Integral) or int(size) < 0:
+    if not isinstance(size, numbers.Integral | Size) or not current().assume(_integer(size)):
         raise error(f"{what} takes sizes that are integers of 0 or more, not {size!r}")
-    return Extent(int(size))
+    return current().as_extent(_integer(size))
+
+
+def _count_steps(start: Extent, stop: Extent, step: int) -> Extent:
+    """Returns `len(range(start, stop, step))`."""
+    trace = current()
+    span = trace.subtract(stop, start) if step > 0 else trace.subtract(start, stop)
+    if not trace.assume(trace.subtract(span, ONE)):
+        trace.assume(trace.subtract(ZERO, span))
+        return ZERO
+    return trace.as_extent(trace.equalities.floor_divide(trace.add(span, Extent(abs(step) - 1)), Extent(abs(step))))
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """Returns the integers from `start` up to but not including `stop`, as int64 or else as `dtype`."""
     start, stop = (0, start) if stop is None else (start, stop)
-    if not all(isinstance(bound, numbers.Integral | Size) for bound in (start, stop, step)) or step == 0:
+    if not all(isinstance(bound, numbers.Integral | Size) for bound in (start, stop, step)) or int(step) == 0:
         raise error("arange takes integers, and a step that is not 0; scale its result for other ranges")
-    plain = not isinstance(start, Size) and start == 0 and step == 1
-    extent = stop.extent if plain and isinstance(stop, Size) else Extent(len(range(start, stop, step)))
+    plain = not isinstance(start, Size) and start == 0 and int(step) == 1
+    extent = _count_steps(_integer(start), _integer(stop), int(step))
     numbers_ = Tensor(current().record("red.iota", [], (extent,), int64, axis=0), int64)
-    numbers_ = numbers_ if plain else numbers_ * step + start
+    numbers_ = numbers_ if plain else numbers_ * int(step) + start
     return numbers_ if dtype is None else astype(numbers_, dtype)
 
 
 def reshape(x: Any, shape: Any) -> Tensor:
+    """Returns the same elements, in row-major order, in another shape. One of its sizes may be -1."""
     value, trace = lift(x), current()
     sizes = list(shape) if isinstance(shape, Iterable) else [shape]
     unknown = [dim for dim, size in enumerate(sizes) if isinstance(size, numbers.Integral) and size == -1]
     extents = [ONE if dim in unknown[:1] else _extent(size, "reshape") for dim, size in enumerate(sizes)]
     total = product(value.extents)
     if unknown:
-        if (missing := trace.resolve(total).over(trace.resolve(product(extents)))) is None:
+        if (missing := trace.divide_exactly(total, product(extents))) is None:
             count, rest = (trace.pin(extent, "this reshape") for extent in (total, product(extents)))
             missing = Extent(count // rest if rest else 1 + count)
         extents[unknown[0]] = missing
@@ -135,20 +150,54 @@ def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
         return take(x, item, dim)
     if isinstance(item, slice) and item.start is item.stop is item.step is None:
         return x
-    size = x.trace.pin(x.extents[dim], "indexing")
+    trace, size = x.trace, x.extents[dim]
     if isinstance(item, slice):
-        if item.step == 0:
+        if not all(isinstance(each, numbers.Integral | Size | None) for each in (item.start, item.stop, item.step)):
+            raise error(f"a slice takes integers and sizes, not {item}; name an int argument in dynamic= to vary it")
+        if (step := 1 if item.step is None else int(item.step)) == 0:
             raise error("a slice's step cannot be 0")
-        picks = range(size)[item]
-        return _slice(x, dim, picks.start, len(picks)) if picks.step == 1 else take(x, arange(*item.indices(size)), dim)
-    if isinstance(item, bool) or not isinstance(item, numbers.Integral) or not -size <= int(item) < size:
-        raise error(f"{item!r} is not an index into an axis of size {size}")
+        # As in Python, a step down runs from the last element to -1, which is before the first.
+        low, high = (ZERO, size) if step > 0 else (Extent(-1), trace.subtract(size, ONE))
+        first, last = (low, high) if step > 0 else (high, low)
+        start, stop = (
+            default if bound is None else _clipped(_wrapped(bound, size), low, high)
+            for bound, default in ((item.start, first), (item.stop, last))
+        )
+        if step == 1:
+            return _slice(x, dim, start, _count_steps(start, stop, 1))
+        return take(x, arange(Size.of(trace, start), Size.of(trace, stop), step), dim)
+    is_integer = isinstance(item, numbers.Integral | Size) and not isinstance(item, bool)
+    index = _wrapped(item, size) if is_integer else Extent(-1)
+    if not (trace.assume(index) and trace.assume(trace.subtract(size, trace.add(index, ONE)))):
+        raise error(f"{item!r} is not an index into an axis of size {trace.example(size)}")
     before, after = x.extents[:dim], x.extents[dim + 1 :]
-    return _reshaped(_slice(x, dim, int(item) % size, 1), (*before, *after))
+    return _reshaped(_slice(x, dim, index, ONE), (*before, *after))
 
 
-def _slice(x: Tensor, dim: int, start: int, length: int) -> Tensor:
-    shape = (*x.extents[:dim], Extent(length), *x.extents[dim + 1 :])
+def _wrapped(index: Any, size: Extent) -> Extent:
+    """Returns an index counted from the start. A negative one counts from the end."""
+    trace, position = current(), _integer(index)
+    is_open = trace.example(position) is None
+    is_negative = trace.equalities.is_never_negative(trace.subtract(ZERO, position)) if is_open else False
+    if not is_negative and trace.assume(position):
+        return position
+    trace.assume(trace.subtract(Extent(-1), position))
+    return trace.add(size, position)
+
+
+def _clipped(position: Extent, low: Extent, high: Extent) -> Extent:
+    """Returns a slice's bound within its axis. Whether it had to be clipped becomes a guard."""
+    trace = current()
+    for limit, room in ((low, trace.subtract(position, low)), (high, trace.subtract(high, position))):
+        if not trace.assume(room):
+            trace.assume(trace.subtract(ZERO, room))
+            return limit
+    return position
+
+
+def _slice(x: Tensor, dim: int, start: Extent, length: Extent) -> Tensor:
+    shape = (*x.extents[:dim], x.trace.resolve(length), *x.extents[dim + 1 :])
     if shape == x.extents:
         return x
+    start = ZERO if shape[dim] == ZERO else x.trace.equalities.add(start)
     return Tensor(x.trace.record("red.slice", [x.record], shape, x.record.element, axis=dim, start=start), x.dtype)

@@ -11,7 +11,8 @@ import numpy as np
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.extents import ONE
 from redsched.dtypes import DType, as_dtype, bool_, float32, float64, int64
-from redsched.frontend.tensor import Size, Tensor
+from redsched.frontend.size import Size
+from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Shape, current, error
 from redsched.runtime.arrays import kind_of
 
@@ -94,6 +95,16 @@ def convert(record: Record, to: DType) -> Record:
     return trace.record(f"arith.{name}", [record], record.shape, to)
 
 
+def as_compared(value: Tensor, dtype: DType) -> Tensor:
+    """Returns a value that is about to be compared with, or chosen beside, an array of `dtype`.
+
+    PyTorch first rounds it to that type, so that `x == -1e4` holds where a 16-bit x was filled with -1e4.
+    """
+    if not dtype.is_float or dtype.itemsize != 2 or value.dtype is dtype:
+        return value
+    return Tensor(convert(value.record, dtype), dtype, value.weak)
+
+
 def astype(x: Any, dtype: Any) -> Tensor:
     """Rounds to `dtype`. Casts to fp8 saturate."""
     dtype = as_dtype(dtype)
@@ -118,7 +129,11 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
         for dim, extent in enumerate(shape, rank - len(shape)):
             if result[dim] == ONE:
                 result[dim] = extent
-            elif extent != ONE and not trace.equate(result[dim], extent):
+            elif extent == ONE or trace.equate(result[dim], extent):
+                continue
+            elif trace.example(result[dim]) == 1 and trace.equate(result[dim], ONE):  # as a slice may be in one call
+                result[dim] = extent
+            elif not (trace.example(extent) == 1 and trace.equate(extent, ONE)):
                 raise error(f"the shapes {' and '.join(map(trace.show, shapes))} do not broadcast")
     return tuple(result)
 

@@ -9,8 +9,10 @@ from typing import Any
 
 from redsched.dialect.extents import ONE, product
 from redsched.dtypes import DType, bool_, int32, int64
+from redsched.frontend.elementwise import maximum
 from redsched.frontend.promotion import astype, convert, lift, stretch
-from redsched.frontend.tensor import Size, Tensor
+from redsched.frontend.size import Size
+from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import current, error
 
 Axis = int | Sequence[int] | None
@@ -35,8 +37,9 @@ def _count(x: Tensor, axis: Axis) -> Any:
     axes = _axes(x, axis)
     count = product(x.extents[dim] for dim in axes)
     # The rows of a sum over leading axes stay run-time values, as all other row counts do.
-    if x.trace.pins_widths and x.ndim - 1 in axes and x.trace.example(count) is not None:
-        return x.trace.pin(count, "a reduction")
+    if x.ndim - 1 in axes:
+        x.trace.pin_width(count, product(x.extents))
+    count = x.trace.resolve(count)
     return lift(Size(x.trace, count)) if count.symbols else count.factor
 
 
@@ -111,6 +114,8 @@ def var(x: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdi
     value = lift(x) if dtype is None else astype(x, dtype)
     deviation = value - mean(value, axis, keepdims=True)
     degrees = _count(value, axis) - ddof
-    return sum(deviation * deviation, axis, keepdims=keepdims) / (
-        degrees if isinstance(degrees, Tensor) else builtins.max(degrees, 0)
-    )
+    if not isinstance(degrees, Tensor | Size):
+        degrees = builtins.max(degrees, 0)
+    elif not isinstance(ddof, numbers.Real) or ddof > 1:  # a run-time count is at least 1
+        degrees = maximum(degrees, 0)
+    return sum(deviation * deviation, axis, keepdims=keepdims) / degrees

@@ -8,7 +8,8 @@ from typing import Any
 
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user
-from redsched.runtime.layout import ALIGN, Requirement
+from redsched.plan import dense_strides
+from redsched.runtime.layout import ALIGN, Layout, Requirement
 
 
 class Spec:
@@ -33,6 +34,16 @@ class Spec:
     @property
     def requirement(self) -> Requirement:
         return Requirement(self.strides or None, min(self.align, ALIGN))
+
+    @property
+    def layout(self) -> Layout:
+        """A layout that it stands for, if its shape is concrete. Run-time strides are padded, so that it is not dense."""
+        shape, unit = tuple(size or 0 for size in self.shape), max(1, min(self.align, ALIGN) // self.dtype.itemsize)
+        strides, reach = list(self.strides or dense_strides(shape)), 1
+        for dim in sorted(range(len(shape)), key=lambda dim: (strides[dim] is None, -dim)):
+            strides[dim] = (reach // unit + 1) * unit if (stride := strides[dim]) is None else stride
+            reach += abs(strides[dim] or 0) * max(0, shape[dim] - 1)
+        return Layout(self.dtype, shape, tuple(stride or 0 for stride in strides), self.align % ALIGN)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and vars(self) == vars(other)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, NoReturn
 
-from redsched.dialect.extents import Extent, product
+from redsched.dialect.extents import product
 from redsched.dtypes import DType
-from redsched.frontend.trace import Record, Shape, Trace, current, error
+from redsched.frontend.size import Size
+from redsched.frontend.trace import Record, Shape, current, error
 
 
 def _forward(module: str, name: str, swap: bool = False) -> Callable[..., Any]:
@@ -34,6 +34,8 @@ class Tensor:
 
     def __init__(self, record: Record, dtype: DType, weak: bool = False) -> None:
         self.record, self.dtype, self.weak, self.trace = record, dtype, weak, current()
+        # For a comparison of sizes: answers it for the call being traced, and makes that answer a guard.
+        self.decide: Callable[[], bool] | None = None
 
     @property
     def extents(self) -> Shape:
@@ -104,13 +106,16 @@ class Tensor:
     def __matmul__(self, other: Any) -> NoReturn:
         raise error("there is no matrix product in a fusion; for dot products of rows, use rs.sum(a * b, axis=-1)")
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        return self.decide() if self.decide else self.__index__()
+
+    def __index__(self) -> NoReturn:
         raise error(
             "a traced value is not known until the kernel runs, so Python cannot branch on it or convert it; "
             "use rs.where, or name the argument in @rs.fusion(static=...)"
         )
 
-    __float__ = __int__ = __index__ = __bool__
+    __float__ = __int__ = __index__
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise error("NumPy and PyTorch functions do not work on traced values; use the rs function of the same name")
@@ -135,72 +140,3 @@ class Tensor:
         if name.startswith("_"):
             raise AttributeError(name)
         raise error(f"a traced value has no '{name}'; it is spelled as in NumPy, with rs.exp(x), x.astype(t) and so on")
-
-
-def _pinning(function: Callable[[Any, Any], Any], swap: bool = False) -> Callable[[Size, Any], Any]:
-    def method(self: Size, other: Any) -> Any:
-        if isinstance(other, Tensor):
-            return NotImplemented
-        known = self.trace.example(self.extent) is not None
-        value = int(self) if known else import_module("redsched.frontend.promotion").lift(self)
-        return function(other, value) if swap else function(value, other)
-
-    return method
-
-
-class Size:
-    """An extent that may differ from call to call. Using it as a Python number compiles its value in."""
-
-    def __init__(self, trace: Trace, extent: Extent) -> None:
-        self.trace, self.extent = trace, extent
-
-    @classmethod
-    def of(cls, trace: Trace, extent: Extent) -> Size | int:
-        extent = trace.resolve(extent)
-        return cls(trace, extent) if extent.symbols else extent.factor
-
-    def __index__(self) -> int:
-        return self.trace.pin(self.extent, "using a size as a Python number")
-
-    __int__ = __index__
-
-    def __float__(self) -> float:
-        return float(int(self))
-
-    def __bool__(self) -> bool:
-        return bool(int(self))
-
-    def __neg__(self) -> int:
-        return -int(self)
-
-    def __hash__(self) -> int:
-        return hash(int(self))
-
-    def __repr__(self) -> str:
-        return str(self.trace.example(self.extent))
-
-    def __eq__(self, other: Any) -> Any:
-        if isinstance(other, Size) and self.trace.equate(self.extent, other.extent):
-            return True
-        if type(other) is int and other <= 0:  # an extent of 0 is always compiled in
-            return False
-        return _pinning(operator.eq)(self, other)
-
-    def __ne__(self, other: Any) -> Any:
-        equal = self.__eq__(other)
-        return not equal if isinstance(equal, bool) else _pinning(operator.ne)(self, other)
-
-    def __mul__(self, other: Any) -> Any:
-        if isinstance(other, Size) or (type(other) is int and other > 0):
-            return Size.of(self.trace, self.extent * (other.extent if isinstance(other, Size) else Extent(other)))
-        return _pinning(operator.mul)(self, other)
-
-    __rmul__ = __mul__
-    __add__, __radd__ = _pinning(operator.add), _pinning(operator.add, swap=True)
-    __sub__, __rsub__ = _pinning(operator.sub), _pinning(operator.sub, swap=True)
-    __truediv__, __rtruediv__ = _pinning(operator.truediv), _pinning(operator.truediv, swap=True)
-    __floordiv__, __rfloordiv__ = _pinning(operator.floordiv), _pinning(operator.floordiv, swap=True)
-    __mod__, __rmod__ = _pinning(operator.mod), _pinning(operator.mod, swap=True)
-    __pow__, __rpow__ = _pinning(operator.pow), _pinning(operator.pow, swap=True)
-    __lt__, __le__ = _pinning(operator.lt), _pinning(operator.le)
-    __gt__, __ge__ = _pinning(operator.gt), _pinning(operator.ge)

@@ -8,10 +8,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from redsched.dialect.extents import Equalities, Extent
+from redsched.dialect.equalities import Equalities
+from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import MAX_FUSION_OPS
 from redsched.dtypes import DType
 from redsched.errors import TraceError, at_user, user_place
+from redsched.plan import evaluate, symbols_in
 
 Shape = tuple[Extent, ...]
 
@@ -34,10 +36,13 @@ class Trace:
     """Every extent of a call's arrays starts as a symbol, and is pinned to its value only if something needs that."""
 
     def __init__(self, pins_widths: bool) -> None:
-        self.pins_widths = pins_widths
+        self.pins_widths = pins_widths  # whether the extents that reductions run over are compiled in
+        self.largest_argument = 0  # in elements
         self.records: list[Record] = []
-        self._equalities = Equalities()
-        self._examples: dict[int, int] = {}
+        self.assumptions: list[Extent] = []  # each must be 0 or more in every call of the kernel
+        self.equalities = Equalities()
+        self._examples: dict[str, int] = {}  # the values of the free symbols in the call being traced
+        self._varying: list[Extent] = []
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -55,42 +60,120 @@ class Trace:
         self.records.append(Record(name, tuple(operands), marks, shape, element, user_place()))
         return self.records[-1]
 
-    def symbol(self, example: int | None) -> Extent:
-        extent = self._equalities.fresh()
-        if example is not None:
-            self._examples[extent.symbols[0]] = example
+    def symbol(self, example: int | None, varies: bool = False) -> Extent:
+        """Returns a new symbol. One that `varies` is not pinned merely because a reduction runs over it."""
+        extent = self.equalities.fresh()
+        self._examples |= {} if example is None else {str(extent): example}
+        self._varying += [extent] * varies
         return extent
 
     def resolve(self, extent: Extent) -> Extent:
-        return self._equalities.resolve(extent)
+        return self.equalities.resolve(extent)
+
+    def sources(self, extent: Extent) -> set[int]:
+        """Returns the free symbols that an extent depends on."""
+        return self.equalities.sources(self.resolve(extent))
+
+    def add(self, a: Extent, b: Extent) -> Extent:
+        return self.equalities.add(a, b)
+
+    def subtract(self, a: Extent, b: Extent) -> Extent:
+        return self.equalities.subtract(a, b)
+
+    def floor_divide(self, a: Extent, b: Extent) -> Extent | None:
+        """Returns a // b, or None unless a is 0 or more and b is positive. That then becomes a guard."""
+        if any((self.example(each) or 0) < 0 for each in (a, self.subtract(b, ONE))):
+            return None
+        self.assume(a)
+        self.assume(self.subtract(b, ONE))
+        return self.equalities.floor_divide(a, b)
 
     def example(self, extent: Extent) -> int | None:
-        """Its value in the call being traced, or None if that call was given a Spec with None."""
-        extent = self.resolve(extent)
-        return extent.evaluate(self._examples) if all(s in self._examples for s in extent.symbols) else None
+        """Returns its value in the call being traced, or None if that call was given a Spec with None."""
+        formula = self.equalities.formula(extent)
+        return evaluate(formula, self._examples) if self._examples.keys() >= set(symbols_in(formula)) else None
 
     def pin(self, extent: Extent, use: str) -> int:
-        """Compiles the extent in."""
+        """Compiles the extent in, and returns its value. `use` says what needs that, for the error if it cannot be."""
         value = self.example(extent)
         if value is None:
             raise error(f"{use} needs an extent that is known at compile time; give it in the Spec in place of None")
-        for symbol in self.resolve(extent).symbols:
-            self._equalities.unify(Extent(1, (symbol,)), Extent(self._examples[symbol]))
+        for symbol in self.sources(extent):
+            self.equalities.unify(Extent(1, (symbol,)), Extent(self._examples[f"s{symbol}"]))
         return value
+
+    def pin_width(self, width: Extent, elements: Extent) -> None:
+        """Compiles in the width of a reduction over so many elements, where a kernel of its own is worth having."""
+        is_main_work = 2 * (self.example(elements) or 0) >= self.largest_argument
+        varying = set().union(*map(self.sources, self._varying))
+        for symbol in self.sources(width) - varying if self.pins_widths and is_main_work else ():
+            if f"s{symbol}" in self._examples:
+                self.pin(Extent(1, (symbol,)), "a reduction")
+
+    def assume(self, extent: Extent) -> bool:
+        """Makes it a guard that `extent` is 0 or more. Returns False, and does nothing, if it is not in this call."""
+        if (self.example(extent) or 0) < 0:
+            return False
+        self._make_sources_positive(extent)
+        self.assumptions.append(extent)
+        return True
+
+    def is_at_least_zero(self, extent: Extent) -> bool:
+        """Whether `extent` is 0 or more in this call. The answer becomes a guard."""
+        if self.example(extent) is None:
+            self.pin(extent, "comparing a size in Python")
+        return self.assume(extent) or not self.assume(self.subtract(Extent(-1), extent))
+
+    def as_extent(self, extent: Extent) -> Extent:
+        """Returns an integer that is 0 or more in a form that serves as an extent. One that is 0 is compiled in."""
+        self._make_sources_positive(extent)
+        extent = self.resolve(extent if extent.factor > 0 else self.equalities.add(extent))
+        if self.example(extent) == 0:
+            self.equate(extent, ZERO)
+        if any((self.example(Extent(1, (symbol,))) or 0) < 0 for symbol in self.resolve(extent).symbols):
+            self.pin(extent, "this")
+        return self.resolve(extent)
 
     def equate(self, a: Extent, b: Extent) -> bool:
         """Whether two extents are equal in this call. If so, they must be in every call of the kernel."""
         examples = self.example(a), self.example(b)
         if None not in examples and examples[0] != examples[1]:
             return False
-        if self._equalities.unify(a, b):
+        self._make_sources_positive(a * b)
+        if examples[0] != 0 and self.equalities.unify(a, b):  # which cancels common factors, so they must not be 0
+            return True
+        for dividend, divisor in self.equalities.quotients(self.resolve(a * b)):  # as in n = n // 2 * 2
+            self.divide_exactly(dividend, divisor)
+        if (examples[0] != 0 or ZERO in (a, b)) and self.equalities.unify(a, b):
             return True
         return None not in examples and self.pin(a, "this") == self.pin(b, "this")
 
+    def divide_exactly(self, dividend: Extent, divisor: Extent) -> Extent | None:
+        """Returns the quotient, if the division is exact in this call and can be made a guard of all others."""
+        dividend, divisor = self.resolve(dividend), self.resolve(divisor)
+        if (quotient := dividend.over(divisor)) is not None:
+            return quotient
+        whole, part = self.example(dividend), self.example(divisor)
+        if part == 0 or (whole is not None and part is not None and whole % part):
+            return None
+        quotient = self.symbol(None if whole is None or part is None else whole // part)
+        # The new symbol must stay free, so that it is one of the arguments' extents that is written in terms of it.
+        return quotient if self.equalities.unify(dividend, divisor * quotient, keep=quotient) else None
+
+    def _make_sources_positive(self, extent: Extent) -> None:
+        """Free symbols are taken to be 0 or more, so a negative int argument is written as minus a symbol."""
+        for symbol in self.sources(extent):
+            if (example := self._examples.get(f"s{symbol}", 0)) < 0:
+                magnitude = self.symbol(-example, varies=True)
+                self.equalities.unify(Extent(1, (symbol,)), magnitude * Extent(-1), keep=magnitude)
+
     def reduced_symbols(self) -> set[int]:
-        reductions = [record for record in self.records if record.name == "red.reduce"]
-        extents = [(each.operands[0].shape or ())[dim] for each in reductions for dim in each.attributes["axes"]]
-        return {symbol for extent in extents for symbol in self.resolve(extent).symbols}
+        """Returns the free symbols of the axes that the function's main reductions run over."""
+        shapes = [(each.operands[0].shape or (), each) for each in self.records if each.name == "red.reduce"]
+        # A last mean over the rows' losses does not make the rows a width.
+        largest = max((self.resolve(product(shape)).magnitude for shape, _ in shapes), default=None)
+        shapes = [pair for pair in shapes if self.resolve(product(pair[0])).magnitude == largest]
+        return set().union(*(self.sources(shape[dim]) for shape, each in shapes for dim in each.attributes["axes"]))
 
     def show(self, shape: Shape) -> str:
         return str(tuple(self.example(extent) for extent in shape))

@@ -1,80 +1,92 @@
-"""Running a fusion's body on traced values, and compiling what it recorded."""
+"""Running a fusion's body on traced values, and building the IR of what it recorded."""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from redsched.compiler import Program, configure, layout_marks
+from mlir import ir
+
+from redsched.compiler import configure, layout_marks
 from redsched.dialect.context import mlir_context
 from redsched.dialect.extents import Extent
-from redsched.dtypes import float32, float64
+from redsched.dtypes import float32, float64, int64
 from redsched.errors import TraceError, at_user, user_place
+from redsched.frontend import captures
 from redsched.frontend.arguments import Argument, Parameters, Static
 from redsched.frontend.emit import build_module
 from redsched.frontend.promotion import convert, lift, stretch
+from redsched.frontend.size import Size
 from redsched.frontend.spec import Spec
 from redsched.frontend.tensor import Tensor
-from redsched.frontend.trace import Record, Shape, Trace
-from redsched.kernel import Kernel
-from redsched.runtime.arrays import View
+from redsched.frontend.trace import Record, Trace
 from redsched.schedule.heuristics.classes import row_class
 from redsched.schedule.options import Schedule
 from redsched.schedule.target import Target
 
+Dimension = tuple[int, int]  # the number of a run-time argument, and one of its dimensions
+
 
 @dataclass(frozen=True)
-class Traced:
-    """A kernel, and the shapes of the calls that it serves."""
+class Request:
+    """What to trace a fusion for. Each array among its `arguments` is a `Spec`."""
 
-    kernel: Kernel
-    shapes: list[Shape]
-    row_symbols: set[int]
-    batch: int | None
-
-    def serves(self, shapes: Sequence[tuple[int, ...]]) -> bool:
-        pairs = [pair for pattern, shape in zip(self.shapes, shapes) for pair in zip(pattern, shape)]
-        symbols = {extent.symbols[0]: size for extent, size in pairs if extent.lone_symbol is not None}
-        rows = math.prod(size for symbol, size in symbols.items() if symbol in self.row_symbols)
-        same_class = self.batch in (None, row_class(rows)) and 0 not in symbols.values()
-        return same_class and all(extent.evaluate(symbols) == size for extent, size in pairs)
+    arguments: dict[str, Argument]
+    target: Target
+    schedule: Schedule
+    # Whether the kernel should serve other extents too, wherever the function does not depend on them.
+    flexible: bool = False
+    pins_widths: bool = True  # whether a flexible kernel has the widths of its rows compiled in
+    varying: frozenset[Dimension] = frozenset()  # these are known to vary, so a reduction over them leaves them open
+    batch: int | None = None  # the row class to tune for, where the specs leave the rows open
 
 
-def trace_and_compile(
-    parameters: Parameters,
-    arguments: dict[str, Argument],
-    target: Target,
-    schedule: Schedule,
-    flexible: bool,
-    pins_widths: bool = True,
-) -> Traced:
-    """With `flexible`, the kernel serves other extents too, wherever the function does not depend on them."""
-    trace = Trace(pins_widths)
+@dataclass(frozen=True)
+class Recording:
+    """The result of tracing."""
+
+    module: ir.Module
+    as_tuple: bool  # whether the function returned a tuple or a list
+    row_dimensions: tuple[Dimension, ...]  # those whose product decides the row class
+    batch: int | None  # the row class, if the rows may vary
+    watch: captures.Watch
+
+
+def trace_function(parameters: Parameters, request: Request) -> Recording:
+    """Runs the function on traced values, and returns its IR, with the target and the schedule written in."""
+    trace, arguments = Trace(request.pins_widths), request.arguments
     with trace.recording():
-        traced = _placeholders(trace, arguments, flexible)
-        values = {name: it.value if isinstance(it, Static) else traced[name] for name, it in arguments.items()}
-        returned = parameters.call(values)
+        records = _argument_records(trace, request)
+        values = {name: _value(trace, each, records.get(name)) for name, each in arguments.items()}
+        statics = [each.value for each in arguments.values() if isinstance(each, Static)]
+        returned, watch = captures.record(lambda: parameters.call(values), [parameters.function, *statics])
         as_tuple = isinstance(returned, tuple | list)
         results = [_result(parameters, value) for value in (returned if as_tuple else [returned])]
     if not results:
         raise TraceError(at_user(f"{parameters.name} returns nothing"))
 
-    shapes = [tensor.extents for tensor in traced.values() if tensor.record.shape is not None]
-    free = {extent.symbols[0] for shape in shapes for extent in shape if extent.lone_symbol is not None}
-    free -= trace.reduced_symbols() | {s for shape in shapes if len(shape) > 1 for s in shape[-1].symbols}
-    rows = math.prod(trace.example(Extent(1, (symbol,))) or 0 for symbol in free)
-    batch = row_class(rows) if flexible and free else None
+    rows = _row_dimensions(trace, list(records.values()))
+    count = math.prod(trace.example(extent) or 0 for extent in rows.values())
+    batch = (request.batch or (row_class(count) if request.flexible else None)) if rows else None
     with mlir_context():
-        inputs = [(tensor.record, _marks(name, arguments[name])) for name, tensor in traced.items()]
+        inputs = [(record, _marks(name, arguments[name])) for name, record in records.items()]
         module = build_module(trace, parameters.name, _place(parameters), inputs, results, {"red.batch": batch})
-        configure(module.operation, target, schedule)
-        program = Program(module.operation)
-    fixed = {name: argument for name, argument in arguments.items() if isinstance(argument, float | Static)}
-    binder = functools.partial(parameters.bind_for_kernel, list(traced), fixed)
-    return Traced(Kernel(program, binder, as_tuple), shapes, free, batch)
+        configure(module.operation, request.target, request.schedule)
+    return Recording(module, as_tuple, tuple(rows), batch, watch)
+
+
+def _row_dimensions(trace: Trace, arguments: list[Record]) -> dict[Dimension, Extent]:
+    """Returns one dimension for each symbol that counts rows: it is neither reduced nor the width of a matrix."""
+    shapes = [[trace.resolve(extent) for extent in record.shape or ()] for record in arguments]
+    top_rank = max(map(len, shapes), default=0)
+    widths = {symbol for shape in shapes if len(shape) == top_rank > 1 for symbol in trace.sources(shape[-1])}
+    taken, found = trace.reduced_symbols() | widths, {}
+    dimensions = [((number, dim), extent) for number, shape in enumerate(shapes) for dim, extent in enumerate(shape)]
+    for dimension, extent in sorted(dimensions, key=lambda pair: pair[1].lone_symbol is None):
+        if (symbols := trace.sources(extent)) and not symbols & taken:
+            found[dimension], taken = extent, taken | symbols
+    return found
 
 
 def _place(parameters: Parameters) -> tuple[str, int]:
@@ -94,29 +106,40 @@ def _result(parameters: Parameters, value: Any) -> Record:
 
 
 def _marks(name: str, argument: Argument) -> dict[str, object]:
-    if isinstance(argument, View):
-        return {"red.name": name} | layout_marks(argument.layout.requirement())
     return {"red.name": name} | layout_marks(argument.requirement if isinstance(argument, Spec) else None)
 
 
-def _placeholders(trace: Trace, arguments: dict[str, Argument], flexible: bool) -> dict[str, Tensor]:
-    arrays = {
-        name: it.layout if isinstance(it, View) else it for name, it in arguments.items() if isinstance(it, View | Spec)
-    }
-    top_rank = max((len(array.shape) for array in arrays.values()), default=0)
-    tensors = {}
-    for name, argument in arguments.items():
-        if isinstance(argument, float):
-            tensors[name] = Tensor(trace.record("argument", [], None, float64), float64, weak=True)
-        elif name in arrays:
-            sizes, dtype = arrays[name].shape, arrays[name].dtype
+def _value(trace: Trace, argument: Argument, record: Record | None) -> Any:
+    """Returns what the function's body gets for an argument."""
+    if isinstance(argument, Static):
+        return argument.value
+    assert record is not None
+    if isinstance(argument, int):
+        return Size(trace, record.attributes["extent"], is_argument=True)
+    return Tensor(record, record.element, weak=record.shape is None)
+
+
+def _argument_records(trace: Trace, request: Request) -> dict[str, Record]:
+    """Records the run-time arguments. Each extent that the kernel may leave open is a new symbol."""
+    run_time = {name: each for name, each in request.arguments.items() if not isinstance(each, Static)}
+    specs = [each for each in run_time.values() if isinstance(each, Spec)]
+    top_rank, records = max((len(spec.shape) for spec in specs), default=0), {}
+    for number, (name, argument) in enumerate(run_time.items()):
+        if isinstance(argument, Spec):
             # 0 and 1 behave unlike other extents, and the width of the widest arrays decides the schedule.
-            widths = [len(sizes) - 1] if len(sizes) == top_rank > 1 and trace.pins_widths else []
-            if widths and isinstance(argument, View) and not argument.layout.is_dense:  # vectors follow such an axis
-                widths += [dim for dim, stride in enumerate(argument.layout.strides) if stride == 1]
+            widths = [len(argument.shape) - 1] if len(argument.shape) == top_rank > 1 and request.pins_widths else []
+            if widths:  # vectors follow the contiguous axis
+                widths += [dim for dim, stride in enumerate(argument.strides or ()) if stride == 1]
             shape = tuple(
-                trace.symbol(size) if size is None or (flexible and size > 1 and dim not in widths) else Extent(size)
-                for dim, size in enumerate(sizes)
+                trace.symbol(size, varies=(number, dim) in request.varying)
+                if size is None or (request.flexible and size > 1 and dim not in widths)
+                else Extent(size)
+                for dim, size in enumerate(argument.shape)
             )
-            tensors[name] = Tensor(trace.record("argument", [], shape, dtype), dtype)
-    return tensors
+            records[name] = trace.record("argument", [], shape, argument.dtype)
+            trace.largest_argument = max(trace.largest_argument, math.prod(size or 1 for size in argument.shape))
+        elif isinstance(argument, int):
+            records[name] = trace.record("argument", [], None, int64, extent=trace.symbol(argument, varies=True))
+        else:
+            records[name] = trace.record("argument", [], None, float64)
+    return records

@@ -6,17 +6,26 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from redsched.dtypes import DType, as_dtype
-from redsched.errors import ArgumentError, DeviceError, at_user
-from redsched.runtime import devices
+from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
+from redsched.runtime import devices, driver
 from redsched.runtime.layout import ALIGN, Layout
 
 HOST = -1
+# A view of freed storage has its offset for an address. Only an address below this can be such a one.
+LOW_ADDRESS = 2**38
+
+_LOST_GRADIENT = (
+    "a fusion was given a tensor that requires a gradient, but autograd does not record fusions, so no gradient will "
+    "flow through its results. Use the operations of redsched.torch, or call the fusion in a torch.autograd.Function. "
+    "If no gradient is wanted, pass tensor.detach() or call it under torch.no_grad()"
+)
+_kept_for_graphs: list[Any] = []
 
 
 class View(NamedTuple):
@@ -28,13 +37,20 @@ class View(NamedTuple):
 
 
 class Primitives(NamedTuple):
+    """The quickest ways to use a library's arrays on one GPU, which generated code calls."""
+
     current_device: Callable[[], int]
-    stream: Callable[[int], int]  # of a device
-    allocator: Callable[[tuple[int, ...], DType], Callable[[], Any]]  # on the current device
+    stream: Callable[[int], int]  # the current one of a device
+    element_type: Callable[[DType], Any]  # the library's own name for a type
+    empty: Callable[[tuple[int, ...], tuple[int, ...], Any], Any]  # from a shape, dense strides and such a type
     address: Callable[[Any], int]
+    strides_are_bytes: bool = False
+    keep_for_graph: Callable[[Any, int], None] | None = None
 
 
 class Kind(ABC):
+    """The arrays of one library."""
+
     name: str
 
     @abstractmethod
@@ -55,6 +71,17 @@ class Kind(ABC):
     def overwrite(self, array: Any) -> None:  # noqa: B027
         """Called before a kernel writes into an array of the caller's."""
 
+    def before_launch(self, views: list[View], stream: int) -> None:  # noqa: B027
+        """Makes `stream` wait for whatever else these arrays are being used by."""
+
+    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+        """Called when a call's kernels have been queued on `stream`, before its temporary arrays are dropped."""
+        _keep_for_graph(temporaries or None, stream)
+
+    def gradient_warning(self, arrays: list[Any]) -> Callable[[], None] | None:
+        """Returns a function that warns if gradients are being recorded, or None if these arrays need none."""
+        return None
+
     def _from_bytes(self, array: Any, device: int, address: int) -> View:
         dtype = _dtype(array.dtype)
         if address % dtype.itemsize or any(stride % dtype.itemsize for stride in array.strides):
@@ -64,6 +91,21 @@ class Kind(ABC):
 
 
 _dtype = cache(as_dtype)
+
+
+def _keep_for_graph(temporary: Any, stream: int) -> None:
+    """A captured launch uses its workspace on every replay, so that memory must never go back to the library's pool."""
+    if temporary is not None and stream and driver.call("cuStreamIsCapturing", stream):
+        _kept_for_graphs.append(temporary)
+
+
+def has_memory(tensor: Any) -> bool:
+    """Whether all elements of a PyTorch tensor lie in its storage, which may have been freed or never allocated."""
+    if not tensor.numel():
+        return True
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    storage = tensor.untyped_storage()
+    return not tensor._is_zerotensor() and storage.nbytes() >= (last + 1) * tensor.itemsize and storage.data_ptr() != 0
 
 
 def allocation_failure(error: Exception) -> Exception:
@@ -81,6 +123,9 @@ class _NumPy(Kind):
     name = "NumPy"
 
     def view(self, array: Any) -> View:
+        if isinstance(array, np.ma.MaskedArray):
+            advice = "pass array.filled(value), or pass array.data and array.mask and use rs.where"
+            raise ArgumentError(at_user(f"a kernel would ignore the mask of this NumPy masked array; {advice}"))
         if not (array.dtype.isnative and array.flags.aligned):
             raise ArgumentError(at_user("this NumPy array is unaligned or byte-swapped; pass a native copy"))
         return self._from_bytes(array, HOST, array.__array_interface__["data"][0])
@@ -100,10 +145,10 @@ class _PyTorch(Kind):
     name = "PyTorch"
 
     def view(self, array: Any) -> View:
-        if not (array.is_cuda or array.is_cpu) or array.is_sparse or array.is_neg():
-            raise ArgumentError(
-                at_user(f"a tensor must be a plain one on a CUDA device or the CPU, not {array.device}")
-            )
+        if type(array).__name__ == "AsyncCollectiveTensor":  # the result of a collective, which may not have ended
+            array = array.trigger_wait()
+        if flaw := _flaw_of_tensor(array):
+            raise ArgumentError(at_user(flaw))
         address = array.data_ptr()
         layout = Layout(_dtype(array.dtype), tuple(array.shape), array.stride(), address % ALIGN)
         return View(array, self, array.get_device(), address, layout)
@@ -123,13 +168,42 @@ class _PyTorch(Kind):
         except AttributeError:
             return None
 
-        def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-            return partial(empty, shape, torch.empty(shape, device="meta").stride(), getattr(torch, dtype.name))
+        return Primitives(current, stream, lambda dtype: getattr(torch, dtype.name), empty, torch.Tensor.data_ptr)
 
-        return Primitives(current, stream, allocator, torch.Tensor.data_ptr)
+    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+        """PyTorch gives a CUDA graph a memory pool of its own, so nothing need be kept."""
+
+    def gradient_warning(self, arrays: list[Any]) -> Callable[[], None] | None:
+        torch = sys.modules["torch"]
+
+        def warn() -> None:
+            if torch.is_grad_enabled():
+                warn_user(_LOST_GRADIENT, UserWarning)
+
+        return warn if any(array.requires_grad for array in arrays) else None
 
     def overwrite(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+def _flaw_of_tensor(tensor: Any) -> str | None:
+    """Returns why a kernel cannot use a PyTorch tensor's memory, and what to pass instead; None if it can."""
+    torch, name = sys.modules["torch"], type(tensor).__name__
+    if name == "DTensor":
+        return "a DTensor has no memory of its own; pass its to_local() or its full_tensor()"
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._C._functorch.is_legacy_batchedtensor(tensor):
+        return "a fusion does not work under torch.func transforms; call it outside them, or use redsched.torch"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or torch._is_functional_tensor(tensor):
+        return f"a {name} stands for other data, or for none; pass a plain tensor"
+    if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout != torch.strided or tensor.is_nested:
+        return f"a tensor must be a plain one on a CUDA device or the CPU, not a {tensor.layout} one on {tensor.device}"
+    if tensor.is_neg():
+        return "this tensor is a negated view; pass its resolve_neg()"
+    if not has_memory(tensor):
+        return "this tensor has no memory: its storage was freed, or never allocated; pass a tensor that holds its data"
+    if torch.autograd.forward_ad._current_level >= 0 and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        return "a fusion would drop this tensor's forward-mode gradient; pass its primal, or use redsched.torch"
+    return None
 
 
 class _CuPy(Kind):
@@ -151,13 +225,16 @@ class _CuPy(Kind):
         return Primitives(
             cupy.cuda.runtime.getDevice,
             lambda ordinal: cupy.cuda.get_current_stream(ordinal).ptr,
-            lambda shape, dtype: partial(cupy.ndarray, shape, dtype.numpy),
+            lambda dtype: dtype.numpy,
+            lambda shape, strides, dtype: cupy.ndarray(shape, dtype),
             lambda array: array.data.ptr,
+            strides_are_bytes=True,
+            keep_for_graph=_keep_for_graph,
         )
 
 
 class _Numba(Kind):
-    """A Numba array carries its own stream. The first array's is used, once the others' have drained."""
+    """A Numba array carries its own stream. The first array's is used, and is ordered with the others both ways."""
 
     name = "numba-cuda"
 
@@ -173,11 +250,31 @@ class _Numba(Kind):
         return array, array.__cuda_array_interface__["data"][0] or 0
 
     def stream(self, views: list[View]) -> int:
-        first, *others = (view.array.__cuda_array_interface__.get("stream") or 0 for view in views)
-        for other in set(others) - {first}:
-            with devices.device(views[0].device).activated():
-                devices.call("cuStreamSynchronize", other)
-        return int(first)
+        return _own_stream(views[0])
+
+    def before_launch(self, views: list[View], stream: int) -> None:
+        for other in set(map(_own_stream, views)) - {stream}:
+            _wait_for(views[0].device, other, waiting=stream)
+
+    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+        super().after_launch(views, stream, temporaries)
+        for other in set(map(_own_stream, views)) - {stream}:
+            _wait_for(views[0].device, stream, waiting=other)
+
+
+def _own_stream(view: View) -> int:
+    return int(view.array.__cuda_array_interface__.get("stream") or 0)
+
+
+def _wait_for(ordinal: int, stream: int, waiting: int) -> None:
+    """Makes later work on the stream `waiting` wait for the work that is queued on `stream` now."""
+    with devices.for_stream(ordinal, stream).activated():
+        event = driver.call("cuEventCreate", int(driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            driver.call("cuEventRecord", event, stream)
+            driver.call("cuStreamWaitEvent", waiting, event, 0)
+        finally:
+            driver.call("cuEventDestroy", event)
 
 
 NUMPY, PYTORCH, CUPY = _NumPy(), _PyTorch(), _CuPy()

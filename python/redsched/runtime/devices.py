@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,16 +11,24 @@ from redsched.runtime import driver
 from redsched.runtime.driver import call
 
 # The occupancy query needs a kernel to ask about.
-_EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n\0"
+_EMPTY_KERNEL = ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n"
+_GREEN_CONTEXTS_FROM = 12040
+
+LAST_DEFAULT_STREAM = 2  # the handles 0, 1 and 2 name the default streams of whichever context is current
 
 
 class Device:
-    def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
+    """A GPU as one context sees it. A green context has only some of the SMs, and kernels of its own."""
+
+    def __init__(self, ordinal: int, context: Any = None) -> None:
+        self.ordinal, self._context = ordinal, context
         self._handle = call("cuDeviceGet", ordinal)
         self.name: str = call("cuDeviceGetName", 128, self._handle).partition(b"\0")[0].decode()
         self.capability = 10 * self._limit("COMPUTE_CAPABILITY_MAJOR") + self._limit("COMPUTE_CAPABILITY_MINOR")
         self.sms = self._limit("MULTIPROCESSOR_COUNT")
+        if context is not None and call("cuDriverGetVersion") >= _GREEN_CONTEXTS_FROM:
+            kind = driver.api().CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+            self.sms = int(call("cuCtxGetDevResource", context, kind).sm.smCount)
         self.shared_per_block = self._limit("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.threads_per_sm = self._limit("MAX_THREADS_PER_MULTIPROCESSOR")
         self.l2_bytes = self._limit("L2_CACHE_SIZE")
@@ -35,21 +43,17 @@ class Device:
         return 2e3 * self._limit("MEMORY_CLOCK_RATE") * self._limit("GLOBAL_MEMORY_BUS_WIDTH") / 8
 
     @cached_property
-    def _context(self) -> Any:
-        return call("cuDevicePrimaryCtxRetain", self._handle)
+    def context(self) -> Any:
+        """The context that was given, or else the primary one, which PyTorch, CuPy and Numba use too."""
+        return call("cuDevicePrimaryCtxRetain", self._handle) if self._context is None else self._context
 
     @property
     def is_current(self) -> bool:
-        return int(call("cuCtxGetCurrent")) == int(self._context)
+        return int(call("cuCtxGetCurrent")) == int(self.context)
 
-    @contextmanager
-    def activated(self) -> Iterator[None]:
-        """The one place that ensures a CUDA context: the primary one, which PyTorch, CuPy and Numba use too."""
-        call("cuCtxPushCurrent", self._context)
-        try:
-            yield
-        finally:
-            call("cuCtxPopCurrent")
+    def activated(self) -> AbstractContextManager[None]:
+        """Makes its context the thread's current one for a while."""
+        return _pushed(self.context)
 
     @cached_property
     def max_cluster(self) -> int:
@@ -57,16 +61,30 @@ class Device:
         if self.capability < 90:
             return 1
         with self.activated():
-            module = call("cuModuleLoadData", _EMPTY_KERNEL)
-            try:
-                function = call("cuModuleGetFunction", module, b"empty")
-                allow(function, self.shared_per_block, large_cluster=True)
-                config = driver.api().CUlaunchConfig()
-                config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-                config.blockDimX, config.sharedMemBytes = 128, self.shared_per_block
-                return max(1, int(call("cuOccupancyMaxPotentialClusterSize", function, config)))
-            finally:
-                call("cuModuleUnload", module)
+            function = call("cuModuleGetFunction", load_module(self, _EMPTY_KERNEL), b"empty")
+            allow(function, self.shared_per_block, large_cluster=True)
+            config = driver.api().CUlaunchConfig()
+            config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+            config.blockDimX, config.sharedMemBytes = 128, self.shared_per_block
+            return max(1, min(self.sms, int(call("cuOccupancyMaxPotentialClusterSize", function, config))))
+
+
+@contextmanager
+def _pushed(context: Any) -> Iterator[None]:
+    call("cuCtxPushCurrent", context)
+    try:
+        yield
+    finally:
+        call("cuCtxPopCurrent")
+
+
+@cache
+def load_module(device: Device, ptx: str) -> Any:
+    """Loads PTX into the device's context, which must be current.
+
+    Modules stay loaded: a CUDA graph may launch from one at any later time, and unloading one would end a capture.
+    """
+    return call("cuModuleLoadData", ptx.encode() + b"\0")
 
 
 def allow(function: Any, shared_bytes: int, large_cluster: bool) -> None:
@@ -79,7 +97,32 @@ def allow(function: Any, shared_bytes: int, large_cluster: bool) -> None:
 
 @cache
 def device(ordinal: int) -> Device:
+    """Returns a GPU, in its primary context."""
     return Device(ordinal)
+
+
+def for_stream(ordinal: int, stream: int) -> Device:
+    """Returns a GPU in the context where work on `stream` runs."""
+    context = call("cuStreamGetCtx", stream) if stream > LAST_DEFAULT_STREAM else call("cuCtxGetCurrent")
+    primary = device(ordinal)
+    if int(context) in (0, int(primary.context)):
+        return primary
+    other = _in_context(int(context), int(call("cuCtxGetId", context)))
+    return other if other.ordinal == ordinal else primary
+
+
+def current() -> Device:
+    """Returns the GPU and the context that host arrays go to."""
+    return for_stream(current_ordinal(), 0)
+
+
+@cache
+def _in_context(handle: int, identity: int) -> Device:
+    """The handle of a destroyed context may be used again, so its unique identity is part of the key."""
+    context = driver.api().CUcontext(handle)
+    with _pushed(context):
+        ordinal = int(call("cuCtxGetDevice"))
+    return device(ordinal) if handle == int(device(ordinal).context) else Device(ordinal, context)
 
 
 def current_ordinal() -> int:

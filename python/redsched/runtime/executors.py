@@ -5,21 +5,21 @@ from __future__ import annotations
 import ctypes
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from redsched.dtypes import DType, as_dtype, float64, int32
-from redsched.plan import Launch, Plan, Step
+from redsched.plan import Formula, Launch, Plan, Step
 from redsched.runtime import devices
 from redsched.runtime.arrays import View, allocation_failure
 from redsched.runtime.driver import call
 from redsched.runtime.launcher import Launcher
 from redsched.runtime.layout import ALIGN, Layout
+from redsched.runtime.overlap import overlaps
 
 
 @dataclass
@@ -29,31 +29,34 @@ class Call:
     ptx: str
     plan: Plan
     layouts: list[Layout | None]  # of every slot; None for a scalar
-    symbols: list[int]
+    values: dict[str, int]  # of the symbols and the measurements
     launches: list[tuple[Step, Launch]]  # without those that have no rows
-    launchers: dict[int, list[Launcher]] = field(default_factory=dict)  # by device
+    device: devices.Device | None  # None for the simulator
+    # For each symbol that counts resident clusters: the most that are of use, and the function that chooses from that.
+    resident: dict[str, tuple[Formula, Callable[[int], int]]] = field(default_factory=dict)
 
-    @cached_property
-    def zeroed(self) -> list[tuple[int, int]]:
-        """The workspaces that begin with counters, and their words. Each call has its own, so streams cannot mix."""
+    def __post_init__(self) -> None:
+        self.symbols = [self.values[f"s{number}"] for number in range(self.plan.symbols)]
         first = len(self.plan.arguments) + len(self.plan.results)
-        return [(slot, each.zeroed) for slot, each in enumerate(self.plan.workspaces, first) if each.zeroed]
+        # The workspaces that begin with counters, and their words. Each call has its own, so streams cannot mix.
+        self.zeroed = [(slot, each.zeroed) for slot, each in enumerate(self.plan.workspaces, first) if each.zeroed]
+        self.launchers = [
+            Launcher(self.device, self.ptx, self.plan.chip, launch, len(step.buffers) + len(self.symbols))
+            for step, launch in self.launches
+            if self.device
+        ]
 
-    def launchers_on(self, ordinal: int) -> list[Launcher]:
-        if ordinal not in self.launchers:
-            device = devices.device(ordinal)
-            self.launchers[ordinal] = [
-                Launcher(device, self.ptx, self.plan.chip, launch, len(step.buffers) + len(self.symbols))
-                for step, launch in self.launches
-            ]
-        return self.launchers[ordinal]
+    @property
+    def gpu(self) -> devices.Device:
+        assert self.device is not None
+        return self.device
 
-    def launch(self, ordinal: int, values: list[int], stream: int) -> None:
-        """`values` holds each slot's address or bits."""
+    def launch(self, values: list[int], stream: int) -> None:
+        """Starts the kernels on the GPU. `values` holds each slot's address or bits."""
         for slot, words in self.zeroed:
-            with devices.device(ordinal).activated():
+            with self.gpu.activated():
                 call("cuMemsetD32Async", values[slot], 0, words, stream)
-        for (step, _), launcher in zip(self.launches, self.launchers_on(ordinal)):
+        for (step, _), launcher in zip(self.launches, self.launchers):
             launcher([values[slot] for slot in step.buffers] + self.symbols, stream)
 
 
@@ -62,7 +65,7 @@ class Executor(ABC):
 
     def __init__(self, bound: Call, views: list[View]) -> None:
         self.call, self.views, self.like = bound, views, views[0]
-        self._held: list[Any] = []
+        self._temporaries: list[Any] = []  # workspaces, and copies of arguments
 
     @abstractmethod
     def _launch(self, values: list[int]) -> None: ...
@@ -92,19 +95,20 @@ class Executor(ABC):
                 array, address = self._empty(layout.shape, layout.dtype)
             arrays.append(array)
             values.append(address)
+        self._temporaries += arrays[len(plan.results) :]
         self._launch(values)
         return arrays[: len(plan.results)]
 
     def _address(self, index: int, argument: View, outs: Sequence[View | None]) -> int:
         """An argument that a result would overwrite too early is read from a copy."""
         for slot, out in zip(self.call.plan.results, outs):
-            if out is None or not _overlap(argument, out):
+            if out is None or not overlaps(argument.layout, out.layout, argument.address - out.address):
                 continue
             if index in slot.in_place and (out.address, out.layout[1:]) == (argument.address, argument.layout[1:]):
                 continue
             low, high = argument.layout.span
             scratch, address = self._empty(((high - low + ALIGN) // 4 + 1,), int32)
-            self._held.append(scratch)
+            self._temporaries.append(scratch)
             address += (argument.address + low) % ALIGN
             self._copy(address, argument.address + low, high - low)
             return address - low
@@ -117,22 +121,24 @@ class DeviceExecutor(Executor):
     def __init__(self, bound: Call, views: list[View]) -> None:
         super().__init__(bound, views)
         self._stream = self.like.kind.stream(views)
+        self.like.kind.before_launch(views, self._stream)
 
     def _copy(self, target: int, source: int, size: int) -> None:
-        with devices.device(self.like.device).activated():
+        with self.call.gpu.activated():
             call("cuMemcpyDtoDAsync", target, source, size, self._stream)
 
     def _launch(self, values: list[int]) -> None:
-        self.call.launch(self.like.device, values, self._stream)
+        self.call.launch(values, self._stream)
+        self.like.kind.after_launch(self.views, self._stream, self._temporaries)
 
 
 class HostExecutor(Executor):
     """Host arrays, taken to the current GPU and back."""
 
     def _launch(self, values: list[int]) -> None:
-        ordinal, first_result = devices.current_ordinal(), len(self.call.plan.arguments)
+        first_result = len(self.call.plan.arguments)
         results = range(first_result, first_result + len(self.call.plan.results))
-        with devices.device(ordinal).activated(), ExitStack() as memory:
+        with self.call.gpu.activated(), ExitStack() as memory:
             on_device, downloads = list(values), []
             for slot, layout in enumerate(self.call.layouts):
                 low, high = layout.span if layout else (0, 0)
@@ -146,12 +152,12 @@ class HostExecutor(Executor):
                     call("cuMemcpyHtoD", start, values[slot] + low, high - low)
                 elif slot in results:
                     downloads.append((values[slot], start, layout))
-            self._launch_on_device(ordinal, on_device)
+            self._launch_on_device(on_device)
             for download in downloads:
                 _download(*download)
 
-    def _launch_on_device(self, ordinal: int, values: list[int]) -> None:
-        self.call.launch(ordinal, values, 0)
+    def _launch_on_device(self, values: list[int]) -> None:
+        self.call.launch(values, 0)
 
 
 def _download(address: int, start: int, layout: Layout) -> None:
@@ -175,11 +181,6 @@ def host_bytes(address: int, size: int) -> np.ndarray:
         if size
         else np.empty(0, np.uint8)
     )
-
-
-def _overlap(a: View, b: View) -> bool:
-    (a_low, a_high), (b_low, b_high) = a.layout.span, b.layout.span
-    return a.address + a_low < b.address + b_high and b.address + b_low < a.address + a_high
 
 
 def _bits(value: float, name: str) -> int:

@@ -7,13 +7,12 @@ import math
 import struct
 import threading
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from redsched.errors import DeviceError, at_user
 from redsched.plan import PORTABLE_CLUSTER, Launch, Triple
 from redsched.runtime import driver
-from redsched.runtime.devices import Device, allow
+from redsched.runtime.devices import Device, allow, load_module
 from redsched.runtime.driver import call
 
 
@@ -24,12 +23,6 @@ class GridTooLarge(DeviceError):
         self.launch, self.resident = launch, resident
         cause = f"its grid barrier needs {math.prod(launch.grid)} blocks at once, and only {resident} fit"
         super().__init__(at_user(f"cannot launch {launch.kernel}: {cause}; use fewer blocks, or cooperative=False"))
-
-
-@cache
-def load_module(device: Device, ptx: str) -> Any:
-    """Modules stay loaded, since a captured graph may launch from one at any later time."""
-    return call("cuModuleLoadData", ptx.encode() + b"\0")
 
 
 class Launcher:
@@ -49,8 +42,9 @@ class Launcher:
             allow(self.function, launch.shared_bytes, max(sizes, default=1) > PORTABLE_CLUSTER)
             if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:
                 raise _refusal(launch, f"no cluster of {launch.cluster} such blocks fits on {device.name}")
-            if launch.cooperative and (resident := self.resident_blocks(launch)) < math.prod(launch.grid):
-                raise GridTooLarge(launch, resident)
+            self.resident = self.resident_blocks(launch) if launch.cooperative else None  # the largest grid
+            if self.resident is not None and self.resident < math.prod(launch.grid):
+                raise GridTooLarge(launch, self.resident)
 
     def resident_blocks(self, launch: Launch) -> int:
         """How many of its blocks the device can hold at once. Needs the device's context."""

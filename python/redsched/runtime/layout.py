@@ -1,14 +1,14 @@
-"""How an array lies in memory, and whether that is what a plan assumed."""
+"""How an array lies in memory."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from redsched.dtypes import DType, as_dtype
-from redsched.errors import ArgumentError, at_user
-from redsched.plan import Plan, Slot, dense_strides, evaluate, show
+from redsched.dtypes import DType
+from redsched.plan import dense_strides
 
 ALIGN = 16
 
@@ -43,56 +43,17 @@ class Layout(NamedTuple):
         reaches = [(size - 1) * stride * self.dtype.itemsize for size, stride in zip(self.shape, self.strides)]
         return sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches) + self.dtype.itemsize
 
-    def requirement(self) -> Requirement:
-        """The least that a kernel must assume to be fast. Strides other than 0 and 1 stay run-time values."""
+    def requirement(self, varying: Sequence[bool] = ()) -> Requirement:
+        """Returns the least that a kernel must assume to be fast. Strides other than 0 and 1 stay run-time values.
+
+        `varying` marks the dimensions whose extent is a run-time value. Where such a one happens to be 1, its stride
+        says nothing, and must not be taken for the 0 of a broadcast.
+        """
         align = math.gcd(ALIGN, self.misalignment)
         if self.is_dense:
             return Requirement(None, align)
-        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
-        align = math.gcd(align, *(stride * self.dtype.itemsize for stride in strides if stride != 1))
-        return Requirement(tuple(stride if stride in (0, 1) else None for stride in strides), align)
-
-
-def solve_extents(plan: Plan, layouts: Sequence[Layout | None], place: str) -> dict[str, int]:
-    """The run-time extents of a call. Raises if an argument's type or shape is not the plan's."""
-    symbols = {f"s{index}": 0 for index in range(plan.symbols)}
-    pairs = [(slot, layout) for slot, layout in zip(plan.arguments, layouts) if layout is not None]
-    for slot, layout in reversed(pairs):
-        symbols |= {extent: size for extent, size in zip(slot.shape or (), layout.shape) if isinstance(extent, str)}
-    for slot, layout in pairs:
-        check_shape(slot, layout, symbols, f"{plan.name} ({place})")
-    return symbols
-
-
-def shape_of(slot: Slot, symbols: dict[str, int]) -> tuple[int, ...]:
-    return tuple(evaluate(extent, symbols) for extent in slot.shape or ())
-
-
-def check_shape(slot: Slot, layout: Layout, symbols: dict[str, int], kernel: str) -> None:
-    if layout.dtype is not as_dtype(slot.dtype) or layout.shape != shape_of(slot, symbols):
-        extents = ", ".join(show(extent) for extent in slot.shape or ())
-        known = "".join(f", {name} = {size}" for name, size in symbols.items() if name in extents)
-        raise ArgumentError(
-            at_user(
-                f"{kernel} was compiled for {slot.name} of {slot.dtype}[{extents}]{known}, but got "
-                f"{layout.dtype}{list(layout.shape)}; pass such an array, or compile for this one"
-            )
-        )
-
-
-def fits(slot: Slot, layout: Layout, symbols: dict[str, int]) -> bool:
-    """Whether the strides and the alignment are as assumed. Adds run-time strides to `symbols`."""
-    if 0 in layout.shape:
-        return True
-    if layout.misalignment % slot.align:
-        return False
-    if slot.strides is None:
-        return layout.is_dense
-    for expected, size, stride in zip(slot.strides, layout.shape, layout.strides):
-        if isinstance(expected, str):
-            symbols[expected] = stride if size > 1 else 0
-            if symbols[expected] * layout.dtype.itemsize % slot.align:
-                return False
-        elif size > 1 and evaluate(expected, symbols) != stride:
-            return False
-    return True
+        strides: list[int | None] = []
+        for size, stride, varies in itertools.zip_longest(self.shape, self.strides, varying):
+            strides.append((None if varies else 0) if size == 1 else stride if stride in (0, 1) else None)
+            align = math.gcd(align, stride * self.dtype.itemsize) if size != 1 and stride != 1 else align
+        return Requirement(tuple(strides), align)

@@ -1,63 +1,167 @@
-"""Knowing a call on GPU arrays again: by a key, or more quickly by comparing it with the one before."""
+"""Recognising a call on GPU arrays that is like an earlier one, so that it can skip tracing and binding.
+
+A call has a *signature* (its types, devices, alignments and compiled-in values) and *dimensions* (its shapes and
+strides). There are three ways to its launches, from the quickest: it is like the last call; its signature and
+dimensions have been seen; or its signature has, and a `Specialiser` accepts its dimensions.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from redsched.dtypes import DType
-from redsched.runtime.arrays import CUPY, PYTORCH, kind_of
+from redsched.runtime.arrays import CUPY, LOW_ADDRESS, PYTORCH, has_memory, kind_of
 from redsched.runtime.layout import ALIGN
 
 _CONSTANTS = frozenset((int, bool, str, type(None), DType, type))
+_MAX_REMEMBERED, _MAX_SPECIALISERS = 4096, 128
 _tensor_types: set[type] = set()  # PyTorch's Tensor and Parameter, once it is in use
 
-# Takes a call's words and its out=. Gives the results, or None where the call must take the long way after all.
+# Takes a word for each of a call's values (an array's address, or a number) and its out=. Returns the results, or None
+# if the call must take the long way after all.
 Shortcut = Callable[[list[Any], Any], Any]
-# The same, from the args and kwargs of a call without out=.
+# Takes a call's dimensions and words. Returns a shortcut for those dimensions, or None if its guards refuse them.
+Specialiser = Callable[[tuple[Any, ...], list[Any]], Shortcut | None]
+# Takes the args and kwargs of a call without out=. Returns the results, or None if it is not like the last call.
 Repeat = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+# The positions and keywords whose ints are run-time scalars.
+Dynamic = Collection[int | str]
 
 
-def describe(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[Hashable, list[Any]]:
-    """A call's key, or None if it can have no shortcut; and a word for each value: its address, or itself."""
-    key: list[Any] = [len(args), *kwargs]
-    words = []
+def remember(table: dict[Any, Any], key: Hashable, entry: Any) -> None:
+    """Adds an entry to a table that is emptied when it grows large."""
+    if len(table) >= _MAX_REMEMBERED:
+        table.clear()
+    table[key] = entry
+
+
+@dataclass
+class _Signature:
+    """What is known about the calls of one signature."""
+
+    seen: dict[Hashable, list[Any]] = field(default_factory=dict)  # by dimensions: a shortcut, and later its Repeat
+    specialisers: list[tuple[bool, Hashable, Specialiser]] = field(default_factory=list)  # as given to `learn`
+
+
+class CallCache:
+    """The shortcuts of one fusion or kernel."""
+
+    def __init__(self, dynamic: Dynamic = ()) -> None:
+        self.dynamic = dynamic
+        self.latest: Repeat | None = None  # callers try this themselves, which spares a call
+        self._signatures: dict[Hashable, _Signature] = {}
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        """Makes the call by a shortcut and returns its results, or returns None if there is none."""
+        signature, dimensions, words = describe(args, kwargs, out, self.dynamic)
+        if (known := self._signatures.get(signature)) is None:
+            return None
+        self.latest = None
+        if (seen := known.seen.get(dimensions)) and (results := seen[0](words, out)) is not None:
+            if len(seen) == 1:
+                seen.append(repeater(args, kwargs, seen[0], self.dynamic) if out is None else None)
+            self.latest = seen[1]
+            return results
+        for entry in known.specialisers:
+            if (shortcut := entry[2](dimensions, words)) and (results := shortcut(words, out)) is not None:
+                remember(known.seen, dimensions, [shortcut])
+                if entry is not known.specialisers[0]:
+                    known.specialisers = _with_first(entry, known.specialisers)
+                return results
+        return None
+
+    def learn(
+        self,
+        call: tuple[tuple[Any, ...], dict[str, Any], Any],
+        identity: Hashable,
+        is_general: bool,
+        build: Callable[[], Specialiser | None],
+    ) -> None:
+        """Adds the specialiser that `build` makes, after a call (args, kwargs, out) that took the long way.
+
+        One with the same `identity` is not built again. A general one, which serves a range of widths, is tried only
+        after those that have their widths compiled in.
+        """
+        signature, dimensions, _ = describe(*call, self.dynamic)
+        if signature is None:
+            return
+        if signature not in self._signatures:
+            remember(self._signatures, signature, _Signature())
+        known = self._signatures.get(signature) or _Signature()
+        known.seen.pop(dimensions, None)
+        if all(entry[1] != identity for entry in known.specialisers) and (specialiser := build()):
+            known.specialisers = _with_first((is_general, identity, specialiser), known.specialisers)
+
+    def clear(self) -> None:
+        self._signatures, self.latest = {}, None
+
+
+def _with_first(entry: tuple[bool, Any, Any], entries: list[Any]) -> list[Any]:
+    others = [each for each in entries if each is not entry]
+    return sorted([entry, *others[: _MAX_SPECIALISERS - 1]], key=lambda each: each[0])
+
+
+def describe(
+    args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, dynamic: Dynamic = ()
+) -> tuple[Hashable, tuple[Any, ...], list[Any]]:
+    """Returns a call's signature (None if it can have no shortcut), its dimensions, and a word for each value."""
+    signature: list[Any] = [len(args), *kwargs]
+    dimensions: list[Any] = []
+    words: list[Any] = []
     values = args
     if kwargs or out is not None:
-        key.append(isinstance(out, tuple | list))
+        signature.append(isinstance(out, tuple | list))
         values = in_order(args, kwargs, out)
     for value in values:
         cls = type(value)
         if cls in _tensor_types:
             try:
                 word = value.data_ptr()
-                key += value.dtype, value.shape, value.stride(), value.get_device(), word % ALIGN, value.is_neg()
+                dimensions += value.shape, value.stride()
             except RuntimeError:  # it is sparse, or has no memory
-                return None, []
+                return None, (), []
+            if word < LOW_ADDRESS and not has_memory(value):
+                return None, (), []
+            signature += value.dtype, value.dim(), value.get_device(), word % ALIGN, value.is_neg(), value.requires_grad
         elif cls is float:
             word = value
-            key.append(float if value else str(value).encode())
+            signature.append(float if value else str(value).encode())
+        elif cls is int and dynamic and is_dynamic(len(words), args, kwargs, dynamic):
+            word = value
+            signature.append(...)
         elif cls in _CONSTANTS:
             word = None
-            key += cls, value
+            signature += cls, value
         elif kind_of(value) is CUPY:
             word = value.data.ptr
-            key += value.dtype, value.shape, value.strides, value.data.device_id, word % ALIGN
+            signature += value.dtype, len(value.shape), value.data.device_id, word % ALIGN
+            dimensions += value.shape, value.strides
         elif _is_constant(value):
             word = None
-            key.append((repr(value),))
+            signature.append((repr(value),))
         elif not _tensor_types and kind_of(value) is PYTORCH:
             _tensor_types.update((sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter))
-            return describe(args, kwargs, out)
+            return describe(args, kwargs, out, dynamic)
         else:
-            return None, []
+            return None, (), []
         words.append(word)
-    return tuple(key), words
+    return tuple(signature), tuple(dimensions), words
 
 
 def in_order(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> tuple[Any, ...]:
+    """Returns a call's values in the order of its words."""
     return *args, *kwargs.values(), *(() if out is None else out if isinstance(out, tuple | list) else (out,))
+
+
+def is_dynamic(position: int, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic: Dynamic) -> bool:
+    """Whether an int at that position of `in_order` is a run-time scalar."""
+    if position < len(args):
+        return position in dynamic
+    return position < len(args) + len(kwargs) and list(kwargs)[position - len(args)] in dynamic
 
 
 def _is_constant(value: Any) -> bool:
@@ -66,42 +170,60 @@ def _is_constant(value: Any) -> bool:
     return type(value).__name__ == "dtype" and type(value).__module__ == "torch"
 
 
-def repeater(
-    args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Shortcut, holds: Callable[[], bool] | None = None
-) -> Repeat | None:
-    """Takes `shortcut` for calls that have this one's key, if `holds()`. It may fail to know one of them.
+def repeater(args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Shortcut, dynamic: Dynamic = ()) -> Repeat | None:
+    """Returns a function that takes `shortcut` for calls with this one's signature and dimensions.
 
-    PyTorch can compare tensors with earlier ones in a fifth of the time that it takes to read their attributes.
+    PyTorch can compare tensors with earlier ones in a fifth of the time that it takes to read their attributes. The
+    function may fail to recognise such a call, but never takes another for one.
     """
     values = in_order(args, kwargs, None)
-    tensors = {f"v{position}": value for position, value in enumerate(values) if type(value) in _tensor_types}
+    tensors = [value for value in values if type(value) in _tensor_types]
     if not tensors or any(kind_of(value) is CUPY for value in values):
         return None
     try:  # what Dynamo's own guards use
         guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
-        same = guards(*tensors.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        same = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
     except (AttributeError, TypeError):
         return None
-    scope: dict[str, Any] = {"same": same, "holds": holds, "shortcut": shortcut, "names": list(kwargs)}
-    tests, words = [f"same({', '.join(tensors)})"], []
+    kinds: list[int | str] = []
     for position, value in enumerate(values):
-        name = f"v{position}"
-        if name in tensors:
-            tests.append(f"({name} := {name}.data_ptr()) % {ALIGN} == {value.data_ptr() % ALIGN}")
-        elif type(value) is float and value:
-            tests.append(f"type({name}) is float and {name}")
+        if type(value) in _tensor_types:
+            kinds.append(value.data_ptr() % ALIGN)
+        elif type(value) is int and is_dynamic(position, args, kwargs, dynamic):
+            kinds.append("int")
         else:
-            scope[f"k{position}"] = value
-            tests.append(f"{name} is k{position}")
-        words.append(name)
+            kinds.append("float" if type(value) is float and value else "constant")
+    constants = [value for value, kind in zip(values, kinds) if kind == "constant"]
+    return _repeat_maker(len(args), tuple(kwargs), tuple(kinds))(same, shortcut, *constants)
+
+
+@lru_cache(maxsize=1024)
+def _repeat_maker(count: int, keywords: tuple[str, ...], kinds: tuple[int | str, ...]) -> Callable[..., Repeat]:
+    """Compiles the test for one form of call. Each of `kinds` is a tensor's misalignment, or a kind of scalar."""
+    names = [f"v{position}" for position in range(len(kinds))]
+    tensors = [name for name, kind in zip(names, kinds) if isinstance(kind, int)]
+    constants = [f"k{name}" for name, kind in zip(names, kinds) if kind == "constant"]
+    tests, words = [f"same({', '.join(tensors)})"], []
+    for name, kind in zip(names, kinds):
+        if isinstance(kind, int):
+            tests.append(f"(a{name} := {name}.data_ptr()) % {ALIGN} == {kind}")
+            tests.append(f"(a{name} >= {LOW_ADDRESS} or has_memory({name}))")
+        elif kind == "constant":
+            tests.append(f"{name} is k{name}")
+        else:
+            tests.append(f"type({name}) is {kind}" + f" and {name}" * (kind == "float"))
+        words.append(f"a{name}" if isinstance(kind, int) else name)
     lines = [
-        "def repeat(args, kwargs):",
-        f"if len(args) != {len(args)} or {'[*kwargs] != names' if kwargs else 'kwargs'}: return None",
-        f"{', '.join(words)}, = {'*args, *kwargs.values()' if kwargs else 'args'}",
-        f"try: is_same = {' and '.join(tests)}",
-        "except RuntimeError: return None",  # a tensor that has no memory
-        f"if is_same{' and holds()' if holds else ''}: return shortcut([{', '.join(words)}], None)",
+        f"def make({', '.join(['same', 'shortcut', *constants])}):",
+        " def repeat(args, kwargs):",
+        f"  if len(args) != {count} or {'(*kwargs,) != keywords' if keywords else 'kwargs'}: return None",
+        f"  {', '.join(names)}, = {'*args, *kwargs.values()' if keywords else 'args'}",
+        f"  try: is_same = {' and '.join(tests)}",
+        "  except RuntimeError: return None",  # a tensor that has no memory
+        f"  if is_same: return shortcut([{', '.join(words)}], None)",
+        " return repeat",
     ]
-    exec("\n ".join(lines), scope)
-    repeat: Repeat = scope["repeat"]
-    return repeat
+    scope: dict[str, Any] = {"keywords": keywords, "has_memory": has_memory, "__name__": __name__}
+    exec("\n".join(lines), scope)
+    make: Callable[..., Repeat] = scope["make"]
+    return make

@@ -1,4 +1,15 @@
-"""Repeating a call on GPU arrays: all that was checked the first time is a key, and the rest is allocate and launch."""
+"""Generating the Python code that launches a plan, for all calls of one signature and size class.
+
+Straight-line code is many times quicker than loops over the plan. It has two levels:
+
+    def specialise(dimensions, words):    # once for each new shape
+        ...                               # solves the extents, checks the guards, computes grids and result shapes
+        def run(words, out):              # once for each call
+            ...                           # checks what may differ between calls, allocates, launches
+        return run
+
+The text holds only names and numbers made here. Everything else is reached through the function's globals.
+"""
 
 from __future__ import annotations
 
@@ -6,142 +17,276 @@ import ctypes
 import itertools
 import struct
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from redsched.dtypes import float64, int32
-from redsched.runtime import devices, driver
+from redsched.dtypes import as_dtype, float64, int32, int64
+from redsched.plan import SAFE_DIVISORS, Formula, Slot, evaluate, multiply, symbols_in
+from redsched.runtime import devices, driver, guards
 from redsched.runtime.arrays import Primitives, View, allocation_failure, kind_of
 from redsched.runtime.executors import Call
+from redsched.runtime.guards import Guard
 from redsched.runtime.launcher import launch_config
-from redsched.runtime.recognition import Shortcut, in_order
+from redsched.runtime.layout import Layout
+from redsched.runtime.overlap import overlaps, overlaps_itself
+from redsched.runtime.recognition import Dynamic, Specialiser, in_order, is_dynamic
 
-_MAX_REMEMBERED = 4096
 _WORKSPACE_ALIGN = 256
+_PYTHON = {
+    "+": "({} + {})",
+    "*": "({} * {})",
+    "mod": "({} % {})",
+    "floordiv": "({} // {})",
+    "ceildiv": "-(-{} // {})",
+    "min": "min({}, {})",
+    "max": "max({}, {})",
+}
 
 # Puts a call's arguments in the order of the plan's. It must hand each on as it is.
 Arrange = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
 CallArguments = tuple[tuple[Any, ...], dict[str, Any], Any]  # args, kwargs and out
 
 
-def remember(table: dict[Hashable, Any], key: Hashable, entry: Any) -> None:
-    if len(table) >= _MAX_REMEMBERED:
-        table.clear()
-    table[key] = entry
-
-
 class _Word(float):
-    """Stands for the value at `position` of a call."""
+    """Stands for the value at `position` of a call, to find out which of the plan's slots it goes to."""
 
     position: int
 
 
-def make_shortcut(bound: Call, like: View, as_tuple: bool, arrange: Arrange, call: CallArguments) -> Shortcut | None:
-    """For later calls with the key of `call`, which has just been made."""
+def make_specialiser(
+    bound: Call,
+    like: View,
+    as_tuple: bool,
+    arrange: Arrange,
+    call: CallArguments,
+    dynamic: Dynamic,
+    size_class: Iterable[Guard],
+    holds: Callable[[], bool] | None,
+) -> Specialiser | None:
+    """Returns a specialiser for calls with the signature of `call`, which has just run as `bound` on arrays like `like`.
+
+    It accepts those that pass the plan's guards and `size_class`, for as long as `holds()` is true.
+    """
     (args, kwargs, out), primitives = call, like.kind.shortcuts(like.device)
-    if primitives is None or any(slot.shape is None and slot.dtype != float64.name for slot in bound.plan.arguments):
+    scalars = {slot.dtype for slot in bound.plan.arguments if slot.shape is None}
+    if primitives is None or scalars - {float64.name, int64.name}:
         return None
     values = in_order(args, kwargs, out)
     marked = list(values)
     for position, value in enumerate(values):
-        if type(value) is float or kind_of(value):
+        if type(value) is float or kind_of(value) or (type(value) is int and is_dynamic(position, args, kwargs, dynamic)):
             marked[position] = _Word(value if type(value) is float else 0)
             marked[position].position = position
-    arguments = arrange(tuple(marked[: len(args)]), dict(zip(kwargs, marked[len(args) :])))
-    outs = marked[len(args) + len(kwargs) :] or [None] * len(bound.plan.results)
-    writer = _Writer(bound, like, primitives, [*arguments, *outs])
-    writer.guard(values)
+    given = [*arrange(tuple(marked[: len(args)]), dict(zip(kwargs, marked[len(args) :])))]
+    given += marked[len(args) + len(kwargs) :] or [None] * len(bound.plan.results)
+    if any(map(kind_of, given)):  # an array that is not among the call's own values
+        return None
+    writer = _Writer(bound, like, primitives, given, values)
+    writer.solve_extents()
+    writer.check_guards(size_class)
+    writer.check_call(holds)
+    writer.check_overlaps()
     writer.allocate(isinstance(out, tuple | list))
     writer.launch()
     return writer.finish(as_tuple)
 
 
+def _python(formula: Formula) -> str:
+    if isinstance(formula, int | str):
+        return str(formula)
+    return _PYTHON[formula[0]].format(_python(formula[1]), _python(formula[2]))
+
+
+def _tuple(formulas: Iterable[Formula]) -> str:
+    return "(" + "".join(f"{_python(formula)}, " for formula in formulas) + ")"
+
+
 class _Writer:
-    """Writes a shortcut as straight-line Python, which is quicker than loops over the plan.
+    """Collects the lines of `specialise` and of `run`."""
 
-    The text holds only names and numbers made here. Everything else is reached through the function's globals.
-    """
-
-    def __init__(self, bound: Call, like: View, primitives: Primitives, given: list[Any]) -> None:
-        self.bound, self.ordinal, self.primitives = bound, like.device, primitives
+    def __init__(self, bound: Call, like: View, primitives: Primitives, given: list[Any], values: Sequence[Any]) -> None:
+        assert bound.device is not None
+        self.bound, self.plan, self.device = bound, bound.plan, bound.device
+        self.primitives, self.values = primitives, values
+        self.slots: tuple[Slot, ...] = self.plan.arguments + self.plan.results + self.plan.workspaces
+        self.results = range(len(self.plan.arguments), len(given))
         self.positions = {slot: value.position for slot, value in enumerate(given) if isinstance(value, _Word)}
-        self.results = range(len(bound.plan.arguments), len(given))
-        self.lines: list[str] = []
-        self.scope: dict[str, Any] = primitives._asdict() | {"overwrite": like.kind.overwrite}
-        self.scope |= {"failure": allocation_failure, "in_context": partial(_in_context, like.device)}
+        self.arrays = {slot: layout for slot in self.positions if (layout := bound.layouts[slot])}
+        self.once: list[str] = []  # the lines of `specialise`
+        self.each: list[str] = []  # the lines of `run`
+        self.scope: dict[str, Any] = primitives._asdict() | {"overwrite": like.kind.overwrite, "__name__": __name__}
         self.parameters = [
             f"words[{self.positions[slot]}]" if slot in self.positions else self._name(value)
             for slot, value in enumerate(given)
         ]
+        self.warn = like.kind.gradient_warning([values[self.positions[slot]] for slot in self.arrays])
 
     def _name(self, value: Any) -> str:
+        """Returns the name of a new global that holds `value`."""
         self.scope[name := f"k{len(self.scope)}"] = value
         return name
 
-    def guard(self, values: Sequence[Any]) -> None:
-        """What the key leaves open: the current device, floats that were compiled in, and results over arguments."""
-        tests = [f"current_device() != {self.ordinal}"]
-        for position, value in enumerate(values):
+    def _measured(self, what: str, slot: int) -> list[str]:
+        return [f"{what}{slot}_{dim}" for dim in range(len(self.arrays[slot].shape))]
+
+    def solve_extents(self) -> None:
+        in_call = sorted(self.arrays, key=self.positions.__getitem__)
+        targets = [_tuple(self._measured(what, slot)) for slot in in_call for what in ("shape", "stride")]
+        self.once.append(f"{_tuple(targets)} = dimensions")
+        for slot, layout in self.arrays.items() if self.primitives.strides_are_bytes else ():
+            for stride in self._measured("stride", slot):
+                self.once += [f"if {stride} % {layout.dtype.itemsize}: return None", f"{stride} //= {layout.dtype.itemsize}"]
+        for slot, each in enumerate(self.plan.arguments):
+            if each.size is not None:
+                self.once.append(f"value{slot} = {self.parameters[slot]}")
+        self.definitions = guards.define_extents(self.plan)
+        for slot, layout in self.arrays.items():
+            self.definitions += guards.define_strides(self.slots[slot], slot) if 0 not in layout.shape else []
+        # The other symbols are the strides of empty arrays and of new results, and the numbers of resident clusters.
+        defined = dict(self.definitions)
+        for slot in (slot for slot in self.results if slot not in self.arrays):
+            strides = zip(self.slots[slot].strides or (), _dense_strides(self.slots[slot]))
+            defined |= {stride: dense for stride, dense in strides if isinstance(stride, str)}
+        for name, (most, choose) in self.bound.resident.items():
+            defined[name] = f"{self._name(choose)}({_python(most)})"
+        defined |= {name: 0 for number in range(self.plan.symbols) if (name := f"s{number}") not in defined}
+        self.once += ["try:", *(f" {name} = {_python(value)}" for name, value in defined.items()), " pass"]
+        self.once.append("except ZeroDivisionError: return None")
+
+    def check_guards(self, size_class: Iterable[Guard]) -> None:
+        """The plan's guards, and that what is empty in this call is empty in the others: the same kernels launch."""
+        plan, values = self.plan, self.bound.values
+        checks = [guard for slot in self.positions for guard in guards.shape_guards(self.slots[slot], slot)]
+        checks += [guard for slot, each in enumerate(plan.arguments) for guard in guards.shape_guards(each, slot)]
+        checks += [*size_class, *guards.assumption_guards(plan), *guards.width_guards(plan), *guards.grid_guards(plan)]
+        for slot, layout in self.arrays.items():
+            checks += list(guards.layout_guards(self.slots[slot], slot))[1:] if 0 not in layout.shape else []
+        extents = [extent for slot in self.slots for extent in slot.shape or ()]
+        for extent in [*extents, *(each for step in plan.steps for each in (step.rows, step.width or 1))]:
+            checks.append(Guard(extent, "!=" if evaluate(extent, values) else "==", 0))
+        for (step, _), launcher in zip(self.bound.launches, self.bound.launchers):
+            checks += [Guard(multiply(step.grid), "<=", launcher.resident)] if launcher.resident else []
+        tests = [
+            f"{_python(guard.left)} {guard.relation} {_python(guard.right)}"
+            for guard in dict.fromkeys(checks)
+            if symbols_in(guard.left) + symbols_in(guard.right) and (guard.right, guard.left) not in self.definitions
+        ]
+        for slot in (slot for slot in self.results if slot in self.arrays and self.slots[slot].strides):
+            dimensions = ", ".join(_tuple(self._measured(what, slot)) for what in ("shape", "stride"))
+            tests.append(f"not {self._name(overlaps_itself)}({dimensions})")
+        self.once.append(f"if not ({' and '.join(tests) or True}): return None")
+
+    def check_call(self, holds: Callable[[], bool] | None) -> None:
+        """What neither signature nor dimensions tell: the context, the values of scalars, and the captured values."""
+        ordinal, context = self.device.ordinal, int(self.device.context)
+        in_context = self._name(lambda stream: devices.for_stream(ordinal, stream) is self.device)
+        current = self._name(driver.api().cuCtxGetCurrent)
+        self.each.append(f"now = stream({ordinal})")
+        # A default stream belongs to whichever context is current. Any other keeps its own.
+        is_known = f"(now == last if now > {devices.LAST_DEFAULT_STREAM} else int({current}()[1]) == {context})"
+        tests = [f"current_device() == {ordinal}", f"({is_known} or {in_context}(now))"]
+        for position, value in enumerate(self.values):
             if type(value) is float and position not in self.positions.values():
-                tests.append(f"words[{position}] != {self._name(value)}")
-        layouts = self.bound.layouts
-        for result, slot in itertools.permutations(self.positions, 2):
-            if result in self.results and (own := layouts[result]) and (other := layouts[slot]):
-                distance = f"{self.parameters[result]} - {self.parameters[slot]}"
-                in_place = self.bound.plan.results[result - self.results.start].in_place
-                unless = f" and {distance}" if slot in in_place and own[1:] == other[1:] else ""
-                tests.append(f"({other.span[0] - own.span[1]} < {distance} < {other.span[1] - own.span[0]}{unless})")
-        self.lines.append(f"if {' or '.join(tests)}: return None")
+                tests.append(f"words[{position}] == {self._name(value)}")
+        for slot, each in enumerate(self.plan.arguments):
+            word = self.parameters[slot]
+            if each.size is not None:
+                tests.append(f"{word} == value{slot}")
+            elif each.shape is None and each.dtype == int64.name:
+                tests.append(f"{-(2**63)} <= {word} < {2**63}")
+            if each.divides:
+                tests.append(f"({SAFE_DIVISORS[0]} < abs({word}) < {SAFE_DIVISORS[1]} or not {word})")
+        tests += [f"{self._name(holds)}()"] if holds else []
+        self.each.append(f"if not ({' and '.join(tests)}): return None")
+
+    def check_overlaps(self) -> None:
+        """A result that is given shares no memory with any other array, unless it may take that array's place."""
+        arrays = [slot for slot, layout in self.arrays.items() if 0 not in layout.shape]
+        pairs = [(a, b) for a, b in itertools.combinations(arrays, 2) if b in self.results]
+        for slot in sorted({slot for pair in pairs for slot in pair}):
+            layout, shape, strides = self.arrays[slot], self._measured("shape", slot), self._measured("stride", slot)
+            reach = "".join(f" + ({size} - 1) * abs({stride})" for size, stride in zip(shape, strides))
+            self.once.append(f"reach{slot} = (1{reach}) * {layout.dtype.itemsize}")
+            self.once.append(f"form{slot} = {self._name(layout.dtype)}, {_tuple(shape)}, {_tuple(strides)}, 0")
+        clash = self._name(lambda a, b, distance: overlaps(Layout(*a), Layout(*b), distance))
+        for other, result in pairs:
+            test = f"abs(distance := {self.parameters[result]} - {self.parameters[other]}) < reach{result} + reach{other}"
+            if other in self.slots[result].in_place:
+                test += f" and (distance or form{result}[1:] != form{other}[1:])"
+            self.each.append(f"if {test} and {clash}(form{result}, form{other}, distance): return None")
 
     def allocate(self, out_is_tuple: bool) -> None:
-        """The workspaces share one allocation."""
-        self.lines.append("try:")
-        size = 0
-        for slot, layout in enumerate(self.bound.layouts):
-            if slot < self.results.start or layout is None:
-                continue
+        """Allocates the results that are not given, and all workspaces as one array."""
+        self.each += [f"{self._name(self.warn)}()"] if self.warn else []
+        self.each.append("try:")
+        element = self.primitives.element_type
+        for slot in self.results:
+            each = self.slots[slot]
             if slot in self.positions:
                 array = f"out[{slot - self.results.start}]" if out_is_tuple else "out"
-                self.lines.append(f" overwrite(r{slot} := {array})")
-            elif slot in self.results:
-                self.lines.append(f" r{slot} = {self._name(self.primitives.allocator(layout.shape, layout.dtype))}()")
-                self.parameters[slot] = f"address(r{slot})"
-            else:
-                self.parameters.append(f"start + {size}")
-                size += -(-max(1, layout.span[1]) // _WORKSPACE_ALIGN) * _WORKSPACE_ALIGN
-        if size:
-            allocator = self._name(self.primitives.allocator((size // int32.itemsize,), int32))
-            self.lines.append(f" start = address(workspace := {allocator}())")
-        self.lines.append("except (MemoryError, RuntimeError) as error: raise failure(error) from None")
+                self.each.append(f" overwrite(r{slot} := {array})")
+                continue
+            self.once.append(f"sizes{slot}, steps{slot} = {_tuple(each.shape or ())}, {_tuple(_dense_strides(each))}")
+            self.each.append(f" r{slot} = empty(sizes{slot}, steps{slot}, {self._name(element(as_dtype(each.dtype)))})")
+            self.parameters[slot] = f"address(r{slot})"
+        end = "0"
+        for number, each in enumerate(self.plan.workspaces):
+            size: Formula = ("max", 1, multiply([*(each.shape or ()), as_dtype(each.dtype).itemsize]))
+            self.parameters.append(f"start + {end}")
+            self.once.append(f"end{number} = {end} + {_python(('ceildiv', size, _WORKSPACE_ALIGN))} * {_WORKSPACE_ALIGN}")
+            end = f"end{number}"
+        if self.plan.workspaces:
+            self.once.append(f"workspace_sizes = ({end} // {int32.itemsize},)")
+            self.each.append(f" start = address(workspace := empty(workspace_sizes, (1,), {self._name(element(int32))}))")
+            self.each += [" keep_for_graph(workspace, now)"] if self.primitives.keep_for_graph else []
+        failure = self._name(allocation_failure)
+        self.each.append(f"except (MemoryError, RuntimeError) as error: raise {failure}(error) from None")
 
     def launch(self) -> None:
-        """One buffer holds every parameter, and each launch points at its own."""
+        """One buffer holds every parameter, and each launch points at its own. All shapes share them, under a lock."""
         bound, slots = self.bound, len(self.parameters)
-        buffer = (ctypes.c_int64 * (slots + len(bound.symbols)))(*[0] * slots, *bound.symbols)
-        codes = "".join("d" if slot.shape is None else "q" for slot in bound.plan.arguments).ljust(slots, "q")
-        self.scope |= {"buffer": buffer, "pack": struct.Struct(f"<{codes}").pack_into, "lock": threading.Lock()}
-        self.scope |= {"launch": driver.api().cuLaunchKernelEx, "last": 0}
-        self.lines.append(f"now = stream({self.ordinal})")
+        parameters = [*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))]
+        buffer = (ctypes.c_int64 * len(parameters))()
+        codes = "".join("d" if slot.dtype == float64.name and slot.shape is None else "q" for slot in self.slots)
+        self.scope |= {"pack": partial(struct.Struct("<" + codes.ljust(len(buffer), "q")).pack_into, buffer, 0)}
+        self.scope |= {"launch": driver.api().cuLaunchKernelEx, "in_context": partial(_in_context, self.device)}
+        self.scope |= {"lock": threading.Lock(), "last": 0, "last_grids": None}
         for slot, count in bound.zeroed:
-            self.lines.append(f"in_context('cuMemsetD32Async', {self.parameters[slot]}, 0, {count}, now)")
+            self.each.append(f"in_context('cuMemsetD32Async', {self.parameters[slot]}, 0, {count}, now)")
         configs = [self._name(launch_config(launch)) for _, launch in bound.launches]
-        self.lines += ["with lock:", f" pack(buffer, 0, {', '.join(self.parameters)})"]
-        self.lines.append(" if now != last: " + "".join(f"{config}.hStream = " for config in configs) + "last = now")
-        for (step, _), launcher, config in zip(bound.launches, bound.launchers_on(self.ordinal), configs):
+        self.each += ["with lock:", f" pack({', '.join(parameters)})"]
+        self.each.append(" if now != last: " + "".join(f"{config}.hStream = " for config in configs) + "last = now")
+        grids = {
+            f"{config}.gridDim{dim}": size
+            for (step, _), config in zip(bound.launches, configs)
+            for dim, size in zip("XYZ", step.grid)
+            if symbols_in(size)
+        }
+        if grids:
+            self.once.append(f"grids = {_tuple(grids.values())}")
+            self.each.append(f" if grids is not last_grids: {_tuple(grids)} = last_grids = grids")
+        for (step, _), launcher, config in zip(bound.launches, bound.launchers, configs):
             places = [ctypes.addressof(buffer) + 8 * slot for slot in (*step.buffers, *range(slots, len(buffer)))]
             self._name(pointers := (ctypes.c_void_p * len(places))(*places))
             arguments = f"{config}, {self._name(launcher.function)}, {ctypes.addressof(pointers)}, 0"
             # A thread that has no context yet fails here, and tries again inside the device's.
-            self.lines.append(f" if launch({arguments})[0]: in_context('cuLaunchKernelEx', {arguments})")
+            self.each.append(f" if launch({arguments})[0]: in_context('cuLaunchKernelEx', {arguments})")
 
-    def finish(self, as_tuple: bool) -> Shortcut:
+    def finish(self, as_tuple: bool) -> Specialiser:
         returned = "".join(f"r{slot}" + "," * as_tuple for slot in self.results)
-        exec("\n ".join(["def run(words, out):", "global last", *self.lines, f"return {returned}"]), self.scope)
-        run: Shortcut = self.scope["run"]
-        return run
+        run = ["def run(words, out):", "global last, last_grids", *self.each, f"return {returned}"]
+        lines = ["def specialise(dimensions, words):", *self.once, "\n  ".join(run), "return run"]
+        exec("\n ".join(lines), self.scope)
+        specialise: Specialiser = self.scope["specialise"]
+        return specialise
 
 
-def _in_context(ordinal: int, name: str, *arguments: Any) -> None:
-    with devices.device(ordinal).activated():
+def _dense_strides(slot: Slot) -> list[Formula]:
+    shape = slot.shape or ()
+    return [multiply(shape[dim + 1 :]) for dim in range(len(shape))]
+
+
+def _in_context(device: devices.Device, name: str, *arguments: Any) -> None:
+    with device.activated():
         driver.call(name, *arguments)

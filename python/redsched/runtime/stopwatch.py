@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from redsched.runtime import devices
 from redsched.runtime.arrays import View
 from redsched.runtime.driver import call
 from redsched.runtime.executors import Call, DeviceExecutor, HostExecutor
@@ -17,9 +16,9 @@ from redsched.runtime.executors import Call, DeviceExecutor, HostExecutor
 REPEATS = 9
 
 
-def median_seconds(bound: Call, ordinal: int, values: list[int]) -> float:
+def median_seconds(bound: Call, values: list[int]) -> float:
     """The median time between events around the call, each after the L2 cache has been overwritten."""
-    gpu = devices.device(ordinal)
+    gpu = bound.gpu
     with gpu.activated(), ExitStack() as resources:
         size = 4 * gpu.l2_bytes
         scrub = call("cuMemAlloc", size)
@@ -31,7 +30,7 @@ def median_seconds(bound: Call, ordinal: int, values: list[int]) -> float:
         for _ in range(REPEATS):
             call("cuMemsetD8Async", scrub, 0, size, 0)
             call("cuEventRecord", start, 0)
-            bound.launch(ordinal, values, 0)
+            bound.launch(values, 0)
             call("cuEventRecord", stop, 0)
             call("cuEventSynchronize", stop)
             times.append(call("cuEventElapsedTime", start, stop) / 1000)
@@ -43,9 +42,9 @@ class Stopwatch(HostExecutor):
 
     seconds = 0.0
 
-    def _launch_on_device(self, ordinal: int, values: list[int]) -> None:
-        super()._launch_on_device(ordinal, values)
-        self.seconds = median_seconds(self.call, ordinal, values)
+    def _launch_on_device(self, values: list[int]) -> None:
+        super()._launch_on_device(values)
+        self.seconds = median_seconds(self.call, values)
 
 
 class DeviceStopwatch(DeviceExecutor):
@@ -61,11 +60,11 @@ class DeviceStopwatch(DeviceExecutor):
         first, self._copies = len(self.call.plan.arguments), []
         layouts = self.call.layouts[first : first + len(self.call.plan.results)]
         results = [(address, layout) for address, layout in zip(values[first:], layouts) if layout]
-        with devices.device(self.like.device).activated():
+        with self.call.gpu.activated():
             call("cuCtxSynchronize")
             for address, layout in results:
                 call("cuMemsetD8", address, 0xFF, layout.span[1])
-            self.seconds = median_seconds(self.call, self.like.device, values)
+            self.seconds = median_seconds(self.call, values)
             for address, layout in results:
                 self._copies.append(copy := np.empty(layout.shape, layout.dtype.numpy))
                 call("cuMemcpyDtoH", copy.ctypes.data, address, copy.nbytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,8 @@ from mlir import ir
 
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent, product
-from redsched.dialect.function import Buffer, Function, Shape
+from redsched.dialect.function import Buffer, Function
+from redsched.dialect.shapes import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
 from redsched.dtypes import DType, bool_, int64
 from redsched.schedule.digits import Digit, Index, cut, join, weigh, whole
@@ -62,10 +64,23 @@ class Fuser:
         for digit, weight in weigh(indices, buffer.strides):
             if not digit.is_offset:
                 terms.append((digit, weight))
-            elif start := digit.source.detail:  # as a weight, where it shows what alignment it keeps
+            elif (start := _start_of(digit)) != ZERO:  # as a weight, where it shows what alignment it keeps
                 one = self._constant(1, int64, digit.source.location)
-                terms.append((replace(digit, source=one), weight * Extent(start)))
+                terms.append((replace(digit, source=one), weight * start))
         return Access(buffer, tuple(terms), self.width)
+
+    def _shift(self, index: Index, start: Extent, location: ir.Location) -> Index:
+        """Adds the start of a slice to an index. Starts are summed, so that equal positions are equal indices."""
+        totals = Counter({start.symbols: start.factor})
+        for earlier in (_start_of(digit) for digit in index if digit.is_offset):
+            totals[earlier.symbols] += earlier.factor
+        sources = [
+            self.graph.add("extent", int64, (), Extent(factor, symbols), location)
+            if symbols
+            else self._constant(factor, int64, location)
+            for symbols, factor in sorted(totals.items())
+        ]
+        return *(digit for digit in index if not digit.is_offset), *(Digit(each, ONE, ONE, ONE) for each in sources)
 
     def _unsliced(self, index: Index, extent: Extent, location: ir.Location) -> Index:
         """The same index as a mixed-radix number, which may be joined with others."""
@@ -101,7 +116,7 @@ class Fuser:
             case "arith.constant":
                 return self._constant(splat_value(op), dtype, location)
             case "tensor.dim":
-                return add("extent", int64, (), source[self.function.integer(operands[1])], location)
+                return add("extent", int64, (), source[self.function.shapes.integer(operands[1]) or 0], location)
             case "red.read":
                 return add("register", dtype, (), attribute(op, "register"), location)
             case "red.iota":
@@ -111,8 +126,8 @@ class Fuser:
                 dims = attribute(op, "dims")
                 return (yield operands[0], tuple(() if size == ONE else indices[d] for size, d in zip(source, dims)))
             case "red.slice":
-                axis, start = attribute(op, "axis"), self._constant(attribute(op, "start"), int64, location)
-                shifted = (*indices[axis], Digit(start, ONE, ONE, ONE))
+                axis = attribute(op, "axis")
+                shifted = self._shift(indices[axis], self.function.shapes.slice_starts[value], location)
                 return (yield operands[0], (*indices[:axis], shifted, *indices[axis + 1 :]))
             case "red.reshape":
                 indices = tuple(self._unsliced(*pair, location) for pair in zip(indices, self.function.shape(value)))
@@ -187,6 +202,11 @@ class Probe(Fuser):
         yield from ()
         self.found.append((value, indices))
         return self.graph.add("total", dtype_of(value), [self.graph.row], len(self.found), op.location)
+
+
+def _start_of(offset: Digit) -> Extent:
+    start = offset.source.detail
+    return start if isinstance(start, Extent) else Extent(start)
 
 
 def reduced_width(function: Function, op: ir.Operation) -> Extent:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from redsched.dialect.extents import Extent, product
 from redsched.dialect.function import Buffer
+from redsched.schedule.digits import Linear
 from redsched.schedule.domain import Domain
 from redsched.schedule.graph import Access, Node
 from redsched.schedule.phases import Store
@@ -27,11 +31,26 @@ def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
     level = domain.phase.store_level
     if store.every != 1:
         return False
-    if access.offset == store.access.offset:  # the thread that stores an element is the one that loads it
+    offset = _with_strides_of(access.buffer, store.access)
+    if access.offset == offset:  # the thread that stores an element is the one that loads it
         return domain.memory_of(access) in ("registers", "shared") or max(domain.phase.sweeps_reading(access)) <= level
     # One element of the same row, loaded at the row's start. An exchange then stands between it and any store.
     by_row = tuple(term for term in access.offset if term[0].source.op == "row")
     picked = [(digit.extent, weight) for digit, weight in access.offset if digit.source.op != "row"]
-    stored = [(digit.extent, weight) for digit, weight in store.access.column_part]
-    same_row = by_row == store.access.row_part and picked == stored
+    target = replace(store.access, offset=offset)
+    stored = [(digit.extent, weight) for digit, weight in target.column_part]
+    same_row = by_row == target.row_part and picked == stored
     return same_row and not load.by_column and load.level == 0 and level > 0
+
+
+def _with_strides_of(argument: Buffer, stored: Access) -> Linear:
+    """Returns a store's offset with the argument's run-time strides: in place, they are the result's too."""
+    if argument.dense or stored.buffer.dense:
+        return stored.offset
+    pairs = zip(stored.buffer.strides, argument.strides)
+    same = {own.symbols[0]: other for own, other in pairs if own.symbols and other.symbols}
+
+    def renamed(weight: Extent) -> Extent:
+        return product([Extent(weight.factor), *(same.get(symbol, Extent(1, (symbol,))) for symbol in weight.symbols)])
+
+    return tuple((digit, renamed(weight)) for digit, weight in stored.offset)

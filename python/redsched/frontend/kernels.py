@@ -1,0 +1,251 @@
+"""The kernels that one fusion has made, and which of them serves a call."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from redsched.compiler import Program
+from redsched.dialect.context import mlir_context
+from redsched.errors import ArgumentError, TraceError, at_user
+from redsched.frontend import captures, modes
+from redsched.frontend.arguments import Argument, Binder, Parameters, Static, as_specs, family_key, run_time_values
+from redsched.frontend.spec import Spec
+from redsched.frontend.tracing import Dimension, Request, trace_function
+from redsched.kernel import Kernel
+from redsched.plan import Formula, evaluate, multiply, symbols_in
+from redsched.runtime import guards
+from redsched.runtime.devices import Device
+from redsched.runtime.guards import Guard, Measured
+from redsched.runtime.layout import Layout
+from redsched.schedule.heuristics import classes
+from redsched.schedule.options import Schedule
+from redsched.schedule.target import Target
+from redsched.variants import run_time_width_steps
+
+EXACT_WIDTHS = 8  # a fusion compiles in the first so many widths that it meets
+_MAX_TRACES = 512  # of a family
+_MAX_STALE = 4  # the traces that are kept for one kernel, for when captured values go back and forth
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A kernel, with what it was traced for."""
+
+    kernel: Kernel
+    request: Request
+    row_dimensions: tuple[Dimension, ...]
+    batch: int | None
+    watch: captures.Watch
+
+    @cached_property
+    def size_class(self) -> list[Guard]:
+        """Guards that the rows are of the class that it was tuned for, and that no run-time extent is 0."""
+        shapes = [slot.shape or () for slot in self.kernel.plan.arguments]
+        extents = dict.fromkeys(extent for shape in shapes for extent in shape if symbols_in(extent))
+        found = [Guard(1, "<=", extent) for extent in extents]
+        if self.batch is not None:
+            rows: Formula = multiply(f"shape{number}_{dim}" for number, dim in self.row_dimensions)
+            least, most = classes.row_range(self.batch)
+            found += [Guard(least, "<=", rows), Guard(rows, "<=", most)]
+        return found
+
+    def extents(self, call: Sequence[Measured]) -> dict[str, int] | None:
+        """Returns the run-time extents of a call with these shapes, or None if the kernel does not serve them."""
+        plan = self.kernel.plan
+        values = guards.apply_definitions(guards.define_extents(plan), guards.measure(call))
+        shapes = (guard for number, slot in enumerate(plan.arguments) for guard in guards.shape_guards(slot, number))
+        every = itertools.chain(shapes, self.size_class, guards.assumption_guards(plan))
+        return values if guards.all_hold(every, values) else None
+
+
+class Kernels:
+    """A *family* is the calls that differ only in their arrays' extents and layouts, and in run-time scalars."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self.compilations = 0
+        self._parameters = parameters
+        self._families: dict[Hashable, list[Traced]] = {}
+        self._preferred: dict[Hashable, list[Traced]] = {}  # those that were tuned, then those that were warmed up
+        self._by_text: dict[tuple[str, bool], Kernel] = {}
+
+    def trace(self, request: Request, is_for_user: bool = False) -> Traced:
+        """Traces the function, and compiles it unless an earlier trace gave the same IR.
+
+        A kernel for the user is always new, as it remembers the arguments that it was compiled with.
+        """
+        recording = trace_function(self._parameters, request)
+        with mlir_context():
+            key = str(recording.module), recording.as_tuple
+            if is_for_user or (kernel := self._by_text.get(key)) is None:
+                binder = Binder.of(self._parameters, request.arguments) if is_for_user else None
+                program, dynamic = Program(recording.module.operation), self._parameters.dynamic_places
+                kernel = Kernel(program, binder, recording.as_tuple, dynamic, self._count)
+                self._count()
+                self._by_text |= {} if is_for_user else {key: kernel}
+        return Traced(kernel, request, recording.row_dimensions, recording.batch, recording.watch)
+
+    def for_call(self, arguments: dict[str, Argument], target: Target, schedule: Schedule) -> Traced:
+        """Returns the kernel for a call, and traces the function again only if none serves it."""
+        family, specs, call = self._family(arguments, target), as_specs(arguments), _measured(arguments)
+        for known in (self._preferred.get(family, []), self._families.setdefault(family, [])):
+            fitting = [each for each in known if each.extents(call) is not None]
+            if traced := next((each for each in fitting if each.watch.holds()), None):
+                return traced
+            if fitting:  # a captured value has changed: the same request may give another kernel now
+                statics = {name: each for name, each in specs.items() if isinstance(each, Static)}
+                stale = fitting[0]
+                traced = self.trace(replace(stale.request, arguments=stale.request.arguments | statics))
+                known.insert(known.index(stale), traced)
+                for old in [each for each in known if each.kernel is traced.kernel][_MAX_STALE:] + known[_MAX_TRACES:]:
+                    known[:] = [each for each in known if each is not old]
+                if traced.extents(call) is not None:
+                    return traced
+        known.append(traced := self.trace(_request_after(known, Request(specs, target, schedule, flexible=True))))
+        del known[:-_MAX_TRACES]
+        return traced
+
+    def prefer(self, traced: Traced) -> None:
+        """Makes later calls use a tuned kernel wherever it serves them."""
+        family = self._family(traced.request.arguments, traced.request.target)
+        self._preferred.setdefault(family, []).insert(0, traced)
+
+    def warm_up(self, request: Request, rows: int | None, device: Device | None) -> None:
+        """Compiles and loads all that calls will need in which the open extents have a product of at most `rows`."""
+        family = self._family(request.arguments, request.target)
+        known = self._preferred.setdefault(family, [])
+        if rows is not None and not _open_dimensions(request.arguments):
+            request = self._with_open_rows(request)
+        general = self.trace(replace(request, batch=classes.row_class(rows or classes.ROW_CLASSES[-1])))
+        traces, loaded = {general.batch: general}, set[Hashable]()
+        for arguments in _calls_up_to(general, rows):
+            call = _measured(arguments)
+            count = math.prod(_shape(call[number])[dim] for number, dim in general.row_dimensions)
+            if (batch := general.batch and classes.row_class(count)) not in traces:
+                traces[batch] = self.trace(replace(request, batch=batch))
+            traced = next((each for each in known if each.extents(call) and each.watch.holds()), traces[batch])
+            if (extents := traced.extents(call)) is None:  # something is empty, as a slice of one element less is
+                with suppress(TraceError):
+                    traced = self.for_call(arguments, request.target, request.schedule)
+                    _load(traced.kernel, arguments, device)
+            elif (key := (traced, repr(traced.kernel.variants.size_class(extents)[0]))) not in loaded:
+                loaded.add(key)
+                _load(traced.kernel, arguments, device)
+        known += [each for each in traces.values() if all(each.kernel is not old.kernel for old in known)]
+
+    def _with_open_rows(self, request: Request) -> Request:
+        """Returns a request for example arrays, with None for each dimension that a call's kernel would leave open."""
+        wide = {name: _at_least_two_rows(each) for name, each in request.arguments.items()}
+        slots = iter(self.trace(replace(request, arguments=wide, flexible=True)).kernel.plan.arguments)
+        arguments = dict(request.arguments)
+        for name, each in arguments.items():
+            slot = None if isinstance(each, Static) else next(slots)
+            if slot and isinstance(each, Spec):
+                shape = [extent if isinstance(extent, int) else None for extent in slot.shape or ()]
+                arguments[name] = Spec(shape, each.dtype, each.strides, each.align)
+        return replace(request, arguments=arguments)
+
+    def _count(self) -> None:
+        self.compilations += 1
+
+    @staticmethod
+    def _family(arguments: dict[str, Argument], target: Target) -> Hashable:
+        return target, modes.is_batch_invariant(), *((name, family_key(each)) for name, each in arguments.items())
+
+
+def _request_after(known: list[Traced], request: Request) -> Request:
+    """Decides which extents a new trace leaves open, from the earlier traces of its family."""
+    if modes.is_batch_invariant():  # a row's bits must not depend on earlier calls
+        return request
+    shapes = _shapes(request.arguments)
+    earlier = [_shapes(each.request.arguments) for each in known]
+    is_small = max(map(math.prod, shapes), default=0) <= classes.LONGEST_SMALL_ROW
+    if is_small and known and all(step.rows == 1 for step in known[0].kernel.plan.steps):
+        return replace(request, pins_widths=False)  # such as the mean of a batch's losses
+    if len(set(map(_widths, earlier))) >= EXACT_WIDTHS or len({each.kernel for each in known}) >= 8 * EXACT_WIDTHS:
+        return replace(request, pins_widths=any(_widths(each) == _widths(shapes) for each in earlier[:EXACT_WIDTHS]))
+    varying = {
+        (number, dim)
+        for other in earlier
+        if _widths(other) == _widths(shapes)
+        for number, pair in enumerate(zip(shapes, other))
+        for dim, (size, old) in enumerate(zip(*pair))
+        if size != old
+    }
+    return replace(request, varying=frozenset(varying))
+
+
+def _shapes(arguments: dict[str, Argument]) -> list[tuple[int, ...]]:
+    specs = run_time_values(arguments)
+    return [tuple(size or 0 for size in each.shape) if isinstance(each, Spec) else () for each in specs]
+
+
+def _widths(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+    top_rank = max(map(len, shapes), default=0)
+    return tuple(shape[-1] for shape in shapes if len(shape) == top_rank > 0)
+
+
+def _measured(arguments: dict[str, Argument]) -> list[Measured]:
+    return [each if isinstance(each, int) else getattr(each, "layout", None) for each in run_time_values(arguments)]
+
+
+def _shape(measured: Measured) -> tuple[int, ...]:
+    return measured.shape if isinstance(measured, Layout) else ()
+
+
+def _load(kernel: Kernel, arguments: dict[str, Argument], device: Device | None) -> None:
+    values = [each if isinstance(each, int | float) else each.layout for each in run_time_values(arguments)]
+    kernel.bind(values, [None] * len(kernel.plan.results), device)
+
+
+def _open_dimensions(arguments: dict[str, Argument]) -> bool:
+    return any(isinstance(each, Spec) and None in each.shape for each in arguments.values())
+
+
+def _at_least_two_rows(argument: Argument) -> Argument:
+    if not isinstance(argument, Spec) or argument.shape[:1] not in ((0,), (1,)):
+        return argument
+    return Spec((2, *argument.shape[1:]), argument.dtype, argument.strides, argument.align)
+
+
+def _calls_up_to(traced: Traced, rows: int | None) -> Iterator[dict[str, Argument]]:
+    """Yields the arguments of enough calls to meet every size class of a trace whose specs leave extents open."""
+    plan, arguments = traced.kernel.plan, traced.request.arguments
+    run_time = [name for name, each in arguments.items() if not isinstance(each, Static)]
+    definitions = guards.define_extents(plan)
+    free = [name for name, value in definitions if any(each.startswith("shape") for each in symbols_in(value))]
+    given = {f"value{number}": each for number, each in enumerate(run_time_values(arguments)) if isinstance(each, int)}
+    # Where only the rows vary, every class begins below this. A width that varies has classes all the way up.
+    enough = 2 * classes.ROW_CLASSES[-2]
+    has_open_widths = bool(run_time_width_steps(plan))
+    if has_open_widths and rows is None:
+        raise ArgumentError(at_user(f"{plan.name} reduces over an extent that is None, so warm_up needs rows="))
+    rows = rows or classes.ROW_CLASSES[-1]
+    largest = [(rows, *[1] * (len(free) - 1))] if free else []
+    for sizes in itertools.chain(_products(len(free), rows if has_open_widths else min(rows, enough)), largest):
+        values = given | dict(zip(free, sizes))
+        guards.apply_definitions([each for each in definitions if each[0] not in free], values)
+        shapes = {name: [evaluate(e, values) for e in slot.shape or ()] for name, slot in zip(run_time, plan.arguments)}
+        if all(size >= 0 for shape in shapes.values() for size in shape):
+            yield {
+                name: Spec(shapes[name], each.dtype, each.strides, each.align) if isinstance(each, Spec) else each
+                for name, each in arguments.items()
+            }
+
+
+def _products(count: int, most: int) -> Iterator[tuple[int, ...]]:
+    """Yields each tuple of `count` positive sizes whose product is at most `most`, and for one size also 0."""
+    if count == 1:
+        yield (0,)
+    yield from _positive_products(count, most)
+
+
+def _positive_products(count: int, most: int) -> Iterator[tuple[int, ...]]:
+    if not count:
+        yield ()
+    for first in range(1, most + 1) if count else ():
+        yield from ((first, *rest) for rest in _positive_products(count - 1, most // first))

@@ -1,0 +1,41 @@
+"""Whether arrays share memory. Slices of one packed buffer interleave, and yet share no element."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from types import SimpleNamespace
+
+import numpy as np
+
+from redsched.runtime.layout import Layout
+
+_BASE = 2**62  # an address for NumPy to reason about; nothing is ever read there
+_MAX_WORK = 10_000  # the question is NP-hard in general, and a call that needs more counts as overlapping
+
+
+@lru_cache(maxsize=4096)
+def overlaps(first: Layout, second: Layout, distance: int) -> bool:
+    """Whether two arrays may share a byte, when the first one starts `distance` bytes after the second."""
+    if first.span[0] + distance >= second.span[1] or second.span[0] >= first.span[1] + distance:
+        return False
+    try:
+        return np.shares_memory(_stand_in(first, _BASE + distance), _stand_in(second, _BASE), max_work=_MAX_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether two elements of an array may have one address, as after broadcasting or in a sliding window."""
+    reach = 0
+    for stride, size in sorted(zip(map(abs, strides), shape)):
+        if size > 1 and stride <= reach:
+            return 0 not in shape
+        reach += stride * (size - 1)
+    return False
+
+
+def _stand_in(layout: Layout, address: int) -> np.ndarray:
+    size = layout.dtype.itemsize
+    interface = {"data": (address, True), "shape": layout.shape, "typestr": f"<u{size}", "version": 3}
+    interface["strides"] = tuple(stride * size for stride in layout.strides)
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
