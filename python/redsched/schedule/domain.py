@@ -12,7 +12,7 @@ from mlir import ir
 
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import product
+from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.syntax import attribute, attributes, children, create, producer
 from redsched.plan import Triple
@@ -196,7 +196,7 @@ class Domain:
         if placement is None or not access.column_part:
             return "streamed"
         movable = self.alignment.has_window(access) or placement.memory not in ("shared", "ring")
-        return placement.memory if movable and not _depends_on_data(access) else "streamed"
+        return placement.memory if movable and not is_gathered(access) else "streamed"
 
     def held_in(self, memory: str) -> list[Access]:
         return [access for access in self.phase.loads if self.memory_of(access) == memory and access.column_part]
@@ -214,11 +214,22 @@ class Domain:
         for role, expected in (("rows", self.phase.rows), ("columns", self.phase.columns)):
             if role not in axes:
                 raise refuse(self.op, f"this phase has no loop over its {role}")
-            shape = self.phase.function.shape(axes[role].operands[0])
-            extent = product(shape[dim] for dim in attribute(axes[role], "dims"))
+            shape, dims = self.phase.function.shape(axes[role].operands[0]), attribute(axes[role], "dims")
+            extent = product(shape[dim] for dim in dims)
             if extent != expected:
                 raise refuse(axes[role], f"this axis has extent {extent}, but the phase has {expected} {role}")
+            self._check_dims(axes[role], role)
         return axes
+
+    def _check_dims(self, axis: ir.Operation, role: str) -> None:
+        """The maths decides which dimensions are rows and columns, so an axis cannot exchange or reorder them."""
+        frame, shape = self.phase.frame, self.phase.function.shape(axis.operands[0])
+        given = [dim for dim in attribute(axis, "dims") if shape[dim] != ONE]
+        wanted = sorted(given)
+        if shape == self.phase.function.shape(frame.tensor):
+            wanted = [dim for dim in (frame.row_dims if role == "rows" else frame.column_dims) if shape[dim] != ONE]
+        if given != wanted:
+            raise refuse(axis, f"the {role} of this phase are the dimensions {wanted}, in that order, not {given}")
 
     def _read_vector(self, binds: list[ir.Operation]) -> tuple[int, str]:
         """Its width, and the role of its axis."""
@@ -249,7 +260,7 @@ class Domain:
         if extent is not None:
             outer, inner = outer or -(-extent // inner), inner or -(-extent // outer)
         loops = self._walk(op.results[0], role, outer, stride * inner, outermost)
-        loops += self._walk(op.results[1], role, inner, stride, False)
+        loops = [*loops, *self._walk(op.results[1], role, inner, stride, False)]  # a limit may hold the first list
         if extent is not None and outer * inner != extent and not outermost:
             if role == "rows" or any(loop.to not in IN_THREAD for loop in loops):
                 raise refuse(op, f"{outer} x {inner} overshoots an inner axis of extent {extent}; use a divisor")
@@ -270,6 +281,9 @@ class Domain:
 def read_domains(function: Function) -> list[Domain]:
     """The domain of each phase, in the order in which they run."""
     domains = [Domain(function, op) for op in children(function.op, "red.phase")]
+    for op in children(function.op, "red.bind"):
+        if not list(op.result.uses):
+            raise refuse(op, "this loop belongs to no phase; list it in a 'red.phase', or remove its axis")
     for earlier, domain in zip([None, *domains], domains):
         if domain.joins:
             if earlier is None or not earlier.phase.partials:
@@ -317,7 +331,8 @@ def _defined_by(value: ir.Value, user: ir.Operation, *names: str) -> ir.Operatio
     return op
 
 
-def _depends_on_data(access: Access) -> bool:
+def is_gathered(access: Access) -> bool:
+    """Whether the address of an access comes from computed indices. Such an access is always streamed."""
     return any(digit.source.op not in ("row", "column", "constant") for digit, _ in access.offset)
 
 

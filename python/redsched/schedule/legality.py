@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import math
+import warnings
+from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
-from redsched.dialect.diagnostics import refuse
+from redsched.dialect.definition import BINDINGS, BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
+from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.formulas import from_map
+from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.plan import Formula, show
-from redsched.schedule.domain import Domain
+from redsched.schedule.domain import Domain, Placement, is_gathered
 from redsched.schedule.launch import derive_launch, find_launch
 from redsched.schedule.storage import SharedLayout, shared_bytes
 from redsched.schedule.target import MAX_GRID, MAX_THREADS, WARP, Target
 
 MAX_UNROLL = 256
 MAX_TURNS = 2**20
+MAX_BLOCKS_PER_SM = 32
+# Loops may run past the end of a row. Beyond four times its width, they may do so only up to these limits.
+MAX_IDLE_COLUMNS, MAX_IDLE_STEPS = 2**27, 2**14
+
+_warned: dict[Any, Any] = {}  # the warnings module's record of what it has shown
 
 
 def check(domain: Domain, target: Target) -> None:
+    """Raises a located error if the domain cannot be lowered as written, or launched on the target."""
     launch = find_launch(domain)
     _check_clustered_axis(domain)
     _check_loops(domain)
@@ -28,6 +37,7 @@ def check(domain: Domain, target: Target) -> None:
     _check_cluster(domain, target)
     _check_placements(domain, target)
     _check_partials(domain)
+    _check_residency(domain, target)
     needed = max(shared_bytes(domain), attribute(launch, "shared_bytes") if launch else 0)
     if needed > target.shared_per_block:
         raise refuse(
@@ -77,12 +87,27 @@ def _check_loops(domain: Domain) -> None:
         if (size := domain.size(name, role="columns")) > limit:
             place = domain.bound_to(name, role="columns")[0].op
             raise refuse(place, f"{size} {name} steps are above the limit of {limit}; use more threads or blocks")
+    reach, width = domain.size(*BINDINGS, role="columns"), domain.alignment.padded_width
+    steps = domain.size("serial", "unroll", role="columns")
+    if reach > 4 * width and (reach > MAX_IDLE_COLUMNS or steps > MAX_IDLE_STEPS):
+        raise refuse(domain.op, f"the loops cover {reach} columns of a row that has {width}; use smaller factors")
 
     roles = [loop.role for name in THREAD_INDICES for loop in domain.bound_to(name) if loop.extent != 1]
     if sorted(roles) not in (roles, roles[::-1]):
         raise refuse(domain.op, "the threads of a row must be evenly spaced: do not bind rows between two column axes")
     if math.prod(domain.block) > MAX_THREADS or domain.block[2] > 64:
         raise refuse(domain.op, f"a block of {domain.block} is too large: at most {MAX_THREADS} threads, 64 along z")
+
+
+def _check_residency(domain: Domain, target: Target) -> None:
+    """All blocks that meet at a grid barrier must be on the GPU at once. The launch checks the exact occupancy."""
+    blocks, most = (domain.row_blocks or 1) * domain.spread * domain.blocks, MAX_BLOCKS_PER_SM * target.sms
+    if (domain.is_cooperative or domain.ending) and blocks > most:
+        raise refuse(
+            domain.sharing[0].op if domain.is_cooperative else domain.op,
+            f"a grid barrier needs all {blocks} blocks resident, and {target.sms} SMs hold at most {most}; "
+            "split the rows by a smaller grid with a serial loop outside it, or share a row in a cluster",
+        )
 
 
 def _deals_rows_widely(domain: Domain) -> bool:
@@ -139,7 +164,23 @@ def _check_cluster(domain: Domain, target: Target) -> None:
                 raise refuse(domain.op, f"grid {name[-1]} is {blocks}, not a multiple of the preferred {wanted}")
 
 
+def _check_placement_applies(domain: Domain, buffer: Buffer, placement: Placement) -> None:
+    loads = [access for access in domain.phase.loads if access.buffer is buffer and access.column_part]
+    if not loads:
+        raise refuse(placement.op, f"this phase loads no row of {buffer.name}, so there is nothing to place")
+    if any(domain.memory_of(access) == placement.memory for access in loads):
+        return
+    if not any(map(is_gathered, loads)):
+        raise refuse(placement.op, f"bulk copies need {buffer.name} contiguous along the row, and vectors along it")
+    # Saved IR may hold such a placement, and must still compile.
+    place = Diagnostic.at(placement.op.location, "")
+    message = f"{buffer.name} is read through computed indices, so it is streamed and not kept in '{placement.memory}'"
+    warnings.warn_explicit(message, RuntimeWarning, place.file, place.line, registry=_warned)
+
+
 def _check_placements(domain: Domain, target: Target) -> None:
+    for buffer, placement in domain.placements.items():
+        _check_placement_applies(domain, buffer, placement)
     for access in domain.held_in("registers"):
         if domain.size("serial", role="columns") > 1:
             raise refuse(domain.placements[access.buffer].op, "a row in registers needs its serial loop unrolled")

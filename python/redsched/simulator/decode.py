@@ -135,14 +135,30 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
             value = _constant(marks["value"], result)
             return lambda: value
         case "vector.broadcast":
-            return lambda a: np.repeat(a[:, None], result.lanes, axis=1)
+            return lambda a: np.repeat(a.reshape(len(a), -1), result.lanes // a[0].size, axis=1)
         case "vector.to_elements":
             return lambda a: list(a.T) if a.shape[1] > 1 else a[:, 0]
         case "vector.from_elements":
             return lambda *scalars: np.stack(np.broadcast_arrays(*scalars), axis=1)
         case "vector.shuffle":
             return partial(_shuffle, np.array(marks["mask"]))
-        case "llvm.bitcast":
+        # Canonicalization rewrites shuffles and chains of elements into the next five ops.
+        case "vector.interleave":
+            return lambda a, b: np.stack(np.broadcast_arrays(a, b), axis=2).reshape(-1, result.lanes)
+        case "vector.extract" if len(instruction.operands) == len(marks["static_position"]) == 1:
+            return lambda a: a[:, marks["static_position"][0]]
+        case "vector.extract_strided_slice":
+            return lambda a: a[:, marks["offsets"][0] : marks["offsets"][0] + result.lanes]
+        case "vector.shape_cast":
+            return lambda a: a
+        case "vector.step":
+            return lambda: np.arange(result.lanes, dtype=result.dtype)[None]
+        case "llvm.mlir.constant":
+            value = _constant(marks["value"], result)
+            return lambda: value
+        case "ub.poison" | "llvm.mlir.undef":
+            return lambda: _constant([0] * result.lanes if result.lanes else 0, result)
+        case "llvm.bitcast" | "arith.bitcast" | "vector.bitcast":
             shape = (-1, result.lanes) if result.lanes else (-1,)
             return lambda a: np.ascontiguousarray(a).reshape(-1).view(result.dtype).reshape(shape)
         case "llvm.intr.fshr":

@@ -24,7 +24,8 @@ def complete(phase: Phase, target: Target, given: Schedule) -> tuple[Schedule, s
 
 def _contiguous_role(phase: Phase, given: Schedule) -> str:
     """Whether more of the bytes that the phase moves are consecutive along its columns, or along its rows."""
-    if phase.groups or given.batch_invariant or ((given.tma or given.stages) and phase.matrices):
+    wants_copies = given.tma or given.stages or given.memory in ("shared", "ring")
+    if phase.groups or given.batch_invariant or (wants_copies and phase.matrices):
         return "columns"
     votes = {"row": 0.0, "column": 0.0}
     # A scattered load wastes a whole sector, where the L2 cache can join scattered stores.

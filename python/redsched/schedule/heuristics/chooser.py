@@ -17,6 +17,12 @@ from redsched.schedule.target import MAX_THREADS, REGISTERS_PER_SM, Target
 KIB = 1024
 COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads
 LIGHT_OPS = 4  # with no more than this for each element, a kernel only waits for memory
+MEMORY_REASONS = {
+    "registers": "the row fits in registers, which cost the least latency",
+    "shared": "a bulk copy keeps the whole slab in flight without taking registers",
+    "ring": "a ring of bulk copies loads ahead without taking registers",
+    "streamed": "",
+}
 _SPECIAL_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf", "math.sin", "math.cos", "math.pow", "math.rsqrt")
 
 
@@ -81,6 +87,9 @@ class Chooser(ABC):
             raise self._refuse(f"{self.target.chip} has no bulk copies; they need sm_90 or later")
         if self._wants_copies and (not self.phase.matrices or given.along == "rows"):
             raise self._refuse("bulk copies need an input that is contiguous along the reduced axes")
+        is_order_open = None in (given.threads, given.cluster, given.unroll)
+        if given.batch_invariant and given.along == "rows" and self.phase.reductions and is_order_open:
+            raise self._refuse("along rows, the order of a sum follows the row count; fix threads, cluster and unroll")
         threads = math.prod(triple(given.threads or 1)) * (given.rows_per_block or 1)
         if threads > MAX_THREADS:
             raise self._refuse(f"a block would have {threads} threads, and the limit is {MAX_THREADS}")
@@ -113,11 +122,5 @@ class Chooser(ABC):
 
     def _explain_memory(self, memory: str) -> None:
         once = "each sweep loads the row again" if self._is_reread else "each element is used once"
-        self.reasons.append(
-            {
-                "registers": "the row fits in registers, which cost the least latency",
-                "shared": "a bulk copy keeps the whole slab in flight without taking registers",
-                "ring": f"{once}, and a ring of bulk copies loads ahead without taking registers",
-                "streamed": once,
-            }[memory]
-        )
+        reason = MEMORY_REASONS[memory]
+        self.reasons.append({"ring": f"{once}, and {reason}", "streamed": once}.get(memory, reason))
