@@ -31,6 +31,12 @@ def passes() -> str:
     lines = ["# Passes\n", "In their default order. " + NOTE.format("passes")]
     for each in PIPELINE:
         lines += [f"## `{each.name}`\n", f"{each.description}\n"]
+        needs = " and ".join(f"`{getattr(need, 'name', need)}`" for need in each.needs)
+        lines += [f"It needs {needs}, which the pass manager adds if the pipeline lacks it.\n"] if needs else []
+        if each.options:
+            usages = [option.usage.replace("|", "\\|") for option in each.options]
+            rows = "".join(f"| `{usage}` | {option.description} |\n" for usage, option in zip(usages, each.options))
+            lines.append(f"| Option | Meaning |\n|---|---|\n{rows}")
         lines += [f"It is followed by `{each.then}`.\n"] if each.then else []
     return "\n".join(lines)
 

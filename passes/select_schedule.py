@@ -2,50 +2,84 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Any, Literal
+
 from mlir import ir
 from redsched.passes.base import module_pass
-from redsched.passes.segment import cut_into_phases
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import fusions, is_scheduled
-from redsched.dialect.syntax import attribute, to_attribute
+from redsched.dialect.function import Function, fusions, is_lowered, is_scheduled
+from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.schedule.heuristics import complete
 from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
+from redsched.schedule.heuristics.placement import check_memory
 from redsched.schedule.options import Schedule
-from redsched.schedule.phases import Phase
+from redsched.schedule.phases import partition
 from redsched.schedule.target import Target
 
+Sizes = tuple[int, ...] | None
+Memory = Literal["registers", "shared", "ring", "streamed"] | None
 
-@module_pass("red-select-schedule")
-def select_schedule(module: ir.Operation) -> None:
+
+@module_pass("red-select-schedule", needs=["red-segment"])
+def select_schedule(
+    module: ir.Operation,
+    *,
+    cluster: Annotated[Sizes, "The blocks of a cluster, or 0 for an ordinary launch."] = None,
+    preferred_cluster: Annotated[Sizes, "The preferred cluster size of the launch."] = None,
+    spread: Annotated[int | None, "The blocks of the grid that share a row."] = None,
+    cooperative: Annotated[bool | None, "Whether the kernel crosses a grid barrier."] = None,
+    threads: Annotated[Sizes, "The threads of a block that share a row."] = None,
+    rows_per_block: Annotated[int | None, "The rows that a block works on at once."] = None,
+    vector: Annotated[int | None, "The elements that a thread loads at once."] = None,
+    along: Annotated[Literal["columns", "rows"] | None, "What vectors and neighbouring threads follow."] = None,
+    memory: Annotated[Memory, "Where a row stays between sweeps."] = None,
+    tma: Annotated[bool | None, "Whether bulk copies bring rows into shared memory."] = None,
+    stages: Annotated[int | None, "The rows or chunks in flight in shared memory."] = None,
+    unroll: Annotated[int | None, "The vectors in each iteration of the loop along a row."] = None,
+) -> None:
     """Completes each function's `red.schedule` from its shapes and the module's `red.target`.
 
     A partial schedule is a dictionary, and applies to every phase. A complete one is a list with a dictionary for each
-    phase, whose `why` gives the reasons.
+    phase, whose `why` gives the reasons. The options fix choices of every function, and override its own.
     """
+    options = {name: value for name, value in locals().items() if name != "module" and value is not None}
+    for op in children(module, "func.func") if options else ():
+        _apply_options(op, options)
     for op in fusions(module):
         if not is_scheduled(op):
-            chosen = choose_schedules(op, Target.load(module))
-            op.attributes["red.schedule"] = to_attribute([each.given() | {"why": why} for _, each, why in chosen])
+            op.attributes["red.schedule"] = to_attribute(_choose_schedules(op, Target.load(module)))
 
 
-def choose_schedules(op: ir.Operation, target: Target) -> list[tuple[Phase, Schedule, str]]:
-    """Each phase with its complete schedule and the reasons for it."""
-    phases = cut_into_phases(op, target)
+def _apply_options(op: ir.Operation, options: dict[str, Any]) -> None:
+    if is_scheduled(op) or is_lowered(op):
+        raise refuse(op, "this function already has its loops, so a schedule cannot apply; edit the splits instead")
+    written = attribute(op, "red.schedule", {})
+    if isinstance(written, list):
+        raise refuse(op, "this function's schedule is already complete, so options cannot apply; edit it instead")
+    sizes = {name: value[0] for name, value in options.items() if isinstance(value, tuple) and len(value) == 1}
+    fixed = Schedule.from_attribute(options | sizes, op).overriding(Schedule.from_attribute(written, op))
+    op.attributes["red.schedule"] = to_attribute(fixed.given())
+
+
+def _choose_schedules(op: ir.Operation, target: Target) -> list[dict[str, Any]]:
+    """Returns the complete schedule of each phase, with the reasons for it, as the entries of `red.schedule`."""
+    phases = partition(Function(op))
     given = attribute(op, "red.schedule", {})
     entries = given if isinstance(given, list) else [given] * len(phases)
     if len(entries) != len(phases):
         raise refuse(op, f"'red.schedule' lists {len(entries)} schedules, but the function has {len(phases)} phases")
-    chosen: list[tuple[Phase, Schedule, str]] = []
+    chosen = []
     main = Schedule()
     for index, entry in enumerate(entries):
         phase, wanted = phases[index], Schedule.from_attribute(entry, op)
         if not isinstance(given, list) and phase.sums_partials:  # the user's choices were for the rows
-            wanted = ending_schedule(main if chosen[-1][0].partials else Schedule())
+            wanted = ending_schedule(main if phases[index - 1].partials else Schedule())
         schedule, why = complete(phase, target, wanted)
-        chosen.append((phase, schedule, str(entry.get("why", why))))
+        check_memory(phase, wanted, schedule, str(entry.get("why", "")))
+        chosen.append(schedule.given() | {"why": str(entry.get("why", why))})
         if phase.resident:  # now that the grid is bounded, so is the width of the final sum
             main, bound = schedule, (1, resident_clusters(phase, schedule, target), period(phase, schedule))
             op.attributes["red.widths"] = to_attribute(attribute(op, "red.widths", {}) | {str(phase.resident): bound})
-            phases = cut_into_phases(op, target)
+            phases = partition(Function(op))
     return chosen

@@ -6,17 +6,17 @@ import math
 
 from mlir import ir
 from redsched.passes.base import module_pass
-from redsched.passes.select_schedule import choose_schedules
 
 from redsched.dialect.definition import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
-from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import fusions, is_scheduled
+from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.syntax import FLAG, attribute, create
+from redsched.schedule.domain import is_gathered
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
 from redsched.schedule.heuristics.inner_outer import resident_clusters
 from redsched.schedule.heuristics.outer import transposed_run
+from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule, triple
-from redsched.schedule.phases import Phase
+from redsched.schedule.phases import Phase, partition
 from redsched.schedule.storage import round_up
 from redsched.schedule.target import MAX_GRID, Target
 
@@ -25,27 +25,26 @@ EARLY_VECTORS = 4
 Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, and what each is bound to
 
 
-@module_pass("red-split-domains")
+@module_pass("red-split-domains", needs=["red-select-schedule"])
 def split_domains(module: ir.Operation) -> None:
     """Turns the schedule into axis, split and bind ops, and removes it.
 
     Columns are split into a vector, threads, the blocks of a cluster, and loops within a thread. Rows are split over
     threads and blocks, and always by the grid too, which leaves a serial loop for the rows that the grid does not
-    reach. An incomplete schedule is completed first.
+    reach.
     """
     for op in fusions(module):
-        if not is_scheduled(op):
-            target = Target.load(module)
-            host = None  # the blocks of a kernel that the next phase is to join
-            for phase, schedule, why in choose_schedules(op, target):
-                with ir.InsertionPoint(phase.function.terminator), phase.frame.location:
-                    _build_phase(phase, schedule, why, target, host)
-                clusters = resident_clusters(phase, schedule, target)
-                host = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None
-        elif "red.schedule" in op.attributes:
-            raise refuse(op, "this function already has its loops, so a schedule cannot apply; edit the splits instead")
-        if "red.schedule" in op.attributes:
-            del op.attributes["red.schedule"]
+        if is_scheduled(op):
+            continue
+        target = Target.load(module)
+        host = None  # the blocks of a kernel that the next phase is to join
+        for phase, entry in zip(partition(Function(op)), attribute(op, "red.schedule"), strict=True):
+            schedule = Schedule.from_attribute(entry, op)
+            with ir.InsertionPoint(phase.function.terminator), phase.frame.location:
+                _build_phase(phase, schedule, entry["why"], target, host)
+            clusters = resident_clusters(phase, schedule, target)
+            host = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None
+        del op.attributes["red.schedule"]
 
 
 def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, host: int | None) -> None:
@@ -70,16 +69,15 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
         "why": why,
     }
     handle = create("red.phase", loops, [PHASE], marks).result
-    if schedule.memory != "streamed":
-        copied = schedule.memory != "registers"
-        for buffer in dict.fromkeys(access.buffer for access in (phase.matrices if copied else phase.row_loads)):
-            place = {"memory": schedule.memory, "stages": schedule.stages if copied else None}
-            create("red.place", [handle, buffer.value], [], place)
+    for buffer in dict.fromkeys(access.buffer for access in placed_loads(phase, schedule.memory)):
+        place = {"memory": schedule.memory, "stages": None if schedule.memory == "registers" else schedule.stages}
+        create("red.place", [handle, buffer.value], [], place)
     # What all rows share is loaded before the loop over them. In a single wave, where no other block would hide the
     # wait, it is loaded with the row.
     is_early = schedule.memory == "registers" and (schedule.unroll or 1) <= EARLY_VECTORS and bool(phase.reductions)
     if phase.partials or (is_early and expected_rows(phase) <= target.sms):
-        common = [access.buffer for access in phase.loads if access.column_part and not access.by_row]
+        loads = [access for access in phase.loads if access.column_part and not is_gathered(access)]
+        common = [access.buffer for access in loads if not access.by_row]
         own = [access.buffer for access in phase.row_loads + [each for each in phase.loads if each.by_row]]
         for buffer in dict.fromkeys(each for each in common if each not in own):
             create("red.place", [handle, buffer.value], [], {"memory": "registers"})

@@ -7,6 +7,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from redsched.dialect.diagnostics import LocatedError
 from redsched.dialect.limits import MAX_BYTES, check_size
@@ -16,6 +17,16 @@ from redsched.schedule.target import Target
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser that exits with 1 after a one-line error, and that knows its own `flags`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.flags: set[str] = set()
+        super().__init__(*args, **kwargs)
+
+    def add_argument(self, *names: Any, **kwargs: Any) -> argparse.Action:
+        self.flags.update(names)
+        return super().add_argument(*names, **kwargs)
+
     def error(self, message: str) -> None:  # type: ignore[override]
         self.exit(1, f"{self.prog}: error: {message}; see --help\n")
 
@@ -57,7 +68,8 @@ def run_tool(tool: str, body: Callable[[], int]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Error, OSError, MemoryError) as error:
-        print(describe(error, tool), file=sys.stderr)
+        notes = [f"note: {note}" for note in getattr(error, "__notes__", [])]
+        print(describe(error, tool), *notes, sep="\n", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
     return 1

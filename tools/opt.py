@@ -3,70 +3,124 @@
 from __future__ import annotations
 
 import argparse
+import io
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from redsched.passes import PIPELINE
+from mlir import ir
+from redsched.passes import PIPELINE, Pass
+from redsched.tools.catalogue import describe_passes, dialect_names, load_plugins
 from redsched.tools.common import Parser, add_compile_flags, read_source, run_tool
 
-from redsched import compiler
+from redsched import __version__, compiler
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, LocatedError
 from redsched.dialect.expectations import unmet_expectations
+from redsched.dialect.instrumentation import Printing, split_reproducer
+from redsched.dialect.line_info import request_line_info
 from redsched.dialect.parser import decode, is_bytecode, parse
-from redsched.errors import CompileError
+from redsched.dialect.pretty import to_pretty
+from redsched.errors import ArgumentError, CompileError
 from redsched.pass_manager import PassManager
 
 _SEPARATOR = "// -----"
+_SWITCHES = {
+    "--pretty": "print red ops in their custom form, and give values names",
+    "--emit-bytecode": "write bytecode in place of text",
+    "--line-info": "put source lines into the PTX, for Nsight Compute and compute-sanitizer",
+    "--split-input-file": f"treat the parts between '{_SEPARATOR}' lines apart",
+    "--verify-diagnostics": "check errors against expected-error comments",
+    "--dump-pass-pipeline": "print the pipeline that will run, to standard error",
+    "--mlir-print-ir-before-all": "print the IR before each pass, to standard error",
+    "--mlir-print-ir-after-all": "print the IR after each pass, to standard error",
+    "--mlir-print-ir-after-change": "print the IR after a pass only if the pass changed it",
+    "--mlir-timing": "print the time of each pass, to standard error",
+    "--mlir-print-debuginfo": "print locations",
+    "--mlir-print-local-scope": "print attributes in place, without aliases",
+    "--mlir-print-op-generic": "print every op in generic form",
+    "--mlir-pass-pipeline-local-reproducer": "make the reproducer of the failing pass alone",
+    "--run-reproducer": "run the pipeline that is stored in a reproducer file",
+    "--list-passes": "list the passes with their options, and exit",
+    "--show-dialects": "list the dialects, and exit",
+}
 
 
 def _parser() -> Parser:
-    parser = Parser(
-        prog="redsched-opt",
-        description="Runs passes on MLIR. Upstream's passes have flags too, such as --cse or --canonicalize.",
-        allow_abbrev=False,
-    )
+    parser = Parser(prog="redsched-opt", description="Runs passes on MLIR.", allow_abbrev=False, add_help=False)
     parser.add_argument("file", nargs="?", default="-", help="text or bytecode (default: standard input)")
+    parser.add_argument("-h", "--help", action="store_true", help="show this help, and exit")
+    parser.add_argument("--version", action="version", version=f"redsched-opt {__version__}")
     parser.add_argument("-o", dest="output", default="-", metavar="FILE", help="where to write")
     parser.add_argument("--pass-pipeline", metavar="TEXT", help="a pipeline, in place of pass flags")
     add_compile_flags(parser, "the module's red.target, else sm_90a")
     parser.add_argument(
         "--emit", choices=("mlir", "llvm", "ptx"), default="mlir", help="llvm and ptx run the rest of the pipeline"
     )
-    for flag, text in {
-        "--split-input-file": f"treat the parts between '{_SEPARATOR}' lines apart",
-        "--verify-diagnostics": "check errors against expected-error comments",
-        "--mlir-print-ir-after-all": "print the IR after each pass, to standard error",
-        "--mlir-timing": "print the time of each pass, to standard error",
-        "--mlir-print-debuginfo": "print locations",
-        "--mlir-print-local-scope": "print attributes in place, without aliases",
-        "--mlir-print-op-generic": "print every op in generic form",
-    }.items():
+    parser.add_argument(
+        "--load-pass-plugin", action="append", default=[], metavar="FILE.py", help="add the passes of a Python file"
+    )
+    for moment in ("before", "after"):
+        parser.add_argument(
+            f"--mlir-print-ir-{moment}",
+            action="extend",
+            type=lambda text: text.split(","),
+            default=[],
+            metavar="PASS,...",
+            help=f"print the IR {moment} these passes, to standard error",
+        )
+    parser.add_argument(
+        "--mlir-pass-pipeline-crash-reproducer",
+        dest="reproducer",
+        metavar="FILE",
+        help="if a pass fails, write the input and the pipeline to this file",
+    )
+    for flag, text in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=text)
-    passes = parser.add_argument_group("passes, in their default order")
-    for each in PIPELINE:
-        passes.add_argument(f"--{each.name}", action="store_true", help=each.summary)
     return parser
 
 
-def _options(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _parser()
+def _options(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
+    """Parses the command line. Each flag that the tool does not know names a pass, and may give it options."""
     words = [f"-{word}" if re.match(r"-[a-z][a-z]", word) else word for word in argv]  # mlir-opt takes one dash too
-    options, unknown = parser.parse_known_args(words)
-    if stray := [word for word in unknown if not word.startswith("--")]:
-        parser.error(f"unexpected argument '{stray[0]}'")
-    ours = {f"--{each.name}" for each in PIPELINE}
-    flags = [word[2:].partition("=") for word in words if word in ours or word in unknown]
-    if flags and options.pass_pipeline is not None:
-        parser.error("give either --pass-pipeline or pass flags, not both")
-    options.pipeline = options.pass_pipeline or ",".join(f"{n}{{{v}}}" if v else n for n, _, v in flags)
+    flags = [word for word in words if re.match(r"--\w", word) and word.partition("=")[0] not in parser.flags]
+    options = parser.parse_args([word for word in words if word not in flags])
+    if bool(flags) + (options.pass_pipeline is not None) + options.run_reproducer > 1:
+        parser.error("give either --pass-pipeline or pass flags or --run-reproducer, not several of them")
+    if options.emit_bytecode and (options.emit != "mlir" or options.pretty):
+        parser.error("--emit-bytecode cannot go with --pretty, --emit=llvm or --emit=ptx")
+    if options.pretty and options.mlir_print_op_generic:
+        parser.error("give either --pretty or --mlir-print-op-generic, not both")
+    if options.mlir_pass_pipeline_local_reproducer and not options.reproducer:
+        parser.error("a local reproducer needs --mlir-pass-pipeline-crash-reproducer=FILE")
+    passes = [flag[2:].partition("=") for flag in flags]
+    options.pipeline = options.pass_pipeline or ",".join(f"{n}{{{v}}}" if v else n for n, _, v in passes)
     return options
 
 
+def _pass_manager(options: argparse.Namespace, plugins: list[Pass], pipeline: str) -> PassManager:
+    printing = Printing(
+        before=tuple(options.mlir_print_ir_before),
+        after=tuple(options.mlir_print_ir_after),
+        before_all=options.mlir_print_ir_before_all,
+        after_all=options.mlir_print_ir_after_all,
+        after_change=options.mlir_print_ir_after_change,
+        debug_info=options.mlir_print_debuginfo,
+        generic=options.mlir_print_op_generic,
+        pretty=options.pretty,
+    )
+    return PassManager(
+        timing=options.mlir_timing,
+        printing=printing,
+        reproducer=options.reproducer,
+        local_reproducer=options.mlir_pass_pipeline_local_reproducer,
+        plugins=plugins,
+    ).add(pipeline)
+
+
 def _parts(text: str) -> list[str]:
-    """The parts of a split file, each padded so that its lines keep their numbers."""
+    """Returns the parts of a split file, each padded so that its lines keep their numbers."""
     parts, line = [], 0
     for part in re.split(rf"^{_SEPARATOR}[ \t]*$", text, flags=re.MULTILINE):
         parts.append("\n" * line + part)
@@ -74,28 +128,45 @@ def _parts(text: str) -> list[str]:
     return parts
 
 
-def _process(source: str | bytes, name: str, options: argparse.Namespace, pipeline: PassManager) -> str:
+def _printed(module: ir.Operation, options: argparse.Namespace) -> bytes:
+    if options.emit_bytecode:
+        module.write_bytecode(file := io.BytesIO())
+        return file.getvalue()
+    text: str = module.get_asm(
+        enable_debug_info=options.mlir_print_debuginfo,
+        print_generic_op_form=options.mlir_print_op_generic,
+        use_local_scope=options.mlir_print_local_scope,
+    )
+    return (to_pretty(text) if options.pretty else text).encode()
+
+
+def _process(source: str | bytes, name: str, options: argparse.Namespace, plugins: list[Pass]) -> bytes:
+    """Runs the pipeline on one module, and returns what is to be written."""
+    source, stored = split_reproducer(source) if isinstance(source, str) else (source, None)
+    if options.run_reproducer and stored is None:
+        raise ArgumentError(f"{name} is not a reproducer: it has no mlir_reproducer resource")
+    manager = _pass_manager(options, plugins, (stored or "") if options.run_reproducer else options.pipeline)
     with mlir_context():
         module = parse(source, name)
         compiler.configure(module.operation, options.target, options.schedule)
-        pipeline.run(module)
-        if options.emit == "mlir":
-            text: str = module.operation.get_asm(
-                enable_debug_info=options.mlir_print_debuginfo,
-                print_generic_op_form=options.mlir_print_op_generic,
-                use_local_scope=options.mlir_print_local_scope,
-            )
-            return text
-        finish = compiler.to_ptx if options.emit == "ptx" else compiler.to_llvm
-        texts = finish(module.operation, PassManager(print_after_all=pipeline.print_after_all, timing=pipeline.timing))
-        if not texts:
-            raise CompileError(f"{name} has no function to emit as {options.emit}")
-        return "\n".join(texts)
+        if options.line_info:
+            request_line_info(module.operation)
+        try:
+            if options.emit == "mlir":
+                return _printed(manager.run(module).operation, options)
+            texts = (compiler.to_ptx if options.emit == "ptx" else compiler.to_llvm)(module.operation, manager)
+        finally:
+            if options.dump_pass_pipeline:  # only now does it hold the passes that --emit has added
+                print(f"Pass Manager with these passes:\n{manager.completed()}\n", file=sys.stderr)
+    if not texts:
+        raise CompileError(f"{name} has no function to emit as {options.emit}")
+    return "\n".join(texts).encode()
 
 
-def _run(options: argparse.Namespace) -> int:
-    pipeline = PassManager(print_after_all=options.mlir_print_ir_after_all, timing=options.mlir_timing)
-    pipeline.add(options.pipeline)
+def _transform(options: argparse.Namespace, plugins: list[Pass]) -> int:
+    # A misspelt pass is reported before any input is read.
+    for pipeline in (options.pipeline, *options.mlir_print_ir_before, *options.mlir_print_ir_after):
+        PassManager(plugins=plugins).add(pipeline)
     data, name = read_source(options.file)
     sources: Sequence[str | bytes] = [data]
     if not is_bytecode(data):
@@ -103,26 +174,43 @@ def _run(options: argparse.Namespace) -> int:
     outputs, failed = [], False
     for source in sources:
         problems: list[Diagnostic] = []
+        notes: list[str] = []
         try:
-            outputs.append(_process(source, name, options, pipeline))
+            outputs.append(_process(source, name, options, plugins))
         except LocatedError as error:
-            problems = error.diagnostics
+            problems, notes = error.diagnostics, getattr(error, "__notes__", [])
         if options.verify_diagnostics and isinstance(source, str):
             problems = unmet_expectations(source, name, problems)
-        for problem in problems:
-            print(problem, file=sys.stderr)
+        for line in (*problems, *(f"note: {note}" for note in notes)):
+            print(line, file=sys.stderr)
         failed |= bool(problems)
-    text = f"\n{_SEPARATOR}\n".join(outputs)
-    if options.output == "-":
-        sys.stdout.write(text)
-    elif not failed:  # a refusal leaves an existing file as it was
-        Path(options.output).write_text(text, encoding="utf-8")
+    output = f"\n{_SEPARATOR}\n".encode().join(outputs)
+    if options.output != "-":
+        if not failed:  # a refusal leaves an existing file as it was
+            Path(options.output).write_bytes(output)
+    elif options.emit_bytecode:
+        sys.stdout.buffer.write(output)
+    else:
+        sys.stdout.write(output.decode())
     return int(failed)
 
 
+def _run(parser: Parser, options: argparse.Namespace) -> int:
+    plugins = load_plugins(options.load_pass_plugin)
+    if options.help or options.list_passes:
+        print((parser.format_help() + "\n" if options.help else "") + describe_passes([*PIPELINE, *plugins]))
+    elif options.show_dialects:
+        print("Available Dialects: " + ",".join(dialect_names()))
+    else:
+        return _transform(options, plugins)
+    return 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _options(sys.argv[1:] if argv is None else argv)
-    return run_tool("redsched-opt", lambda: _run(options))
+    """Runs the tool on these arguments, by default the command line's, and returns its exit status."""
+    parser = _parser()
+    options = _options(parser, sys.argv[1:] if argv is None else argv)
+    return run_tool("redsched-opt", lambda: _run(parser, options))
 
 
 if __name__ == "__main__":
