@@ -12,6 +12,7 @@ config = globals()["config"]
 config.name = "redsched"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
+config.excludes = ["compatibility"]  # saved IR, which has tests of its own
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = globals()["lit_config"].params.get("output") or tempfile.mkdtemp(prefix="redsched-lit-")
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent
+TESTS = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("*/*.mlir"))
 
 
-@pytest.mark.parametrize("path", sorted(str(path.relative_to(ROOT)) for path in ROOT.rglob("*.mlir")))
+@pytest.mark.parametrize("path", TESTS)
 def test_lit(path, tmp_path):
     command = [sys.executable, "-c", "import lit.main; lit.main.main()", "-v", f"-Doutput={tmp_path}", str(ROOT / path)]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -1,0 +1,20 @@
+module attributes {red.target = {chip = "sm_90a", max_cluster = 16 : i64, shared_per_block = 232448 : i64, sms = 2 : i64, threads_per_sm = 2048 : i64}} {
+  func.func @"<lambda>"(%arg0: tensor<1x16xf32> {red.name = "x"}) -> tensor<1xf32> {
+    %0 = "red.reduce"(%arg0) {axes = array<i64: 1>, kind = "max"} : (tensor<1x16xf32>) -> tensor<1xf32>
+    %1 = "red.axis"(%arg0) {dims = array<i64: 0>, role = "rows"} : (tensor<1x16xf32>) -> !red.dim
+    %2:2 = "red.split"(%1) {factor = 1 : i64, grid} : (!red.dim) -> (!red.dim, !red.dim)
+    %3 = "red.bind"(%2#1) {to = "blockIdx.x"} : (!red.dim) -> !red.loop
+    %4 = "red.bind"(%2#0) {to = "serial"} : (!red.dim) -> !red.loop
+    %5 = "red.axis"(%arg0) {dims = array<i64: 1>, role = "columns"} : (tensor<1x16xf32>) -> !red.dim
+    %6:2 = "red.split"(%5) {factor = 4 : i64} : (!red.dim) -> (!red.dim, !red.dim)
+    %7 = "red.bind"(%6#1) {to = "vector"} : (!red.dim) -> !red.loop
+    %8:2 = "red.split"(%6#0) {factor = 2 : i64} : (!red.dim) -> (!red.dim, !red.dim)
+    %9 = "red.bind"(%8#1) {to = "threadIdx.x"} : (!red.dim) -> !red.loop
+    %10:2 = "red.split"(%8#0) {parts = 2 : i64} : (!red.dim) -> (!red.dim, !red.dim)
+    %11 = "red.bind"(%10#0) {to = "blockIdx.y"} : (!red.dim) -> !red.loop
+    %12 = "red.bind"(%10#1) {to = "unroll"} : (!red.dim) -> !red.loop
+    %13 = "red.phase"(%4, %3, %11, %12, %9, %7) {stores = array<i64: 0>, why = "the user fixed threads, spread; rows are few, or too long for a cluster, so each is spread over the grid; the row fits in registers, which cost the least latency"} : (!red.loop, !red.loop, !red.loop, !red.loop, !red.loop, !red.loop) -> !red.nest
+    "red.place"(%13, %arg0) {memory = "registers"} : (!red.nest, tensor<1x16xf32>) -> ()
+    return %0 : tensor<1xf32>
+  }
+}
