@@ -1,4 +1,4 @@
-"""Mutated IR, bytecode and pipeline text. Each must give a diagnostic or a right kernel.
+"""Mutated IR in either form, bytecode, pipeline text, and edited loops. Each must give a diagnostic or a right kernel.
 
 python test/python/mutator.py FIRST COUNT runs a range of seeds. It prints each as it starts, so an abort shows where.
 """
@@ -12,16 +12,19 @@ import re
 import sys
 import traceback
 
+import loop_editor
 import numpy as np
 
 import redsched as rs
 from redsched import accuracy, inputs
+from redsched.dialect.pretty import to_pretty
 from redsched.plan import evaluate
 
 STAGES = [None] * 3 + ["red-select-schedule", *["red-split-domains"] * 3, "red-bind-launch"]
 STAGES += ["red-lower-to-gpu", "red-lower-copies", "red-lower-to-nvvm"]
 NUMBERS = ["0", "1", "-1", "2", "3", "5", "16", "17", "33", "1025", str(2**31), str(2**63), "?"]
-PIPELINE = "builtin.module(red-simplify,func.func(cse,canonicalize{top-down=false}),red-split-domains,red-bind-launch)"
+PIPELINE = "builtin.module(red-simplify,func.func(cse,canonicalize{top-down=false}),"
+PIPELINE += "red-select-schedule{threads=8,2 tma=false},red-split-domains,red-bind-launch)"
 TOKEN = re.compile(r"%\w+|[A-Za-z_][\w.]*|\d+|\S")
 
 
@@ -79,6 +82,8 @@ def run_case(seed):
     stage, kind = pick.choice(STAGES), pick.random()
     text = source(pick.randrange(4), None if kind < 0.2 else stage)
     try:
+        if seed % 4 == 3:
+            return check(loop_editor.edited_kernel(pick), False)
         if kind < 0.15:
             return check(rs.compile(rs.PassManager.parse(mutate(PIPELINE, pick)).run(rs.parse(text))), False)
         if kind < 0.2:
@@ -86,6 +91,7 @@ def run_case(seed):
             data = bytearray(file.getvalue())
             data[pick.randrange(4, len(data))] = pick.randrange(256)
             return check(rs.compile(bytes(data)), False)
+        text = to_pretty(text) if pick.random() < 0.5 else text
         return check(rs.compile(mutate(text, pick)), "lower" in (stage or ""))
     except (rs.InternalError, rs.SimulationError):
         raise

@@ -2,6 +2,7 @@
 
 import helpers
 import numpy as np
+import pytest
 from helpers import assert_close, f64, normal
 
 import redsched as rs
@@ -73,3 +74,34 @@ def test_reshapes_and_a_narrow_sum():
       return %flat : tensor<4xf16>
     }"""
     assert rs.compile(text, "sm_90a", "cluster=2").simulate(np.ones((2, 8192), np.float16)).tolist() == [4100] * 4
+
+
+@pytest.mark.parametrize(
+    ("combiner", "element", "reference"),
+    [
+        ("addf", "f32", np.add),
+        ("mulf", "f32", np.multiply),
+        ("maximumf", "f32", np.maximum),
+        ("minimumf", "f32", np.minimum),
+        ("maxnumf", "f32", np.fmax),
+        ("minnumf", "f32", np.fmin),
+        ("addi", "i32", np.add),
+        ("muli", "i32", np.multiply),
+        ("maxsi", "i32", np.maximum),
+        ("minsi", "i32", np.minimum),
+        ("ori", "i1", np.logical_or),
+        ("andi", "i1", np.logical_and),
+    ],
+)
+def test_each_combiner_keeps_its_meaning(combiner, element, reference):
+    matrix, vector = f"tensor<4x3x{element}>", f"tensor<4x{element}>"
+    text = f"""func.func @f(%x: {matrix}, %start: {vector}) -> {vector} {{
+      %total = linalg.reduce {{ arith.{combiner} }} ins(%x : {matrix}) outs(%start : {vector}) dimensions = [1]
+      return %total : {vector}
+    }}"""
+    rows = np.array([[3, -2, 5, 1], [0, 0, 7, 0], [-4, 6, 0, 2], [2, 3, 4, 9]])
+    rows = rows.astype({"f32": np.float32, "i32": np.int32, "i1": bool}[element])
+    if element == "f32":
+        rows[2, 0] = np.nan
+    total = rs.compile(text, "sm_90a").simulate(rows[:, :3].copy(), rows[:, 3].copy())
+    np.testing.assert_array_equal(total, reference.reduce(rows, axis=1))

@@ -24,23 +24,44 @@ def test_the_floor_and_the_occupancy_need_no_assembler(monkeypatch):
     assert "at most 6 blocks an SM, 24 of 64 warps, limited by shared memory" in text
 
 
+def skip_unless_installed(assembler):
+    """Only an assembler that says nothing at all is missing. A log that cannot be read must fail the test."""
+    if assembler != "driver" and not getattr(resources, f"_{assembler}")(softmax(4096).ptx, "sm_90a"):
+        pytest.skip(f"{assembler} is not installed")
+
+
+def test_the_log_of_ptxas_is_read(monkeypatch):
+    log = """ptxas info    : 0 bytes gmem
+ptxas info    : Compiling entry function 'red_f_1' for 'sm_90a'
+ptxas info    : Function properties for red_f_1
+    16 bytes stack frame, 12 bytes spill stores, 20 bytes spill loads
+ptxas info    : Used 128 registers, used 1 barriers, 16 bytes cumulative stack size
+ptxas info    : Compiling entry function 'red_f_0' for 'sm_90a'
+ptxas info    : Function properties for red_f_0
+    0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
+ptxas info    : Used 30 registers, used 0 barriers
+"""
+    monkeypatch.setattr(resources, "_ptxas", lambda *args: log)
+    usages = resources.measure("", "sm_90a", ["red_f_0", "red_f_1"])
+    assert usages == {"red_f_0": (30, 0, "ptxas"), "red_f_1": (128, 12, "ptxas")}
+
+
 @pytest.mark.parametrize("source", ["ptxas", "nvjitlink", pytest.param("driver", marks=pytest.mark.gpu)])
 def test_registers_and_spills(source, monkeypatch):
+    skip_unless_installed(source)
     for other in {"ptxas", "nvjitlink", "driver"} - {source}:
         monkeypatch.setattr(resources, f"_{other}", lambda *args: "")
     found = re.search(r"(\d+) registers a thread, (\d+) bytes of spills \((.*)\)", softmax(4096).explain())
-    if not found or source not in found[3].lower():
-        pytest.skip(f"{source} is not installed")
+    assert found and source in found[3].lower()
     assert 16 < int(found[1]) <= 96 and found[2] == "0"
 
 
 @pytest.mark.parametrize("width", [768, 4097, 23040, 50257, 65536])
 def test_norm_backward_does_not_spill(width):
+    skip_unless_installed("driver" if resources.driver.is_available() else "ptxas")
     matrix, column, row = (rs.Spec(shape, rs.bfloat16) for shape in ((None, width), (width,), (None,)))
     kernel = rs.ops.layer_norm_backward.compile(matrix, matrix, column, *[rs.Spec(row.shape, rs.float32)] * 2)
     usages = resources.measure(kernel.ptx, kernel.target.chip, [step.kernel for step in kernel.plan.steps])
-    if not usages or "nvJitLink" in str(usages):
-        pytest.skip("needs ptxas or a GPU")
     assert [usage.spilled_bytes for usage in usages.values()] == [0, 0]
 
 
