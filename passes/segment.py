@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+
 from mlir import ir
 from redsched.passes.base import module_pass
 
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Buffer, Function, fusions, is_scheduled
-from redsched.dialect.syntax import attributes, create, to_attribute
+from redsched.dialect.syntax import attribute, attributes, create, to_attribute
 from redsched.schedule.fuse import NeedsCut
 from redsched.schedule.inner_outer import riding_reductions
 from redsched.schedule.phases import Phase, find_root, nonempty, partition
 from redsched.schedule.target import Target
 
 LONG_CHAIN, MANY_LEVELS = 24, 8
+MANY_POSITIONS = 8
+_ENDS = ("red.cut", "red.reduce", "red.partial")  # their inputs are computed once for each of their own elements
+
+Position = tuple[int | None, frozenset[tuple[Hashable, int]]]
 
 
 @module_pass("red-segment")
@@ -23,7 +30,8 @@ def segment(module: ir.Operation) -> None:
 
     A reduction stays in the kernel that uses it if it has that kernel's width and each row needs only its own total.
     Any other gets a `red.cut`, with the reason: its totals go through a workspace. So does a long chain of
-    elementwise work, once many dependent reductions have each computed it again.
+    elementwise work, once many dependent reductions have each computed it again, and a value that a
+    chain of slices would compute at many positions.
 
     A reduction down the columns of data that is also used along its rows becomes a `red.partial`, a cut and a small
     final reduction. The partials are then made by the kernel that already has the rows.
@@ -70,6 +78,44 @@ def _cut_long_chains(function: Function) -> bool:
     return len(function.cuts) > count
 
 
+def _cut_repeated_work(function: Function) -> bool:
+    """Cuts a value that its kernel would compute at many positions, if it too is made from shifted elements.
+
+    Each step of `x = x[1:] - x[:-1]` asks for the step before it at one more position, and each stage of a butterfly
+    doubles them. Uncut, the code would grow with the square of the steps, or exponentially.
+    """
+    shifted = set[ir.Value]()  # what has a slice or a gather since the last input, cut or reduction
+    for op in function.ops:
+        if op.name in ("red.slice", "red.gather") or (op.name not in _ENDS and shifted.intersection(op.operands)):
+            shifted.update(op.results)
+    # A position is the last op that mixed the axes, if any, and the sum of the slices' starts since then.
+    start: Position = (None, frozenset())
+    asked: dict[ir.Value, set[Position]] = defaultdict(set)
+    asked |= {value: {start} for value in function.results}
+    count = len(function.cuts)
+    for op in reversed(function.ops) if shifted else ():
+        positions = set().union(*(asked[value] for value in op.results))
+        if len(positions) > MANY_POSITIONS and op.name in ELEMENTWISE and op.result in shifted:
+            _cut(op.result, f"it is made from shifted elements, and is used at {len(positions)} positions", function)
+            positions = {start}
+        for number, operand in enumerate(op.operands):
+            moves = [_moved(function, op, each) if number == 0 else each for each in positions]
+            asked[operand].update([start] if op.name in _ENDS else moves)
+    return len(function.cuts) > count
+
+
+def _moved(function: Function, op: ir.Operation, position: Position) -> Position:
+    """Returns where `op` asks for its first operand, when it is itself asked for at `position`."""
+    history, starts = position
+    if op.name == "red.slice":
+        totals, own = Counter(dict(starts)), function.shapes.slice_starts[op.result]
+        totals[attribute(op, "axis"), own.symbols] += own.factor
+        return history, frozenset(item for item in totals.items() if item[1])
+    if op.name == "red.gather" or (op.name == "red.reshape" and starts):
+        return hash((op, position)), frozenset()
+    return position
+
+
 def _cut_where_needed(function: Function) -> None:
     pending = nonempty(function.stored)
     while pending:
@@ -82,8 +128,9 @@ def _cut_where_needed(function: Function) -> None:
 
 def cut_into_phases(op: ir.Operation, target: Target) -> list[Phase]:
     function = Function(op)
-    if _cut_long_chains(function):
-        function = Function(op)
+    for cut in (_cut_repeated_work, _cut_long_chains):
+        if cut(function):
+            function = Function(op)
     if riding := riding_reductions(function, target):
         for reduction in riding:
             _take_partials(reduction)

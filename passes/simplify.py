@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from typing import NamedTuple
 
+import ml_dtypes
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.stage_reductions import axes_across_pieces
 
-from redsched.dialect.extents import ONE, Extent
+from redsched.dialect.elementwise import FLOAT_PREDICATES
+from redsched.dialect.extents import ONE, ZERO, Extent
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.syntax import (
     attribute,
     children,
     create,
+    dtype_of,
     producer,
     remove_dead,
     splat_value,
@@ -33,6 +37,8 @@ def simplify(module: ir.Operation) -> None:
 
     With m = max(x), the sum of exp(x - m) would need a second sweep and a second exchange. As the running pair
     `max_sum_exp` it needs neither. Likewise a long sum of (x - mean(x))^2 becomes `m2`.
+
+    A mean that is subtracted from its input is made exact where all values are equal, so that they become 0.
     """
     for op in fusions(module):
         if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
@@ -44,8 +50,11 @@ def simplify(module: ir.Operation) -> None:
         _merge_repeats(op)
         remove_dead(op)
         function = Function(op)
-        for reduction in children(op, "red.reduce"):
-            _fold_deviations(function, reduction)
+        means = [mean for each in children(op, "arith.subf") if (mean := _match_mean(function, each))]
+        inexact = [mean for mean in means if not _is_exact_for_equal_values(function, mean)]
+        moments = {mean: _fold_deviations(function, mean) for mean in means}
+        for mean in {mean.quotient: mean for mean in inexact}.values():
+            _keep_equal_values(mean, moments[mean])
         for reduction in children(op, "red.reduce"):
             _fold_running_pair(reduction)
         remove_dead(op)
@@ -92,7 +101,7 @@ def _total_of(total: ir.Operation, value: ir.Value, kind: str) -> ir.Operation |
             return None
         value = keepdims.operands[0]
     op = producer(value, "red.reduce")
-    same = op and (attribute(op, "kind"), attribute(op, "axes")) == (kind, axes) and value.type == total.result.type
+    same = op and (attribute(op, "kind"), attribute(op, "axes")) == (kind, axes) and value.type == total.results[0].type
     return op if same else None
 
 
@@ -109,30 +118,90 @@ def _fold_running_pair(total: ir.Operation) -> None:
     total.result.replace_all_uses_with(pair.results[1])
 
 
-def _fold_deviations(function: Function, total: ir.Operation) -> None:
-    width, axes = reduced_width(function, total), attribute(total, "axes")
-    is_last = axes[-1] == len(static_shape(total.operands[0])) - 1
-    is_long = function.widths(width).most >= (LONG_ROW if is_last else LONG_ROW // 16)
-    if attribute(total, "kind") != "sum" or not (is_long or axes_across_pieces(function, total)):
-        return
-    square = producer(total.operands[0], "arith.mulf")
-    centred = square and square.operands[0] == square.operands[1] and _centred(total, square.operands[0])
-    quotient = centred and producer(centred[1], "arith.divf")
-    inner = quotient and _total_of(total, quotient.operands[0], "sum")
-    if not (centred and quotient and inner):
-        return
+class _Mean(NamedTuple):
+    """A mean that is subtracted from its own input."""
+
+    x: ir.Value
+    total: ir.Operation  # the sum of x
+    quotient: ir.Operation
+    difference: ir.Operation  # x minus the mean
+
+
+def _match_mean(function: Function, difference: ir.Operation) -> _Mean | None:
+    broadcast = producer(difference.operands[1], "red.broadcast")
+    quotient = broadcast and producer(broadcast.operands[0], "arith.divf")
+    if not quotient:
+        return None
+    keepdims = producer(quotient.operands[0], "red.broadcast")
+    total = producer(keepdims.operands[0] if keepdims else quotient.operands[0], "red.reduce")
+    if not (total and _total_of(total, quotient.operands[0], "sum") and _centred(total, difference.result)):
+        return None
     # The mean may be written as sum(x * c) / (n * c), which cannot overflow.
-    summed, scale = inner.operands[0], (1.0, ONE)
-    if summed != centred[0] and (scaled := producer(summed, "arith.mulf")):
+    x, summed, scale, width = difference.operands[0], total.operands[0], (1.0, ONE), reduced_width(function, total)
+    if summed != x and (scaled := producer(summed, "arith.mulf")):
         summed, scale = scaled.operands[0], _monomial(function, scaled.operands[1])
     factor, symbols = _monomial(function, quotient.operands[1])
-    if (
-        summed == centred[0]
-        and (scale[1], symbols.symbols) == (ONE, width.symbols)
-        and factor == scale[0] * width.factor
-    ):
-        total.operands[0] = summed
-        total.attributes["kind"] = to_attribute("m2")
+    is_count = (scale[1], symbols.symbols) == (ONE, width.symbols) and factor == scale[0] * width.factor
+    return _Mean(x, total, quotient, difference) if summed == x and is_count and width != ZERO else None
+
+
+def _fold_deviations(function: Function, mean: _Mean) -> ir.Operation | None:
+    """Turns a long sum of the squared deviations from `mean` into `m2`, and returns that."""
+    axes = attribute(mean.total, "axes")
+    is_last = axes[-1] == len(static_shape(mean.x)) - 1
+    is_long = function.widths(reduced_width(function, mean.total)).most >= (LONG_ROW if is_last else LONG_ROW // 16)
+    if not (is_long or axes_across_pieces(function, mean.total)):
+        return None
+    squares = [op for op in _users(mean.difference.result, "arith.mulf") if op.operands[0] == op.operands[1]]
+    sums = [
+        op
+        for each in squares
+        for op in _users(each.result, "red.reduce")
+        if _total_of(mean.total, op.results[0], "sum")
+    ]
+    if not sums:
+        return None
+    with ir.InsertionPoint.after(mean.total), sums[0].location:
+        moments = create("red.reduce", [mean.x], [mean.total.result.type] * 2, {"kind": "m2", "axes": axes})
+    sums[0].result.replace_all_uses_with(moments.results[0])
+    return moments
+
+
+def _is_exact_for_equal_values(function: Function, mean: _Mean) -> bool:
+    """Whether a row of equal values has an exact sum, as 16-bit values in a wider type do up to some length."""
+    widened, width = producer(mean.x, "arith.extf"), function.widths(reduced_width(function, mean.total)).most
+    stored = dtype_of(widened.operands[0] if widened else mean.x)
+    spare_bits = ml_dtypes.finfo(dtype_of(mean.x).numpy).nmant - ml_dtypes.finfo(stored.numpy).nmant
+    return bool(width <= 2**spare_bits) or dtype_of(mean.x).is_narrow
+
+
+def _keep_equal_values(mean: _Mean, moments: ir.Operation | None) -> None:
+    """Makes the mean of equal values be that value. A norm would blow the rounding of their sum up to the size of 1."""
+    quotient = mean.quotient.result
+    users = [(use.owner.operation, use.operand_number) for use in quotient.uses]
+    kind, flags = quotient.type, ir.RankedTensorType.get(quotient.type.shape, ir.IntegerType.get_signless(1))
+    kept = tuple(dim for dim in range(len(static_shape(mean.x))) if dim not in attribute(mean.total, "axes"))
+
+    def beside_mean(total: ir.Value) -> ir.Value:
+        return total if total.type == kind else create("red.broadcast", [total], [kind], {"dims": kept}).result
+
+    def extreme(name: str) -> ir.Value:
+        marks = {"kind": name, "axes": attribute(mean.total, "axes")}
+        return beside_mean(create("red.reduce", [mean.x], [mean.total.result.type], marks).result)
+
+    with ir.InsertionPoint.after(mean.quotient), mean.quotient.location:
+        if moments:  # its running mean is exact, but NaN where there are infinities
+            exact = other = beside_mean(moments.results[1])
+        else:
+            exact, other = extreme("max"), extreme("min")
+        holds = create("arith.cmpf", [exact, other], [flags], {"predicate": FLOAT_PREDICATES.index("oeq")}).result
+        chosen = create("arith.select", [holds, exact, quotient], [kind]).result
+    for user, number in users:
+        user.operands[number] = chosen
+
+
+def _users(value: ir.Value, name: str) -> list[ir.Operation]:
+    return list(dict.fromkeys(use.owner.operation for use in value.uses if use.owner.operation.name == name))
 
 
 def _monomial(function: Function, value: ir.Value) -> tuple[float, Extent]:
@@ -142,8 +211,7 @@ def _monomial(function: Function, value: ir.Value) -> tuple[float, Extent]:
         return math.nan, ONE
     if op.name == "arith.constant":
         return splat_value(op), ONE
-    if op.name == "tensor.dim":
-        extent = function.shape(op.operands[0])[function.shapes.integer(op.operands[1]) or 0]
+    if extent := function.shapes.extent(value):
         return extent.factor, Extent(1, extent.symbols)
     if op.name in ("red.broadcast", "arith.index_cast", "arith.sitofp", "arith.extf", "arith.truncf"):
         return _monomial(function, op.operands[0])

@@ -32,7 +32,8 @@ def stage_reductions(module: ir.Operation) -> None:
         for reduction, outer in [(each, axes_across_pieces(function, each)) for each in children(op, "red.reduce")]:
             if outer and attribute(reduction, "kind") in (*FOLDS, "m2"):
                 with ir.InsertionPoint(reduction), reduction.location:
-                    reduction.result.replace_all_uses_with(_in_stages(reduction, outer))
+                    for old, new in zip(reduction.results, _in_stages(reduction, outer)):
+                        old.replace_all_uses_with(new)
                 reduction.erase()
 
 
@@ -52,11 +53,11 @@ def axes_across_pieces(function: Function, reduction: ir.Operation) -> tuple[int
     return outer if piece > 1 and is_short and pieces >= MANY_PIECES and is_wide else ()
 
 
-def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> ir.Value:
+def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> list[ir.Value]:
     x, kind, axes = reduction.operands[0], attribute(reduction, "kind"), attribute(reduction, "axes")
     inner = tuple(dim - len(outer) for dim in axes if dim not in outer)
     if kind != "m2":
-        return _reduce(kind, _reduce(kind, x, outer), inner)
+        return [_reduce(kind, _reduce(kind, x, outer), inner)]
     # The deviations within each position of a piece, plus those of the positions' means. The means are taken about
     # the row's first element, or their rounding would swamp a small variance.
     first = x
@@ -66,12 +67,21 @@ def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> ir.Value:
     pivot = create("red.broadcast", [first], [x.type], {"dims": tuple(range(x.type.rank))}).result
     centred = create("arith.subf", [x, pivot], [x.type]).result
     within = _reduce("sum", _reduce("m2", centred, outer), inner)
-    between = _reduce("m2", _reduce("sum", centred, outer), inner)
-    share = ir.FloatAttr.get(x.type.element_type, 1 / math.prod(x.type.shape[dim] for dim in outer))
-    scale = create("arith.constant", [], [x.type.element_type], {"value": share}).result
-    scales = create("red.broadcast", [scale], [between.type], {"dims": ()}).result
-    between = create("arith.mulf", [between, scales], [between.type]).result
-    return create("arith.addf", [within, between], [within.type]).result
+    sums = _reduce("sum", centred, outer)
+    between = _scaled(_reduce("m2", sums, inner), 1 / math.prod(x.type.shape[dim] for dim in outer))
+    results = [create("arith.addf", [within, between], [within.type]).result]
+    if len(reduction.results) > 1:
+        shift = _scaled(_reduce("sum", sums, inner), 1 / math.prod(x.type.shape[dim] for dim in axes))
+        results.append(
+            create("arith.addf", [create("red.reshape", [first], [shift.type]).result, shift], [shift.type]).result
+        )
+    return results
+
+
+def _scaled(x: ir.Value, factor: float) -> ir.Value:
+    element = x.type.element_type
+    scale = create("arith.constant", [], [element], {"value": ir.FloatAttr.get(element, factor)}).result
+    return create("arith.mulf", [x, create("red.broadcast", [scale], [x.type], {"dims": ()}).result], [x.type]).result
 
 
 def _like(value: ir.Value, shape: Sequence[int]) -> ir.Type:

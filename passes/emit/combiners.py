@@ -226,8 +226,9 @@ class Deviations(Combiner):
         return count, centre, *map(total, zip(*(self._recentre(state, centre) for state in states)))
 
     def finish(self, state: State) -> State:
-        count, _, first, second = state
-        return (second.ne(math.inf).select((second - first * (first / count)).max(0.0), second),)
+        count, centre, first, second = state
+        shift = first / count
+        return second.ne(math.inf).select((second - first * shift).max(0.0), second), centre + shift
 
 
 def make_combiner(kind: str, accumulators: Sequence[str], lanes: int = 0) -> Combiner:

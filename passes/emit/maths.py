@@ -20,7 +20,6 @@ _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 
 
-
 def exp(value: Val, flush: bool = False) -> Val:
     if value.element != "f32":
         return value.apply("math.exp")

@@ -258,12 +258,20 @@ class Kernel:
                     raise ArgumentError(at_user(f"{slot.name} is {value}, which does not fit in {slot.dtype}"))
             if slot.divides and isinstance(value, numbers.Real):
                 any_divisor |= 0 < abs(value) <= SAFE_DIVISORS[0] or SAFE_DIVISORS[1] <= abs(value) < math.inf
-        return self.variants.bind([*self.measured(arguments), *(out and out.layout for out in outs)], any_divisor, device)
+        return self.variants.bind(
+            [*self.measured(arguments), *(out and out.layout for out in outs)], any_divisor, device
+        )
 
     def measured(self, arguments: Sequence[Argument]) -> list[Measured]:
         """Returns what the guards need to know of each argument."""
         return [
-            each.layout if isinstance(each, View) else each if isinstance(each, Layout) else None if slot.size is None else int(each)
+            each.layout
+            if isinstance(each, View)
+            else each
+            if isinstance(each, Layout)
+            else None
+            if slot.size is None
+            else int(each)
             for slot, each in zip(self.plan.arguments, arguments)
         ]
 

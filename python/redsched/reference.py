@@ -49,7 +49,9 @@ def _solve_symbols(function: Function, arguments: dict[ir.Value, Array]) -> list
     pairs += [(size, int(arguments[value])) for value, size in function.shapes.sizes.items()]
     known = {f"given{index}": size for index, (_, size) in enumerate(pairs)}
     equations = [(formula(extent), name) for (extent, _), name in zip(pairs, known)]
-    for name, value in plan.solve(equations, [(f"s{number}", each) for number, each in function.shapes.derived.items()]):
+    for name, value in plan.solve(
+        equations, [(f"s{number}", each) for number, each in function.shapes.derived.items()]
+    ):
         known[name] = plan.evaluate(value, known)
     return [known.get(f"s{number}", 1) for number in range(function.symbols)]
 
@@ -105,7 +107,7 @@ def _reduce(kind: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) 
         peak = x.max(axes, keepdims=True)
         return peak.reshape(shape), np.exp(x - peak).sum(axes)
     if kind == "m2":
-        return [np.square(x - x.mean(axes, keepdims=True)).sum(axes)]
+        return [np.square(x - x.mean(axes, keepdims=True)).sum(axes), x.mean(axes)]
     if kind in ("argmax", "argmin"):
         rows = np.moveaxis(x, axes, range(-len(axes), 0))
         return [getattr(np, kind)(rows.reshape(*shape, int(np.prod(rows.shape[len(shape) :]))), -1).astype(np.int64)]

@@ -98,7 +98,9 @@ class Variants:
         if _has_no_work(plan, call, extents):
             layouts = [each if isinstance(each, Layout) else None for each in call]
             idle = replace(plan, workspaces=(), steps=(), ranges=())
-            return Binding(program, Call(program.ptx, idle, layouts, _with_strides(idle, call, extents), [], device), ())
+            return Binding(
+                program, Call(program.ptx, idle, layouts, _with_strides(idle, call, extents), [], device), ()
+            )
         attributes, size_class = self.size_class(extents)
         attributes |= {"red.any_divisor": FLAG} if any_divisor else {}
         refused, tried = None, set[str]()
@@ -209,7 +211,7 @@ def _complete_results(plan: Plan, call: list[Measured], extents: dict[str, int])
         if not isinstance(given := call[number], Layout):
             call[number] = _dense(slot, extents)
         elif overlaps_itself(given.shape, given.strides):
-            raise ArgumentError(at_user("out= is a broadcast or overlapping array, whose elements share memory"))
+            raise ArgumentError(at_user("out= is a broadcast array or a sliding window, whose elements share memory"))
 
 
 def _has_no_work(plan: Plan, call: list[Measured], values: dict[str, int]) -> bool:
@@ -221,7 +223,9 @@ def _has_no_work(plan: Plan, call: list[Measured], values: dict[str, int]) -> bo
         if not guard.holds(values):
             names = dict.fromkeys(symbols_in(guard.right))
             known = ", ".join(f"{name} = {values[name]}" for name in names)
-            shown = "; ".join(f"{slot.name} is [{', '.join(map(show, slot.shape))}]" for slot in plan.arguments if slot.shape)
+            shown = "; ".join(
+                f"{slot.name} is [{', '.join(map(show, slot.shape))}]" for slot in plan.arguments if slot.shape
+            )
             raise ArgumentError(
                 at_user(f"{plan.name} was compiled for {guard} ({shown}), but {known}; compile for this shape")
             )

@@ -11,7 +11,7 @@ from helpers import bf16
 
 import redsched as rs
 from redsched.kernel import default_target
-from redsched.runtime import arrays, devices, driver, launcher, recognition
+from redsched.runtime import arrays, devices, driver, recognition
 
 SUCCESS = real.CUresult.CUDA_SUCCESS
 LIMITS = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "MULTIPROCESSOR": 2048, "SIZE": 2**20}
@@ -24,6 +24,7 @@ class MockDriver:
 
     def __init__(self):
         self.contexts, self.launches, self.failures, self.device, self.stream = [0], [], {}, 0, 0
+        self.stream_contexts, self.is_capturing, self.events, self.limits = {}, False, [], dict(LIMITS)
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
@@ -38,16 +39,24 @@ class MockDriver:
 
     def answer(self, name, *args):
         if name == "cuCtxPushCurrent":
-            self.contexts.append(args[0])
+            self.contexts.append(int(args[0]))
         elif name == "cuCtxPopCurrent":
             self.contexts.pop()
         elif name == "cuLaunchKernelEx":
             pointers = (ctypes.POINTER(ctypes.c_int64) * 2).from_address(args[2])
             self.launches.append((self.contexts[-1], args[1], int(args[0].hStream), [each[0] for each in pointers]))
         elif name == "cuDeviceGetAttribute":
-            return LIMITS[args[0].name.rpartition("_")[2]]
+            return self.limits[args[0].name.rpartition("_")[2]]
         elif name in ("cuDeviceGet", "cuModuleGetFunction", "cuDevicePrimaryCtxRetain"):
             return args[0] + 100 * name.endswith("Retain")
+        elif name == "cuStreamGetCtx":
+            return self.stream_contexts.get(args[0], 100 + self.device)
+        elif name == "cuCtxGetDevResource":
+            return types.SimpleNamespace(sm=types.SimpleNamespace(smCount=16))
+        elif name == "cuStreamIsCapturing":
+            return self.is_capturing
+        elif name in ("cuEventRecord", "cuStreamWaitEvent", "cuModuleUnload"):
+            self.events.append((name, *args))
         fixed = {"cuDriverGetVersion": self.version, "cuOccupancyMaxPotentialClusterSize": self.max_cluster}
         fixed |= {"cuDeviceGetName": b"mock", "cuGetErrorString": b"as the driver says", "cuCtxGetDevice": 0}
         return self.contexts[-1] if name in ("cuCtxGetCurrent", "cuModuleLoadData") else fixed.get(name, 2)
@@ -56,7 +65,8 @@ class MockDriver:
 @pytest.fixture
 def mock(monkeypatch):
     """With a stand-in for CuPy, whose arrays are NumPy's with a device."""
-    mock, caches = MockDriver(), (driver.api, driver.is_available, devices.device, launcher.load_module)
+    mock, caches = MockDriver(), (driver.api, driver.is_available, devices.device, devices.load_module)
+    caches += (devices._in_context,)
 
     def ndarray(shape, dtype, device=None):
         host, device = np.zeros(shape, dtype), mock.device if device is None else device

@@ -9,9 +9,9 @@ import redsched as rs
 from redsched.runtime.recognition import describe, repeater
 
 
-def repeat_of(*args, holds=None, **kwargs):
+def repeat_of(*args, **kwargs):
     assert describe(args, kwargs, None)[0]
-    return repeater(args, kwargs, lambda words, out: words, holds)
+    return repeater(args, kwargs, lambda words, out: words)
 
 
 def test_a_repeat_has_its_own_addresses_and_scalars(device):
@@ -30,6 +30,9 @@ OTHER_TENSORS = {
     "negated": lambda x: x._neg_view(),
     "sparse": lambda x: x.to_sparse(),
     "subclass": lambda x: x.as_subclass(type("Other", (torch.Tensor,), {})),
+    "requires a gradient": lambda x: x.clone().requires_grad_(),
+    "zero tensor": lambda x: torch._efficientzerotensor(x.shape, device=x.device),
+    "freed": lambda x: (view := x.new_ones(20)[4:].view(4, 4), view.untyped_storage().resize_(0))[0],
     "no tensor": lambda x: 1.0,
 }
 
@@ -40,14 +43,13 @@ def test_another_kind_of_tensor_is_no_repeat(device, change):
     assert repeat_of(x)((OTHER_TENSORS[change](x),), {}) is None
 
 
-def test_other_scalars_names_or_captures_are_no_repeat():
+def test_other_scalars_or_names_are_no_repeat():
     x = torch.ones(4)
     for first, second in [(1.0, 0.0), (0.0, 1.0), (0.0, -0.0), (1.0, 1), (1, True), (1, 2), (None, x), ((1,), (True,))]:
         assert repeat_of(x, first)((x, second), {}) is None
     for args, kwargs in [((x,), {}), ((x, 1), {}), ((x,), {"b": 1}), ((x,), {"a": 1, "b": 1})]:
         assert repeat_of(x, a=1)(args, kwargs) is None
     assert repeat_of(x)((x,), {"a": 1}) is None
-    assert repeat_of(x, holds=lambda: False)((x,), {}) is None
 
 
 def test_no_tensor_is_kept_alive():

@@ -59,7 +59,8 @@ MATHS_OPS = (
     OpDefinition(
         "reduce",
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
-        "`max_sum_exp` has two results: m = max(x) and sum(exp(x - m)). `m2` is sum((x - mean(x))^2), in one sweep.",
+        "`max_sum_exp` has two results: m = max(x) and sum(exp(x - m)). `m2` is sum((x - mean(x))^2), in one sweep, "
+        "and may have mean(x) as a second result.",
         {"input": "tensor"},
         {"results": "variadic tensor"},
         {"kind": REDUCTIONS, "axes": "integers"},

@@ -46,7 +46,9 @@ class Equalities:
 
     def resolve(self, extent: Extent) -> Extent:
         """Returns the canonical form of `extent`, which has no bound symbols."""
-        return product([Extent(extent.factor), *map(self._resolve_symbol, extent.symbols)]) if extent.symbols else extent
+        return (
+            product([Extent(extent.factor), *map(self._resolve_symbol, extent.symbols)]) if extent.symbols else extent
+        )
 
     def add(self, *extents: Extent) -> Extent:
         """Returns the sum of the extents."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.shapes import MAX_ELEMENTS, Shape, Shapes
-from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, static_shape
+from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor
 from redsched.dialect.verifier import check_kind, suggest
 from redsched.dtypes import DType
 

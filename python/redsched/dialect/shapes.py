@@ -54,10 +54,10 @@ class Shapes:
         """Returns the value of a scalar integer, if it is a constant."""
         return self._equalities.resolve(self._integers[value]).static if value in self._integers else None
 
-    def equals(self, value: ir.Value, extent: Extent) -> bool:
-        """Whether a scalar integer is known to be this extent, whose symbols have their final numbers."""
+    def extent(self, value: ir.Value) -> Extent | None:
+        """Returns a scalar integer as an extent, if it is a product of the function's symbols."""
         known = self._equalities.resolve(self._integers[value]) if value in self._integers else None
-        return known is not None and self._numbers.keys() >= set(known.symbols) and self._renumber(known) == extent
+        return self._renumber(known) if known and self._numbers.keys() >= set(known.symbols) else None
 
     def _read_arguments(self) -> None:
         function, named = self._function, dict[str, Extent]()
@@ -73,7 +73,7 @@ class Shapes:
             except ZeroDivisionError:
                 raise refuse(function, f"'{name}' divides by zero") from None
 
-        pairs = []
+        pairs: list[tuple[Extent, Extent]] = []
         for value, marks in zip(self._arguments, attribute(function, "arg_attrs", [])):
             if "red.extents" in marks:
                 own = [self._integers[value]] if value in self._integers else self.of[value]
@@ -185,7 +185,9 @@ class Shapes:
         free = [symbol for extent in given for symbol in sorted(equalities.sources(extent))]
         self._numbers = {symbol: number for number, symbol in enumerate(dict.fromkeys(free))}
         groups = set(resolve(self._groups).symbols) & needed - self._numbers.keys()
-        for shape, value in {(*shape, starts.get(value, ONE)): value for value, shape in reversed(self.of.items())}.items():
+        for shape, value in {
+            (*shape, starts.get(value, ONE)): value for value, shape in reversed(self.of.items())
+        }.items():
             used = set().union(*map(equalities.sources, shape))
             if used - self._numbers.keys() - groups:
                 raise refuse(value, f"nothing ties a '?' of {value.type} to an argument; give it extent operands")
@@ -209,7 +211,9 @@ class Shapes:
             raise refuse(self._function, f"an extent, or the room left by a slice, is {extent} in every call")
         # Where an array's own extent is 0, the runtime sees an empty buffer. It could not see these.
         of_arrays = {symbol for value in self._arguments for e in shapes_before[value] for symbol in e.symbols}
-        computed = {symbol for shape in shapes_before.values() for e in shape for symbol in e.symbols} - of_arrays - groups
+        computed = (
+            {symbol for shape in shapes_before.values() for e in shape for symbol in e.symbols} - of_arrays - groups
+        )
         assumed += [equalities.subtract(Extent(1, (symbol,)), ONE) for symbol in sorted(computed)]
         open_ones = [extent for extent in assumed if not equalities.is_never_negative(extent)]
         self.assumptions = list(dict.fromkeys(equalities.formula(extent, self._numbers) for extent in open_ones))

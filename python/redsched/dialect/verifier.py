@@ -112,7 +112,7 @@ def _verify_reduce(op: ir.Operation) -> None:
     if not axes or list(axes) != sorted(axes):
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
     count = 2 if kind == "max_sum_exp" else 1
-    if len(op.results) != count:
+    if len(op.results) not in (count, 2 if kind == "m2" else count):
         raise refuse(op, f"a '{kind}' reduction has {count} result(s), not {len(op.results)}")
     if (kind in ("any", "all")) != (dtype is bool_) or (kind in ("max_sum_exp", "m2") and not dtype.is_float):
         raise refuse(op, f"a '{kind}' reduction cannot take {dtype.mlir}; convert the input first")

@@ -172,7 +172,7 @@ def family_key(argument: Argument) -> Hashable:
     if isinstance(argument, View | Spec):
         array = argument.layout if isinstance(argument, View) else argument
         return array.dtype, len(array.shape)
-    return captures.freeze(argument.value) if isinstance(argument, Static) else type(argument)
+    return captures.freeze(argument.value) if isinstance(argument, Static) else type(argument).__name__
 
 
 def run_time_values(arguments: dict[str, Argument]) -> list[Any]:

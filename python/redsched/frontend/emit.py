@@ -114,7 +114,9 @@ class _Builder:
         if record.name == "red.slice":
             start, length = self.trace.resolve(marks["start"]), self.trace.resolve((record.shape or ())[marks["axis"]])
             marks = marks | {"start": start.static or 0}
-            operands += map(self._index, (start if start.symbols else ZERO, length) * bool(start.symbols or length.symbols))
+            operands += map(
+                self._index, (start if start.symbols else ZERO, length) * bool(start.symbols or length.symbols)
+            )
         # An "expand" is a broadcast whose extents no other operand need give.
         if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and len(dynamic) > 1):
             operands += map(self._index, dynamic)

@@ -15,7 +15,7 @@ from typing import Any, overload
 from redsched.errors import ArgumentError, TraceError, at_user
 from redsched.frontend import modes
 from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, run_time_values
-from redsched.frontend.kernels import Kernels, Traced
+from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
 from redsched.frontend.tracing import Request
@@ -33,14 +33,25 @@ class Fusion:
     """A function of arrays that runs as GPU kernels. `rs.fusion` makes one, and describes the arguments.
 
     Calling it takes the function's arguments, and `out=` for the results. It returns an array or a tuple of them.
+    The first `exact_widths` widths that it meets are compiled in, and later ones get kernels that serve a range.
     """
 
-    def __init__(self, function: Callable[..., Any], static: Names = (), optional: Names = (), dynamic: Names = ()) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static: Names = (),
+        optional: Names = (),
+        dynamic: Names = (),
+        exact_widths: int = EXACT_WIDTHS,
+    ) -> None:
         if not callable(function):
             raise ArgumentError(at_user(f"@rs.fusion decorates a function, not a {type(function).__name__}"))
         functools.update_wrapper(self, function, updated=("__dict__",) * isinstance(function, types.FunctionType))
-        self._parameters, self._declared = Parameters(function, static, optional, dynamic), (static, optional, dynamic)
-        self._kernels, self._calls = Kernels(self._parameters), CallCache(self._parameters.dynamic_places)
+        self._parameters, self._declared = (
+            Parameters(function, static, optional, dynamic),
+            (static, optional, dynamic, exact_widths),
+        )
+        self._kernels, self._calls = Kernels(self._parameters, exact_widths), CallCache(self._parameters.dynamic_places)
         self._attribute: str | None = None  # its name in a class, if it is a method
         modes.watchers.add(self)
 
@@ -176,7 +187,9 @@ class Fusion:
 
 
 @overload
-def fusion(function: Callable[..., Any], *, static: Names = (), optional: Names = (), dynamic: Names = ()) -> Fusion: ...
+def fusion(
+    function: Callable[..., Any], *, static: Names = (), optional: Names = (), dynamic: Names = ()
+) -> Fusion: ...
 @overload
 def fusion(
     *, static: Names = (), optional: Names = (), dynamic: Names = ()

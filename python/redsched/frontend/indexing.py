@@ -41,7 +41,10 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
     if not all(isinstance(bound, numbers.Integral | Size) for bound in (start, stop, step)) or int(step) == 0:
         raise error("arange takes integers, and a step that is not 0; scale its result for other ranges")
     plain = not isinstance(start, Size) and start == 0 and int(step) == 1
-    extent = _count_steps(_integer(start), _integer(stop), int(step))
+    if plain and current().assume(_integer(stop)):
+        extent = current().as_extent(_integer(stop))
+    else:
+        extent = _count_steps(_integer(start), _integer(stop), int(step))
     numbers_ = Tensor(current().record("red.iota", [], (extent,), int64, axis=0), int64)
     numbers_ = numbers_ if plain else numbers_ * int(step) + start
     return numbers_ if dtype is None else astype(numbers_, dtype)

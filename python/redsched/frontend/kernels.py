@@ -28,6 +28,7 @@ from redsched.schedule.target import Target
 from redsched.variants import run_time_width_steps
 
 EXACT_WIDTHS = 8  # a fusion compiles in the first so many widths that it meets
+_MAX_EXACT_KERNELS = 64
 _MAX_TRACES = 512  # of a family
 _MAX_STALE = 4  # the traces that are kept for one kernel, for when captured values go back and forth
 
@@ -66,9 +67,9 @@ class Traced:
 class Kernels:
     """A *family* is the calls that differ only in their arrays' extents and layouts, and in run-time scalars."""
 
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: Parameters, exact_widths: int) -> None:
         self.compilations = 0
-        self._parameters = parameters
+        self._parameters, self._exact_widths = parameters, exact_widths
         self._families: dict[Hashable, list[Traced]] = {}
         self._preferred: dict[Hashable, list[Traced]] = {}  # those that were tuned, then those that were warmed up
         self._by_text: dict[tuple[str, bool], Kernel] = {}
@@ -105,7 +106,8 @@ class Kernels:
                     known[:] = [each for each in known if each is not old]
                 if traced.extents(call) is not None:
                     return traced
-        known.append(traced := self.trace(_request_after(known, Request(specs, target, schedule, flexible=True))))
+        request = _request_after(known, Request(specs, target, schedule, flexible=True), self._exact_widths)
+        known.append(traced := self.trace(request))
         del known[:-_MAX_TRACES]
         return traced
 
@@ -157,7 +159,7 @@ class Kernels:
         return target, modes.is_batch_invariant(), *((name, family_key(each)) for name, each in arguments.items())
 
 
-def _request_after(known: list[Traced], request: Request) -> Request:
+def _request_after(known: list[Traced], request: Request, exact_widths: int) -> Request:
     """Decides which extents a new trace leaves open, from the earlier traces of its family."""
     if modes.is_batch_invariant():  # a row's bits must not depend on earlier calls
         return request
@@ -166,8 +168,9 @@ def _request_after(known: list[Traced], request: Request) -> Request:
     is_small = max(map(math.prod, shapes), default=0) <= classes.LONGEST_SMALL_ROW
     if is_small and known and all(step.rows == 1 for step in known[0].kernel.plan.steps):
         return replace(request, pins_widths=False)  # such as the mean of a batch's losses
-    if len(set(map(_widths, earlier))) >= EXACT_WIDTHS or len({each.kernel for each in known}) >= 8 * EXACT_WIDTHS:
-        return replace(request, pins_widths=any(_widths(each) == _widths(shapes) for each in earlier[:EXACT_WIDTHS]))
+    exact = list(dict.fromkeys(map(_widths, [*earlier, shapes])))[:exact_widths]
+    if _widths(shapes) not in exact or len({each.kernel for each in known}) >= _MAX_EXACT_KERNELS:
+        return replace(request, pins_widths=False)
     varying = {
         (number, dim)
         for other in earlier

@@ -37,7 +37,7 @@ class Spec:
 
     @property
     def layout(self) -> Layout:
-        """A layout that it stands for, if its shape is concrete. Run-time strides are padded, so that it is not dense."""
+        """A layout that it stands for, if its shape is concrete. Run-time strides leave gaps, so it is not dense."""
         shape, unit = tuple(size or 0 for size in self.shape), max(1, min(self.align, ALIGN) // self.dtype.itemsize)
         strides, reach = list(self.strides or dense_strides(shape)), 1
         for dim in sorted(range(len(shape)), key=lambda dim: (strides[dim] is None, -dim)):

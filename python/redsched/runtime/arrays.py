@@ -201,7 +201,10 @@ def _flaw_of_tensor(tensor: Any) -> str | None:
         return "this tensor is a negated view; pass its resolve_neg()"
     if not has_memory(tensor):
         return "this tensor has no memory: its storage was freed, or never allocated; pass a tensor that holds its data"
-    if torch.autograd.forward_ad._current_level >= 0 and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    if (
+        torch.autograd.forward_ad._current_level >= 0
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    ):
         return "a fusion would drop this tensor's forward-mode gradient; pass its primal, or use redsched.torch"
     return None
 

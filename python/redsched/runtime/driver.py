@@ -28,7 +28,9 @@ def api() -> Any:
 
         (status,) = driver.cuInit(0)
     except Exception as error:  # the bindings raise several kinds when libcuda is missing
-        raise NoGPU(f"the CUDA driver cannot be loaded ({str(error).splitlines()[0]}); install NVIDIA's driver") from None
+        raise NoGPU(
+            f"the CUDA driver cannot be loaded ({str(error).splitlines()[0]}); install NVIDIA's driver"
+        ) from None
     if status and status.name in ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY"):
         raise NoGPU(f"the CUDA driver found no usable GPU ({status.name})")
     if status:

@@ -79,7 +79,7 @@ def shape_guards(slot: Slot, number: int) -> Iterator[Guard]:
 
 
 def assumption_guards(plan: Plan) -> Iterator[Guard]:
-    """No extent is negative, slices lie within their inputs, and whatever the traced function took for granted holds."""
+    """No extent is negative, slices lie within their inputs, and what the traced function took for granted holds."""
     derived = dict(plan.derived)
     yield from (Guard(0, "<=", name) for name, value in define_extents(plan) if not _is_plain(name, value, derived))
     yield from (Guard(0, "<=", formula) for formula in plan.assumptions)

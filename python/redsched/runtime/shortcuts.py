@@ -64,9 +64,9 @@ def make_specialiser(
     size_class: Iterable[Guard],
     holds: Callable[[], bool] | None,
 ) -> Specialiser | None:
-    """Returns a specialiser for calls with the signature of `call`, which has just run as `bound` on arrays like `like`.
+    """Returns a specialiser for calls with the signature of `call`, which has just run as `bound`.
 
-    It accepts those that pass the plan's guards and `size_class`, for as long as `holds()` is true.
+    `like` is one of its arrays. It accepts calls that pass the plan's guards and `size_class`, while `holds()` is true.
     """
     (args, kwargs, out), primitives = call, like.kind.shortcuts(like.device)
     scalars = {slot.dtype for slot in bound.plan.arguments if slot.shape is None}
@@ -75,7 +75,11 @@ def make_specialiser(
     values = in_order(args, kwargs, out)
     marked = list(values)
     for position, value in enumerate(values):
-        if type(value) is float or kind_of(value) or (type(value) is int and is_dynamic(position, args, kwargs, dynamic)):
+        if (
+            type(value) is float
+            or kind_of(value)
+            or (type(value) is int and is_dynamic(position, args, kwargs, dynamic))
+        ):
             marked[position] = _Word(value if type(value) is float else 0)
             marked[position].position = position
     given = [*arrange(tuple(marked[: len(args)]), dict(zip(kwargs, marked[len(args) :])))]
@@ -105,7 +109,9 @@ def _tuple(formulas: Iterable[Formula]) -> str:
 class _Writer:
     """Collects the lines of `specialise` and of `run`."""
 
-    def __init__(self, bound: Call, like: View, primitives: Primitives, given: list[Any], values: Sequence[Any]) -> None:
+    def __init__(
+        self, bound: Call, like: View, primitives: Primitives, given: list[Any], values: Sequence[Any]
+    ) -> None:
         assert bound.device is not None
         self.bound, self.plan, self.device = bound, bound.plan, bound.device
         self.primitives, self.values = primitives, values
@@ -136,7 +142,10 @@ class _Writer:
         self.once.append(f"{_tuple(targets)} = dimensions")
         for slot, layout in self.arrays.items() if self.primitives.strides_are_bytes else ():
             for stride in self._measured("stride", slot):
-                self.once += [f"if {stride} % {layout.dtype.itemsize}: return None", f"{stride} //= {layout.dtype.itemsize}"]
+                self.once += [
+                    f"if {stride} % {layout.dtype.itemsize}: return None",
+                    f"{stride} //= {layout.dtype.itemsize}",
+                ]
         for slot, each in enumerate(self.plan.arguments):
             if each.size is not None:
                 self.once.append(f"value{slot} = {self.parameters[slot]}")
@@ -211,7 +220,9 @@ class _Writer:
             self.once.append(f"form{slot} = {self._name(layout.dtype)}, {_tuple(shape)}, {_tuple(strides)}, 0")
         clash = self._name(lambda a, b, distance: overlaps(Layout(*a), Layout(*b), distance))
         for other, result in pairs:
-            test = f"abs(distance := {self.parameters[result]} - {self.parameters[other]}) < reach{result} + reach{other}"
+            test = (
+                f"abs(distance := {self.parameters[result]} - {self.parameters[other]}) < reach{result} + reach{other}"
+            )
             if other in self.slots[result].in_place:
                 test += f" and (distance or form{result}[1:] != form{other}[1:])"
             self.each.append(f"if {test} and {clash}(form{result}, form{other}, distance): return None")
@@ -234,11 +245,15 @@ class _Writer:
         for number, each in enumerate(self.plan.workspaces):
             size: Formula = ("max", 1, multiply([*(each.shape or ()), as_dtype(each.dtype).itemsize]))
             self.parameters.append(f"start + {end}")
-            self.once.append(f"end{number} = {end} + {_python(('ceildiv', size, _WORKSPACE_ALIGN))} * {_WORKSPACE_ALIGN}")
+            self.once.append(
+                f"end{number} = {end} + {_python(('ceildiv', size, _WORKSPACE_ALIGN))} * {_WORKSPACE_ALIGN}"
+            )
             end = f"end{number}"
         if self.plan.workspaces:
             self.once.append(f"workspace_sizes = ({end} // {int32.itemsize},)")
-            self.each.append(f" start = address(workspace := empty(workspace_sizes, (1,), {self._name(element(int32))}))")
+            self.each.append(
+                f" start = address(workspace := empty(workspace_sizes, (1,), {self._name(element(int32))}))"
+            )
             self.each += [" keep_for_graph(workspace, now)"] if self.primitives.keep_for_graph else []
         failure = self._name(allocation_failure)
         self.each.append(f"except (MemoryError, RuntimeError) as error: raise {failure}(error) from None")
