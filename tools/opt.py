@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mlir import ir
-from redsched.passes import PIPELINE, Pass
+from redsched.passes import PASSES, PIPELINE, Pass
 from redsched.tools.catalogue import describe_passes, dialect_names, load_plugins
 from redsched.tools.common import Parser, add_compile_flags, read_source, run_tool
 
@@ -21,9 +21,10 @@ from redsched.dialect.expectations import unmet_expectations
 from redsched.dialect.instrumentation import Printing, split_reproducer
 from redsched.dialect.line_info import request_line_info
 from redsched.dialect.parser import decode, is_bytecode, parse
+from redsched.dialect.pipeline_text import elements
 from redsched.dialect.pretty import to_pretty
 from redsched.errors import ArgumentError, CompileError
-from redsched.pass_manager import PassManager
+from redsched.pass_manager import TO_PTX, PassManager
 
 _SEPARATOR = "// -----"
 _SWITCHES = {
@@ -146,18 +147,18 @@ def _process(source: str | bytes, name: str, options: argparse.Namespace, plugin
     if options.run_reproducer and stored is None:
         raise ArgumentError(f"{name} is not a reproducer: it has no mlir_reproducer resource")
     manager = _pass_manager(options, plugins, (stored or "") if options.run_reproducer else options.pipeline)
+    if options.dump_pass_pipeline:
+        rest = {"mlir": [], "llvm": list(PASSES), "ptx": [*PASSES, TO_PTX]}[options.emit]
+        whole = PassManager(plugins=plugins).add(str(manager)).add(",".join(rest)).completed()
+        print(f"Pass Manager with {len(elements(whole))} passes:\n{whole}\n", file=sys.stderr)
     with mlir_context():
         module = parse(source, name)
         compiler.configure(module.operation, options.target, options.schedule)
         if options.line_info:
             request_line_info(module.operation)
-        try:
-            if options.emit == "mlir":
-                return _printed(manager.run(module).operation, options)
-            texts = (compiler.to_ptx if options.emit == "ptx" else compiler.to_llvm)(module.operation, manager)
-        finally:
-            if options.dump_pass_pipeline:  # only now does it hold the passes that --emit has added
-                print(f"Pass Manager with these passes:\n{manager.completed()}\n", file=sys.stderr)
+        if options.emit == "mlir":
+            return _printed(manager.run(module).operation, options)
+        texts = (compiler.to_ptx if options.emit == "ptx" else compiler.to_llvm)(module.operation, manager)
     if not texts:
         raise CompileError(f"{name} has no function to emit as {options.emit}")
     return "\n".join(texts).encode()
@@ -165,8 +166,10 @@ def _process(source: str | bytes, name: str, options: argparse.Namespace, plugin
 
 def _transform(options: argparse.Namespace, plugins: list[Pass]) -> int:
     # A misspelt pass is reported before any input is read.
-    for pipeline in (options.pipeline, *options.mlir_print_ir_before, *options.mlir_print_ir_after):
-        PassManager(plugins=plugins).add(pipeline)
+    PassManager(plugins=plugins).add(options.pipeline)
+    python_passes = {*PASSES, *(each.name for each in plugins)}
+    for each in {*options.mlir_print_ir_before, *options.mlir_print_ir_after} - python_passes:
+        PassManager(plugins=plugins).add(each if each.startswith("red-") else f"any({each})")
     data, name = read_source(options.file)
     sources: Sequence[str | bytes] = [data]
     if not is_bytecode(data):

@@ -117,7 +117,7 @@ def base_of(kind: Kind) -> str:
 
 def implied_types(group: Mapping[str, str], count: int) -> list[str | None]:
     """Returns, for each of `count` operands or results, the type that the definition fixes, or else None."""
-    entries = [(" " in text, _fixed_type(text.rpartition(" ")[2])) for text in group.values()]
+    entries = [(" " in text, fixed_type(text.rpartition(" ")[2])) for text in group.values()]
     varying = [index for index, (varies, _) in enumerate(entries) if varies]
     types = [fixed for _, fixed in entries]
     if not varying:
@@ -171,7 +171,7 @@ class Translation:
         return _place(self._source_lines, piece.offset + (offset - self._starts[index]) * is_copy)
 
 
-def _fixed_type(constraint: str) -> str | None:
+def fixed_type(constraint: str) -> str | None:
     """Returns the one type that a constraint allows, or None if it allows several."""
     found = re.fullmatch(r"irdl\.is (.+)|irdl\.base @red::@(\w+)", _CONSTRAINTS[constraint])
     return (found[1] or f"!red.{found[2]}") if found else None
