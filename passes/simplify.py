@@ -38,7 +38,7 @@ def simplify(module: ir.Operation) -> None:
     With m = max(x), the sum of exp(x - m) would need a second sweep and a second exchange. As the running pair
     `max_sum_exp` it needs neither. Likewise a long sum of (x - mean(x))^2 becomes `m2`.
 
-    A mean that is subtracted from its input is made exact where all values are equal, so that they become 0.
+    The mean that goes with a variance is made exact where all values are equal, so that their norm is 0.
     """
     for op in fusions(module):
         if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
@@ -50,11 +50,11 @@ def simplify(module: ir.Operation) -> None:
         _merge_repeats(op)
         remove_dead(op)
         function = Function(op)
-        means = [mean for each in children(op, "arith.subf") if (mean := _match_mean(function, each))]
-        inexact = [mean for mean in means if not _is_exact_for_equal_values(function, mean)]
-        moments = {mean: _fold_deviations(function, mean) for mean in means}
-        for mean in {mean.quotient: mean for mean in inexact}.values():
-            _keep_equal_values(mean, moments[mean])
+        means = [mean for each in children(op, "red.reduce") if (mean := _match_mean(function, each))]
+        for mean, is_exact in [(mean, _is_exact_for_equal_values(function, mean)) for mean in means]:
+            moments = _fold_deviations(function, mean)
+            for quotient in () if is_exact else mean.quotients:
+                _keep_equal_values(mean, quotient, moments)
         for reduction in children(op, "red.reduce"):
             _fold_running_pair(reduction)
         remove_dead(op)
@@ -119,30 +119,34 @@ def _fold_running_pair(total: ir.Operation) -> None:
 
 
 class _Mean(NamedTuple):
-    """A mean that is subtracted from its own input."""
+    """The mean of an x whose deviations from it are squared, as for a variance."""
 
     x: ir.Value
     total: ir.Operation  # the sum of x
-    quotient: ir.Operation
-    difference: ir.Operation  # x minus the mean
+    quotients: list[ir.Operation]  # that sum over the count, with or without the reduced dimensions
+    squares: list[ir.Operation]
 
 
-def _match_mean(function: Function, difference: ir.Operation) -> _Mean | None:
-    broadcast = producer(difference.operands[1], "red.broadcast")
-    quotient = broadcast and producer(broadcast.operands[0], "arith.divf")
-    if not quotient:
-        return None
-    keepdims = producer(quotient.operands[0], "red.broadcast")
-    total = producer(keepdims.operands[0] if keepdims else quotient.operands[0], "red.reduce")
-    if not (total and _total_of(total, quotient.operands[0], "sum") and _centred(total, difference.result)):
+def _match_mean(function: Function, total: ir.Operation) -> _Mean | None:
+    if attribute(total, "kind") != "sum" or (width := reduced_width(function, total)) == ZERO:
         return None
     # The mean may be written as sum(x * c) / (n * c), which cannot overflow.
-    x, summed, scale, width = difference.operands[0], total.operands[0], (1.0, ONE), reduced_width(function, total)
-    if summed != x and (scaled := producer(summed, "arith.mulf")):
-        summed, scale = scaled.operands[0], _monomial(function, scaled.operands[1])
-    factor, symbols = _monomial(function, quotient.operands[1])
-    is_count = (scale[1], symbols.symbols) == (ONE, width.symbols) and factor == scale[0] * width.factor
-    return _Mean(x, total, quotient, difference) if summed == x and is_count and width != ZERO else None
+    readings = [(total.operands[0], 1.0)]
+    if (scaled := producer(total.operands[0], "arith.mulf")) and (scale := _monomial(function, scaled.operands[1]))[
+        1
+    ] == ONE:
+        readings.append((scaled.operands[0], scale[0]))
+    sums = [total.result, *(each.result for each in _users(total.result, "red.broadcast"))]
+    divisions = [op for each in sums for op in _users(each, "arith.divf") if _total_of(total, op.operands[0], "sum")]
+    for x, factor in readings:
+        count = factor * width.factor, Extent(1, width.symbols)
+        quotients = [op for op in divisions if _monomial(function, op.operands[1]) == count]
+        centres = [(x, op.result) for op in quotients]
+        deviations = [op.result for op in _users(x, "arith.subf") if _centred(total, op.result) in centres]
+        squares = [op for each in deviations for op in _users(each, "arith.mulf") if op.operands[0] == op.operands[1]]
+        if squares:
+            return _Mean(x, total, quotients, squares)
+    return None
 
 
 def _fold_deviations(function: Function, mean: _Mean) -> ir.Operation | None:
@@ -152,13 +156,8 @@ def _fold_deviations(function: Function, mean: _Mean) -> ir.Operation | None:
     is_long = function.widths(reduced_width(function, mean.total)).most >= (LONG_ROW if is_last else LONG_ROW // 16)
     if not (is_long or axes_across_pieces(function, mean.total)):
         return None
-    squares = [op for op in _users(mean.difference.result, "arith.mulf") if op.operands[0] == op.operands[1]]
-    sums = [
-        op
-        for each in squares
-        for op in _users(each.result, "red.reduce")
-        if _total_of(mean.total, op.results[0], "sum")
-    ]
+    sums = [op for each in mean.squares for op in _users(each.result, "red.reduce")]
+    sums = [op for op in sums if _total_of(mean.total, op.results[0], "sum")]
     if not sums:
         return None
     with ir.InsertionPoint.after(mean.total), sums[0].location:
@@ -175,9 +174,9 @@ def _is_exact_for_equal_values(function: Function, mean: _Mean) -> bool:
     return bool(width <= 2**spare_bits) or dtype_of(mean.x).is_narrow
 
 
-def _keep_equal_values(mean: _Mean, moments: ir.Operation | None) -> None:
+def _keep_equal_values(mean: _Mean, division: ir.Operation, moments: ir.Operation | None) -> None:
     """Makes the mean of equal values be that value. A norm would blow the rounding of their sum up to the size of 1."""
-    quotient = mean.quotient.result
+    quotient = division.result
     users = [(use.owner.operation, use.operand_number) for use in quotient.uses]
     kind, flags = quotient.type, ir.RankedTensorType.get(quotient.type.shape, ir.IntegerType.get_signless(1))
     kept = tuple(dim for dim in range(len(static_shape(mean.x))) if dim not in attribute(mean.total, "axes"))
@@ -189,12 +188,14 @@ def _keep_equal_values(mean: _Mean, moments: ir.Operation | None) -> None:
         marks = {"kind": name, "axes": attribute(mean.total, "axes")}
         return beside_mean(create("red.reduce", [mean.x], [mean.total.result.type], marks).result)
 
-    with ir.InsertionPoint.after(mean.quotient), mean.quotient.location:
-        if moments:  # its running mean is exact, but NaN where there are infinities
-            exact = other = beside_mean(moments.results[1])
+    with ir.InsertionPoint.after(division), division.location:
+        if moments:  # its running mean is exact, and serves wherever both are finite: there, gap - gap is not NaN
+            exact = beside_mean(moments.results[1])
+            gap = create("arith.subf", [quotient, exact], [kind]).result
+            compared = [create("arith.subf", [gap, gap], [kind]).result] * 2
         else:
-            exact, other = extreme("max"), extreme("min")
-        holds = create("arith.cmpf", [exact, other], [flags], {"predicate": FLOAT_PREDICATES.index("oeq")}).result
+            compared = [exact := extreme("max"), extreme("min")]
+        holds = create("arith.cmpf", compared, [flags], {"predicate": FLOAT_PREDICATES.index("oeq")}).result
         chosen = create("arith.select", [holds, exact, quotient], [kind]).result
     for user, number in users:
         user.operands[number] = chosen

@@ -62,11 +62,17 @@ PATHS = {
     "blocks of a row": (block_scales, (9, 7168), -1, ""),
 }
 
+
+def case(name):
+    """A path's fusion, its three arguments and its schedule."""
+    (fusion, shape, axis, schedule), random = PATHS[name], np.random.default_rng(0)
+    x, weight = (random.standard_normal(size).astype(ml_dtypes.bfloat16) for size in (shape, shape[-1]))
+    return fusion, np.asfortranarray(x) if fusion is transposed else x, weight, axis, schedule
+
+
 if __name__ == "__main__":
-    random = np.random.default_rng(0)
-    for name, (fusion, shape, axis, schedule) in PATHS.items():
-        x, weight = (random.standard_normal(size).astype(ml_dtypes.bfloat16) for size in (shape, shape[-1]))
-        x = np.asfortranarray(x) if fusion is transposed else x
+    for name in PATHS:
+        fusion, x, weight, axis, schedule = case(name)
         kernel = fusion.compile(x, weight, axis, schedule=schedule)
         for got, want in zip(kernel(x, weight), kernel.reference(x, weight)):
             assert accuracy.relative_error(got, want) <= accuracy.tolerance(as_dtype(got.dtype)), name

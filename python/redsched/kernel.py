@@ -194,6 +194,8 @@ class Kernel:
         if views[0].device == HOST:
             return
         program, bound, own_class = self.bind(arguments, outs, device_for(views))
+        if [slot.divides for slot in bound.plan.arguments] != [slot.divides for slot in self.plan.arguments]:
+            return  # this slower compilation is for rare divisors, and must not take over the ordinary ones
         guards, like = (*size_class, *own_class), views[0]
         floats = [value for value in in_order(*call) if type(value) is float and not any(value is v for v in arguments)]
         emptiness = [size == 0 for layout in bound.layouts if layout for size in layout.shape]

@@ -137,9 +137,9 @@ class Guarded:
             padding, self.start = pick.choice([0, 0, 1, 8]), GUARD + size * pick.choice([0, 0, 1, 3])
         self.shape, self.dtype, self.strides, step = shape, dtype, [0] * len(shape), size
         for dim in reversed(order):
-            self.strides[dim], step = step, step * (shape[dim] + padding)
+            self.strides[dim], step = step, step * (max(1, shape[dim]) + padding)
         self.memory = np.full(self.start + step + GUARD, POISON, np.uint8)
-        if shape and not plain and pick.random() < 0.1:
+        if shape and shape[0] and not plain and pick.random() < 0.1:
             self.start, self.strides[0] = self.start + (shape[0] - 1) * self.strides[0], -self.strides[0]
 
     def view(self, memory=None):
@@ -156,8 +156,12 @@ class Guarded:
         return values
 
 
-def draw_inputs(pick, shape):
-    numbers, dtype, plain = np.random.default_rng(pick.getrandbits(32)), pick.choice(FLOATS), pick.random() < 0.6
+def draw_inputs(pick, shape, often_plain):
+    numbers, dtype, plain = (
+        np.random.default_rng(pick.getrandbits(32)),
+        pick.choice(FLOATS),
+        pick.random() < (0.6 if often_plain else 0.2),
+    )
     other = dtype if dtype is np.float64 else pick.choice([dtype, dtype, np.float32])
     kinds = [(shape, dtype), (shape, dtype), (shape[-1:], other), (shape[:-1], other), (shape[:-1], np.int64)]
     inputs = [Guarded(pick, *kind, plain or pick.random() < 0.4) for kind in kinds]
@@ -166,7 +170,7 @@ def draw_inputs(pick, shape):
     inputs[4].view()[...] = numbers.integers(0, shape[-1], shape[:-1])
     if pick.random() < 0.15:
         special = pick.choice([-np.inf, -np.inf, np.inf, np.nan])
-        inputs[0].view()[numbers.random(shape) < pick.choice([0.9, 2 / math.prod(shape)])] = special
+        inputs[0].view()[numbers.random(shape) < pick.choice([0.9, 2 / max(1, math.prod(shape))])] = special
     return inputs, plain
 
 
@@ -210,27 +214,34 @@ def run_case(seed, gpu=False):
     """Checks one case against the reference evaluator, and gives its kinds of schedule."""
     pick = random.Random(seed)
     shape = draw_shape(pick, 2**21 if gpu else pick.choice([2**12, 2**14, 2**16]))
-    (inputs, plain), choices = draw_inputs(pick, shape), draw_schedule(pick)
+    # A quarter of the seeds attack the guards: run-time extents meet any layout, and are often 0, 1 or 2.
+    if is_open := seed % 4 == 3:
+        shape = tuple(pick.choice([size, size, 0, 1, 1, 2]) for size in shape)
+        shape = (*shape[:-1], shape[-1] or 1)
+    (inputs, plain), choices = draw_inputs(pick, shape, not is_open), draw_schedule(pick)
     sms = 132 if gpu else pick.choice([2, 4, 8])
     fusion, host = rs.fusion(draw_body(seed, shape)), [*(each.view() for each in inputs), 0.75]
     target = dataclasses.replace(rs.Target.named("sm_90a" if pick.random() < 0.95 else "sm_80"), sms=sms)
     given = host
-    if plain and pick.random() < 0.3:  # some extents are known only at run time
-        sizes = tuple(None if pick.random() < 0.6 and size > 1 else size for size in shape)
+    if is_open or (plain and pick.random() < 0.3):  # some extents are known only at run time
+        sizes = tuple(None if pick.random() < 0.6 and (is_open or size > 1) else size for size in shape)
         pieces = sizes, sizes, sizes[-1:], sizes[:-1], sizes[:-1]
         given = [*(rs.Spec(piece, each.dtype) for piece, each in zip(pieces, inputs)), 0.75]
     while True:
         try:
             kernel = fusion.compile(*given, target=target, schedule=rs.Schedule(**choices))
-            if not gpu and choices and max(math.prod(each.grid) for each in kernel.launches_for(*host)) > MOST_BLOCKS:
+            launches = kernel.launches_for(*host)
+            if not gpu and choices and launches and max(math.prod(each.grid) for each in launches) > MOST_BLOCKS:
                 raise rs.CompileError("this would take long to simulate")
             expected = kernel.reference(*host)
             slots = zip(expected, kernel.plan.results)
             outs = [Guarded(pick, want.shape, getattr(rs, slot.dtype).numpy, plain) for want, slot in slots]
             runs = [launch(kernel, inputs, outs, gpu, order) for order in range(1 + (gpu or seed % 8 == 0))]
             break
-        except rs.TraceError:  # the body needs an extent that the specs left open
-            if given is host:
+        except (rs.TraceError, rs.ArgumentError) as error:  # an extent that the specs left open is needed, or is 0
+            if "over an empty axis has no value" in str(error):
+                return {"refused as empty"}
+            if given is host or (isinstance(error, rs.ArgumentError) and 0 not in shape):
                 raise
             given = host
         except (rs.CompileError, rs.DeviceError) as error:  # a choice that cannot be honoured; the default always can
@@ -238,9 +249,9 @@ def run_case(seed, gpu=False):
                 raise
             del choices[pick.choice(list(choices))]
     for got, again, want in zip(runs[0], runs[-1], expected):
-        check(got, want, math.prod(shape) / want.size)
+        check(got, want, math.prod(shape) / max(1, want.size))
         assert got.tobytes() == again.tobytes(), "two runs gave other bits"
-    return kinds_of(kernel, kernel.launches_for(*host))
+    return kinds_of(kernel, launches) | ({"open extents"} if given is not host else set())
 
 
 def launch(kernel, inputs, outs, gpu, order):

@@ -25,6 +25,7 @@ class MockDriver:
     def __init__(self):
         self.contexts, self.launches, self.failures, self.device, self.stream = [0], [], {}, 0, 0
         self.stream_contexts, self.is_capturing, self.events, self.limits = {}, False, [], dict(LIMITS)
+        self.grids = []
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
@@ -45,6 +46,7 @@ class MockDriver:
         elif name == "cuLaunchKernelEx":
             pointers = (ctypes.POINTER(ctypes.c_int64) * 2).from_address(args[2])
             self.launches.append((self.contexts[-1], args[1], int(args[0].hStream), [each[0] for each in pointers]))
+            self.grids.append((args[0].gridDimX, args[0].gridDimY, args[0].blockDimX, args[0].sharedMemBytes))
         elif name == "cuDeviceGetAttribute":
             return self.limits[args[0].name.rpartition("_")[2]]
         elif name in ("cuDeviceGet", "cuModuleGetFunction", "cuDevicePrimaryCtxRetain"):
@@ -58,7 +60,12 @@ class MockDriver:
         elif name in ("cuEventRecord", "cuStreamWaitEvent", "cuModuleUnload"):
             self.events.append((name, *args))
         fixed = {"cuDriverGetVersion": self.version, "cuOccupancyMaxPotentialClusterSize": self.max_cluster}
-        fixed |= {"cuDeviceGetName": b"mock", "cuGetErrorString": b"as the driver says", "cuCtxGetDevice": 0}
+        fixed |= {
+            "cuOccupancyMaxActiveClusters": 99,
+            "cuDeviceGetName": b"mock",
+            "cuGetErrorString": b"as the driver says",
+            "cuCtxGetDevice": 0,
+        }
         return self.contexts[-1] if name in ("cuCtxGetCurrent", "cuModuleLoadData") else fixed.get(name, 2)
 
 
@@ -159,3 +166,80 @@ def test_running_out_of_memory_leaves_the_process_usable(mock):
     del mock.failures["cuMemAlloc"]
     negate(np.ones(4, np.float32))
     assert mock.contexts == [0] and len(mock.launches) == 1
+
+
+def launched(mock, call):
+    """Every launch of a call, as its grid, its threads and its shared memory."""
+    mock.grids.clear()
+    call()
+    return list(mock.grids)
+
+
+CHANGING = {
+    "rows": lambda x, w: rs.ops.rms_norm(x, w),
+    "partials": lambda x, w: (x * x.sum(-1, keepdims=True), (x * w).sum(0)),
+    "shifted": lambda x, w: (x[1:] * w).sum(-1).mean(),
+    "down the columns": lambda x, w: x.max(0) * w,
+}
+
+
+@pytest.mark.parametrize("name", CHANGING)
+def test_a_new_row_count_launches_by_the_quick_path_what_the_long_way_would(mock, name, monkeypatch):
+    fusion, w, long_ways, run = rs.fusion(CHANGING[name]), mock.cupy.ndarray(256, "f4"), [], rs.Kernel.run
+    monkeypatch.setattr(rs.Kernel, "run", lambda *args: long_ways.append(1) or run(*args))
+    arrays = [mock.cupy.ndarray((rows, 256), "f4") for rows in [*range(2, 70, 3), *range(120, 140), 600, 5000, 5001]]
+    quick = [launched(mock, lambda x=x: fusion(x, w)) for x in arrays]
+    assert len(long_ways) <= fusion.compilations < len(arrays) // 2
+    assert quick == [launched(mock, lambda x=x: (fusion.forget_calls(), fusion(x, w))) for x in arrays]
+
+
+def test_dynamic_ints_and_divisors_on_the_quick_path(mock, monkeypatch):
+    fusion, x = rs.fusion(lambda x, n, by: x[:n] / by, dynamic="n"), mock.cupy.ndarray((900, 4096), "f4")
+    fusion(x, 5, 2.0)
+    monkeypatch.setattr(rs.Kernel, "run", lambda *args: "the long way")
+    assert [fusion(x, n, 3.0).shape for n in (7, 800, 7)] == [(7, 4096), (800, 4096), (7, 4096)]
+    for rest in [(901, 2.0), (0, 2.0), (-1, 2.0), (7, 1e-40), (7, 1e38)]:
+        assert fusion(x, *rest) == "the long way", rest
+
+
+def test_a_kernel_is_loaded_in_the_context_of_its_stream(mock):
+    negate, x = rs.fusion(lambda x: -x), mock.cupy.ndarray((4, 64), "f4")
+    mock.stream_contexts[7] = 555
+    for mock.stream in (0, 0, 7, 7, 0, 8):
+        negate(x)
+    assert [launch[1] for launch in mock.launches] == [100, 100, 555, 555, 100, 100]
+    assert devices.for_stream(0, 7).sms == 16 and not mock.events  # and no module was unloaded
+
+
+def test_a_captured_workspace_never_goes_back_to_the_pool(mock, monkeypatch):
+    monkeypatch.setattr(arrays, "_kept_for_graphs", kept := [])
+    both, x = rs.fusion(lambda x: x.sum(0).max()), mock.cupy.ndarray((400, 64), "f4")
+    mock.stream = 7
+    for mock.is_capturing in (True, False, True):
+        both(x)
+    assert len(kept) == 2
+
+
+def test_two_streams_of_numba_arrays_wait_for_each_other(mock):
+    def array(stream):
+        host = np.zeros(8, "f4")
+        interface = {"data": (host.ctypes.data, False), "stream": stream}
+        kind = type("DeviceNDArray", (types.SimpleNamespace,), {"__module__": "numba"})
+        return kind(host=host, shape=(8,), strides=(4,), dtype=host.dtype, __cuda_array_interface__=interface)
+
+    mock.device = 2  # what the mock says of any pointer
+    rs.fusion(lambda x: -x)(array(7), out=array(9))
+    order = [(name, args[name == "cuEventRecord"]) for name, *args in mock.events]
+    assert order == [("cuEventRecord", 9), ("cuStreamWaitEvent", 7), ("cuEventRecord", 7), ("cuStreamWaitEvent", 9)]
+
+
+def test_a_card_that_is_too_old_is_named(mock):
+    mock.limits |= {"MAJOR": 7, "MINOR": 5}
+    with pytest.raises(rs.DeviceError, match=r"test_driver\.py:\d+: mock is sm_75, and redsched needs sm_80"):
+        rs.fusion(lambda x: -x)(mock.cupy.ndarray(4, "f4"))
+
+
+def test_a_driver_that_cannot_start_is_not_taken_for_none(mock):
+    mock.failures["cuInit"] = real.CUresult.CUDA_ERROR_NOT_INITIALIZED
+    with pytest.raises(rs.DeviceError, match=r"cuInit failed with CUDA_ERROR_NOT_INITIALIZED.*forked.*'spawn'"):
+        rs.fusion(lambda x: -x)(np.ones(4, np.float32))

@@ -211,3 +211,31 @@ def test_threads_repeat_one_call_on_their_own_streams(torch):
         for thread in threads:
             step(thread)
     assert all(results)
+
+
+def test_a_cupy_graph_keeps_its_workspace():
+    cupy = pytest.importorskip("cupy")
+    largest, stream = rs.fusion(lambda x: x.sum(0).max()), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        x, result = cupy.ones((4000, 512), "f4"), cupy.zeros((), "f4")
+        for _ in range(2):  # the first by the long way, and the second by the quick one
+            stream.begin_capture()
+            largest(x, out=result)
+            graph = stream.end_capture()
+            others = [cupy.zeros(512, "f4") for _ in range(20)]
+            graph.launch(stream)
+            assert result == 4000 and not any(other.any() for other in others)
+
+
+def test_a_numba_array_on_another_stream_waits_for_the_kernel():
+    cuda = pytest.importorskip("numba.cuda")
+    streams, host = [cuda.stream() for _ in range(2)], cuda.pinned_array(1, np.float32)
+    x, total = (
+        cuda.to_device(np.ones((1, 2**27), np.float32), streams[0]),
+        cuda.device_array(1, "f4", stream=streams[1]),
+    )
+    for power in (1, 2, 3):
+        rs.fusion(lambda x, scale: rs.tanh(x * 99).sum(-1) * scale)(x, 2.0**power, out=total)
+        total.copy_to_host(host, streams[1])
+        streams[1].synchronize()
+        assert host[0] == 2.0 ** (27 + power)

@@ -199,7 +199,7 @@ class Size:
         return getattr(ufunc, method)(*numbers, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        """What an int has, and the methods that NumPy calls on each size of a shape, as in `np.sqrt(x.shape)`."""
+        """What an int has, and the methods that NumPy calls on each of a list of sizes, as in `np.sqrt([n])`."""
         if not name.startswith("_") and hasattr(int, name):
             return getattr(int(self), name)
         if isinstance(ufunc := vars(np).get(name), np.ufunc):

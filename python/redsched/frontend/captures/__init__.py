@@ -8,7 +8,6 @@ value on the way. The notes become a `Watch`. `libraries` says what is assumed o
 
 from redsched.frontend.captures.keys import freeze
 from redsched.frontend.captures.recorder import record
-from redsched.frontend.captures.snapshot import Snapshot
 from redsched.frontend.captures.watch import Watch
 
-__all__ = ["Snapshot", "Watch", "freeze", "record"]
+__all__ = ["Watch", "freeze", "record"]
