@@ -8,43 +8,20 @@ import sys
 
 import pytest
 import torch
-from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from quick_backend import programs, without_inductor
 from torch import nn
-from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch._inductor.decomposition import select_decomp_table
-from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch.nn import functional
 from torch_helpers import assert_close, assert_matches, leaf
 
 import redsched as rs
-from redsched.torch.backend import program, regions
-from redsched.torch.backend.rewrite import take_reductions
+from redsched.torch.backend import regions
 
 
 @pytest.fixture
 def log(caplog):
     caplog.set_level(logging.INFO, "redsched.torch.backend")
     return lambda word: [line for line in caplog.messages if line.startswith(word)]
-
-
-def without_inductor(graphs):
-    """The same rewriting, with the rest of the graph run eagerly: Inductor needs seconds for each graph."""
-
-    def rewrite(module, inputs):
-        view_to_reshape(module)
-        take_reductions(module.graph)
-        module.graph.lint()
-        module.recompile()
-        graphs.append(module.graph)
-        return make_boxed_func(module)
-
-    partition = min_cut_rematerialization_partition
-    return aot_autograd(fw_compiler=rewrite, decompositions=select_decomp_table(), partition_fn=partition)
-
-
-def programs(graph):
-    return [node.args[0] for node in graph.nodes if node.target is program.fused]
 
 
 def own_norm(x, weight):

@@ -173,7 +173,7 @@ def _check(x: Tensor, target: Tensor, reduction: str, label_smoothing: float) ->
     if not distributed.is_initialized():
         raise _refusal("there is no process group; call torch.distributed.init_process_group first")
     if not library.runs_on(x.device):
-        raise _refusal(f"the logits are on {x.device}; put them on a GPU, or set REDSCHED_SIMULATE=1")
+        raise _refusal(f"the logits are on {x.device}; put them on a GPU of sm_80 or later, or set REDSCHED_SIMULATE=1")
     if not x.dim() or x.dtype not in library.FLOATS or target.shape != x.shape[:-1] or target.is_floating_point():
         given = f"{target.dtype}{list(target.shape)} for {x.dtype}{list(x.shape)}"
         raise _refusal(f"target must hold one class index for each row of floating logits, and is {given}")

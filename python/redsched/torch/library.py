@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+# The last two stand for plain tensors while PyTorch traces. Any other subclass gives operations a meaning of its own.
+_PLAIN_TYPES = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
 _library = torch.library.Library("redsched", "DEF")
 
 # Where autocast makes PyTorch's own operation give float32. That differs between devices and versions.
@@ -38,7 +43,17 @@ def differentiate(op: Any, save: Callable[..., None], backward: Callable[..., An
 
 
 def runs_on(device: torch.device) -> bool:
-    return bool(device.type == "cuda" or (device.type == "cpu" and os.environ.get("REDSCHED_SIMULATE") == "1"))
+    """Whether redsched has kernels for the device: an NVIDIA GPU of sm_80 or later, or the CPU when simulating."""
+    if device.type == "cuda":
+        return _is_supported(device) if torch.compiler.is_dynamo_compiling() else _is_supported_cached(device)
+    return bool(device.type == "cpu" and os.environ.get("REDSCHED_SIMULATE") == "1")
+
+
+def _is_supported(gpu: torch.device) -> bool:
+    return torch.cuda.is_available() and not torch.version.hip and torch.cuda.get_device_capability(gpu)[0] >= 8
+
+
+_is_supported_cached = functools.cache(_is_supported)  # Dynamo warns of a cache, and folds the query itself
 
 
 def takes(x: Any, *others: Any) -> bool:
@@ -46,13 +61,24 @@ def takes(x: Any, *others: Any) -> bool:
     tensors = [each for each in (x, *others) if each is not None]
     if not all(is_plain(each) and each.dtype in FLOATS and each.device == x.device for each in tensors):
         return False
-    is_transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    return runs_on(x.device) and x.numel() > 0 and not is_transformed
+    return runs_on(x.device) and not (_is_transformed() or torch.jit.is_tracing()) and x.numel() > 0
+
+
+def takes_gradients(*upstream: Tensor | None) -> bool:
+    """Whether a backward pass runs its kernel. It uses PyTorch's operations if it is differentiated or batched."""
+    tensors = [each for each in upstream if each is not None]
+    return not (torch.is_grad_enabled() or _is_transformed()) and all(map(is_plain, tensors))
+
+
+def _is_transformed() -> bool:
+    return bool(torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0)
 
 
 def is_plain(x: Any) -> bool:
-    is_wrapper = hasattr(x, "__tensor_flatten__")
-    return isinstance(x, Tensor) and x.layout == torch.strided and not (is_wrapper or x.is_nested)
+    """Whether x is a strided tensor, and no subclass such as DTensor, nor a batch of `is_grads_batched=True`."""
+    if type(x) not in _PLAIN_TYPES or x.layout != torch.strided or x.is_nested:
+        return False
+    return bool(torch.compiler.is_dynamo_compiling() or not torch._C._functorch.is_legacy_batchedtensor(x))
 
 
 def wide_type(dtype: torch.dtype) -> torch.dtype:
@@ -74,5 +100,5 @@ def report_unless(valid: Tensor, message: str) -> None:
 
 
 def differentiable_backward(plain: Callable[..., Any], inputs: Sequence[Tensor], upstream: Any) -> tuple[Tensor, ...]:
-    """The gradients of a formula in plain PyTorch, for create_graph=True: kernels' gradients have no gradients."""
+    """The gradients of a formula in plain PyTorch, for a backward pass that `takes_gradients` refuses."""
     return tuple(torch.func.vjp(plain, *inputs)[1](upstream))

@@ -47,7 +47,7 @@ def _gradient(ctx: Any, upstream: Tensor | None) -> Tensor | None:
     x, target, weight, count = ctx.saved_tensors
     if upstream is None:
         return None
-    if not torch.is_grad_enabled():
+    if library.takes_gradients(upstream):
         return loss_operators.backward(upstream, x, target, weight, count, *ctx.options)
 
     def plain(x: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class _Early(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         # Autograd copies a gradient that anything else refers to. A second backward pass makes its own.
         gradient, ctx.guess = ctx.guess, None
-        if gradient is None or upstream is None or torch.is_grad_enabled():
+        if gradient is None or upstream is None or not library.takes_gradients(upstream):
             return _gradient(ctx, upstream), *[None] * 8
         loss_operators.backward_into(gradient, upstream, *ctx.saved_tensors, *ctx.options)
         return gradient, *[None] * 8
@@ -102,6 +102,8 @@ class _InPlace(torch.autograd.Function):
             raise rs.ArgumentError(at_user("create_graph=True needs the logits; call cross_entropy without inplace"))
         if upstream is None:
             return (None,) * 10
+        if not library.takes_gradients(upstream):  # a batch of gradients does not fit in the logits' memory
+            return memory * upstream if ctx.is_early else _gradient(ctx, upstream), *[None] * 9
         if ctx.is_early:
             loss_operators.rescale(memory, upstream)
         else:

@@ -102,7 +102,7 @@ def _gradients(ctx: Any, dy: Tensor | None, drstd: None, dmean: None, dh: Tensor
     dtypes, unused = list(ctx.dtypes), [None] * 5
     if dy is None:
         return dh, None, None, dh if dtypes[3] else None, *unused
-    if torch.is_grad_enabled():
+    if not library.takes_gradients(dy, dh):
 
         def plain(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
             return _plain(h, h.shape[-1:], weight, bias, centred, eps, offset).to(dtype)

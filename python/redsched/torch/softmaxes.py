@@ -49,7 +49,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     (y,), (dim, log, dtype) = ctx.saved_tensors, ctx.options
-    if torch.is_grad_enabled():
+    if not library.takes_gradients(dy):
         plain = torch._log_softmax_backward_data if log else torch._softmax_backward_data
         return plain(dy, y, dim, y.dtype).to(dtype), None, None, None
     return _softmax_backward(dy, y, dim, log, dtype), None, None, None

@@ -73,7 +73,7 @@ def _gradients(ctx: Any, dlogprob: Tensor | None, dentropy: Tensor | None, *unus
     x, tokens, entropy, *rest = ctx.saved_tensors
     if dlogprob is None and dentropy is None:
         return None, None, None
-    if torch.is_grad_enabled():
+    if not library.takes_gradients(dlogprob, dentropy):
         upstream = tuple(torch.zeros_like(entropy) if each is None else each for each in (dlogprob, dentropy))
         return *library.differentiable_backward(lambda x: _plain(x, tokens, ctx.temperature), [x], upstream), None, None
     return _gradient(dlogprob, dentropy, x, tokens, entropy, *rest, ctx.temperature), None, None

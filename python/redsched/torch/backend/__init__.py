@@ -18,11 +18,16 @@ from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
-from redsched.torch.backend.preparation import keep_running_maxima
+from redsched.torch.backend.preparation import prepare_joint_graph
 from redsched.torch.backend.rewrite import log, take_reductions
+from redsched.torch.backend.rounding import settle_compared_values
 
-# The second runs on each forward and backward ATen graph, once Inductor has decomposed and partitioned them.
-_HOOKS = {"joint_custom_pre_pass": keep_running_maxima, "post_grad_custom_pre_pass": take_reductions}
+# The first two run on the joint forward and backward ATen graph, and the last on each of the two after partitioning.
+_HOOKS = {
+    "joint_custom_pre_pass": prepare_joint_graph,
+    "joint_custom_post_pass": settle_compared_values,
+    "post_grad_custom_pre_pass": take_reductions,
+}
 
 
 class _Pass(CustomGraphPass):
@@ -44,6 +49,12 @@ class _Pass(CustomGraphPass):
         return hashlib.sha256(sources + os.environ.get("REDSCHED_SIMULATE", "").encode()).digest()
 
 
+def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The changes to Inductor's configuration that make it this backend: the user's, and redsched's graph passes."""
+    patches = list_mode_options(mode or "default") | {key.replace("-", "_"): v for key, v in (options or {}).items()}
+    return patches | {hook: _Pass(patches.get(hook, getattr(config, hook)), run) for hook, run in _HOOKS.items()}
+
+
 def compile_graph(
     module: fx.GraphModule,
     inputs: Sequence[torch.Tensor],
@@ -54,8 +65,5 @@ def compile_graph(
     if os.environ.get("REDSCHED_LOG") == "1" and not log.handlers:
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
-    patches = list_mode_options(mode or "default") | {key.replace("-", "_"): v for key, v in (options or {}).items()}
-    for hook, rewrite in _HOOKS.items():
-        patches[hook] = _Pass(patches.get(hook, getattr(config, hook)), rewrite)
-    compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=patches)
+    compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=inductor_settings(mode, options))
     return compiled

@@ -4,10 +4,33 @@ from __future__ import annotations
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from redsched.torch.backend.regions import obstacle, value_of
+from redsched.torch import library
+from redsched.torch.backend.regions import name_of, obstacle, value_of
+from redsched.torch.backend.sizes import hint
 
 aten = torch.ops.aten
+
+
+def prepare_joint_graph(graph: fx.Graph) -> None:
+    """The steps that come before Inductor's patterns, on the joint forward and backward graph."""
+    guard_on_whole_indices(graph)
+    keep_running_maxima(graph)
+
+
+def guard_on_whole_indices(graph: fx.Graph) -> None:
+    """Guards the graph on each gather's index covering its whole operand, where it does so in this call.
+
+    ATen also allows a smaller index, but a region does not. This is the last moment at which a guard can be added for
+    the backward graph.
+    """
+    for node in graph.nodes:
+        if name_of(node) in ("gather", "scatter", "scatter_add") and library.runs_on(value_of(node).device):
+            x, dim, index = value_of(node.args[0]), node.args[1], value_of(node.args[2])
+            for at, (a, b) in enumerate(zip(x.shape, index.shape)):
+                if at != dim % x.dim() and hint(a) == hint(b):
+                    guard_or_false(a == b)
 
 
 def keep_running_maxima(graph: fx.Graph) -> None:

@@ -1,9 +1,14 @@
 """A region as text, and the one operator that runs such text.
 
 The text is all there is to a region, so graphs that hold it may be cached and loaded by another process. It is JSON:
-`inputs` gives a shape for each tensor, `steps` are [rule, shape, type, args, kwargs], and `outputs` are [value,
-dimensions from the outermost in memory]. Values count the inputs and then the steps. A size is [factor, atom, ...],
-where atoms count the operator's `sizes`.
+
+- `inputs` gives a shape for each of the operator's tensors.
+- `steps` lists the fields of a `Step` for each operation.
+- `outputs` are pairs of a value and its dimensions in memory order, outermost first.
+
+Values are numbered with the inputs first and the steps after them. A size is [integer, atom, ...], the product of the
+integer and those entries of the operator's `sizes`. In a step's arguments, {"value": n} is a value and {"number": n}
+is an entry of the operator's `numbers`.
 """
 
 from __future__ import annotations
@@ -11,90 +16,147 @@ from __future__ import annotations
 import functools
 import json
 import math
+import operator
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import redsched as rs
 from redsched.dtypes import as_dtype
+from redsched.frontend.fusion import Fusion
+from redsched.frontend.promotion import lift
 from redsched.torch import library
-from redsched.torch.backend.rules import RULES, Result
+from redsched.torch.backend.rules import GENERATORS, RULES, VIEWS, Result
+
+Size = list[int]
+
+
+class Step(NamedTuple):
+    rule: str  # a key of RULES
+    shape: list[Size]
+    dtype: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    target: str  # the ATen operator, such as "aten.sum.dim_IntList"
+    is_rounded: bool  # whether a 16-bit result is rounded before later steps use it
 
 
 class Program:
+    """A region's text, as a fusion. The fusion takes the tensors, then the `passed_atoms`, then the numbers."""
+
     def __init__(self, text: str) -> None:
         data = json.loads(text)
-        self.inputs, self.steps, self.outputs = data["inputs"], data["steps"], data["outputs"]
-        self.is_dense = all(order == sorted(order) for _, order in self.outputs)
-        # A size that is not an extent of some input reaches the fusion as the length of an array that is never read.
+        self.inputs, self.outputs = data["inputs"], data["outputs"]
+        self.steps = [Step(*fields) for fields in data["steps"]]
+        self._has_atoms = data["atoms"] > 0
+        self._is_dense = all(order == sorted(order) for _, order in self.outputs)
+        self._is_checked = any(step.rule.startswith(("gather", "scatter")) for step in self.steps)
+        # An atom that is the extent of an input is read from that input.
         self._extents = {
             size[1]: (number, dim)
             for number, shape in enumerate(self.inputs)
-            for dim, size in enumerate(shape or ())
+            for dim, size in enumerate(shape)
             if len(size) == 2 and size[0] == 1
         }
-        self.unmeasured = [atom for atom in range(data["atoms"]) if atom not in self._extents]
+        self.passed_atoms = [atom for atom in range(data["atoms"]) if atom not in self._extents]
 
-        def body(*arrays: Any) -> list[Any]:
-            return self.trace(arrays)
+        def body(*arguments: Any) -> list[Any]:
+            return self._trace(arguments)
 
         body.__name__ = data["name"]
-        self.fusion = rs.fusion(body)
+        # Only the first width is compiled in: a width that differs from it is one that the graph expects to vary.
+        self.fusion = Fusion(body, dynamic=("arguments",), exact_widths=1)
 
-    def trace(self, arrays: Sequence[Any]) -> list[Any]:
+    def _trace(self, arguments: Sequence[Any]) -> list[Any]:
         """The outputs, and then, if any step takes indices, whether they are all in range."""
-        values, checks = list(arrays[: len(self.inputs)]), list[Any]()
-        atoms = {atom: arrays[number].shape[dim] for atom, (number, dim) in self._extents.items()}
-        atoms |= {atom: ruler.shape[0] for atom, ruler in zip(self.unmeasured, arrays[len(self.inputs) :])}
-
-        def decode(item: Any) -> Any:
-            if isinstance(item, dict):
-                return values[item["value"]] if "value" in item else _size(item["size"], atoms)
-            return [decode(each) for each in item] if isinstance(item, list) else item
-
-        for name, shape, dtype, args, kwargs in self.steps:
-            result = Result(tuple(_size(size, atoms) for size in shape), as_dtype(dtype), checks)
-            value = RULES[name](result, *decode(args), **{key: decode(item) for key, item in kwargs.items()})
-            if not isinstance(value, tuple) and (value.weak or value.dtype is not result.dtype):
+        values, scalars = list(arguments[: len(self.inputs)]), arguments[len(self.inputs) :]
+        atoms = {atom: values[number].shape[dim] for atom, (number, dim) in self._extents.items()}
+        atoms |= dict(zip(self.passed_atoms, scalars))
+        numbers = [lift(number) for number in scalars[len(self.passed_atoms) :]]
+        if self._has_atoms:
+            # This tells the tracer how the inputs' extents are related, so that no reshape has to compile one in.
+            values = [rs.broadcast_to(value, _shape(shape, atoms)) for value, shape in zip(values, self.inputs)]
+        checks: list[Any] = []
+        for step in self.steps:
+            result = Result(_shape(step.shape, atoms), as_dtype(step.dtype), checks)
+            args, kwargs = _arguments(step, values, numbers)
+            value = RULES[step.rule](result, *args, **kwargs)
+            if not isinstance(value, tuple) and (step.is_rounded or value.weak or value.dtype is not result.dtype):
                 value = value.astype(result.dtype)
             values.append(value)
-        valid = [functools.reduce(lambda a, b: a & b, (check.all() for check in checks))] if checks else []
+        valid = [functools.reduce(operator.and_, (check.all() for check in checks))] if checks else []
         return [values[number] for number, _ in self.outputs] + valid
 
-    @functools.cached_property
-    def is_checked(self) -> bool:
-        return any(name.startswith(("gather", "scatter")) for name, *_ in self.steps)
-
     def allocate(self, device: torch.device, sizes: Sequence[Any]) -> list[Tensor]:
+        """Uninitialised outputs."""
         results = []
         for number, order in self.outputs:
-            _, shape, dtype, _, _ = self.steps[number - len(self.inputs)]
-            extents = [_size(size, sizes) for size in shape]
-            results.append(torch.empty_permuted(extents, order, dtype=getattr(torch, dtype), device=device))
+            step = self.steps[number - len(self.inputs)]
+            dtype = getattr(torch, step.dtype)
+            results.append(torch.empty_permuted(_shape(step.shape, sizes), order, dtype=dtype, device=device))
         return results
 
-    def run(self, tensors: Sequence[Tensor], sizes: Sequence[int], device: torch.device) -> list[Tensor]:
-        arrays = [tensor.item() if shape is None else tensor for tensor, shape in zip(tensors, self.inputs)]
-        arrays += [torch.empty_strided((sizes[atom],), (0,), device=device) for atom in self.unmeasured]
-        out = None if self.is_dense else self.allocate(device, sizes) + [None] * self.is_checked
-        results = list(self.fusion(*arrays, out=out))
-        if self.is_checked:
+    def run(self, tensors: list[Tensor], sizes: list[int], numbers: list[Any], device: torch.device) -> list[Tensor]:
+        """The outputs, from the fusion. PyTorch computes them if a size is 0, or if no kernel can be compiled."""
+        if 0 in sizes:
+            return self._run_in_pytorch(tensors, sizes, numbers, device)
+        out = None if self._is_dense else self.allocate(device, sizes) + [None] * self._is_checked
+        try:
+            results = list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
+        except (rs.ArgumentError, rs.DeviceError):
+            raise
+        except rs.Error as error:
+            shapes = [list(tensor.shape) for tensor in tensors]
+            warnings.warn(f"redsched has no kernel for {shapes}, so PyTorch runs this region: {error}", stacklevel=1)
+            return self._run_in_pytorch(tensors, sizes, numbers, device)
+        if self._is_checked:
             library.report_unless(results.pop(), "an index of gather or scatter is out of bounds")
         return results
 
+    def _run_in_pytorch(
+        self, tensors: list[Tensor], sizes: list[int], numbers: list[Any], device: torch.device
+    ) -> list[Tensor]:
+        values = list(tensors)
+        for step in self.steps:
+            values.append(_call_aten(step, _shape(step.shape, sizes), device, *_arguments(step, values, numbers)))
+        return [out.copy_(values[number]) for out, (number, _) in zip(self.allocate(device, sizes), self.outputs)]
 
-def _size(size: list[int], atoms: Any) -> Any:
-    return math.prod((atoms[atom] for atom in size[1:]), start=size[0])
+
+def _shape(shape: list[Size], atoms: Any) -> tuple[Any, ...]:
+    return tuple(math.prod((atoms[atom] for atom in size[1:]), start=size[0]) for size in shape)
+
+
+def _arguments(step: Step, values: Sequence[Any], numbers: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    def decode(item: Any) -> Any:
+        if isinstance(item, dict):
+            return values[item["value"]] if "value" in item else numbers[item["number"]]
+        if isinstance(item, str) and item.startswith("torch."):  # a type, a layout or a memory format
+            return getattr(torch, item.removeprefix("torch."))
+        return [decode(each) for each in item] if isinstance(item, list) else item
+
+    return decode(step.args), {key: decode(item) for key, item in step.kwargs.items()}
+
+
+def _call_aten(step: Step, shape: tuple[int, ...], device: torch.device, args: list[Any], kwargs: Any) -> Any:
+    """Runs one step eagerly. The text leaves out the sizes and devices among its arguments, so they are put back."""
+    if step.rule == "getitem":
+        return operator.getitem(*args)
+    if step.rule in VIEWS:
+        return args[0].expand(shape) if step.rule == "expand" else args[0].reshape(shape)
+    if step.rule in GENERATORS:
+        args[0], kwargs["device"] = {"full": shape, "iota": math.prod(shape)}.get(step.rule, args[0]), device
+    return operator.attrgetter(step.target)(torch.ops)(*args, **kwargs)
 
 
 load = functools.cache(Program)
 
 
 @library.operator(
-    "fused(str program, Tensor[] tensors, SymInt[] sizes, Device device) -> Tensor[]",
-    fake=lambda program, tensors, sizes, device: load(program).allocate(device, sizes),
+    "fused(str program, Tensor[] tensors, SymInt[] sizes, Device device, Scalar[] numbers) -> Tensor[]",
+    fake=lambda program, tensors, sizes, device, numbers: load(program).allocate(device, sizes),
 )
-def fused(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device) -> list[Tensor]:
-    return load(program).run(tensors, sizes, device)
+def fused(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
+    return load(program).run(tensors, sizes, numbers, device)

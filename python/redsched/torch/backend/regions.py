@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from redsched.dtypes import BY_NAME
 from redsched.torch import library
 from redsched.torch.backend.rules import GENERATORS, REDUCTIONS, VIEWS, rule_name
+from redsched.torch.backend.sizes import always_equal, hint
 
 MAX_NODES = 200  # which bounds the time to compile a region, and its registers
 
@@ -26,13 +28,8 @@ def is_tensor(node: fx.Node) -> bool:
     return isinstance(value_of(node), torch.Tensor)
 
 
-def hint(size: Any) -> int:
-    """A size in the call that is being compiled, without guarding on it. One that depends on data counts as 2."""
-    return size if isinstance(size, int) else size.node.hint or 2
-
-
 def elements(node: fx.Node) -> int:
-    return math.prod(map(hint, value_of(node).shape)) if is_tensor(node) else 0
+    return math.prod(max(1, hint(size)) for size in value_of(node).shape) if is_tensor(node) else 0
 
 
 def name_of(node: fx.Node) -> str | None:
@@ -43,31 +40,44 @@ def is_reduction(node: fx.Node) -> bool:
     return name_of(node) in REDUCTIONS
 
 
+def regroups(node: fx.Node) -> bool:
+    """Whether the node is a reshape that merges or splits axes, and does not just add or drop axes of 1."""
+    if name_of(node) not in VIEWS or name_of(node) == "expand":
+        return False
+    before, after = ([n for n in value_of(each).shape if not always_equal(n, 1)] for each in (node.args[0], node))
+    return len(before) != len(after) or not all(map(always_equal, before, after))
+
+
 def obstacle(node: fx.Node) -> str | None:
     """Why a node cannot be in a fusion, if it cannot."""
     name, value = name_of(node), value_of(node)
     if name is None or not is_tensor(node) or (name == "getitem" and not is_reduction(node.args[0])):
         return "there is no rule for it"
     if not library.runs_on(value.device):
-        return f"it runs on {value.device}"
+        return f"it runs on {value.device}, and redsched needs an NVIDIA GPU of sm_80 or later"
     for each in (value_of(other) for other in (node, *node.all_input_nodes)):
-        if isinstance(each, torch.SymInt):
+        if isinstance(each, int | float | torch.SymInt):
+            continue
+        # A CUDA graph is recorded again for each new integer, so a float may depend on integers alone.
+        if isinstance(each, torch.SymFloat) and all(symbol.is_integer for symbol in free_symbols(each)):
             continue
         if not isinstance(each, torch.Tensor):
-            return "it takes a symbolic float or boolean"
+            return "it takes a symbolic boolean, or a float that is read from a tensor"
         if str(each.dtype).removeprefix("torch.") not in BY_NAME or each.layout != torch.strided:
             return f"{each.dtype} with {each.layout} is not supported"
         # PyTorch's casts to fp8 overflow to NaN, where a fusion's saturate.
         if each is value and each.is_floating_point() and each.itemsize == 1 and name not in VIEWS:
             return "it rounds to fp8"
-        if each.device != value.device and (each.dim() or not each.is_floating_point()):
+        if each.device != value.device and (each.dim() or not each.is_cpu):
             return "its operands are on two devices"
-        if any(isinstance(size, int) and size == 0 for size in each.shape):
+        if any(always_equal(size, 0) for size in each.shape):
             return "it is empty"
         if any(isinstance(size, torch.SymInt) and size.node.hint is None for size in each.shape):
             return "its size depends on data"
-    if name == "select" and hint(value_of(node.args[0]).shape[node.args[1]]) != 1:
+    if name == "select" and not always_equal(value_of(node.args[0]).shape[node.args[1]], 1):
         return "it drops elements"
+    if name == "pow" and not value.is_floating_point() and not (type(node.args[1]) is int and node.args[1] >= 0):
+        return "it raises integers to a power that varies or is negative"
     return _index_obstacle(node) if name.startswith(("gather", "scatter")) else None
 
 
@@ -75,13 +85,12 @@ def _index_obstacle(node: fx.Node) -> str | None:
     x, dim, index, *source = (value_of(each) if isinstance(each, fx.Node) else each for each in node.args)
 
     def agree(other: Any) -> bool:
-        """Comparing symbolic sizes guards the graph on the answer."""
-        return all(a == b for at, (a, b) in enumerate(zip(index.shape, other.shape)) if at != dim % x.dim())
+        return all(always_equal(a, b) for at, (a, b) in enumerate(zip(index.shape, other.shape)) if at != dim % x.dim())
 
-    if not x.dim() or (source and index.shape[dim] != 1):
-        return "it does not put one element in each line"
     tensors = [each for each in (x, *source) if isinstance(each, torch.Tensor)]
-    is_whole = all(map(agree, tensors)) and all(each.shape[dim] == 1 for each in tensors[1:])
+    if not all(each.dim() for each in (index, *tensors)) or (source and not always_equal(index.shape[dim], 1)):
+        return "it does not put one element in each line"
+    is_whole = all(map(agree, tensors)) and all(always_equal(each.shape[dim], 1) for each in tensors[1:])
     return None if is_whole else "its index covers only a part of its operands"
 
 

@@ -2,141 +2,124 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import logging
 import operator
 from collections import Counter
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 from torch._inductor.pattern_matcher import stable_topological_sort
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import redsched as rs
 from redsched.kernel import default_target
 from redsched.runtime.arrays import HOST
-from redsched.torch.backend import preparation, program, regions
-from redsched.torch.backend.regions import hint, is_reduction, is_tensor, name_of, value_of
+from redsched.torch.backend import preparation, program, regions, rounding
+from redsched.torch.backend.regions import is_reduction, is_tensor, name_of, value_of
 from redsched.torch.backend.rules import GENERATORS, VIEWS
+from redsched.torch.backend.sizes import Sizes, Unsupported, constant_value, hint
 
 log = logging.getLogger("redsched.torch.backend")
-
-
-class _Unsupported(Exception):
-    pass
+aten = torch.ops.aten
 
 
 class _Region:
     """A region's text, and the nodes that its call takes and replaces."""
 
     def __init__(self, members: list[fx.Node], paths: regions.Paths) -> None:
-        self.members, self.outputs, self._paths = members, regions.outputs(members), paths
+        self.members, self.outputs = members, regions.outputs(members)
         self.device = value_of(members[0]).device
-        sources = dict.fromkeys(source for node in members for source in node.all_input_nodes if is_tensor(source))
-        self.inputs = [source for source in sources if source not in members]
+        sources = dict.fromkeys(source for node in members for source in node.all_input_nodes if source not in members)
+        self.inputs = list(filter(is_tensor, sources))
         if not self.outputs or not any(value_of(node).device == self.device for node in self.inputs):
-            raise _Unsupported("it reads no tensor, or nothing uses it")
-        self._numbers = {node: number for number, node in enumerate(self.inputs + members)}
-        self.atoms: list[Any] = []
-        self._source = functools.cache(self._find)
+            raise Unsupported("it reads no tensor, or nothing uses it")
+        earlier = [node for node, number in paths.order.items() if number < paths.order[members[0]]]
+        reshaped = [value_of(each) for node in filter(regions.regroups, members) for each in (node, node.args[0])]
+        self._sizes = Sizes([*sources, *earlier], [size for value in reshaped for size in value.shape])
+        self._values = {node: number for number, node in enumerate(self.inputs + members)}
+        self._numbers: list[fx.Node] = []  # the symbolic integers and floats that members compute with
         data = {
             "name": "_".join(dict.fromkeys(str(name_of(node)) for node in members if is_reduction(node))),
-            "inputs": [self._shape(node) if value_of(node).device == self.device else None for node in self.inputs],
+            "inputs": [self._shape(node) for node in self.inputs],
             "steps": [self._step(node) for node in members],
-            "outputs": [[self._numbers[node], _order(value_of(node))] for node in self.outputs],
+            "outputs": [[self._values[node], _order(value_of(node))] for node in self.outputs],
         }
-        self.text = json.dumps(data | {"atoms": len(self.atoms)}, separators=(",", ":"))
-        self.sources = list(filter(None, map(self._source, self.atoms)))
+        self.text = json.dumps(data | {"atoms": len(self._sizes.atoms)}, separators=(",", ":"))
 
-    def _size(self, size: Any) -> list[int]:
-        if isinstance(size, int):
-            return [size]
-        factor, rest = sympy.factor(size.node.expr).as_coeff_mul()
-        powers = [part.as_base_exp() for part in rest]
-        if not factor.is_Integer or factor < 1 or not all(power.is_Integer and power > 0 for _, power in powers):
-            powers = []
-        if not powers or not all(self._source(atom) for atom, _ in powers):
-            factor, powers = 1, [(size.node.expr, 1)]
-        if not self._source(powers[0][0]):
-            raise _Unsupported(f"no node before it has the size {size}")
-        self.atoms += [atom for atom, _ in powers if atom not in self.atoms]
-        return [int(factor), *(self.atoms.index(atom) for atom, power in powers for _ in range(power))]
-
-    def _shape(self, node: fx.Node) -> list[list[int]]:
-        return [self._size(size) for size in value_of(node).shape]
+    def _shape(self, node: fx.Node) -> list[program.Size]:
+        return [self._sizes.encode(size) for size in value_of(node).shape]
 
     def _encode(self, item: Any) -> Any:
         if isinstance(item, fx.Node):
             if is_tensor(item):
-                return {"value": self._numbers[item]}
-            if not statically_known_true(value_of(item) > 0):  # as the length of an array must be
-                raise _Unsupported(f"it computes with the symbolic integer {value_of(item)}")
-            return {"size": self._size(value_of(item))}
+                return {"value": self._values[item]}
+            self._numbers += [item] * (item not in self._numbers)
+            return {"number": self._numbers.index(item)}
         if isinstance(item, tuple | list):
             return [self._encode(each) for each in item]
         return item if isinstance(item, int | float | None) else str(item)
 
-    def _step(self, node: fx.Node) -> list[Any]:
-        name, args = name_of(node), list(node.args)
+    def _step(self, node: fx.Node) -> program.Step:
+        name, args = str(name_of(node)), list(node.args)
+        shape, dtype = self._shape(node), str(value_of(node).dtype).removeprefix("torch.")
+        kwargs = {key: item for key, item in node.kwargs.items() if key != "device"}
         if name in VIEWS:  # the result's shape says it all
-            args = args[:1]
+            only_adds_units = [size for size in shape if size != [1]] == self._shape(args[0])
+            args, kwargs = [args[0], [size == [1] for size in shape] if only_adds_units else None], {}
         elif name in GENERATORS and name != "scalar_tensor":
             args[0] = None
-        kwargs = {key: self._encode(item) for key, item in node.kwargs.items() if key != "device"}
-        return [name, self._shape(node), str(value_of(node).dtype).removeprefix("torch."), self._encode(args), kwargs]
-
-    def _find(self, atom: Any) -> tuple[fx.Node, int | None] | None:
-        """A node before the region that is this size, or has it as a dimension."""
-        first = self._paths.order[self.members[0]]
-        earlier = (node for node, number in self._paths.order.items() if number < first)
-        for node in (*self.inputs, *earlier):
-            value = node.meta.get("val")
-            for dim, size in enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]:
-                if isinstance(size, torch.SymInt) and size.node.expr == atom:
-                    return node, dim
-        return None
-
-    def size_values(self) -> list[Any]:
-        return [value_of(node) if dim is None else value_of(node).shape[dim] for node, dim in self.sources]
+        kwargs = {key: self._encode(item) for key, item in kwargs.items()}
+        return program.Step(name, shape, dtype, self._encode(args), kwargs, str(node.target), rounding.is_rounded(node))
 
     def compile(self) -> rs.Kernel:
-        """For the sizes of this call, so that whatever cannot be compiled is found while it can still be left."""
-        loaded, sizes = program.load(self.text), [hint(size) for size in self.size_values()]
-        specs: list[Any] = [
-            1.0 if shape is None else _spec(value) for shape, value in zip(loaded.inputs, map(value_of, self.inputs))
-        ]
-        specs += [rs.Spec((sizes[atom],), rs.float32) for atom in loaded.unmeasured]
+        """Compiles the region with every symbolic size unknown, so that it is taken only if it serves them all."""
+        loaded = program.load(self.text)
+        # Integers are given as 2, because 0 and 1 may get kernels of their own.
+        numbers = [1.0 if isinstance(value_of(node), float | torch.SymFloat) else 2 for node in self._numbers]
         kernel = loaded.fusion.compile(
-            *specs, target=default_target(HOST if self.device.index is None else self.device.index)
+            *(_spec(value_of(node)) for node in self.inputs),
+            *[2] * len(loaded.passed_atoms),
+            *numbers,
+            target=default_target(HOST if self.device.index is None else self.device.index),
         )
         for node, slot in zip(self.outputs, kernel.plan.results):
-            if slot.shape != tuple(map(hint, value_of(node).shape)):
-                raise _Unsupported(f"its rule gives {node.name} the shape {slot.shape}")
+            wanted, shape = [constant_value(size) for size in value_of(node).shape], slot.shape or ()
+            if len(shape) != len(wanted) or any(a is not None and a != b for a, b in zip(wanted, shape)):
+                raise Unsupported(f"its rule gives {node.name} the shape {shape}")
         return kernel
 
     def replace(self, graph: fx.Graph) -> None:
+        """Puts one call of the region's program in place of its members."""
         last = self.members[-1]
-        with graph.inserting_before(last.next):
-            sizes = [
-                node if dim is None else graph.call_function(torch.ops.aten.sym_size.int, (node, dim))
-                for node, dim in self.sources
-            ]
-            for node, value in zip(sizes, self.size_values()):
-                node.meta["val"] = value
-            call = graph.call_function(program.fused, (self.text, self.inputs, sizes, self.device))
-            with value_of(last).fake_mode:
-                call.meta["val"] = program.fused(*fx.map_arg(call.args, lambda node: node.meta["val"]))
+        with graph.inserting_before(last.next), value_of(last).fake_mode:
+            tensors = [_on_device(graph, node, self.device) for node in self.inputs]
+            call = _call(graph, program.fused, self.text, tensors, self._sizes.nodes(graph), self.device, self._numbers)
             for number, old in enumerate(self.outputs):
-                new = graph.call_function(operator.getitem, (call, number))
-                new.meta["val"] = call.meta["val"][number]
-                old.replace_all_uses_with(new)
+                old.replace_all_uses_with(_call(graph, operator.getitem, call, number))
         for node in reversed(self.members):
             if not node.users:
                 graph.erase_node(node)
         stable_topological_sort(graph)
+
+
+def _call(graph: fx.Graph, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    """Adds a node, with its fake value."""
+    node = graph.call_function(target, args, kwargs)
+    node.meta["val"] = target(*fx.map_arg(args, lambda source: source.meta["val"]), **kwargs)
+    return node
+
+
+def _on_device(graph: fx.Graph, node: fx.Node, device: torch.device) -> fx.Node:
+    """Brings a 0-d CPU tensor, which is also how a Python float that changes arrives, to the region's device.
+
+    If the region read it on the host, a CUDA graph would replay the first value for ever. A product with 1 on the
+    device leaves the transfer to Inductor, which passes a kernel argument, or copies ahead of the CUDA graph.
+    """
+    if value_of(node).device == device:
+        return node
+    one = _call(graph, aten.full.default, [], 1, dtype=value_of(node).dtype, device=device)
+    return _call(graph, aten.mul.Tensor, one, node)
 
 
 def _order(value: torch.Tensor) -> list[int]:
@@ -148,13 +131,34 @@ def _order(value: torch.Tensor) -> list[int]:
 
 
 def _spec(value: torch.Tensor) -> rs.Spec:
-    shape, strides = (tuple(map(hint, sizes)) for sizes in (value.shape, value.stride()))
-    return rs.Spec(shape, value.dtype, strides)
+    """A tensor with None for each size that varies. One whose strides vary is described as dense."""
+    shape, strides = ([constant_value(size) for size in sizes] for sizes in (value.shape, value.stride()))
+    return rs.Spec(shape, value.dtype, None if None in (*shape, *strides) else strides)
 
 
-def _describe(node: fx.Node) -> str:
-    x = value_of(node.args[0])
-    return f"{node.name} of {str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
+def _describe(members: list[fx.Node]) -> str:
+    """The reductions among the nodes, each with the type and shape of its operand."""
+    operands = {node.name: value_of(node.args[0]) for node in members if is_reduction(node)}
+    return ", ".join(f"{name} of {str(x.dtype).removeprefix('torch.')}{list(x.shape)}" for name, x in operands.items())
+
+
+def _compile_around(seed: fx.Node, paths: regions.Paths, settled: set[fx.Node]) -> tuple[_Region, rs.Kernel]:
+    """The region around a reduction, and its kernel.
+
+    A graph may know that two products of sizes are equal when their factors are not, which a fusion cannot express.
+    The reshapes that make such products are then left outside: first those of small tensors, and then all.
+    """
+    refused = set(settled)
+    while True:
+        members = regions.grow(seed, paths, refused)
+        try:
+            region = _Region(members, paths)
+            return region, region.compile()
+        except rs.TraceError:
+            if not (reshapes := set(filter(regions.regroups, members))):
+                raise
+            size = regions.elements(seed.args[0])
+            refused |= {node for node in reshapes if regions.elements(node) < size} or reshapes
 
 
 def take_reductions(graph: fx.Graph) -> None:
@@ -165,18 +169,16 @@ def take_reductions(graph: fx.Graph) -> None:
     for seed in seeds:
         if seed in settled:
             continue
-        members, names = [seed], _describe(seed)
         try:
             if cause := regions.obstacle(seed):
-                raise _Unsupported(cause)
-            members = regions.grow(seed, paths, settled)
-            names = ", ".join(_describe(node) for node in members if is_reduction(node))
-            region = _Region(members, paths)
-            kernel = region.compile()
-        except (_Unsupported, rs.Error) as error:
-            log.info("left to Inductor: %s, because %s", names, error)
+                raise Unsupported(cause)
+            region, kernel = _compile_around(seed, paths, settled)
+        except (Unsupported, rs.Error) as error:
+            members = [seed] if cause else regions.grow(seed, paths, settled)
+            log.info("left to Inductor: %s, because %s", _describe(members), error)
         else:
-            clusters = [launch.cluster[0] if launch.cluster else 0 for launch in kernel.launches]
+            members, clusters = region.members, [step.cluster[0] if step.cluster else 0 for step in kernel.plan.steps]
+            names = _describe(members)
             log.info("taken: %s, with %d nodes in all; kernels by cluster size: %s", names, len(members), clusters)
             region.replace(graph)
             paths = regions.Paths(graph)

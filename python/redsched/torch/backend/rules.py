@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import redsched as rs
-from redsched.frontend.promotion import lift
+from redsched.frontend.promotion import lift, result_type
+from redsched.frontend.tensor import Tensor
 
 
 class Result(NamedTuple):
@@ -25,18 +26,48 @@ def _plain(function: Callable[..., Any]) -> Rule:
     return lambda result, *operands: function(*map(lift, operands))
 
 
-def _add(result: Result, a: Any, b: Any, alpha: Any = 1) -> Any:
+def _promoted(operand: Any, dtype: rs.DType) -> Any:
+    """An operand of arithmetic that gives `dtype`. ATen converts tensors to that type before it computes.
+
+    Python numbers and floating 0-d tensors are not rounded to a 16-bit type: they keep the precision of float32.
+    """
+    if not isinstance(operand, Tensor) or operand.weak or operand.dtype is dtype:
+        return operand
+    return operand.astype(dtype.compute if operand.dtype.is_float and not operand.ndim else dtype)
+
+
+def _arithmetic(function: Callable[..., Any]) -> Rule:
+    def rule(result: Result, *operands: Any, **options: Any) -> Any:
+        first, *others = (_promoted(operand, result.dtype) for operand in operands)
+        return function(lift(first), *others, **options)
+
+    return rule
+
+
+def _comparison(function: Callable[..., Any]) -> Rule:
+    """ATen converts both sides to their common type, even Python numbers and 0-d tensors."""
+
+    def rule(result: Result, *operands: Any) -> Any:
+        values = [lift(operand) for operand in operands]
+        dtype = result_type(values)
+        return function(*(each if each.dtype is dtype else each.astype(dtype) for each in values))
+
+    return rule
+
+
+def _add(a: Any, b: Any, alpha: Any = 1) -> Any:
     if isinstance(alpha, int) and abs(alpha) == 1:
-        return lift(a) + b if alpha == 1 else lift(a) - b
+        return a + b if alpha == 1 else a - b
     return a + lift(b) * alpha
+
+
+def _where(result: Result, condition: Any, *choices: Any) -> Any:
+    values = map(lift, choices)
+    return rs.where(condition, *(each if each.dtype is result.dtype else each.astype(result.dtype) for each in values))
 
 
 def _logical(function: Callable[..., Any]) -> Rule:
     return lambda result, *operands: function(*(lift(each) != 0 for each in operands))
-
-
-def _divide(result: Result, a: Any, b: Any) -> Any:
-    return lift(a) / b
 
 
 def _fill(result: Result, value: Any) -> Any:
@@ -45,7 +76,7 @@ def _fill(result: Result, value: Any) -> Any:
 
 def _iota(result: Result, length: Any, *, start: Any, step: Any, **options: Any) -> Any:
     numbers = rs.arange(result.shape[0])
-    return numbers if (start, step) == (0, 1) else numbers * step + start
+    return numbers if type(start) is type(step) is int and (start, step) == (0, 1) else numbers * step + start
 
 
 def _axes(x: Any, dim: Any) -> Any:
@@ -59,6 +90,12 @@ def _reduction(function: Callable[..., Any], casts: bool = False) -> Rule:
         return function(x, _axes(x, dim), keepdims=keepdim)
 
     return rule
+
+
+def _truth(function: Callable[..., Any]) -> Rule:
+    """`any` and `all`. Unlike the other reductions, they take an empty list of dimensions to mean none."""
+    reduce = _reduction(function, casts=True)
+    return lambda result, x, dim=None, keepdim=False: x != 0 if dim == [] else reduce(result, x, dim, keepdim)
 
 
 def _variance(result: Result, x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
@@ -82,46 +119,48 @@ def _scatter(result: Result, x: Any, dim: int, index: Any, source: Any) -> Any:
     """One element of each line along `dim`, as in the gradient of a gather."""
     result.checks.append((index >= 0) & (index < x.shape[dim]))
     places = rs.arange(x.shape[dim])[(..., *[None] * (x.ndim - 1 - dim % x.ndim))]
-    return rs.where(places == index, source, x)
+    return _where(result, places == index, source, x)
 
 
-def _reshape(result: Result, x: Any, *args: Any, **options: Any) -> Any:
-    def is_unit(size: Any) -> bool:
-        return type(size) is int and size == 1
-
-    kept = [size for size in x.shape if not is_unit(size)]
-    if len(kept) != x.ndim or kept != [size for size in result.shape if not is_unit(size)]:
+def _reshape(result: Result, x: Any, units: list[bool] | None) -> Any:
+    """`units` is given if the reshape only adds axes of 1, and says which axes of the result those are."""
+    if units is None:
         return rs.reshape(x, result.shape)
-    # Only axes of 1 are added. As a broadcast, that is what the compiler's running forms are matched through.
-    return x[tuple(None if is_unit(size) else slice(None) for size in result.shape)]
+    # The compiler's running forms are matched through a broadcast, but not through a reshape.
+    return x[tuple(None if is_unit else slice(None) for is_unit in units)]
 
 
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ELEMENTWISE: dict[str, Rule] = {
     **{
-        name: _plain(getattr(rs, name))
+        name: _arithmetic(getattr(rs, name))
         for name in (
-            *("abs", "ceil", "cos", "erf", "exp", "exp2", "expm1", "floor", "isinf", "isnan", "log", "log1p", "log2"),
-            *("maximum", "minimum", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where"),
+            *("abs", "ceil", "cos", "erf", "exp", "exp2", "expm1", "floor", "log", "log1p", "log2"),
+            *("maximum", "minimum", "rsqrt", "sigmoid", "sin", "sqrt", "tanh"),
         )
     },
-    **{name: _plain(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge", "mul", "neg")},
-    **{f"bitwise_{name}": _plain(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
+    **{name: _comparison(getattr(operator, name)) for name in COMPARISONS},
+    **{name: _arithmetic(getattr(operator, name)) for name in ("mul", "neg")},
+    **{f"bitwise_{name}": _arithmetic(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
     **{f"logical_{name}": _logical(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
     "bitwise_not": _plain(operator.invert),
     "logical_not": _logical(operator.invert),
-    "add": _add,
-    "sub": lambda result, a, b, alpha=1: _add(result, a, b, -1 * alpha),
-    "div": _divide,
-    "true_divide": _divide,
-    "pow": lambda result, base, exponent: rs.power(base, exponent),
-    "reciprocal": _plain(lambda x: 1 / x),
-    "relu": _plain(lambda x: rs.maximum(x, 0)),
+    "isinf": _plain(rs.isinf),
+    "isnan": _plain(rs.isnan),
+    "where": _where,
+    "add": _arithmetic(_add),
+    "sub": _arithmetic(lambda a, b, alpha=1: _add(a, b, -1 * alpha)),
+    "div": _arithmetic(operator.truediv),
+    "true_divide": _arithmetic(operator.truediv),
+    "pow": _arithmetic(rs.power),
+    "reciprocal": _arithmetic(lambda x: 1 / x),
+    "relu": _arithmetic(lambda x: rs.maximum(x, 0)),
     "sign": _plain(lambda x: rs.where(x > 0, 1, rs.where(x < 0, -1, 0))),
-    "log10": _plain(lambda x: rs.log(x) * (1 / math.log(10))),
-    "fma": _plain(lambda a, b, c: a * b + c),
-    "clamp": lambda result, x, min=None, max=None: rs.clip(x, min, max),
-    "clamp_min": _plain(rs.maximum),
-    "clamp_max": _plain(rs.minimum),
+    "log10": _arithmetic(lambda x: rs.log(x) * (1 / math.log(10))),
+    "fma": _arithmetic(lambda a, b, c: a * b + c),
+    "clamp": _arithmetic(lambda x, min=None, max=None: rs.clip(x, min, max)),
+    "clamp_min": _arithmetic(rs.maximum),
+    "clamp_max": _arithmetic(rs.minimum),
     "clone": lambda result, x, memory_format=None: x,
     "convert_element_type": lambda result, x, dtype: lift(x).astype(result.dtype),
     "gather": _gather,
@@ -129,9 +168,8 @@ _ELEMENTWISE: dict[str, Rule] = {
     "scatter_add": lambda result, x, dim, index, source: _scatter(result, x, dim, index, x + source),
 }
 VIEWS: dict[str, Rule] = {
-    **dict.fromkeys(("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "select"), _reshape),
-    "expand": lambda result, x, *args, **options: rs.broadcast_to(x, result.shape),
-    "alias": lambda result, x: x,
+    **dict.fromkeys(("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "select", "alias"), _reshape),
+    "expand": lambda result, x, units: rs.broadcast_to(x, result.shape),
 }
 GENERATORS: dict[str, Rule] = {
     "full": lambda result, size, value, **options: _fill(result, value),
@@ -139,7 +177,8 @@ GENERATORS: dict[str, Rule] = {
     "iota": _iota,
 }
 REDUCTIONS: dict[str, Rule] = {
-    **{name: _reduction(getattr(rs, name), casts=True) for name in ("sum", "prod", "mean", "any", "all")},
+    **{name: _reduction(getattr(rs, name), casts=True) for name in ("sum", "prod", "mean")},
+    **{name: _truth(getattr(rs, name)) for name in ("any", "all")},
     **{name: _reduction(getattr(rs, name)) for name in ("max", "min", "argmax", "argmin")},
     "amax": _reduction(rs.max),
     "amin": _reduction(rs.min),

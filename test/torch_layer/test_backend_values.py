@@ -1,0 +1,116 @@
+"""Where the backend's extra precision would show: roundings, comparisons, and values that are computed twice."""
+
+import math
+
+import pytest
+import torch
+from quick_backend import programs, without_inductor
+from torch._inductor import config
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+from torch_helpers import leaf
+
+pytestmark = pytest.mark.filterwarnings("error:redsched", "ignore:.*degrees of freedom")
+
+
+def compiled_quickly(function, *args, options=None, **how):
+    """The function's result through the backend, which must take some of it."""
+    graphs = []
+    result = torch.compile(function, backend=without_inductor(graphs, options), **how)(*args)
+    assert programs(graphs[0])
+    return result
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float16, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("where", ["config", "options"])
+def test_emulate_precision_casts_rounds_every_intermediate(device, where, dtype):
+    def function(x, y):
+        z = (x * y + x) * y
+        return (z - z.amax(-1, keepdim=True) * 0.7) * x, ((x + 1000) - 1000).argmax(-1)
+
+    args, setting = torch.randn(2, 4, 50, device=device).to(dtype), {"emulate_precision_casts": True}
+    with config.patch(setting if where == "config" else {}):
+        got = compiled_quickly(function, *args, options=setting if where == "options" else None)
+    torch.testing.assert_close(got, function(*args), rtol=0, atol=0)
+
+
+def test_16_bit_values_are_rounded_before_they_are_compared(device):
+    def function(x, y):
+        z = x * y
+        tests = z.float() == z.amax(-1, keepdim=True), z >= z.float().amax(), x + 64 > 64.2, (y * 200).int()
+        return [each.sum(-1) for each in tests]
+
+    args = torch.randn(2, 4, 50, device=device).bfloat16()
+    torch.testing.assert_close(compiled_quickly(function, *args), function(*args))
+
+
+def test_a_saved_value_is_used_as_it_is_saved(device):
+    """If the forward pass took the maximum of unrounded logits, the backward pass would get wrong probabilities."""
+    function = lambda x, y: (x + y).float().logsumexp(-1)  # noqa: E731
+    x, y = leaf(4, 9, device=device, dtype=torch.bfloat16), leaf(4, 9, device=device, dtype=torch.bfloat16, scale=0)
+    y = (y.detach() + 3000).requires_grad_()
+    (gradient,) = torch.autograd.grad(compiled_quickly(function, x, y).sum(), x)
+    torch.testing.assert_close(gradient.float().sum(-1), torch.ones(4, device=device), rtol=0.02, atol=0)
+
+
+EXTREMES = {
+    "amax": lambda x, y: (x * y + y).amax(-1),
+    "max": lambda x, y: (x.exp() / y).max(),
+    "widened": lambda x, y: (x * 0.3 + y).float().amin(0),
+    "infinity_norm": lambda x, y: torch.linalg.vector_norm(x * 1.7 - y, math.inf, -1),
+    "distance": lambda x, y: torch.dist(x * 0.3, y, math.inf),
+    "clamped": lambda x, y: (x * y).clamp(max=0.7).amax(-1),
+    "transposed": lambda x, y: (x.tanh() * y).t()[1:].amax(-1),
+    "after_a_norm": lambda x, y: functional.layer_norm(x + y, x.shape[-1:]).abs().amax(-1),
+    "made_by_inductor": lambda x, y: (x.atan() * y.sinh()).asinh().abs().amax(-1),
+    "median": lambda x, y: (x.softmax(-1) * y + y).median(),
+    "scattered": lambda x, y: y.scatter_reduce(0, torch.zeros_like(x).long(), x.softmax(-1) * y + y, "amax"),
+    "checkpointed": lambda x, y: checkpoint(lambda x: x.sigmoid() * y + x, x, use_reentrant=False).amax(-1),
+    "all_checkpointed": lambda x, y: checkpoint(lambda x: (x.sigmoid() * y + x).amax(-1), x, use_reentrant=False),
+}
+QUICK = {("amax", torch.float32), ("widened", torch.bfloat16), ("infinity_norm", torch.bfloat16)}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "inductor"),
+    [
+        pytest.param(name, dtype, inductor, marks=[pytest.mark.slow] * (inductor or (name, dtype) not in QUICK))
+        for name in EXTREMES
+        for dtype in (torch.float32, torch.bfloat16)
+        for inductor in (False, True)
+    ],
+    ids=str,
+)
+def test_the_gradient_of_an_extreme_finds_it_again(device, name, dtype, inductor):
+    function, args = EXTREMES[name], [leaf(16, 24, device=device, dtype=dtype) for _ in range(2)]
+    compiled = torch.compile(function, backend="redsched" if inductor else without_inductor([]))
+    got, want = (torch.autograd.grad(each(*args).sum(), args) for each in (compiled, function))
+    assert all(each.isfinite().all() for each in got)
+    if dtype == torch.float32:
+        torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+    else:  # a rounding may decide between two elements that are nearly equal
+        assert ((got[0] != 0) != (want[0] != 0)).float().mean() < 0.03 and got[0].any()
+
+
+def test_a_16_bit_mask_is_compared_with_the_number_that_filled_it(device):
+    function = lambda x: ((x == -1e9).sum(-1), torch.where(x <= 0.3, x, 0).amax(-1))  # noqa: E731
+    x = torch.tensor([[-1e9, 0.3, 2, -1e9]], device=device).bfloat16()
+    torch.testing.assert_close(compiled_quickly(function, x), function(x))
+
+
+def test_variance_with_no_degrees_of_freedom_left(device):
+    compiled = torch.compile(lambda x: x.var(0, correction=4), backend=without_inductor([]), dynamic=True)
+    for rows in (6, 4, 3):
+        x = torch.stack([torch.arange(rows, device=device) * 1.0, torch.ones(rows, device=device)], 1)
+        torch.testing.assert_close(compiled(x), x.var(0, correction=4), equal_nan=True)
+
+
+def test_constant_rows_have_no_deviation(device):
+    x = torch.tensor([[0.7], [123.456], [-3e5]], device=device).repeat(1, 300)
+    assert not compiled_quickly(lambda x: functional.layer_norm(x, (300,), eps=1e-20), x).any()
+
+
+def test_division_by_a_tiny_scalar(device):
+    x, tiny = torch.tensor([[0, 1e-38], [0, 0]], device=device), torch.tensor(1e-41, device=device)
+    function = lambda x, tiny: (x / tiny).sum(-1)  # noqa: E731
+    torch.testing.assert_close(compiled_quickly(function, x, tiny), function(x, tiny))
