@@ -152,7 +152,7 @@ class _AllReduce(_Collective):
             with when(peer.lt(self.blocks)):
                 for offset, words in self._pieces(states):
                     nvvm.push(words, mine.offset(offset), barrier, first_peer + peer)
-        nvvm.wait(barrier, (self.turn >> 1) & 1)
+        nvvm.wait(barrier, (self.turn >> 1) & 1, on_other_blocks=True)
 
 
 class _GridGather(_Collective):

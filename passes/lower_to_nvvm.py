@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.values import wrap
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import children, descendants
@@ -15,8 +17,14 @@ _UPSTREAM = "gpu.module(convert-scf-to-cf,convert-gpu-to-nvvm,convert-nvvm-to-ll
 def lower_to_nvvm(module: ir.Operation) -> None:
     """Checks that no `red` op is left in a kernel, then runs upstream's conversions to `llvm` and `nvvm`.
 
+    An mbarrier wait that is marked `red.cluster_scope` first becomes inline PTX, which can name that scope.
     `gpu-module-to-binary{format=isa}` makes PTX of the result.
     """
     for kernels in children(module, "gpu.module"):
         for op in descendants(kernels, "red."):
             raise refuse(op, f"'{op.name}' is left; run red-lower-collectives and red-lower-copies first")
+        for op in descendants(kernels, "nvvm.mbarrier.try_wait.parity"):
+            if nvvm.CLUSTER_SCOPE in op.attributes:
+                with ir.InsertionPoint(op), op.location:
+                    nvvm.wait_in_cluster(*map(wrap, op.operands))
+                op.erase()

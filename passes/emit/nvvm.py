@@ -22,6 +22,7 @@ from redsched.dialect.syntax import FLAG
 from redsched.schedule.storage import BARRIER_BYTES
 from redsched.schedule.target import WARP
 
+CLUSTER_SCOPE = "red.cluster_scope"
 _SUSPEND_NANOSECONDS = 10_000_000  # how long one try of an mbarrier wait may sleep
 
 
@@ -106,8 +107,15 @@ def arrive_and_expect(barrier: Val, size: Val) -> None:
     emit("nvvm.mbarrier.arrive.expect_tx", [barrier, size], "i64")
 
 
-def wait(barrier: Val, parity: Val) -> None:
-    emit_effect("nvvm.mbarrier.try_wait.parity", [barrier, parity, constant(_SUSPEND_NANOSECONDS, "i32")])
+def wait(barrier: Val, parity: Val, on_other_blocks: bool = False) -> None:
+    """Waits for an mbarrier. One that other blocks signal must be acquired at the scope of the cluster."""
+    operands = [barrier, parity, constant(_SUSPEND_NANOSECONDS, "i32")]
+    emit_effect("nvvm.mbarrier.try_wait.parity", operands, {CLUSTER_SCOPE: FLAG if on_other_blocks else None})
+
+
+def wait_in_cluster(barrier: Val, parity: Val, nanoseconds: Val) -> None:
+    """What a wait with `CLUSTER_SCOPE` becomes, since upstream's op always acquires at the scope of the block."""
+    _inline_effect(ptx.WAIT_IN_CLUSTER, "r,r,r", [barrier.cast("llvm.ptrtoint", "i32"), parity, nanoseconds])
 
 
 def bulk_copy(target: Val, source: Val, size: Val, barrier: Val) -> None:

@@ -29,7 +29,7 @@ gpu.module @kernels {
   // CHECK: nvvm.mbarrier.arrive.expect_tx %{{.*}}, %c24_i32
   // CHECK-COUNT-2: nvvm.mapa
   // CHECK: st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32
-  // CHECK: nvvm.mbarrier.try_wait.parity
+  // CHECK: nvvm.mbarrier.try_wait.parity {{.*}}red.cluster_scope
   // CHECK-COUNT-6: llvm.load
   gpu.func @cluster(%partials: !sum, %shared: !llvm.ptr<3>, %turn: i32) kernel
       attributes {known_block_size = array<i32: 64, 1, 1>} {

@@ -157,3 +157,11 @@ def test_an_impossible_schedule_names_its_place_and_cause(schedule, target, mess
 def test_a_malformed_schedule_is_refused_at_once(choice):
     with pytest.raises(rs.ArgumentError, match=f"the schedule's {next(iter(choice))} must be"):
         Schedule(**choice)
+
+
+def test_an_exchange_in_a_cluster_is_acquired_at_that_scope():
+    spec, schedule = rs.Spec((4, 8192), rs.float32), Schedule(cluster=2, memory="shared")
+    ptx = rs.ops.softmax.compile(spec, target="sm_90a", schedule=schedule).ptx
+    assert (
+        ptx.count("try_wait.parity.acquire.cluster") == 1 and ptx.count("try_wait.parity") == 2
+    )  # and the bulk copy's

@@ -1,4 +1,4 @@
-"""What a call costs on the host: the first, which compiles, and each later one."""
+"""What a call costs on the host: the first, which compiles, a repeated one, and one with a new number of rows."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import torch
 from redsched.bench.workloads import Case
 
 _CALLS, _ROUNDS = 200, 15
+_NEW_CALLS, _NEW_ROUNDS, _FIRST_NEW_ROWS = 40, 9, 130
 
 
 def forget_compilations() -> tempfile.TemporaryDirectory[str]:
@@ -37,10 +38,27 @@ def _microseconds(call: Callable[[], object]) -> float:
     return statistics.median(rounds)
 
 
+def _new_rows_microseconds(case: Case, fusion: Callable[..., object]) -> float:
+    """Times calls that each have a row count not seen before, in a size class that has been."""
+    rounds, inputs = [], replace(case, rows=_FIRST_NEW_ROWS + _NEW_ROUNDS * _NEW_CALLS).make_inputs()
+    calls = [
+        [each if kind == "vector" else each[:rows] for kind, each in zip(case.workload.inputs, inputs)]
+        for rows in range(len(inputs[0]), _FIRST_NEW_ROWS - 1, -1)
+    ]
+    fusion(*calls.pop(0))  # the largest, so that PyTorch's allocator has the memory for all
+    for first in range(0, len(calls), _NEW_CALLS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for arguments in calls[first : first + _NEW_CALLS]:
+            fusion(*arguments)
+        rounds.append((time.perf_counter() - start) / _NEW_CALLS * 1e6)
+    return statistics.median(rounds)
+
+
 def run(cases: list[Case]) -> dict[str, Any]:
     """Prints each row as it is measured, and returns them all. Later calls are timed on a few rows."""
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print("| Case | first call, s | later calls, us | eager, us |\n|---|---|---|---|")
+    print("| Case | first call, s | later calls, us | a new row count, us | eager, us |\n|---|---|---|---|---|")
     rows: list[dict[str, Any]] = []
     for case in cases:
         inputs, fusion = case.make_inputs(), case.workload.fusion.copy()
@@ -49,8 +67,11 @@ def run(cases: list[Case]) -> dict[str, Any]:
         fusion(*inputs)
         first, inputs = time.perf_counter() - start, replace(case, rows=2).make_inputs()
         later, eager = (_microseconds(partial(each, *inputs)) for each in (fusion, case.workload.plain))
-        print(f"| {case} | {first:.2f} | {later:.1f} | {eager:.1f} |", flush=True)
-        rows.append({"case": str(case), "first_seconds": first, "later_us": later, "eager_us": eager})
+        fresh = _new_rows_microseconds(case, fusion)
+        print(f"| {case} | {first:.2f} | {later:.1f} | {fresh:.1f} | {eager:.1f} |", flush=True)
+        rows.append(
+            {"case": str(case), "first_seconds": first, "later_us": later, "new_rows_us": fresh, "eager_us": eager}
+        )
         torch.cuda.empty_cache()
     firsts = [row["first_seconds"] for row in rows]
     print(f"\nFirst calls: {statistics.median(firsts):.2f} s for the median case, and {max(firsts):.2f} s at most.")

@@ -20,6 +20,11 @@ WAIT_FOR_GRID = (
     "{ .reg .pred early; .reg .b32 seen; again: ld.acquire.gpu.global.u32 seen, [$0]; sub.s32 seen, seen, $1; "
     "setp.lt.s32 early, seen, 0; @early bra again; }"
 )
+# Waits until the mbarrier at $0 has left the phase of parity $1, sleeping up to $2 ns at a time.
+WAIT_IN_CLUSTER = (
+    "{ .reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [$0], $1, $2; "
+    "@!done bra again; }"
+)
 EXP2 = "llvm.nvvm.ex2.approx.f32"
 EXP2_FLUSHED = "llvm.nvvm.ex2.approx.ftz.f32"
 SQRT = "llvm.nvvm.sqrt.rn.f"
