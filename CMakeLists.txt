@@ -29,12 +29,15 @@ add_custom_target(check-redsched
   COMMENT "Running the lit and pytest suites"
   USES_TERMINAL)
 
+get_filename_component(scripts ${Python_EXECUTABLE} DIRECTORY)
+find_program(LINT_IMPORTS lint-imports HINTS ${scripts})
 add_custom_target(lint
   COMMAND ${Python_EXECUTABLE} -m ruff check ${PROJECT_SOURCE_DIR}
   COMMAND ${Python_EXECUTABLE} -m ruff format --check ${PROJECT_SOURCE_DIR}
   COMMAND ${Python_EXECUTABLE} -m mypy --config-file ${PROJECT_SOURCE_DIR}/pyproject.toml --exclude examples -p redsched
+  COMMAND ${LINT_IMPORTS} ${PROJECT_SOURCE_DIR}/pyproject.toml --no-cache
   WORKING_DIRECTORY ${stage}
-  COMMENT "Running ruff and mypy"
+  COMMENT "Running ruff, mypy and import-linter"
   USES_TERMINAL)
 
 add_custom_target(wheel

@@ -8,8 +8,8 @@ from redsched.passes.base import module_pass
 from redsched.dialect.definition import AXIS, CLUSTER_INDICES, LOOP
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.syntax import create
-from redsched.schedule.domain import Domain, read_domains, replace_loops
-from redsched.schedule.launch import derive_launch, find_launch
+from redsched.loops.domain import Domain, read_domains, replace_loops
+from redsched.loops.launch import derive_launch, find_launch
 
 
 @module_pass("red-bind-launch")

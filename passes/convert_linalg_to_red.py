@@ -11,6 +11,7 @@ from redsched.passes.base import module_pass
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import ELEMENTWISE, FLOAT_PREDICATES
 from redsched.dialect.function import fusions
+from redsched.dialect.reductions import ANY, MAX, REDUCTIONS, SUM, Reduction
 from redsched.dialect.syntax import (
     attribute,
     attributes,
@@ -24,21 +25,7 @@ from redsched.dialect.syntax import (
 )
 from redsched.dtypes import BY_MLIR
 
-_COMBINERS = {
-    "arith.addf": "sum",
-    "arith.addi": "sum",
-    "arith.mulf": "prod",
-    "arith.muli": "prod",
-    "arith.maximumf": "max",
-    "arith.maxsi": "max",
-    "arith.minimumf": "min",
-    "arith.minsi": "min",
-    "arith.maxnumf": "max",
-    "arith.minnumf": "min",
-    "arith.ori": "any",
-    "arith.andi": "all",
-}
-_NEUTRAL = {"sum": 0, "prod": 1, "max": -float("inf"), "min": float("inf"), "any": False, "all": True}
+_COMBINERS = {name: each for each in REDUCTIONS.values() for name in each.combining_ops}
 
 
 @module_pass("convert-linalg-to-red")
@@ -100,18 +87,20 @@ def _widen(value: ir.Value) -> ir.Value:
     return _cast("arith.extf", value, ir.F32Type.get()) if dtype and dtype.is_narrow else value
 
 
-def _reduce(kind: str, value: ir.Value, axes: Sequence[int]) -> ir.Value:
+def _reduce(kind: Reduction, value: ir.Value, axes: Sequence[int]) -> ir.Value:
     kept = [size for dim, size in enumerate(static_shape(value)) if dim not in axes]
-    return create("red.reduce", [value], [_tensor(kept, _element(value))], {"kind": kind, "axes": tuple(axes)}).result
+    return create(
+        "red.reduce", [value], [_tensor(kept, _element(value))], {"kind": kind.name, "axes": tuple(axes)}
+    ).result
 
 
 def _softmax(source: ir.Value, axis: int) -> ir.Value:
     x = _widen(source)
     shape = static_shape(x)
     kept = [dim for dim in range(len(shape)) if dim != axis]
-    shifted = create("arith.subf", [x, _spread(_reduce("max", x, [axis]), shape, kept)], [x.type]).result
+    shifted = create("arith.subf", [x, _spread(_reduce(MAX, x, [axis]), shape, kept)], [x.type]).result
     terms = create("math.exp", [shifted], [x.type]).result
-    result = create("arith.divf", [terms, _spread(_reduce("sum", terms, [axis]), shape, kept)], [x.type]).result
+    result = create("arith.divf", [terms, _spread(_reduce(SUM, terms, [axis]), shape, kept)], [x.type]).result
     return _cast("arith.truncf", result, _element(source))
 
 
@@ -167,7 +156,7 @@ class _Nest:
         uses = [use.owner.operation for use in accumulator.uses]
         if step is None or kind is None or uses != [step] or len(list(yielded.uses)) > 1:
             raise refuse(step or self.op, f"a reduction must combine its accumulator once, by {', '.join(_COMBINERS)}")
-        if kind in ("any", "all") and str(yielded.type) != "i1":
+        if kind.takes == "b" and str(yielded.type) != "i1":
             raise refuse(step, f"'{step.name}' reduces only i1, not {yielded.type}")
         term = _widen(self._value(next(operand for operand in step.operands if operand != accumulator)))
         if "num" not in step.name:
@@ -179,9 +168,9 @@ class _Nest:
             [_tensor(self.shape, ir.Type.parse("i1"))],
             {"predicate": FLOAT_PREDICATES.index("ord")},
         ).result
-        clean = create("arith.select", [is_number, term, _constant(_NEUTRAL[kind], term)], [term.type]).result
+        clean = create("arith.select", [is_number, term, _constant(kind.identity or 0, term)], [term.type]).result
         total = _reduce(kind, clean, axes)
-        chosen = [_reduce("any", is_number, axes), total, _constant(float("nan"), total)]
+        chosen = [_reduce(ANY, is_number, axes), total, _constant(float("nan"), total)]
         return create("arith.select", chosen, [total.type]).result
 
     def _value(self, scalar: ir.Value) -> ir.Value:
@@ -261,4 +250,4 @@ def _is_neutral(init: ir.Value, combiner: str) -> bool:
         source = producer(source.operands[0])
     if source is None or source.name != "arith.constant" or "num" in combiner:
         return False
-    return bool(splat_value(source) == _NEUTRAL[_COMBINERS[combiner]])
+    return bool(splat_value(source) == _COMBINERS[combiner].identity)

@@ -7,8 +7,8 @@ from redsched.passes.base import module_pass
 
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.syntax import producer
-from redsched.schedule.domain import Domain, read_domains, replace_loops
-from redsched.schedule.launch import find_launch
+from redsched.loops.domain import Domain, read_domains, replace_loops
+from redsched.loops.launch import find_launch
 
 
 @module_pass("red-elide-grid-split")

@@ -9,15 +9,15 @@ from functools import partial
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.emit import nvvm
-from redsched.passes.emit.combiners import Combine, Combiner, Spread, State, make_combiner
 from redsched.passes.emit.control import expand, guarded, when
-from redsched.passes.emit.values import Val, bit_width, constant, elements, make_struct, struct_fields, vector_of, wrap
 
-from redsched.dialect.definition import REDUCTIONS
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.reductions import REDUCTIONS
+from redsched.dialect.reductions.combiners import Combine, Combiner, Spread, State
 from redsched.dialect.syntax import attribute
-from redsched.schedule.storage import BARRIER_BYTES, shuffle_lanes, slot_words, state_size
-from redsched.schedule.target import WARP
+from redsched.dialect.target import WARP
+from redsched.dialect.values import Val, bit_width, constant, elements, make_struct, struct_fields, vector_of, wrap
+from redsched.loops.storage import BARRIER_BYTES, shuffle_lanes, slot_words
 
 DIRECT_WORDS = 8  # up to here, every thread reads all slots, which is cheaper than shuffling
 
@@ -67,11 +67,12 @@ class _Collective:
         self.combiners: list[Combiner] = []
         self.states: list[State] = []
         fields = struct_fields(self.partials)
-        for kind in attribute(op, "kinds"):
-            state, fields = tuple(fields[: state_size(kind)]), fields[state_size(kind) :]
-            if kind not in REDUCTIONS or len(state) < state_size(kind) or any(bit_width(v.element) < 32 for v in state):
-                raise refuse(op, f"the partials hold no 32- or 64-bit accumulators for a '{kind}' reduction")
-            self.combiners.append(make_combiner(kind, [value.element for value in state], state[0].lanes))
+        for name in attribute(op, "kinds"):
+            count = len(REDUCTIONS[name].accumulators) if name in REDUCTIONS else len(fields) + 1
+            state, fields = tuple(fields[:count]), fields[count:]
+            if len(state) < count or any(bit_width(value.element) < 32 for value in state):
+                raise refuse(op, f"the partials hold no 32- or 64-bit accumulators for a '{name}' reduction")
+            self.combiners.append(REDUCTIONS[name].combiner([value.element for value in state], state[0].lanes))
             self.states.append(state)
         if fields or not self.states:
             raise refuse(op, "the partials must be a struct of exactly the accumulators of 'kinds'")

@@ -8,11 +8,11 @@ from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import expand, when
-from redsched.passes.emit.values import Val, constant, vector_of, wrap
 
+from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute
-from redsched.schedule.alignment import WIDEST_ACCESS
+from redsched.dialect.values import Val, constant, vector_of, wrap
 
 
 @module_pass("red-lower-copies")

@@ -15,12 +15,12 @@ from redsched.dialect.extents import Extent
 from redsched.dialect.formulas import to_map
 from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer, Function, fusions
 from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
-from redsched.schedule import legality, report
-from redsched.schedule.domain import Domain, read_domains
-from redsched.schedule.in_place import may_overwrite
-from redsched.schedule.launch import find_launch
-from redsched.schedule.storage import GridScratch
-from redsched.schedule.target import Target
+from redsched.dialect.target import Target
+from redsched.loops import legality, report
+from redsched.loops.domain import Domain, read_domains
+from redsched.loops.in_place import may_overwrite
+from redsched.loops.launch import find_launch
+from redsched.loops.storage import GridScratch
 
 
 @module_pass("red-lower-to-gpu")

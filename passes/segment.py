@@ -8,14 +8,14 @@ from collections.abc import Hashable
 from mlir import ir
 from redsched.passes.base import module_pass
 
+from redsched.analysis.fuse import NeedsCut
+from redsched.analysis.phases import Phase, find_root, nonempty, partition
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Buffer, Function, fusions, is_scheduled
 from redsched.dialect.syntax import attribute, attributes, create, to_attribute
-from redsched.schedule.fuse import NeedsCut
+from redsched.dialect.target import Target
 from redsched.schedule.inner_outer import riding_reductions
-from redsched.schedule.phases import Phase, find_root, nonempty, partition
-from redsched.schedule.target import Target
 
 LONG_CHAIN, MANY_LEVELS = 24, 8
 MANY_POSITIONS = 8

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal
 from mlir import ir
 from redsched.passes.base import module_pass
 
+from redsched.analysis.phases import partition
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Function, fusions, is_lowered, is_scheduled
 from redsched.dialect.syntax import attribute, children, to_attribute
+from redsched.dialect.target import Target
 from redsched.schedule.heuristics import complete
 from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
 from redsched.schedule.heuristics.placement import check_memory
 from redsched.schedule.options import Schedule
-from redsched.schedule.phases import partition
-from redsched.schedule.target import Target
 
 Sizes = tuple[int, ...] | None
 Memory = Literal["registers", "shared", "ring", "streamed"] | None

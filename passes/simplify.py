@@ -11,6 +11,7 @@ from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.stage_reductions import axes_across_pieces
 
+from redsched.analysis.fuse import reduced_width
 from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent
 from redsched.dialect.function import Function, fusions, is_scheduled
@@ -25,7 +26,6 @@ from redsched.dialect.syntax import (
     static_shape,
     to_attribute,
 )
-from redsched.schedule.fuse import reduced_width
 
 # A shorter row always stays on chip, where a second sweep costs less than merging four accumulators would.
 LONG_ROW = 16384

@@ -7,18 +7,17 @@ import math
 from mlir import ir
 from redsched.passes.base import module_pass
 
+from redsched.analysis.phases import Phase, partition
 from redsched.dialect.definition import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
+from redsched.dialect.extents import round_up
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.syntax import FLAG, attribute, create
-from redsched.schedule.domain import is_gathered
+from redsched.dialect.target import MAX_GRID, Target
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
 from redsched.schedule.heuristics.inner_outer import resident_clusters
 from redsched.schedule.heuristics.outer import transposed_run
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule, triple
-from redsched.schedule.phases import Phase, partition
-from redsched.schedule.storage import round_up
-from redsched.schedule.target import MAX_GRID, Target
 
 PREDICATED_BLOCKS_PER_SM = 32
 EARLY_VECTORS = 4
@@ -76,7 +75,7 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
     # wait, it is loaded with the row.
     is_early = schedule.memory == "registers" and (schedule.unroll or 1) <= EARLY_VECTORS and bool(phase.reductions)
     if phase.partials or (is_early and expected_rows(phase) <= target.sms):
-        loads = [access for access in phase.loads if access.column_part and not is_gathered(access)]
+        loads = [access for access in phase.loads if access.column_part and not access.is_gathered]
         common = [access.buffer for access in loads if not access.by_row]
         own = [access.buffer for access in phase.row_loads + [each for each in phase.loads if each.by_row]]
         for buffer in dict.fromkeys(each for each in common if each not in own):

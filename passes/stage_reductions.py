@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.dialect.definition import FOLDS
+from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.reductions import M2, SUM, Reduction, reduction_of
 from redsched.dialect.syntax import attribute, children, create, dtype_of, static_shape
-from redsched.schedule.alignment import WIDEST_ACCESS
 
 SECTOR_BYTES = 32
 SHORT_PIECE_BYTES = 256  # a longer one wastes little at its edges, aligned or not
@@ -30,7 +30,7 @@ def stage_reductions(module: ir.Operation) -> None:
             continue
         function = Function(op)
         for reduction, outer in [(each, axes_across_pieces(function, each)) for each in children(op, "red.reduce")]:
-            if outer and attribute(reduction, "kind") in (*FOLDS, "m2"):
+            if outer and (reduction_of(reduction).is_fold or reduction_of(reduction) is M2):
                 with ir.InsertionPoint(reduction), reduction.location:
                     for old, new in zip(reduction.results, _in_stages(reduction, outer)):
                         old.replace_all_uses_with(new)
@@ -54,9 +54,9 @@ def axes_across_pieces(function: Function, reduction: ir.Operation) -> tuple[int
 
 
 def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> list[ir.Value]:
-    x, kind, axes = reduction.operands[0], attribute(reduction, "kind"), attribute(reduction, "axes")
+    x, kind, axes = reduction.operands[0], reduction_of(reduction), attribute(reduction, "axes")
     inner = tuple(dim - len(outer) for dim in axes if dim not in outer)
-    if kind != "m2":
+    if kind.is_fold:
         return [_reduce(kind, _reduce(kind, x, outer), inner)]
     # The deviations within each position of a piece, plus those of the positions' means. The means are taken about
     # the row's first element, or their rounding would swamp a small variance.
@@ -66,12 +66,12 @@ def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> list[ir.Value
         first = create("red.slice", [first], [_like(x, shape)], {"axis": dim, "start": 0}).result
     pivot = create("red.broadcast", [first], [x.type], {"dims": tuple(range(x.type.rank))}).result
     centred = create("arith.subf", [x, pivot], [x.type]).result
-    within = _reduce("sum", _reduce("m2", centred, outer), inner)
-    sums = _reduce("sum", centred, outer)
-    between = _scaled(_reduce("m2", sums, inner), 1 / math.prod(x.type.shape[dim] for dim in outer))
+    within = _reduce(SUM, _reduce(M2, centred, outer), inner)
+    sums = _reduce(SUM, centred, outer)
+    between = _scaled(_reduce(M2, sums, inner), 1 / math.prod(x.type.shape[dim] for dim in outer))
     results = [create("arith.addf", [within, between], [within.type]).result]
     if len(reduction.results) > 1:
-        shift = _scaled(_reduce("sum", sums, inner), 1 / math.prod(x.type.shape[dim] for dim in axes))
+        shift = _scaled(_reduce(SUM, sums, inner), 1 / math.prod(x.type.shape[dim] for dim in axes))
         results.append(
             create("arith.addf", [create("red.reshape", [first], [shift.type]).result, shift], [shift.type]).result
         )
@@ -88,6 +88,6 @@ def _like(value: ir.Value, shape: Sequence[int]) -> ir.Type:
     return ir.RankedTensorType.get(list(shape), value.type.element_type)
 
 
-def _reduce(kind: str, x: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+def _reduce(kind: Reduction, x: ir.Value, axes: tuple[int, ...]) -> ir.Value:
     kept = [size for dim, size in enumerate(x.type.shape) if dim not in axes]
-    return create("red.reduce", [x], [_like(x, kept)], {"kind": kind, "axes": axes}).result
+    return create("red.reduce", [x], [_like(x, kept)], {"kind": kind.name, "axes": axes}).result

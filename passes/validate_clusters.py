@@ -6,9 +6,9 @@ from mlir import ir
 from redsched.passes.base import module_pass
 
 from redsched.dialect.function import Function, fusions, is_scheduled
-from redsched.schedule import legality
-from redsched.schedule.domain import read_domains
-from redsched.schedule.target import Target
+from redsched.dialect.target import Target
+from redsched.loops import legality
+from redsched.loops.domain import read_domains
 
 
 @module_pass("red-validate-clusters")

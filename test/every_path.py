@@ -4,8 +4,8 @@ import ml_dtypes
 import numpy as np
 
 import redsched as rs
-from redsched import accuracy
 from redsched.dtypes import as_dtype
+from redsched.testing import accuracy
 
 
 @rs.fusion

@@ -11,9 +11,9 @@ from typing import Any
 
 from redsched.dialect.diagnostics import LocatedError
 from redsched.dialect.limits import MAX_BYTES, check_size
+from redsched.dialect.target import Target
 from redsched.errors import ArgumentError, Error
 from redsched.schedule.options import Schedule
-from redsched.schedule.target import Target
 
 
 class Parser(argparse.ArgumentParser):

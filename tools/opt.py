@@ -14,17 +14,18 @@ from redsched.passes import PASSES, PIPELINE, Pass
 from redsched.tools.catalogue import describe_passes, dialect_names, load_plugins
 from redsched.tools.common import Parser, add_compile_flags, read_source, run_tool
 
-from redsched import __version__, compiler
+from redsched import __version__
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, LocatedError
 from redsched.dialect.expectations import unmet_expectations
-from redsched.dialect.instrumentation import Printing, split_reproducer
 from redsched.dialect.line_info import request_line_info
 from redsched.dialect.parser import decode, is_bytecode, parse
-from redsched.dialect.pipeline_text import elements
 from redsched.dialect.pretty import to_pretty
+from redsched.driver import compiler
 from redsched.errors import ArgumentError, CompileError
-from redsched.pass_manager import TO_PTX, PassManager
+from redsched.pipeline.instrumentation import Printing, split_reproducer
+from redsched.pipeline.manager import TO_PTX, PassManager
+from redsched.pipeline.pipeline_text import elements
 
 _SEPARATOR = "// -----"
 _SWITCHES = {

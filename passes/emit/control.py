@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from functools import reduce
 
 from mlir import ir
-from redsched.passes.emit.values import Val, constants_in, emit_effect
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import children, create, descendants
+from redsched.dialect.values import Val, constants_in, emit_effect
 
 Condition = Val | bool  # a bool is always True
 

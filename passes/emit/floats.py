@@ -5,10 +5,10 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 from redsched.passes.emit import nvvm
-from redsched.passes.emit.values import Val, concatenate, constant, elements, vector_of
 
+from redsched.dialect.target import Target
+from redsched.dialect.values import Val, concatenate, constant, elements, vector_of
 from redsched.dtypes import DType, bfloat16, float8_e5m2, float32, float64
-from redsched.schedule.target import Target
 
 
 def element_of(dtype: DType) -> str:

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redsched.passes.emit import nvvm
-from redsched.passes.emit.values import Val, constant
 
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.extents import Extent
 from redsched.dialect.function import Buffer
+from redsched.dialect.target import WARP, Target
+from redsched.dialect.values import Val, constant
+from redsched.loops.domain import Domain, Loop
+from redsched.loops.storage import SharedLayout
 from redsched.plan import Triple
-from redsched.schedule.domain import Domain, Loop
-from redsched.schedule.storage import SharedLayout, index_type
-from redsched.schedule.target import WARP, Target
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Frame:
         self._symbols = parameters.symbols
         self.layout = SharedLayout(domain, parameters.shared_used)
         self.block = parameters.block
-        self.index = index_type(self.phase.width).mlir
+        self.index = self.phase.index_type.mlir
         self.is_thrifty = any(access.column_part and access.buffer.dtype.is_narrow for access in self.phase.loads)
         self.width = self.wide(self.phase.columns).resize(self.index)
         blocks = (*BLOCK_INDICES, *CLUSTER_INDICES)

@@ -14,7 +14,11 @@ from redsched.passes.emit.frame import Frame, Parameters
 from redsched.passes.emit.memory import stored_element
 from redsched.passes.emit.scopes import RowScope
 from redsched.passes.emit.sweeps import Sweeper
-from redsched.passes.emit.values import (
+
+from redsched.dialect.function import Buffer
+from redsched.dialect.syntax import FLAG, create, is_tensor
+from redsched.dialect.target import Target
+from redsched.dialect.values import (
     GLOBAL,
     SHARED,
     Val,
@@ -26,12 +30,8 @@ from redsched.passes.emit.values import (
     parsed,
     wrap,
 )
-
-from redsched.dialect.function import Buffer
-from redsched.dialect.syntax import FLAG, create, is_tensor
-from redsched.schedule.domain import Domain, Loop
+from redsched.loops.domain import Domain, Loop
 from redsched.schedule.heuristics.chooser import expected_rows
-from redsched.schedule.target import Target
 
 
 def parameters(domain: Domain) -> list[Buffer]:

@@ -5,30 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from redsched.passes.emit import nvvm
 from redsched.passes.emit.floats import convert, element_of, widen
-from redsched.passes.emit.values import Val, bit_width
 
+from redsched.analysis.graph import Node
+from redsched.dialect import ptx
 from redsched.dialect.elementwise import CASTS, COMPARISONS
 from redsched.dialect.function import Buffer, Function
+from redsched.dialect.target import Target
+from redsched.dialect.values import Val, bit_width, exp, intrinsic
 from redsched.dtypes import float32
 from redsched.plan import SAFE_DIVISORS
-from redsched.schedule.graph import Node
-from redsched.schedule.target import Target
 
 _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 
 
-def exp(value: Val, flush: bool = False) -> Val:
-    if value.element != "f32":
-        return value.apply("math.exp")
-    return nvvm.exp2(value * math.log2(math.e), flush)
-
-
 def _thrifty_exp(value: Val) -> Val:
     """Two instructions fewer, for twice the error: squaring the flushed root still reaches the subnormal results."""
-    root = nvvm.exp2(value * (math.log2(math.e) / 2), flush=True)
+    root = intrinsic(ptx.EXP2_FLUSHED, value * (math.log2(math.e) / 2))
     return root * root
 
 
@@ -49,7 +43,7 @@ def compute(node: Node, operands: Sequence[Val], target: Target, thrifty: bool) 
     elif node.op == "math.exp" and node.by_column:
         result = _thrifty_exp(first) if thrifty and first.element == "f32" else exp(first)
     elif node.op == "math.sqrt" and first.element == "f32":
-        result = nvvm.sqrt(first)
+        result = intrinsic(ptx.SQRT, first)  # correctly rounded, where libdevice's need not give exact roots exactly
     elif node.op == "math.absi":
         result = first.max(0 - first)
     elif node.op in _DIVISIONS:
@@ -96,8 +90,7 @@ def divider(node: Node, divisor: Val, function: Function) -> Callable[[Val], Val
 def _has_normal_reciprocal(node: Node) -> bool:
     if node.op == "constant":
         return SAFE_DIVISORS[0] < abs(node.detail) < SAFE_DIVISORS[1]
-    # The sum of exp(x - max(x)) lies between 1 and the width.
-    return node.op == "total" and node.operands[0].detail == "max_sum_exp" and node.detail == 1
+    return node.op == "total" and node.detail in node.operands[0].detail.safe_divisors
 
 
 def divides_row(node: Node) -> bool:

@@ -8,11 +8,11 @@ from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.tiles import Tile
-from redsched.passes.emit.values import Val, bit_width, concatenate, constant, elements, emit_effect, vector_of
 
+from redsched.analysis.access import Access
+from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
+from redsched.dialect.values import Val, bit_width, concatenate, constant, elements, emit_effect, vector_of
 from redsched.dtypes import DType, bool_
-from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
-from redsched.schedule.graph import Access
 
 
 def stored_element(dtype: DType) -> str:

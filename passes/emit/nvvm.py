@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from redsched.passes.emit.control import when
-from redsched.passes.emit.values import (
+
+from redsched.dialect import ptx
+from redsched.dialect.syntax import FLAG
+from redsched.dialect.target import WARP
+from redsched.dialect.values import (
     CLUSTER,
     Val,
     bit_width,
@@ -16,11 +20,7 @@ from redsched.passes.emit.values import (
     parsed,
     vector_of,
 )
-
-from redsched.dialect import ptx
-from redsched.dialect.syntax import FLAG
-from redsched.schedule.storage import BARRIER_BYTES
-from redsched.schedule.target import WARP
+from redsched.loops.storage import BARRIER_BYTES
 
 CLUSTER_SCOPE = "red.cluster_scope"
 _SUSPEND_NANOSECONDS = 10_000_000  # how long one try of an mbarrier wait may sleep
@@ -137,24 +137,6 @@ def push(words: Sequence[Val], slot: Val, barrier: Val, peer: Val) -> None:
     """Stores 1, 2 or 4 words at `slot` of block `peer`, and counts their bytes on that block's `barrier`."""
     there = [emit("nvvm.mapa", [local, peer], CLUSTER).cast("llvm.ptrtoint", "i32") for local in (slot, barrier)]
     _inline_effect(ptx.PUSH[len(words)], ",".join("r" * (2 + len(words))), [*there, *words])
-
-
-def exp2(value: Val, flush: bool) -> Val:
-    """`ex2.approx`. With `flush`, results below 2^-126 are 0, which saves 3 instructions."""
-    return _intrinsic(ptx.EXP2_FLUSHED if flush else ptx.EXP2, value)
-
-
-def sqrt(value: Val) -> Val:
-    """Correctly rounded. libdevice's is approximate, and need not give exact roots exactly."""
-    return _intrinsic(ptx.SQRT, value)
-
-
-def _intrinsic(name: str, value: Val) -> Val:
-    """Of an f32 scalar or vector."""
-    if value.lanes:
-        return vector_of([_intrinsic(name, each) for each in elements(value)])
-    marks = {"op_bundle_sizes": parsed("array<i32>"), "operandSegmentSizes": parsed("array<i32: 1, 0>")}
-    return emit("llvm.call_intrinsic", [value], "f32", 0, marks | {"intrin": name})
 
 
 def to_fp8_pair(low: Val, high: Val, kind: str) -> Val:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from redsched.passes.emit.combiners import Fold
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import TileScope
 from redsched.passes.emit.tiles import Reach
-from redsched.passes.emit.values import constant, emit, make_struct, struct_fields
 
-from redsched.schedule.phases import Store
-from redsched.schedule.storage import state_types
+from redsched.analysis.phases import Store
+from redsched.dialect.reductions.combiners import Fold
+from redsched.dialect.values import constant, emit, make_struct, struct_fields
 
 
 class Partials:
@@ -21,13 +20,16 @@ class Partials:
         self.values = {(store, r.offset): fold.identity()[0] for store, fold in self._folds.items() for r in reaches}
 
     def _fold(self, store: Store) -> Fold:
-        (dtype,) = state_types(store.fold or "", store.value.dtype, 1)
-        return Fold(store.fold or "", dtype.mlir, self.frame.domain.vector)
+        assert store.fold is not None
+        (dtype,) = store.fold.accumulator_types(store.value.dtype, self.frame.phase.index_type)
+        fold = store.fold.combiner([dtype.mlir], self.frame.domain.vector)
+        assert isinstance(fold, Fold)
+        return fold
 
     def add(self, store: Store, scope: TileScope) -> None:
         """Columns past the row's end gather nonsense, and are never stored."""
         fold, key, term = self._folds[store], (store, scope.tile.reach.offset), scope.term(store.value)
-        if fold.kind == "sum" and term.factors:
+        if fold.adds and term.factors:
             total = term.factors[0].apply("math.fma", term.factors[1], self.values[key])
         else:
             total = fold.combine(self.values[key], term.value)
@@ -44,7 +46,7 @@ class Partials:
         for count, (store, scope) in enumerate((store, scope) for store in self._folds for scope in scopes):
             value = self.values[store, scope.tile.reach.offset]
             if self._shares_block:  # the two sets of slots are used by turns
-                marks = {"kinds": [store.fold], "threads": domain.rows_per_block, "blocks": 1}
+                marks = {"kinds": [str(store.fold)], "threads": domain.rows_per_block, "blocks": 1}
                 slots = frame.shared.offset(frame.layout.partial_slots + count % 2 * frame.layout.partial_pitch)
                 struct = make_struct([value])
                 operands = [struct, slots, slots, constant(0, "i32")]

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from redsched.passes.emit import ladder, maths, nvvm
-from redsched.passes.emit.combiners import Term
+from redsched.passes.emit import levels, maths, nvvm
 from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import convert, typed_constant, widen
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import Window, from_stored, load_run, store_lanes, store_run, stored_element, to_stored
 from redsched.passes.emit.tiles import Tile
-from redsched.passes.emit.values import Val, constant, elements, lane_numbers, vector_of
 
+from redsched.analysis.access import Access
+from redsched.analysis.alignment import WIDEST_ACCESS
+from redsched.analysis.digits import Linear
+from redsched.analysis.graph import Node, reachable
+from redsched.analysis.phases import Store
 from redsched.dialect.definition import CLUSTER_INDICES
 from redsched.dialect.elementwise import INT_PREDICATES
 from redsched.dialect.extents import product
+from redsched.dialect.reductions.combiners import Term
+from redsched.dialect.values import Val, constant, elements, lane_numbers, vector_of
 from redsched.dtypes import bool_, float32
-from redsched.schedule.alignment import WIDEST_ACCESS
-from redsched.schedule.digits import Linear
-from redsched.schedule.graph import Access, Node, reachable
-from redsched.schedule.phases import Store
 
 _EQUALITY = (INT_PREDICATES.index("eq"), INT_PREDICATES.index("ne"))
 
@@ -218,7 +219,7 @@ class TileScope(Scope):
             held = self.row.held.get((node.detail, self.tile.reach.offset))
             return from_stored(held or self.load(node.detail), node.dtype)
         if node.op == "group":
-            total = ladder.reduce_group(self.frame, node, self.term(node.operands[0]))
+            total = levels.reduce_group(self.frame, node, self.term(node.operands[0]))
             return convert(total, node.dtype.compute, node.dtype, self.frame.target)
         shortcut = self.row.shortcuts.get(node)
         return shortcut(self) if shortcut else super()._build(node)

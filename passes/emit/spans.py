@@ -12,10 +12,10 @@ from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import when
 from redsched.passes.emit.memory import stored_element
 from redsched.passes.emit.scopes import RowScope
-from redsched.passes.emit.values import Val
 
-from redsched.schedule.alignment import WIDEST_ACCESS
-from redsched.schedule.graph import Access
+from redsched.analysis.access import Access
+from redsched.analysis.alignment import WIDEST_ACCESS
+from redsched.dialect.values import Val
 
 
 class Span:

@@ -8,11 +8,11 @@ from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import all_of, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import RowScope
-from redsched.passes.emit.values import Val, constant, emit_effect
 
-from redsched.schedule.graph import Access
-from redsched.schedule.prefetch import SECTOR_BYTES, prefetched
-from redsched.schedule.storage import BARRIER_BYTES
+from redsched.analysis.access import Access
+from redsched.dialect.values import Val, constant, emit_effect
+from redsched.loops.prefetch import SECTOR_BYTES, prefetched
+from redsched.loops.storage import BARRIER_BYTES
 
 
 def prefetch(row: RowScope) -> None:

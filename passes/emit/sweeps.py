@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from redsched.passes.emit import ladder, nvvm, transposition
-from redsched.passes.emit.combiners import State
+from redsched.passes.emit import levels, nvvm, transposition
 from redsched.passes.emit.control import all_of, loop, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import to_stored
@@ -15,10 +14,11 @@ from redsched.passes.emit.scopes import RowScope, TileScope
 from redsched.passes.emit.spans import Span
 from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Run, Tile, runs
-from redsched.passes.emit.values import Val, bit_width, elements, emit_effect
 
-from redsched.schedule.graph import Access
-from redsched.schedule.phases import Store
+from redsched.analysis.access import Access
+from redsched.analysis.phases import Store
+from redsched.dialect.reductions.combiners import State
+from redsched.dialect.values import Val, bit_width, elements, emit_effect
 
 _WIDENED_VALUES = 32  # the most that a thread may keep in fp32 from one sweep to the next
 
@@ -120,7 +120,7 @@ class Sweeper:
             self._forget_widened(row, level)
         row.prepare(sweep.nodes)
         row.open_windows(sweep.loads + [store.access for store in sweep.stores if not store.fold])
-        combiners = [ladder.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
+        combiners = [levels.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
 
         def take(run: Run, start: Val, states: Sequence[State | None]) -> list[State]:
             """One turn of the loop along the row."""
@@ -144,7 +144,7 @@ class Sweeper:
             ]
 
         def step(run: Run, start: Val, carried: list[Val]) -> list[Val]:
-            return ladder.flatten(combiners, take(run, start, ladder.regroup(combiners, carried)))
+            return levels.flatten(combiners, take(run, start, levels.regroup(combiners, carried)))
 
         states: Sequence[State | None] = [None] * len(combiners)
         for run in self.runs:
@@ -152,16 +152,16 @@ class Sweeper:
             if run.count == 1:
                 states = take(run, start, states)
             else:
-                carried = loop(start, stop, run.step, ladder.flatten(combiners, states), partial(step, run))
-                states = ladder.regroup(combiners, carried)
+                carried = loop(start, stop, run.step, levels.flatten(combiners, states), partial(step, run))
+                states = levels.regroup(combiners, carried)
         if not combiners:
             return
 
         if self.layout.exchanges and not self.domain.row_loop and level == min(self.layout.ladders):
             emit_effect("red.cluster_ready")  # as late as possible, so that it overlaps the first loads
-        partials = ladder.flatten(combiners, states)
+        partials = levels.flatten(combiners, states)
         if level == self.phase.store_level - 1 and not self.slabs:
             partials[0] = self._after_picks(row, partials[0])
-        totals = ladder.climb(self.frame, level, partials, turn)
-        for node, combiner, state in zip(sweep.reductions, combiners, ladder.regroup(combiners, totals)):
+        totals = levels.climb(self.frame, level, partials, turn)
+        for node, combiner, state in zip(sweep.reductions, combiners, levels.regroup(combiners, totals)):
             row.set_totals(node, combiner.finish(state))

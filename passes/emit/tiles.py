@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from redsched.passes.emit.control import Condition
-from redsched.passes.emit.values import Val, constant, lane_numbers
 
+from redsched.analysis.alignment import Alignment
 from redsched.dialect.definition import THREAD_INDICES
-from redsched.schedule.alignment import Alignment
-from redsched.schedule.domain import Domain
+from redsched.dialect.values import Val, constant, lane_numbers
+from redsched.loops.domain import Domain
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from functools import partial
 from redsched.passes.emit.control import all_of, guarded, when
 from redsched.passes.emit.memory import load_run, store_run, stored_element, to_stored
 from redsched.passes.emit.scopes import TileScope
-from redsched.passes.emit.values import Val, constant, elements, vector_of
 
-from redsched.schedule.graph import Access
-from redsched.schedule.phases import Store
+from redsched.analysis.access import Access
+from redsched.analysis.phases import Store
+from redsched.dialect.values import Val, constant, elements, vector_of
 
 
 def _squares(scopes: Sequence[TileScope]) -> Iterator[Sequence[TileScope]]:

@@ -4,6 +4,7 @@ Names are imported on first use, so that `redsched.runtime` can be used without 
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -11,31 +12,11 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from redsched.api import *  # noqa: F403
 
-_SUBMODULES = (
-    "api",
-    "cache",
-    "compiler",
-    "dtypes",
-    "errors",
-    "examples",
-    "explanation",
-    "accuracy",
-    "inputs",
-    "kernel",
-    "passes",
-    "plan",
-    "reference",
-    "resources",
-    "runtime",
-    "tools",
-    "torch",
-    "tuning",
-)
-
 
 def __getattr__(name: str) -> Any:
-    # `from redsched import cache` asks here first, possibly while `api` is itself being imported.
-    if name not in _SUBMODULES and (name == "__all__" or not name.startswith("_")):
+    # `from redsched import plan` asks here first, possibly while `api` is itself being imported.
+    is_module = name != "ops" and name.isidentifier() and find_spec(f"{__name__}.{name}") is not None
+    if name == "__all__" or not (name.startswith("_") or is_module):
         api = import_module("redsched.api")
         if name == "__all__" or name in api.__all__:
             globals()[name] = getattr(api, name)

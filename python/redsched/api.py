@@ -2,6 +2,8 @@
 
 import redsched.ops as ops
 from redsched.dialect.parser import parse
+from redsched.dialect.target import Target
+from redsched.driver.kernel import Kernel, compile, gpu_name
 from redsched.dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64, int32, int64
 from redsched.dtypes import bool_ as bool
 from redsched.errors import ArgumentError, CompileError, DeviceError, Error, InternalError, SimulationError, TraceError
@@ -38,11 +40,9 @@ from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take
 from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
 from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var
 from redsched.frontend.spec import Spec
-from redsched.kernel import Kernel, compile, gpu_name
-from redsched.pass_manager import PassManager
+from redsched.pipeline.manager import PassManager
 from redsched.plan import Launch
 from redsched.schedule.options import Schedule
-from redsched.schedule.target import Target
 
 __all__ = [
     "ArgumentError",

@@ -12,7 +12,7 @@ import redsched as rs
 from redsched.dialect.context import mlir_context
 from redsched.dialect.definition import AXIS, BINDINGS, LOOP, MEMORIES
 from redsched.dialect.syntax import FLAG, attribute, children, create, is_tensor, to_attribute
-from redsched.schedule.domain import replace_loops
+from redsched.loops.domain import replace_loops
 
 TARGET = rs.Target("sm_90a", 2, 232448, 16)
 FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 16, 32, 33, 64, 1000, 2**20, 2**31 - 1]

@@ -16,9 +16,9 @@ import loop_editor
 import numpy as np
 
 import redsched as rs
-from redsched import accuracy, inputs
 from redsched.dialect.pretty import to_pretty
 from redsched.plan import evaluate
+from redsched.testing import accuracy, inputs
 
 STAGES = [None] * 3 + ["red-select-schedule", *["red-split-domains"] * 3, "red-bind-launch"]
 STAGES += ["red-lower-to-gpu", "red-lower-copies", "red-lower-to-nvvm"]

@@ -12,11 +12,11 @@ import pytest
 from helpers import assert_close, normal
 
 import redsched as rs
-from redsched import compiler
+from redsched.driver import compiler
 
 PRELUDE = """
 import ml_dtypes, numpy as np, redsched as rs
-from redsched import compiler
+from redsched.driver import compiler
 compiled, to_ptx = [], compiler.to_ptx
 compiler.to_ptx = lambda module: compiled.append(1) or to_ptx(module)
 """
@@ -59,7 +59,7 @@ def test_eight_processes_share_one_empty_folder(tmp_path):
 
 def test_row_counts_cost_a_few_compilations_and_a_second_process_none(tmp_path):
     code = """
-from redsched.kernel import Kernel
+from redsched.driver.kernel import Kernel
 if not rs.gpu_name():
     Kernel.run = lambda *arguments: None  # only the choice of kernel matters, and simulating them all takes minutes
 ones = np.ones((512, 4096), ml_dtypes.bfloat16)

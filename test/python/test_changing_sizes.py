@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_close, f64, normal
 
 import redsched as rs
-from redsched import compiler
+from redsched.driver import compiler
 
 pytestmark = pytest.mark.filterwarnings("ignore:redsched found no GPU")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 import redsched as rs
-from redsched import compiler
 from redsched.dialect import definition
 from redsched.dialect.context import mlir_context
 from redsched.dialect.custom_form import Translation
 from redsched.dialect.pretty import to_pretty
 from redsched.dialect.syntax import descendants
+from redsched.driver import compiler
 
 ROOT = Path(__file__).parents[2]
 INPUTS = sorted([*ROOT.glob("test/*/*.mlir"), *ROOT.glob("examples/*.mlir")])

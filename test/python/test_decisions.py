@@ -11,7 +11,7 @@ import pytest
 from helpers import assert_close, f64, normal
 
 import redsched as rs
-from redsched import cache
+from redsched.driver import cache
 
 
 @pytest.mark.parametrize("width", [4096, 8192, 32768])

@@ -10,7 +10,7 @@ from cuda.bindings import driver as real
 from helpers import bf16
 
 import redsched as rs
-from redsched.kernel import default_target
+from redsched.driver.kernel import default_target
 from redsched.runtime import arrays, devices, driver, recognition
 
 SUCCESS = real.CUresult.CUDA_SUCCESS

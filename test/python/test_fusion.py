@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_close, f64, normal
 
 import redsched as rs
-from redsched import compiler
+from redsched.driver import compiler
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_close, bf16, normal
 
 import redsched as rs
-from redsched.kernel import default_target
+from redsched.driver.kernel import default_target
 from redsched.runtime import devices
 
 pytestmark = pytest.mark.gpu

@@ -8,7 +8,8 @@ import pytest
 from helpers import assert_close, bf16, f64, normal
 
 import redsched as rs
-from redsched import Schedule, variants
+from redsched import Schedule
+from redsched.driver import variants
 
 SMALL_GPU = dataclasses.replace(rs.Target.named("sm_90a"), sms=2)
 WIDTHS = [3, 8, 32, 96, 576, 768, 1024, 1280, 1600, 1984, 1987, 65536]
@@ -63,8 +64,8 @@ def test_odd_widths_in_16_bits(run, width, feature):
 @pytest.mark.parametrize("width", WIDTHS)
 def test_every_size_is_right_and_repeats_its_bits(width, dtype):
     torch = pytest.importorskip("torch")
-    from redsched import accuracy
     from redsched.bench import measure, workloads
+    from redsched.testing import accuracy
 
     for name in ("rms_norm_bwd", "layer_norm_bwd"):
         for rows in (1, 216, 4099):

@@ -10,8 +10,8 @@ from redsched.passes.base import module_pass
 from redsched.tools import opt
 
 import redsched as rs
-from redsched import compiler
 from redsched.dialect.line_info import request_line_info
+from redsched.driver import compiler
 
 SUM = """func.func @sum(%x: tensor<?x64xf32>) -> tensor<?xf32> {
   %unused = arith.negf %x : tensor<?x64xf32>

@@ -7,8 +7,8 @@ import pytest
 from redsched.tools import bench
 
 import redsched as rs
-from redsched import resources
 from redsched.bench import summary
+from redsched.driver import resources
 
 
 def softmax(rows):

@@ -14,12 +14,12 @@ from mlir import ir
 from redsched.passes.base import module_pass
 
 import redsched as rs
-from redsched import inputs
 from redsched.dialect.context import mlir_context
 from redsched.dialect.function import Function
 from redsched.dialect.syntax import children, descendants, to_attribute
-from redsched.schedule.domain import read_domains
+from redsched.loops.domain import read_domains
 from redsched.schedule.options import triple
+from redsched.testing import inputs
 
 SUMS = """func.func @sums(%x: tensor<?x256xf32>) -> tensor<?xf32> {
   %square = arith.mulf %x, %x : tensor<?x256xf32>

@@ -12,11 +12,11 @@ import torch
 from tqdm import tqdm
 
 import redsched as rs
-from redsched import accuracy
 from redsched.bench import measure, peers, summary
 from redsched.bench.summary import OURS, TUNED
 from redsched.bench.workloads import Case, Tensor
 from redsched.dtypes import as_dtype
+from redsched.testing import accuracy
 
 _PEER_SLACK = 4  # peers may round intermediate values to the stored type
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from redsched.dialect.reductions import REDUCTIONS
+
 AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
 
-REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "any", "all", "max_sum_exp", "m2")
-FOLDS = ("sum", "prod", "max", "min", "any", "all")
+FOLDS = tuple(name for name, each in REDUCTIONS.items() if each.is_fold)
 THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
 BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -59,11 +60,10 @@ MATHS_OPS = (
     OpDefinition(
         "reduce",
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
-        "`max_sum_exp` has two results: m = max(x) and sum(exp(x - m)). `m2` is sum((x - mean(x))^2), in one sweep, "
-        "and may have mean(x) as a second result.",
+        "The kinds are listed under Reductions.",
         {"input": "tensor"},
         {"results": "variadic tensor"},
-        {"kind": REDUCTIONS, "axes": "integers"},
+        {"kind": tuple(REDUCTIONS), "axes": "integers"},
     ),
     OpDefinition(
         "partial",

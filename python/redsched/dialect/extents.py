@@ -63,3 +63,7 @@ def product(extents: Iterable[Extent]) -> Extent:
     for extent in extents:
         total *= extent
     return total
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

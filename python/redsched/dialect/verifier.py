@@ -11,8 +11,9 @@ from mlir import ir
 
 from redsched.dialect.definition import KERNEL_OPS, OPS, Kind
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.reductions import reduction_of
 from redsched.dialect.syntax import FLAG, attribute, attributes, descendants, dtype_of, static_shape
-from redsched.dtypes import bool_, int64
+from redsched.dtypes import bool_
 
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "string": ("a string", lambda v: isinstance(v, str)),
@@ -107,20 +108,19 @@ def _show(shape: tuple[int | None, ...]) -> str:
 
 
 def _verify_reduce(op: ir.Operation) -> None:
-    kind, shape, dtype = attribute(op, "kind"), static_shape(op.operands[0]), dtype_of(op.operands[0])
+    kind, shape, dtype = reduction_of(op), static_shape(op.operands[0]), dtype_of(op.operands[0])
     axes = _check_dims(op, "axes", len(shape))
     if not axes or list(axes) != sorted(axes):
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
-    count = 2 if kind == "max_sum_exp" else 1
-    if len(op.results) not in (count, 2 if kind == "m2" else count):
-        raise refuse(op, f"a '{kind}' reduction has {count} result(s), not {len(op.results)}")
-    if (kind in ("any", "all")) != (dtype is bool_) or (kind in ("max_sum_exp", "m2") and not dtype.is_float):
+    if len(op.results) not in kind.results:
+        raise refuse(op, f"a '{kind}' reduction has {kind.results[0]} result(s), not {len(op.results)}")
+    if dtype.kind not in kind.takes:
         raise refuse(op, f"a '{kind}' reduction cannot take {dtype.mlir}; convert the input first")
-    expected = int64 if kind in ("argmax", "argmin") else dtype
+    expected = kind.result_type(dtype)
     kept = tuple(size for dim, size in enumerate(shape) if dim not in axes)
     if dtype_of(op.results[0]) is not expected or not _agree(kept, static_shape(op.results[0])):
         raise refuse(op, f"the result must have shape {_show(kept)} and type {expected.mlir}, not {op.results[0].type}")
-    if kind not in ("sum", "prod", "any", "all") and any(shape[dim] == 0 for dim in axes):
+    if kind.empty is None and any(shape[dim] == 0 for dim in axes):
         raise refuse(op, f"'{kind}' over an empty axis has no value")
 
 
@@ -131,7 +131,7 @@ def _verify_partial(op: ir.Operation) -> None:
     if static_shape(op.result) != (None, *shape[len(axes) :]):
         raise refuse(op, f"the result must have shape {_show((None, *shape[len(axes) :]))}")
     dtype = dtype_of(op.result)
-    if dtype.is_narrow or (attribute(op, "kind") in ("any", "all")) != (dtype is bool_):
+    if dtype.is_narrow or dtype.kind not in reduction_of(op).takes:
         raise refuse(op, f"partials of a '{attribute(op, 'kind')}' cannot be kept in {dtype.mlir}")
     if [use.owner.operation.name for use in op.result.uses] != ["red.cut"]:
         raise refuse(op, "partials go to one 'red.cut', and nowhere else")

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
+from redsched.dialect.target import Target, as_target
+from redsched.driver.kernel import Kernel, check_together, device_for, target_of
 from redsched.errors import ArgumentError, TraceError, at_user
 from redsched.frontend import modes
 from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, run_time_values
@@ -19,11 +21,9 @@ from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
 from redsched.frontend.tracing import Request
-from redsched.kernel import Kernel, check_together, device_for, target_of
 from redsched.runtime.arrays import View
 from redsched.runtime.recognition import CallCache
 from redsched.schedule.options import Schedule, as_schedule
-from redsched.schedule.target import Target, as_target
 from redsched.tuning import search
 
 Names = Sequence[str]

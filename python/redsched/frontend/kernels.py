@@ -9,23 +9,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from redsched.compiler import Program
 from redsched.dialect.context import mlir_context
+from redsched.dialect.target import Target
+from redsched.driver.compiler import Program
+from redsched.driver.kernel import Kernel
+from redsched.driver.variants import run_time_width_steps
 from redsched.errors import ArgumentError, TraceError, at_user
 from redsched.frontend import captures, modes
 from redsched.frontend.arguments import Argument, Binder, Parameters, Static, as_specs, family_key, run_time_values
 from redsched.frontend.spec import Spec
 from redsched.frontend.tracing import Dimension, Request, trace_function
-from redsched.kernel import Kernel
 from redsched.plan import Formula, evaluate, multiply, symbols_in
 from redsched.runtime import guards
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import Guard, Measured
 from redsched.runtime.layout import Layout
-from redsched.schedule.heuristics import classes
+from redsched.schedule import classes
 from redsched.schedule.options import Schedule
-from redsched.schedule.target import Target
-from redsched.variants import run_time_width_steps
 
 EXACT_WIDTHS = 8  # a fusion compiles in the first so many widths that it meets
 _MAX_EXACT_KERNELS = 64

@@ -7,7 +7,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+from redsched.dialect import reductions as table
 from redsched.dialect.extents import ONE, product
+from redsched.dialect.reductions import Reduction
 from redsched.dtypes import DType, bool_, int32, int64
 from redsched.frontend.elementwise import maximum
 from redsched.frontend.promotion import astype, convert, lift, stretch
@@ -43,65 +45,71 @@ def _count(x: Tensor, axis: Axis) -> Any:
     return lift(Size(x.trace, count)) if count.symbols else count.factor
 
 
-def _reduce(kind: str, x: Tensor, axis: Axis, keepdims: bool, accumulator: DType, dtype: DType) -> Tensor:
-    axes, record = _axes(x, axis), convert(x.record, accumulator)
-    if isinstance(count := _count(x, axis), int) and count == 0 and kind not in ("sum", "prod", "any", "all"):
+def _reduce(kind: Reduction, x: Tensor, axis: Axis, keepdims: bool, dtype: DType | None = None) -> Tensor:
+    """Records a reduction of x. Its result has type `dtype`, by default that of x, unless it is a position."""
+    dtype = dtype or x.dtype
+    if dtype.kind not in kind.takes:
+        raise error(f"{kind} does not take {dtype}; convert with astype first")
+    axes, record = _axes(x, axis), convert(x.record, dtype.compute)
+    if isinstance(count := _count(x, axis), int) and count == 0 and kind.empty is None:
         raise error(f"{kind} over an empty axis has no value")
     if not axes:
-        return astype(stretch_like(0, x), int64) if kind.startswith("arg") else Tensor(record, dtype)
+        return Tensor(stretch(lift(0).record, x.extents), int64) if kind.gives_index else Tensor(record, dtype)
     kept = [dim for dim in range(x.ndim) if dim not in axes]
-    element = int64 if kind.startswith("arg") else accumulator
-    record = current().record("red.reduce", [record], tuple(x.extents[d] for d in kept), element, kind=kind, axes=axes)
+    shape, element = tuple(x.extents[dim] for dim in kept), kind.result_type(dtype.compute)
+    record = current().record("red.reduce", [record], shape, element, kind=kind.name, axes=axes)
     if keepdims:
         record = stretch(record, tuple(ONE if dim in axes else size for dim, size in enumerate(x.extents)), kept)
-    return Tensor(record, dtype)
+    return Tensor(record, kind.result_type(dtype))
 
 
-def stretch_like(value: Any, x: Tensor) -> Tensor:
-    value = lift(value)
-    return Tensor(stretch(value.record, x.extents), value.dtype)
-
-
-def _accumulate(kind: str, x: Any, axis: Axis, dtype: Any, keepdims: bool) -> Tensor:
+def _accumulate(kind: Reduction, x: Any, axis: Axis, dtype: Any, keepdims: bool) -> Tensor:
     value = lift(x) if dtype is None else astype(x, dtype)
     result = value.dtype if value.dtype.is_float or (dtype is not None and value.dtype is not bool_) else int64
-    return _reduce(kind, value, axis, keepdims, result.compute, result)
+    return _reduce(kind, value, axis, keepdims, result)
 
 
 def sum(x: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    return _accumulate("sum", x, axis, dtype, keepdims)
+    """Returns the sum of x, after a cast to `dtype` if that is given. Integers and booleans are summed as int64.
+
+    As for every reduction, `axis` is a dimension, a tuple of them or None for all, and `keepdims` leaves them as 1s.
+    """
+    return _accumulate(table.SUM, x, axis, dtype, keepdims)
 
 
 def prod(x: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    return _accumulate("prod", x, axis, dtype, keepdims)
+    """Returns the product of x along `axis`. Its arguments and its type are as for `sum`."""
+    return _accumulate(table.PROD, x, axis, dtype, keepdims)
 
 
 def max(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    value = lift(x)
-    return _reduce("any" if value.dtype is bool_ else "max", value, axis, keepdims, value.dtype.compute, value.dtype)
+    """Returns the largest element of x along `axis`, or NaN if there is one. The axis must not be empty."""
+    return _reduce(table.ANY if lift(x).dtype is bool_ else table.MAX, lift(x), axis, keepdims)
 
 
 def min(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    value = lift(x)
-    return _reduce("all" if value.dtype is bool_ else "min", value, axis, keepdims, value.dtype.compute, value.dtype)
+    """Returns the smallest element of x along `axis`, or NaN if there is one. The axis must not be empty."""
+    return _reduce(table.ALL if lift(x).dtype is bool_ else table.MIN, lift(x), axis, keepdims)
 
 
 def any(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return _reduce("any", lift(x), axis, keepdims, bool_, bool_)
+    """Returns whether any element of x along `axis` is not zero."""
+    return _reduce(table.ANY, lift(x), axis, keepdims, bool_)
 
 
 def all(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return _reduce("all", lift(x), axis, keepdims, bool_, bool_)
+    """Returns whether no element of x along `axis` is zero."""
+    return _reduce(table.ALL, lift(x), axis, keepdims, bool_)
 
 
 def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    value = lift(x)
-    return _reduce("argmax", value, axis, keepdims, int32 if value.dtype is bool_ else value.dtype.compute, int64)
+    """Returns the int64 position of the first largest element of x along `axis`, or of its first NaN."""
+    return _reduce(table.ARGMAX, lift(x), axis, keepdims, int32 if lift(x).dtype is bool_ else None)
 
 
 def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    value = lift(x)
-    return _reduce("argmin", value, axis, keepdims, int32 if value.dtype is bool_ else value.dtype.compute, int64)
+    """Returns the int64 position of the first smallest element of x along `axis`, or of its first NaN."""
+    return _reduce(table.ARGMIN, lift(x), axis, keepdims, int32 if lift(x).dtype is bool_ else None)
 
 
 def mean(x: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:

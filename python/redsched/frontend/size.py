@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from redsched.dialect.extents import ONE, Extent
-from redsched.frontend.trace import Trace, error
+from redsched.frontend.trace import OPERATIONS, Trace, error
 
 _MAX_DEGREE = 6  # a product of more symbols is no extent, and is left to the kernel as plain arithmetic
 
@@ -98,7 +97,7 @@ class Size:
 
     def traced(self) -> Any:
         """Returns it as a traced scalar."""
-        return import_module("redsched.frontend.promotion").lift(self)
+        return OPERATIONS["lift"](self)
 
     def number(self) -> Any:
         """Returns it as a Python int, which is then compiled in, or as a traced scalar where that cannot be."""
@@ -194,8 +193,7 @@ class Size:
             return _SYMBOLIC[ufunc.__name__](*(each if isinstance(each, Size) else int(each) for each in inputs))
         numbers = [each.number() if isinstance(each, Size) else each for each in inputs]
         if len(numbers) == 1 and hasattr(type(numbers[0]), "extents"):
-            elementwise = import_module("redsched.frontend.elementwise")
-            return getattr(elementwise, ufunc.__name__, ufunc)(numbers[0])
+            return OPERATIONS.get(ufunc.__name__, ufunc)(numbers[0])
         return getattr(ufunc, method)(*numbers, **kwargs)
 
     def __getattr__(self, name: str) -> Any:

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any, NoReturn
 
 from redsched.dialect.extents import product
 from redsched.dtypes import DType
 from redsched.frontend.size import Size
-from redsched.frontend.trace import Record, Shape, current, error
+from redsched.frontend.trace import OPERATIONS, Record, Shape, current, error
 
 
-def _forward(module: str, name: str, swap: bool = False) -> Callable[..., Any]:
-    """A method that calls an operation. The operations import this module, so they are looked up late."""
+def _forward(name: str, swap: bool = False) -> Callable[..., Any]:
+    """Returns a method that calls the operation of that name, with `swap` on its operands in reverse."""
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        function = getattr(import_module(f"redsched.frontend.{module}"), name)
+        function = OPERATIONS[name]
         return function(*args, self) if swap else function(self, *args, **kwargs)
 
     return method
 
 
 def _operator(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _forward("elementwise", name), _forward("elementwise", name, swap=True)
+    return _forward(name), _forward(name, swap=True)
 
 
 class Tensor:
@@ -71,23 +70,23 @@ class Tensor:
     __rshift__, __rrshift__ = _operator("right_shift")
     __lt__, __gt__ = _operator("less")
     __le__, __ge__ = _operator("less_equal")
-    __eq__ = _forward("elementwise", "equal")
-    __ne__ = _forward("elementwise", "not_equal")
-    __neg__ = _forward("elementwise", "negative")
-    __abs__ = _forward("elementwise", "abs")
-    __invert__ = _forward("elementwise", "invert")
-    __getitem__ = _forward("indexing", "subscript")
+    __eq__ = _forward("equal")
+    __ne__ = _forward("not_equal")
+    __neg__ = _forward("negative")
+    __abs__ = _forward("abs")
+    __invert__ = _forward("invert")
+    __getitem__ = _forward("subscript")
     __hash__ = object.__hash__
 
-    astype = _forward("promotion", "astype")
-    clip = _forward("elementwise", "clip")
-    take = _forward("indexing", "take")
-    sum, prod, max, min = (_forward("reductions", name) for name in ("sum", "prod", "max", "min"))
-    mean, var, any, all = (_forward("reductions", name) for name in ("mean", "var", "any", "all"))
-    argmax, argmin = _forward("reductions", "argmax"), _forward("reductions", "argmin")
+    astype = _forward("astype")
+    clip = _forward("clip")
+    take = _forward("take")
+    sum, prod, max, min = (_forward(name) for name in ("sum", "prod", "max", "min"))
+    mean, var, any, all = (_forward(name) for name in ("mean", "var", "any", "all"))
+    argmax, argmin = _forward("argmax"), _forward("argmin")
 
     def reshape(self, *shape: Any) -> Tensor:
-        return _forward("indexing", "reshape")(self, shape[0] if len(shape) == 1 else shape)
+        return _forward("reshape")(self, shape[0] if len(shape) == 1 else shape)
 
     def __pos__(self) -> Tensor:
         return self
@@ -127,7 +126,7 @@ class Tensor:
         # A NumPy scalar on the left of an operator arrives here.
         name = ufunc.__name__
         name, inputs = (name.replace("greater", "less"), inputs[::-1]) if "greater" in name else (name, inputs)
-        function = getattr(import_module("redsched.frontend.elementwise"), name, None)
+        function = OPERATIONS.get(name)
         if method != "__call__" or kwargs or len(inputs) != 2 or function is None:
             self.__array__()
         return function(*inputs)

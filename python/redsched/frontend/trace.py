@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +16,9 @@ from redsched.errors import TraceError, at_user, user_place
 from redsched.plan import evaluate, symbols_in
 
 Shape = tuple[Extent, ...]
+
+# The functions behind the operators and methods of traced values, by name. `methods` fills it.
+OPERATIONS: dict[str, Callable[..., Any]] = {}
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.compiler import configure, layout_marks
 from redsched.dialect.context import mlir_context
 from redsched.dialect.extents import Extent
+from redsched.dialect.target import Target
+from redsched.driver.compiler import configure, layout_marks
 from redsched.dtypes import float32, float64, int64
 from redsched.errors import TraceError, at_user, user_place
-from redsched.frontend import captures
+from redsched.frontend import captures, methods  # noqa: F401 (importing `methods` is what gives values their methods)
 from redsched.frontend.arguments import Argument, Parameters, Static
 from redsched.frontend.emit import build_module
 from redsched.frontend.promotion import convert, lift, stretch
@@ -21,9 +22,8 @@ from redsched.frontend.size import Size
 from redsched.frontend.spec import Spec
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Trace
-from redsched.schedule.heuristics.classes import row_class
+from redsched.schedule.classes import row_class
 from redsched.schedule.options import Schedule
-from redsched.schedule.target import Target
 
 Dimension = tuple[int, int]  # the number of a run-time argument, and one of its dimensions
 

@@ -1,1 +1,1 @@
-"""How a fusion is laid over the hardware: its phases, their loop domains, and the heuristics that choose them."""
+"""Choosing how a fusion is laid over the hardware: the options that a user may fix, and the heuristics."""

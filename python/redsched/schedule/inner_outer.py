@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from redsched.dialect.definition import FOLDS
 from redsched.dialect.extents import ONE, ZERO, product
 from redsched.dialect.function import Function
+from redsched.dialect.reductions import reduction_of
 from redsched.dialect.syntax import attribute, dtype_of, producer
+from redsched.dialect.target import Target
 from redsched.schedule.heuristics.inner_outer import partials_fit
-from redsched.schedule.target import Target
 
 
 def riding_reductions(function: Function, target: Target) -> list[ir.Operation]:
@@ -28,7 +28,7 @@ def riding_reductions(function: Function, target: Target) -> list[ir.Operation]:
         source, axes = op.operands[0], attribute(op, "axes")
         shape, count = function.shape(source), len(axes)
         rows, width = product(shape[:count]), product(shape[count:])
-        if axes != tuple(range(count)) or attribute(op, "kind") not in FOLDS or dtype_of(source).is_narrow:
+        if axes != tuple(range(count)) or not reduction_of(op).is_fold or dtype_of(source).is_narrow:
             continue
         if {rows, width} & {ZERO, ONE} or (found and function.shape(found[0].operands[0]) != shape):
             continue

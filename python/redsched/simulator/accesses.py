@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from redsched.schedule.target import WARP
+from redsched.dialect.target import WARP
 from redsched.simulator.block import Array, Block, as_bytes, take
 from redsched.simulator.decode import Instruction
 from redsched.simulator.memory import Touch, buffer_at

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from redsched.dialect import ptx
-from redsched.schedule.target import WARP
+from redsched.dialect.target import WARP
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.block import Array, Block, Waiting, as_bytes, take
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction

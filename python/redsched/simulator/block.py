@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from redsched.dialect.target import WARP
 from redsched.errors import SimulationError
-from redsched.schedule.target import WARP
 from redsched.simulator.barriers import MBarrier
+from redsched.simulator.cluster import Cluster
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Region
 from redsched.simulator.memory import Fault, SharedMemory
-
-if TYPE_CHECKING:
-    from redsched.simulator.launch import Cluster
 
 Array = Any
 Waiting = Iterator[str]  # yields what it waits for, each time that it cannot go on

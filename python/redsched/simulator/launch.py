@@ -16,39 +16,24 @@ from redsched.plan import Launch, Step
 from redsched.runtime.arrays import View
 from redsched.runtime.executors import Call, Executor, host_bytes
 from redsched.simulator import accesses, asynchronous, synchronisation
-from redsched.simulator.block import CONTROL, WARP, Block
+from redsched.simulator.block import CONTROL, Block
+from redsched.simulator.cluster import Cluster
 from redsched.simulator.decode import KernelCode
 from redsched.simulator.memory import GlobalBuffer
 
 Array = Any
 
 
-class Cluster:
-    """The blocks that can reach each other's shared memory. In an ordinary launch, that is one block."""
+_EFFECTS = CONTROL | accesses.EFFECTS | synchronisation.EFFECTS | asynchronous.EFFECTS
 
-    effects = CONTROL | accesses.EFFECTS | synchronisation.EFFECTS | asynchronous.EFFECTS
 
-    def __init__(self, code: KernelCode, launch: Launch, buffers: dict[int, GlobalBuffer], number: int) -> None:
-        self.code, self.launch, self.buffers, self.number, self.name = code, launch, buffers, number, launch.kernel
-        self.shape = launch.cluster or (1, 1, 1)
-        self.agents = math.prod(self.shape) * (-(-math.prod(launch.block) // WARP) + code.barriers)
-        self.blocks: list[Block] = []
-        self.released: list[Array] = []  # the clock of each generation of the cluster barrier
-        self.progress = 0
-
-    def release(self, generation: int, clock: Array) -> None:
-        if generation == len(self.released):
-            self.released.append(np.zeros(self.agents, np.int64))
-        self.released[generation] = np.maximum(self.released[generation], clock)
-        self.progress += 1
-
-    def populate(self, origin: tuple[int, ...], common: dict[str, Array], values: list[Array]) -> None:
-        for rank, (z, y, x) in enumerate(itertools.product(*map(range, reversed(self.shape)))):
-            registers = {"cluster.ctarank": rank}
-            for dim, start, index, size in zip("xyz", origin, (x, y, z), self.shape):
-                registers |= {f"ctaid.{dim}": start * size + index, f"cluster.ctaid.{dim}": index}
-                registers[f"cluster.nctaid.{dim}"] = size
-            self.blocks.append(Block(self, rank, common | _uniform(registers), values))
+def _add_blocks(cluster: Cluster, origin: tuple[int, ...], common: dict[str, Array], values: list[Array]) -> None:
+    for rank, (z, y, x) in enumerate(itertools.product(*map(range, reversed(cluster.shape)))):
+        registers = {"cluster.ctarank": rank}
+        for dim, start, index, size in zip("xyz", origin, (x, y, z), cluster.shape):
+            registers |= {f"ctaid.{dim}": start * size + index, f"cluster.ctaid.{dim}": index}
+            registers[f"cluster.nctaid.{dim}"] = size
+        cluster.blocks.append(Block(cluster, rank, common | _uniform(registers), values))
 
 
 def _run_together(clusters: list[Cluster], order: random.Random) -> None:
@@ -113,9 +98,9 @@ class SimulatedExecutor(Executor):
         self._order.shuffle(origins)
         at_once = len(origins) if launch.cooperative else 1
         for first in range(0, len(origins), at_once):
-            clusters = [Cluster(code, launch, buffers, number) for number in range(first, first + at_once)]
+            clusters = [Cluster(code, launch, buffers, number, _EFFECTS) for number in range(first, first + at_once)]
             for cluster in clusters:
-                cluster.populate(origins[cluster.number], common, parameters)
+                _add_blocks(cluster, origins[cluster.number], common, parameters)
             _run_together(clusters, self._order)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from redsched.schedule.target import WARP
+from redsched.dialect.target import WARP
 from redsched.simulator.block import Array, Block, Waiting, take
 from redsched.simulator.decode import Instruction
 from redsched.simulator.memory import Fault

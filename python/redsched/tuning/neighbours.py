@@ -10,7 +10,7 @@ from typing import Any
 from redsched.dialect.context import mlir_context
 from redsched.dialect.parser import parse
 from redsched.dialect.syntax import attribute, children
-from redsched.kernel import Kernel
+from redsched.driver.kernel import Kernel
 from redsched.schedule.options import Schedule, triple
 
 

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from redsched import accuracy, cache
+from redsched.driver import cache
+from redsched.driver.kernel import Kernel
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, CompileError, DeviceError, at_user
-from redsched.kernel import Kernel
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View
 from redsched.schedule.options import Schedule
+from redsched.testing import accuracy
 from redsched.tuning.neighbours import completed, neighbours
 
 MARGIN = 0.005  # a smaller gain is noise

@@ -6,13 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
+from redsched.analysis.phases import Phase
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute
-from redsched.schedule.heuristics.classes import ROW_CLASSES, row_class
+from redsched.dialect.target import MAX_THREADS, REGISTERS_PER_SM, Target
+from redsched.schedule.classes import ROW_CLASSES, row_class
 from redsched.schedule.options import Schedule, triple
-from redsched.schedule.phases import Phase
-from redsched.schedule.storage import state_size
-from redsched.schedule.target import MAX_THREADS, REGISTERS_PER_SM, Target
 
 KIB = 1024
 COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads
@@ -69,12 +68,12 @@ class Chooser(ABC):
     def _is_light(self) -> bool:
         """Such a kernel is fastest as few blocks with deep rings, which keep fewer streams open in DRAM."""
         work = [node for node in self.phase.nodes if node.by_column and node.op not in ("column", "load")]
-        plain = all(state_size(node.detail) == 1 for node in self.phase.reductions) and not self.phase.groups
+        plain = all(node.detail.is_fold for node in self.phase.reductions) and not self.phase.groups
         return plain and len(work) <= LIGHT_OPS and not self._has_special_functions and len(self.phase.sweeps) == 1
 
     @property
     def _has_special_functions(self) -> bool:
-        running = any(node.detail == "max_sum_exp" for node in self.phase.reductions)
+        running = any(node.detail.has_special_functions for node in self.phase.reductions)
         return running or any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in self.phase.nodes)
 
     def _refuse_contradictions(self) -> None:

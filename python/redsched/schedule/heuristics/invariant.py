@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import math
 
-from redsched.schedule.alignment import WIDEST_ACCESS
-from redsched.schedule.heuristics.classes import power_of_two
+from redsched.analysis.alignment import WIDEST_ACCESS
+from redsched.dialect.target import WARP
+from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.inner import RING_STAGES, InnerChooser
 from redsched.schedule.options import Schedule, triple
-from redsched.schedule.target import WARP
 
 THREADS, TURN, TURNS = 256, 4, 2  # a block, the vectors of a thread's turn, and the turns from which a cluster pays
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 
-from redsched.dialect.extents import ONE
+from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
+from redsched.analysis.phases import Phase
+from redsched.dialect.extents import ONE, round_up
+from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP
 from redsched.plan import PORTABLE_CLUSTER
-from redsched.schedule.alignment import WIDEST_ACCESS, Alignment
+from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Chooser
-from redsched.schedule.heuristics.classes import power_of_two
 from redsched.schedule.options import Schedule, triple
-from redsched.schedule.phases import Phase
-from redsched.schedule.storage import round_up, state_types
-from redsched.schedule.target import MAX_GRID, MAX_THREADS, WARP
 
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
 BLOCK_THREADS = 256
@@ -77,10 +76,7 @@ class OuterChooser(Chooser):
     def _vector(self) -> int:
         phase = self.phase
         unit = [a for a in self.loads if any(d.source.op == "row" and weight == ONE for d, weight in a.offset)]
-        states = [
-            sum(t.itemsize for node in sweep.reductions for t in state_types(node.detail, node.dtype, phase.width))
-            for sweep in phase.sweeps
-        ]
+        states = [sum(each.itemsize for each in phase.accumulator_types(sweep)) for sweep in phase.sweeps]
         vector = WIDEST_ACCESS // max((access.buffer.dtype.itemsize for access in unit), default=WIDEST_ACCESS)
         while vector > 1 and (
             phase.function.divisor(phase.rows) % vector

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from redsched.analysis.access import Access
+from redsched.analysis.phases import Phase
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import product
-from redsched.schedule.domain import is_gathered
-from redsched.schedule.graph import Access
 from redsched.schedule.heuristics.chooser import MEMORY_REASONS
 from redsched.schedule.options import Schedule
-from redsched.schedule.phases import Phase
 
 
 def placed_loads(phase: Phase, memory: str | None) -> list[Access]:
     """Returns the loads that a schedule with this `memory` keeps there. All others are streamed."""
     loads = {"registers": phase.row_loads, "shared": phase.matrices, "ring": phase.matrices}.get(memory or "", [])
-    return [access for access in loads if not is_gathered(access)]
+    return [access for access in loads if not access.is_gathered]
 
 
 def check_memory(phase: Phase, given: Schedule, chosen: Schedule, why: str) -> None:
@@ -29,6 +28,6 @@ def check_memory(phase: Phase, given: Schedule, chosen: Schedule, why: str) -> N
     placed, size = placed_loads(phase, chosen.memory), (phase.rows * phase.columns).magnitude
     for access in phase.row_loads:
         if access not in placed and (not placed or product(access.buffer.shape).magnitude >= size):
-            cause = "is read through computed indices" if is_gathered(access) else "is not contiguous along the row"
+            cause = "is read through computed indices" if access.is_gathered else "is not contiguous along the row"
             message = f"{access.buffer.name} {cause}, so it cannot be kept in '{chosen.memory}'"
             raise refuse(phase.frame.location, f"cannot honour {given}: {message}; leave the memory open")

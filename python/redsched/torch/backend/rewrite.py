@@ -13,7 +13,7 @@ from torch import fx
 from torch._inductor.pattern_matcher import stable_topological_sort
 
 import redsched as rs
-from redsched.kernel import default_target
+from redsched.driver.kernel import default_target
 from redsched.runtime.arrays import HOST
 from redsched.torch.backend import preparation, program, regions, rounding
 from redsched.torch.backend.regions import is_reduction, is_tensor, name_of, value_of

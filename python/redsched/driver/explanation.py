@@ -6,13 +6,13 @@ import contextlib
 import math
 from collections.abc import Sequence
 
-from redsched import resources
+from redsched.dialect.extents import round_up
+from redsched.dialect.target import REGISTERS_PER_SM, WARP, Target
+from redsched.driver import resources
 from redsched.dtypes import as_dtype
 from redsched.errors import DeviceError
 from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
 from redsched.runtime import devices, driver
-from redsched.schedule.storage import round_up
-from redsched.schedule.target import REGISTERS_PER_SM, WARP, Target
 
 # The datasheet's GB/s of each chip's best-known card.
 _CARDS = {

@@ -10,21 +10,22 @@ from typing import Any
 
 from mlir import ir
 
+from redsched.analysis.access import Access
+from redsched.analysis.digits import Digit, Index, cut, join, weigh, whole
+from redsched.analysis.graph import Graph, Node
+from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function
+from redsched.dialect.reductions import reduction_of
 from redsched.dialect.shapes import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
+from redsched.dialect.target import WARP
 from redsched.dtypes import DType, bool_, int64
-from redsched.schedule.digits import Digit, Index, cut, join, weigh, whole
-from redsched.schedule.graph import Access, Graph, Node
-from redsched.schedule.target import WARP
 
 Element = tuple[ir.Value, tuple[Index, ...]]
 # Rules yield the elements that they need and are sent their nodes, so a long fusion needs no deep recursion.
 Rule = Generator[Element, Node, Node]
-
-_EMPTY_TOTALS = {"sum": 0, "prod": 1, "any": 0, "all": 1}
 
 
 class NeedsCut(Exception):
@@ -136,7 +137,9 @@ class Fuser:
                 return (yield from self._gather(op, indices))
             case "red.reduce":
                 if product(source[dim] for dim in attribute(op, "axes")) == ZERO:
-                    return self._constant(_EMPTY_TOTALS.get(attribute(op, "kind"), math.nan), dtype, location)
+                    if (empty := reduction_of(op).empty) is None:
+                        raise refuse(op, f"'{reduction_of(op)}' over an empty axis has no value")
+                    return self._constant(empty, dtype, location)
                 return (yield from self._reduce(op, value, indices))
         nodes = []
         for operand in operands:
@@ -165,7 +168,7 @@ class Fuser:
         return make("arith.select", dtype, inside, picked, missing)
 
     def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
-        source, axes, kind = op.operands[0], attribute(op, "axes"), attribute(op, "kind")
+        source, axes, kind = op.operands[0], attribute(op, "axes"), reduction_of(op)
         shape, width = self.function.shape(source), reduced_width(self.function, op)
         (columns,) = whole(self.graph.column, self.width) or (None,)
         others = tuple(digit for digit in join(indices) if digit.source.op != "row")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.formulas import formula
 from redsched.dialect.function import Function, is_lowered
+from redsched.dialect.reductions import reduction_of
 from redsched.dialect.syntax import attribute, dtype_of, splat_value
 from redsched.dtypes import DType
 
@@ -65,9 +67,9 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
     result: Array
     match op.name:
         case "red.reduce":
-            return _reduce(attribute(op, "kind"), operands[0], attribute(op, "axes"), shape)
+            return _reduce(op, operands[0])
         case "red.partial":
-            result = _reduce(attribute(op, "kind"), operands[0], attribute(op, "axes"), shape)[0][None]
+            result = _reduce(op, operands[0])[0][None]
         case "red.broadcast":
             dims = attribute(op, "dims")
             sizes = [operands[0].shape[dims.index(dim)] if dim in dims else 1 for dim in range(len(shape))]
@@ -102,16 +104,10 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
     return [result]
 
 
-def _reduce(kind: str, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Sequence[Array]:
-    if kind == "max_sum_exp":
-        peak = x.max(axes, keepdims=True)
-        return peak.reshape(shape), np.exp(x - peak).sum(axes)
-    if kind == "m2":
-        return [np.square(x - x.mean(axes, keepdims=True)).sum(axes), x.mean(axes)]
-    if kind in ("argmax", "argmin"):
-        rows = np.moveaxis(x, axes, range(-len(axes), 0))
-        return [getattr(np, kind)(rows.reshape(*shape, int(np.prod(rows.shape[len(shape) :]))), -1).astype(np.int64)]
-    return [getattr(np, kind)(x, axes).astype(x.dtype)]
+def _reduce(op: ir.Operation, x: Array) -> Sequence[Array]:
+    axes = attribute(op, "axes")
+    rows = np.moveaxis(x, axes, range(-len(axes), 0))
+    return reduction_of(op).meaning(rows.reshape(*rows.shape[: -len(axes)], math.prod(rows.shape[-len(axes) :])))
 
 
 def _gather(source: Array, index: Array, axis: int) -> Array:

@@ -8,10 +8,7 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.extents import ONE, Extent
-from redsched.dialect.function import Buffer
 from redsched.dtypes import DType, int64
-from redsched.schedule.digits import Linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +24,8 @@ class Node:
     | register | its name |
     | linear | a Linear, whose sources are the operands |
     | load | an Access, whose sources are the operands |
-    | reduce | the kind; its value is a tuple |
-    | group | the kind, the size and the result of a reduction over aligned groups of columns |
+    | reduce | the Reduction; its value is a tuple |
+    | group | the Reduction, the size and the result of a reduction over aligned groups of columns |
     | total | which of its operand's values |
     | red.when | |
     | an upstream op's name | a comparison's predicate |
@@ -43,35 +40,6 @@ class Node:
     by_row: bool
     by_column: bool
     level: int  # how many sweeps along the row must end before it is known
-
-
-@dataclass(frozen=True)
-class Access:
-    """The elements of a buffer at an offset."""
-
-    buffer: Buffer
-    offset: Linear
-    width: Extent
-
-    @property
-    def row_part(self) -> Linear:
-        return tuple(term for term in self.offset if not term[0].source.by_column)
-
-    @property
-    def column_part(self) -> Linear:
-        return tuple(term for term in self.offset if term[0].source.by_column)
-
-    @property
-    def is_contiguous(self) -> bool:
-        """Whether consecutive columns are consecutive in memory."""
-        if len(self.column_part) != 1:
-            return False
-        digit, weight = self.column_part[0]
-        return digit.source.op == "column" and digit.extent == self.width and weight == ONE
-
-    @property
-    def by_row(self) -> bool:
-        return any(digit.source.by_row for digit, _ in self.offset)
 
 
 class Graph:

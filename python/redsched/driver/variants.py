@@ -8,9 +8,9 @@ from dataclasses import asdict, replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from redsched.compiler import Program
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.syntax import FLAG
+from redsched.driver.compiler import Program
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, InternalError, at_user
 from redsched.plan import Formula, Launch, Plan, Slot, Step, Triple, evaluate, factors_of, show, symbols_in
@@ -22,7 +22,7 @@ from redsched.runtime.launcher import GridTooLarge, Launcher
 from redsched.runtime.layout import Layout, Requirement
 from redsched.runtime.overlap import overlaps_itself
 from redsched.runtime.recognition import remember
-from redsched.schedule.heuristics import classes
+from redsched.schedule import classes
 
 _FULL_ENOUGH = 0.9
 

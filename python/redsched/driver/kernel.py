@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from redsched import explanation, reference
-from redsched.compiler import Program, configure, entry_function, keep_only
 from redsched.dialect.context import mlir_context
 from redsched.dialect.parser import parse
+from redsched.dialect.target import DEFAULT_CHIP, Target, as_target
+from redsched.driver import explanation
+from redsched.driver.compiler import Program, configure, entry_function, keep_only
+from redsched.driver.variants import Binding, Variants
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
 from redsched.passes import PIPELINE
@@ -33,9 +35,8 @@ from redsched.runtime.recognition import CallCache, Dynamic, in_order
 from redsched.runtime.shortcuts import Arrange, CallArguments, make_specialiser
 from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
 from redsched.schedule.options import Schedule, as_schedule
-from redsched.schedule.target import DEFAULT_CHIP, Target, as_target
 from redsched.simulator.launch import SimulatedExecutor
-from redsched.variants import Binding, Variants
+from redsched.testing import reference
 
 LEAST_CAPABILITY = 80
 

@@ -13,11 +13,11 @@ from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.formulas import from_map
 from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import attribute, to_attribute
+from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP, Target
+from redsched.loops.domain import Domain, Placement
+from redsched.loops.launch import derive_launch, find_launch
+from redsched.loops.storage import SharedLayout, shared_bytes
 from redsched.plan import Formula, show
-from redsched.schedule.domain import Domain, Placement, is_gathered
-from redsched.schedule.launch import derive_launch, find_launch
-from redsched.schedule.storage import SharedLayout, shared_bytes
-from redsched.schedule.target import MAX_GRID, MAX_THREADS, WARP, Target
 
 MAX_UNROLL = 256
 MAX_TURNS = 2**20
@@ -170,7 +170,7 @@ def _check_placement_applies(domain: Domain, buffer: Buffer, placement: Placemen
         raise refuse(placement.op, f"this phase loads no row of {buffer.name}, so there is nothing to place")
     if any(domain.memory_of(access) == placement.memory for access in loads):
         return
-    if not any(map(is_gathered, loads)):
+    if not any(access.is_gathered for access in loads):
         raise refuse(placement.op, f"bulk copies need {buffer.name} contiguous along the row, and vectors along it")
     # Saved IR may hold such a placement, and must still compile.
     place = Diagnostic.at(placement.op.location, "")

@@ -6,34 +6,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from redsched.analysis.access import Access
+from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.definition import THREAD_INDICES
-from redsched.dtypes import DType, int32, int64
-from redsched.schedule.alignment import WIDEST_ACCESS
-from redsched.schedule.domain import Domain
-from redsched.schedule.graph import Access
-from redsched.schedule.target import WARP
+from redsched.dialect.extents import round_up
+from redsched.dialect.target import WARP
+from redsched.loops.domain import Domain
 
 BARRIER_BYTES = 8
 SHORT_ROW_BYTES = 1100
 _ROOM_FOR_SPANS = 48 * 1024  # which every GPU gives a block
-
-
-def state_types(kind: str, dtype: DType, width: int) -> tuple[DType, ...]:
-    """The accumulators of a reduction."""
-    if kind in ("argmax", "argmin"):
-        return dtype.compute, index_type(width)
-    if kind in ("any", "all"):
-        return (int32,)
-    return (dtype.compute,) * state_size(kind)
-
-
-def state_size(kind: str) -> int:
-    return {"argmax": 2, "argmin": 2, "max_sum_exp": 2, "m2": 4}.get(kind, 1)
-
-
-def index_type(width: int) -> DType:
-    """A type that holds the byte offset of any column, with room for overshooting loops."""
-    return int32 if width < 2**26 else int64
 
 
 def slot_words(state_bytes: int) -> int:
@@ -47,10 +29,6 @@ def shuffle_lanes(threads: int, stride: int) -> int:
     if stride > 1 and (WARP % stride or threads * stride % WARP):
         return 1
     return math.gcd(threads, WARP // stride)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 @dataclass(frozen=True)
@@ -150,7 +128,7 @@ def _short_results(domain: Domain) -> Iterator[Access]:
 def slot_bytes(domain: Domain, level: int) -> int:
     """The size of one thread's accumulators for a sweep."""
     phase, lanes = domain.phase, domain.vector // domain.alignment.columns
-    types = [t for node in phase.sweeps[level].reductions for t in state_types(node.detail, node.dtype, phase.width)]
+    types = phase.accumulator_types(phase.sweeps[level])
     return 4 * slot_words(lanes * sum(dtype.itemsize for dtype in types))
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from redsched.analysis.access import Access
+from redsched.analysis.digits import Linear
+from redsched.analysis.graph import Node
+from redsched.analysis.phases import Store
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.function import Buffer
-from redsched.schedule.digits import Linear
-from redsched.schedule.domain import Domain
-from redsched.schedule.graph import Access, Node
-from redsched.schedule.phases import Store
+from redsched.loops.domain import Domain
 
 
 def may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> bool:

@@ -11,10 +11,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from redsched.analysis.access import Access
+from redsched.analysis.digits import Digit
+from redsched.analysis.phases import Phase
 from redsched.dialect.extents import ONE, Extent
-from redsched.schedule.digits import Digit
-from redsched.schedule.graph import Access
-from redsched.schedule.phases import Phase
 
 WIDEST_ACCESS = 16  # bytes
 

@@ -1,4 +1,4 @@
-"""Reductions. Each is a tuple of accumulators that absorbs a thread's tiles and merges with other threads' tuples."""
+"""Combiners: how the accumulators of a reduction absorb a thread's elements, and merge with other threads'."""
 
 from __future__ import annotations
 
@@ -7,14 +7,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Protocol
 
-from redsched.passes.emit.maths import exp
-from redsched.passes.emit.tiles import Tile
-from redsched.passes.emit.values import Val, bit_width, constant, elements
+from redsched.dialect.values import Val, constant, elements, exp
 
 State = tuple[Val, ...]
 Combine = Callable[[Val, Val], Val]
 Spread = Callable[[Val, Combine], Val]  # combines a value across lanes, and gives each of them the result
+
+
+class Tile(Protocol):
+    """One vector of one thread, and which of its lanes lie in the row."""
+
+    valid: Val | bool  # whether any does
+    lanes: Val | None  # which do, if it may lie across an edge of the row
+
+    @property
+    def columns(self) -> Val:
+        """The column of each lane."""
+
+    def unmasked(self) -> Tile:
+        """Returns the same tile with every lane taken to lie in the row."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +42,11 @@ class Term:
 
 
 class Combiner(ABC):
+    """Builds the kernel code of one reduction. A `State` is one thread's accumulators."""
+
     @abstractmethod
-    def identity(self) -> State: ...
+    def identity(self) -> State:
+        """Returns the state of no elements."""
 
     @abstractmethod
     def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
@@ -45,22 +61,17 @@ class Combiner(ABC):
         return state
 
 
+@dataclass(frozen=True)
 class Fold(Combiner):
-    """One accumulator and one commutative operation. With `lanes`, each lane of a vector has a total of its own."""
+    """One accumulator of type `element`, and one commutative operation whose identity is `neutral`."""
 
-    def __init__(self, kind: str, element: str, lanes: int) -> None:
-        self.kind, self.element, self.lanes = kind, element, lanes
-        top = math.inf if element[0] in "fb" else 2 ** (bit_width(element) - 1) - 1
-        bottom = -top if element[0] in "fb" else -top - 1
-        table: dict[str, tuple[Combine, float]] = {
-            "sum": (Val.__add__, 0),
-            "prod": (Val.__mul__, 1),
-            "max": (Val.max, bottom),
-            "min": (Val.min, top),
-            "any": (Val.__or__, 0),
-            "all": (Val.__and__, 1),
-        }
-        self.combine, self.neutral = table[kind]
+    combine: Combine
+    neutral: float
+    element: str
+    lanes: int  # if not 0, each of so many lanes of a vector has a total of its own
+    adds: bool = False  # whether the operation is +, so that a product may be absorbed by an FMA
+    picks: bool = False  # whether it gives one of its operands, so that 16-bit values need no widening
+    gives_bool: bool = False  # whether the accumulator is an int32 that stands for a boolean
 
     def identity(self) -> State:
         return (constant(self.neutral, self.element, self.lanes),)
@@ -69,7 +80,7 @@ class Fold(Combiner):
         # Masks apply here, after the elementwise maths, which could turn an identity into anything.
         scalars, vectors = list(state or ()), dict[str, Val]()  # 16-bit extremes stay packed
         for term in terms:
-            tile, is_packed = term.tile, self.kind in ("max", "min") and term.tile.lanes is None
+            tile, is_packed = term.tile, self.picks and term.tile.lanes is None
             value = (term.packed if is_packed else None) or term.value
             lanes = vectors.get(value.element)
             if tile.lanes is not None:
@@ -77,7 +88,7 @@ class Fold(Combiner):
             elif isinstance(tile.valid, Val):
                 scalars.append(tile.valid.select(self._across(value), self.neutral))
                 continue
-            elif self.kind == "sum" and term.factors and lanes:
+            elif self.adds and term.factors and lanes:
                 vectors[value.element] = term.factors[0].apply("math.fma", term.factors[1], lanes)
                 continue
             vectors[value.element] = self.combine(lanes, value) if lanes else value
@@ -94,7 +105,7 @@ class Fold(Combiner):
         return (spread(reduce(self.combine, (state[0] for state in states)), self.combine),)
 
     def finish(self, state: State) -> State:
-        return (state[0].ne(0),) if self.kind in ("any", "all") else state
+        return (state[0].ne(0),) if self.gives_bool else state
 
 
 class Pair(Combiner):
@@ -229,12 +240,3 @@ class Deviations(Combiner):
         count, centre, first, second = state
         shift = first / count
         return second.ne(math.inf).select((second - first * shift).max(0.0), second), centre + shift
-
-
-def make_combiner(kind: str, accumulators: Sequence[str], lanes: int = 0) -> Combiner:
-    first, last = accumulators[0], accumulators[-1]
-    if kind == "max_sum_exp":
-        return MaxSumExp(Fold("max", first, lanes), Fold("sum", last, lanes))
-    if kind in ("argmax", "argmin"):
-        return ArgExtreme(Fold(kind.removeprefix("arg"), first, lanes), Fold("min", last, lanes))
-    return Deviations(Fold("sum", first, lanes)) if kind == "m2" else Fold(kind, first, lanes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from typing import Any
 
 from mlir import ir
 
+from redsched.dialect import ptx
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.syntax import to_attribute
 
@@ -92,6 +94,9 @@ class Val:
 
     def __or__(self, other: Operand) -> Val:
         return self.apply("arith.ori", other)
+
+    def __xor__(self, other: Operand) -> Val:
+        return self.apply("arith.xori", other)
 
     def __invert__(self) -> Val:
         return self.apply("arith.xori", -1)
@@ -234,6 +239,21 @@ def elements(vector: Val) -> list[Val]:
 
 def vector_of(scalars: Sequence[Val]) -> Val:
     return emit("vector.from_elements", scalars, scalars[0].element, len(scalars))
+
+
+def intrinsic(name: str, value: Val) -> Val:
+    """Calls an LLVM intrinsic on an f32, or on each lane of a vector of them."""
+    if value.lanes:
+        return vector_of([intrinsic(name, each) for each in elements(value)])
+    marks = {"op_bundle_sizes": parsed("array<i32>"), "operandSegmentSizes": parsed("array<i32: 1, 0>")}
+    return emit("llvm.call_intrinsic", [value], "f32", 0, marks | {"intrin": name})
+
+
+def exp(value: Val, flush: bool = False) -> Val:
+    """Returns e^value, for f32 by `ex2.approx`. `flush` makes results below 2^-126 zero, and saves 3 instructions."""
+    if value.element != "f32":
+        return value.apply("math.exp")
+    return intrinsic(ptx.EXP2_FLUSHED if flush else ptx.EXP2, value * math.log2(math.e))
 
 
 def concatenate(vectors: Sequence[Val]) -> Val:

@@ -8,19 +8,19 @@ from functools import cached_property
 from mlir import ir
 from mlir.dialects import gpu, llvm
 
-from redsched import cache
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.function import is_lowered, is_scheduled
 from redsched.dialect.host import read_plan
 from redsched.dialect.parser import parse
 from redsched.dialect.syntax import attribute, children, to_attribute
+from redsched.dialect.target import Target
 from redsched.dialect.verifier import suggest
-from redsched.pass_manager import TO_PTX, PassManager
+from redsched.driver import cache
+from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.plan import Plan
 from redsched.runtime.layout import Requirement
 from redsched.schedule.options import Schedule
-from redsched.schedule.target import Target
 from redsched.simulator.decode import KernelCode, decode
 
 SIMULATED_STAGE = "red-lower-copies"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from redsched.schedule.domain import Domain
-from redsched.schedule.graph import Access
+from redsched.analysis.access import Access
+from redsched.loops.domain import Domain
 
 SECTOR_BYTES = 32
 _ENOUGH_IN_FLIGHT = 64  # bytes a thread

@@ -9,13 +9,16 @@ from functools import cached_property
 
 from mlir import ir
 
+from redsched.analysis.access import Access
+from redsched.analysis.digits import Index, cut, join, whole
+from redsched.analysis.fuse import Fuser, NeedsCut, Probe, is_group, reduced_width
+from redsched.analysis.graph import Node, reachable
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function
+from redsched.dialect.reductions import Reduction, reduction_of
 from redsched.dialect.syntax import attribute, producer
-from redsched.schedule.digits import Index, cut, join, whole
-from redsched.schedule.fuse import Fuser, NeedsCut, Probe, is_group, reduced_width
-from redsched.schedule.graph import Access, Node, reachable
+from redsched.dtypes import DType, int32, int64
 
 _SHORTEST_PLAIN_ROW = 32
 
@@ -50,7 +53,7 @@ class Root:
     pieces: tuple[tuple[Extent, int | None], ...]
     # If its reductions are over blocks of the rows that a wider reduction needs whole, the frame of that one.
     host: Frame | None = None
-    fold: str | None = None  # if the buffer takes partials of `value` down the columns, their kind
+    fold: Reduction | None = None  # if the buffer takes partials of `value` down the columns, their kind
 
     @property
     def domain(self) -> Frame | None:
@@ -62,7 +65,7 @@ class Store:
     access: Access
     value: Node
     every: int  # the columns that share one of its elements; 0 if a whole row does
-    fold: str | None = None  # how a block's rows are combined, if it is stored once after all of them
+    fold: Reduction | None = None  # how a block's rows are combined, if it is stored once after all of them
 
     @property
     def by_column(self) -> bool:
@@ -179,6 +182,17 @@ class Phase:
         """Those of them whose rows are contiguous."""
         return [access for access in self.row_loads if access.is_contiguous]
 
+    @property
+    def index_type(self) -> DType:
+        """A type that holds the byte offset of any column, with room for loops that overshoot the row."""
+        return int32 if self.width < 2**26 else int64
+
+    def accumulator_types(self, sweep: Sweep) -> list[DType]:
+        """Returns the types of the accumulators of all reductions of a sweep."""
+        return [
+            each for node in sweep.reductions for each in node.detail.accumulator_types(node.dtype, self.index_type)
+        ]
+
     def sweeps_reading(self, access: Access) -> list[int]:
         return [level for level, sweep in enumerate(self.sweeps) if access in sweep.loads]
 
@@ -195,9 +209,7 @@ def find_root(function: Function, buffer: Buffer) -> Root:
     if partial := producer(value, "red.partial"):
         source = partial.operands[0]
         kept = tuple(range(len(attribute(partial, "axes")), len(function.shape(source))))
-        return Root(
-            buffer, source, Frame.of(function, source, kept, partial.location), (), None, attribute(partial, "kind")
-        )
+        return Root(buffer, source, Frame.of(function, source, kept, partial.location), (), None, reduction_of(partial))
     probe = Probe(function)
     total = product(buffer.shape)
     probe.element(value, probe.spread(whole(probe.graph.row, total), buffer.shape, value.location))

@@ -9,12 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
+from redsched.analysis.graph import Node
 from redsched.dialect.extents import ONE, ZERO, Extent
-
-if TYPE_CHECKING:
-    from redsched.schedule.graph import Node
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from redsched.passes.emit import nvvm
-from redsched.passes.emit.combiners import Combiner, State, Term, make_combiner
 from redsched.passes.emit.frame import Frame
-from redsched.passes.emit.values import Val, constant, emit, make_struct, struct_fields
 
+from redsched.analysis.graph import Node
+from redsched.dialect.reductions import Reduction
+from redsched.dialect.reductions.combiners import Combiner, State, Term
 from redsched.dialect.syntax import FLAG
-from redsched.schedule.graph import Node
-from redsched.schedule.storage import GridScratch, state_types
+from redsched.dialect.values import Val, constant, emit, make_struct, struct_fields
+from redsched.loops.storage import GridScratch
 
 
-def combiner_for(frame: Frame, kind: str, operand: Node) -> Combiner:
-    accumulators = [dtype.mlir for dtype in state_types(kind, operand.dtype, frame.phase.width)]
-    return make_combiner(kind, accumulators, frame.domain.vector if frame.alignment.along == "rows" else 0)
+def combiner_for(frame: Frame, kind: Reduction, operand: Node) -> Combiner:
+    accumulators = [dtype.mlir for dtype in kind.accumulator_types(operand.dtype, frame.phase.index_type)]
+    return kind.combiner(accumulators, frame.domain.vector if frame.alignment.along == "rows" else 0)
 
 
 def flatten(combiners: Sequence[Combiner], states: Sequence[State | None]) -> list[Val]:
@@ -34,7 +35,7 @@ def climb(frame: Frame, level: int, partials: list[Val], turn: Val) -> list[Val]
     """The totals of a sweep's reductions, in every thread of the row. `turn` counts this block's earlier rows."""
     domain, reductions = frame.domain, frame.phase.sweeps[level].reductions
     marks = {
-        "kinds": [node.detail for node in reductions],
+        "kinds": [node.detail.name for node in reductions],
         "threads": domain.threads,
         "rows": domain.rows_per_block,
         "stride": domain.thread_stride if domain.thread_stride > 1 else None,
@@ -64,8 +65,8 @@ def reduce_group(frame: Frame, node: Node, term: Term) -> Val:
     """The total of the block of columns that a tile lies in. Those threads are neighbours in one warp."""
     kind, size, result = node.detail
     combiner, threads = combiner_for(frame, kind, node.operands[0]), size // frame.domain.vector
-    state = combiner.absorb(None, [replace(term, columns=term.tile.columns % size if kind.startswith("arg") else None)])
-    marks = {"kinds": [kind], "threads": threads, "rows": math.prod(frame.domain.block) // threads, "blocks": 1}
+    state = combiner.absorb(None, [replace(term, columns=term.tile.columns % size if kind.gives_index else None)])
+    marks = {"kinds": [kind.name], "threads": threads, "rows": math.prod(frame.domain.block) // threads, "blocks": 1}
     struct = make_struct(state)
     operands = [struct, frame.shared, frame.shared, constant(0, "i32")]
     return combiner.finish(tuple(struct_fields(emit("red.all_reduce", operands, struct.element, 0, marks))))[result]

@@ -10,16 +10,16 @@ from functools import cached_property
 
 from mlir import ir
 
+from redsched.analysis.access import Access
+from redsched.analysis.alignment import Alignment
+from redsched.analysis.fuse import NeedsCut
+from redsched.analysis.phases import Phase, find_root, nonempty
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.syntax import attribute, attributes, children, create, producer
 from redsched.plan import Triple
-from redsched.schedule.alignment import Alignment
-from redsched.schedule.fuse import NeedsCut
-from redsched.schedule.graph import Access
-from redsched.schedule.phases import Phase, find_root, nonempty
 
 IN_THREAD = ("serial", "unroll")
 
@@ -196,7 +196,7 @@ class Domain:
         if placement is None or not access.column_part:
             return "streamed"
         movable = self.alignment.has_window(access) or placement.memory not in ("shared", "ring")
-        return placement.memory if movable and not is_gathered(access) else "streamed"
+        return placement.memory if movable and not access.is_gathered else "streamed"
 
     def held_in(self, memory: str) -> list[Access]:
         return [access for access in self.phase.loads if self.memory_of(access) == memory and access.column_part]
@@ -329,11 +329,6 @@ def _defined_by(value: ir.Value, user: ir.Operation, *names: str) -> ir.Operatio
     if op is None or op.name not in names:
         raise refuse(user, f"an operand of '{user.name}' must come from {' or '.join(names)}")
     return op
-
-
-def is_gathered(access: Access) -> bool:
-    """Whether the address of an access comes from computed indices. Such an access is always streamed."""
-    return any(digit.source.op not in ("row", "column", "constant") for digit, _ in access.offset)
 
 
 def _points(loops: list[Loop]) -> Iterator[dict[Loop, int]]:

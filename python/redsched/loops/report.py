@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from functools import reduce
 
+from redsched.analysis.access import Access
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.formulas import formula
 from redsched.dialect.syntax import attribute
+from redsched.loops.domain import Domain, Loop
+from redsched.loops.prefetch import prefetched
+from redsched.loops.storage import SharedLayout
 from redsched.plan import Formula
-from redsched.schedule.domain import Domain, Loop
-from redsched.schedule.graph import Access
-from redsched.schedule.prefetch import prefetched
-from redsched.schedule.storage import SharedLayout
 
 _MEMORIES = {
     "registers": "is held in registers",
@@ -24,7 +24,7 @@ _MEMORIES = {
 def summary(domain: Domain) -> str:
     phase = domain.phase
     sweeps = [
-        ", ".join([n.detail for n in sweep.reductions] + ["store"] * bool(sweep.stores)) for sweep in phase.sweeps
+        ", ".join([n.detail.name for n in sweep.reductions] + ["store"] * bool(sweep.stores)) for sweep in phase.sweeps
     ]
     lines = [
         f"rows: {phase.rows} = {_loops(domain.rows)}",

@@ -65,7 +65,7 @@ def _checksum(name: str, payload: bytes) -> bytes:
 def _compiler_identity() -> bytes:
     """All of redsched's source, and the names and sizes of MLIR's libraries, which hold LLVM's version."""
     digest = hashlib.sha256()
-    for folder, _, names in sorted(os.walk(Path(__file__).parent, followlinks=True)):
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[1], followlinks=True)):
         for name in sorted(name for name in names if name.endswith(".py")):
             digest.update(Path(folder, name).read_bytes())
     for path in sorted(Path(mlir._mlir_libs.__file__).parent.glob("lib*")):

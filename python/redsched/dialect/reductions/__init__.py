@@ -1,0 +1,158 @@
+"""The table of reductions. Each is declared here once, and no other file compares its name.
+
+A reduction is a tuple of accumulators with a `Combiner`, which gives their identity, how they absorb elements and
+merge, and the results. Every kind of kernel builds its warp, block, cluster and grid levels from that.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from redsched.dialect.reductions.combiners import ArgExtreme, Combine, Combiner, Deviations, Fold, MaxSumExp
+from redsched.dialect.syntax import attribute
+from redsched.dialect.values import Val, bit_width
+from redsched.dtypes import DType, bool_, int32, int64
+
+Array = Any
+
+REDUCTIONS: dict[str, Reduction] = {}  # by name, which is the `kind` of a `red.reduce`
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduction:
+    """One kind of reduction. Making one adds it to `REDUCTIONS`."""
+
+    name: str
+    summary: str  # for the dialect's reference
+    takes: str  # the kinds of element that it takes: "f" for floats, "i" for integers, "b" for booleans
+    accumulators: tuple[str, ...]  # each is a "value" of the type that the input is computed in, or an "index"
+    combiner: Callable[[Sequence[str], int], Combiner]  # from the accumulators' MLIR types, and their vector length
+    meaning: Callable[[Array], Sequence[Array]]  # its results in NumPy, along the last axis
+    results: tuple[int, ...] = (1,)  # the numbers of results that an op may have
+    gives_index: bool = False  # whether the result is an int64 position, and not a value of the input's type
+    empty: float | None = None  # the result for no elements, if there is one
+    identity: float | None = None  # if it is one commutative operation, the element that changes no total
+    combining_ops: tuple[str, ...] = ()  # the upstream ops that spell it in the body of a linalg reduction
+    has_special_functions: bool = False  # whether each element costs an exponential or the like
+    safe_divisors: tuple[int, ...] = ()  # the results that lie between 1 and the width, so have a normal reciprocal
+    # Builds the gradient of the input from the op and the gradients of its results. None if it has no rule.
+    derivative: Callable[[ir.Operation, Sequence[ir.Value]], ir.Value] | None = None
+
+    def __post_init__(self) -> None:
+        REDUCTIONS[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_fold(self) -> bool:
+        """Whether it is one commutative operation, so that its totals may be reduced again."""
+        return self.identity is not None
+
+    def accumulator_types(self, element: DType, index: DType) -> tuple[DType, ...]:
+        """Returns the types of the accumulators for an input of type `element` whose positions fit in `index`."""
+        value = int32 if element is bool_ else element.compute
+        return tuple(index if each == "index" else value for each in self.accumulators)
+
+    def result_type(self, element: DType) -> DType:
+        """Returns the type of the results for an input of type `element`."""
+        return int64 if self.gives_index else element
+
+
+def reduction_of(op: ir.Operation) -> Reduction:
+    """Returns the kind of a `red.reduce` or a `red.partial`."""
+    return REDUCTIONS[attribute(op, "kind")]
+
+
+def fold(
+    name: str,
+    summary: str,
+    takes: str,
+    combine: Combine,
+    identity: float,
+    ufunc: np.ufunc,
+    combining_ops: tuple[str, ...] = (),
+    **traits: bool,
+) -> Reduction:
+    """Declares a reduction with one accumulator and one associative, commutative operation.
+
+    `combine` builds that operation on kernel values, and `ufunc` is the same in NumPy. An infinite `identity` stands
+    for the least or the greatest value of an integer type, and means that no elements have no result. `traits` are
+    those of `Fold`.
+    """
+
+    def combiner(types: Sequence[str], lanes: int) -> Fold:
+        neutral = identity
+        if math.isinf(identity) and types[0].startswith("i"):
+            neutral = 2 ** (bit_width(types[0]) - 1) - 1 if identity > 0 else -(2 ** (bit_width(types[0]) - 1))
+        return Fold(combine, neutral, types[0], lanes, gives_bool=takes == "b", **traits)
+
+    def meaning(x: Array) -> list[Array]:
+        return [ufunc.reduce(x, -1).astype(x.dtype)]
+
+    empty = None if math.isinf(identity) else identity
+    return Reduction(
+        name, summary, takes, ("value",), combiner, meaning, empty=empty, identity=identity, combining_ops=combining_ops
+    )
+
+
+def _fold_of(reduction: Reduction, element: str, lanes: int) -> Fold:
+    combiner = reduction.combiner([element], lanes)
+    assert isinstance(combiner, Fold)
+    return combiner
+
+
+def _position_of(name: str, extreme: Reduction, find: Callable[[Array, int], Array]) -> Reduction:
+    return Reduction(
+        name,
+        f"The first position of the {extreme.name}imum, in row-major order. NaN beats every number.",
+        "fi",
+        ("value", "index"),
+        lambda types, lanes: ArgExtreme(_fold_of(extreme, types[0], lanes), _fold_of(MIN, types[1], lanes)),
+        lambda x: [find(x, -1).astype(np.int64)],
+        gives_index=True,
+    )
+
+
+SUM = fold("sum", "The sum.", "fi", operator.add, 0, np.add, ("arith.addf", "arith.addi"), adds=True)
+PROD = fold("prod", "The product.", "fi", operator.mul, 1, np.multiply, ("arith.mulf", "arith.muli"))
+MAX = fold(
+    *("max", "The maximum, or NaN if there is one.", "fi", Val.max, -math.inf, np.maximum),
+    combining_ops=("arith.maximumf", "arith.maxsi", "arith.maxnumf"),
+    picks=True,
+)
+MIN = fold(
+    *("min", "The minimum, or NaN if there is one.", "fi", Val.min, math.inf, np.minimum),
+    combining_ops=("arith.minimumf", "arith.minsi", "arith.minnumf"),
+    picks=True,
+)
+ARGMAX, ARGMIN = _position_of("argmax", MAX, np.argmax), _position_of("argmin", MIN, np.argmin)
+ANY = fold("any", "Whether any element is true.", "b", operator.or_, 0, np.logical_or, ("arith.ori",))
+ALL = fold("all", "Whether every element is true.", "b", operator.and_, 1, np.logical_and, ("arith.andi",))
+MAX_SUM_EXP = Reduction(
+    "max_sum_exp",
+    "Two results from one sweep: m = max(x), and sum(exp(x - m)).",
+    "f",
+    ("value", "value"),
+    lambda types, lanes: MaxSumExp(_fold_of(MAX, types[0], lanes), _fold_of(SUM, types[1], lanes)),
+    lambda x: [x.max(-1), np.exp(x - x.max(-1, keepdims=True)).sum(-1)],
+    results=(2,),
+    has_special_functions=True,
+    safe_divisors=(1,),
+)
+M2 = Reduction(
+    "m2",
+    "sum((x - mean(x))^2) from one sweep, and optionally mean(x) as a second result.",
+    "f",
+    ("value",) * 4,
+    lambda types, lanes: Deviations(_fold_of(SUM, types[0], lanes)),
+    lambda x: [np.square(x - x.mean(-1, keepdims=True)).sum(-1), x.mean(-1)],
+    results=(1, 2),
+)

@@ -1,0 +1,1 @@
+"""The compile driver: from IR to PTX and a plan, with the disk cache, and the `Kernel` that runs the result."""
