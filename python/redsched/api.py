@@ -38,7 +38,7 @@ from redsched.frontend.elementwise import (
 from redsched.frontend.fusion import Fusion, fusion
 from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take_along_axis
 from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
-from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var
+from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var, xor
 from redsched.frontend.spec import Spec
 from redsched.pipeline.manager import PassManager
 from redsched.plan import Launch
@@ -117,4 +117,5 @@ __all__ = [
     "var",
     "when",
     "where",
+    "xor",
 ]

@@ -102,6 +102,11 @@ def all(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     return _reduce(table.ALL, lift(x), axis, keepdims, bool_)
 
 
+def xor(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """Returns the bitwise exclusive or of the integers x along `axis`, as `np.bitwise_xor.reduce` does."""
+    return _reduce(table.XOR, lift(x), axis, keepdims)
+
+
 def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """Returns the int64 position of the first largest element of x along `axis`, or of its first NaN."""
     return _reduce(table.ARGMAX, lift(x), axis, keepdims, int32 if lift(x).dtype is bool_ else None)

@@ -136,6 +136,7 @@ MIN = fold(
 ARGMAX, ARGMIN = _position_of("argmax", MAX, np.argmax), _position_of("argmin", MIN, np.argmin)
 ANY = fold("any", "Whether any element is true.", "b", operator.or_, 0, np.logical_or, ("arith.ori",))
 ALL = fold("all", "Whether every element is true.", "b", operator.and_, 1, np.logical_and, ("arith.andi",))
+XOR = fold("xor", "The bitwise exclusive or.", "i", operator.xor, 0, np.bitwise_xor, ("arith.xori",))
 MAX_SUM_EXP = Reduction(
     "max_sum_exp",
     "Two results from one sweep: m = max(x), and sum(exp(x - m)).",
