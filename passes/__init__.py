@@ -8,6 +8,7 @@ from redsched.passes.lower_collectives import lower_collectives
 from redsched.passes.lower_copies import lower_copies
 from redsched.passes.lower_to_gpu import lower_to_gpu
 from redsched.passes.lower_to_nvvm import lower_to_nvvm
+from redsched.passes.plan_memory import plan_memory
 from redsched.passes.segment import segment
 from redsched.passes.select_schedule import select_schedule
 from redsched.passes.simplify import simplify
@@ -22,7 +23,8 @@ PIPELINE: tuple[Pass, ...] = (
     segment,
     select_schedule,
     split_domains,
-    elide_grid_split,  # before the launch is bound: a loop over rows doubles the exchange slots
+    elide_grid_split,  # before memory is planned: a loop over rows doubles the exchange slots
+    plan_memory,
     bind_launch,
     validate_clusters,
     lower_to_gpu,

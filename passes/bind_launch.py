@@ -12,7 +12,7 @@ from redsched.loops.domain import Domain, read_domains, replace_loops
 from redsched.loops.launch import derive_launch, find_launch
 
 
-@module_pass("red-bind-launch")
+@module_pass("red-bind-launch", needs=["red-plan-memory"])
 def bind_launch(module: ir.Operation) -> None:
     """Derives each phase's `red.launch` from its loops.
 
@@ -28,7 +28,8 @@ def bind_launch(module: ir.Operation) -> None:
                 continue
             if domain.declares_cluster and not domain.bound_to(CLUSTER_INDICES[0]):
                 ending, domain = domain.ending, Domain(function, _bind_unit_cluster(domain))
-                domain.ending = ending
+                if ending:
+                    domain.ending, ending.host = ending, domain
             with ir.InsertionPoint(function.terminator), domain.op.location:
                 create("red.launch", [domain.op.result], [], derive_launch(domain))
 

@@ -16,14 +16,14 @@ from redsched.dialect.formulas import to_map
 from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer, Function, fusions
 from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
 from redsched.dialect.target import Target
-from redsched.loops import legality, report
+from redsched.loops import report
 from redsched.loops.domain import Domain, read_domains
 from redsched.loops.in_place import may_overwrite
 from redsched.loops.launch import find_launch
 from redsched.loops.storage import GridScratch
 
 
-@module_pass("red-lower-to-gpu")
+@module_pass("red-lower-to-gpu", needs=["red-plan-memory", "red-validate-clusters"])
 def lower_to_gpu(module: ir.Operation) -> None:
     """Builds a `gpu.func` for each phase, with loops, masks, loads and stores that follow its domain ops.
 
@@ -32,8 +32,6 @@ def lower_to_gpu(module: ir.Operation) -> None:
     for op in fusions(module):
         target, function = Target.load(module), Function(op)
         domains = read_domains(function)
-        for domain in domains:  # lowering an illegal phase could give wrong results, so this is not optional
-            legality.check(domain, target)
         phases, domains = domains, [domain for domain in domains if not domain.joins]
         launches = [_launch_marks(domain) for domain in domains]
         kernels = _kernel_module(module, function, target)

@@ -10,6 +10,7 @@ from redsched.passes.base import module_pass
 
 from redsched.analysis.fuse import NeedsCut
 from redsched.analysis.phases import Phase, find_root, nonempty, partition
+from redsched.analysis.segments import SEGMENTS, read_segments, write_segments
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Buffer, Function, fusions, is_scheduled
@@ -35,10 +36,13 @@ def segment(module: ir.Operation) -> None:
 
     A reduction down the columns of data that is also used along its rows becomes a `red.partial`, a cut and a small
     final reduction. The partials are then made by the kernel that already has the rows.
+
+    The function's `red.segments` then lists what each kernel stores. A list that is already there is kept, unless the
+    maths has changed so that it no longer covers the results and cuts.
     """
     for op in fusions(module):
-        if not is_scheduled(op):
-            cut_into_phases(op, Target.load(module))
+        if not is_scheduled(op) and not (SEGMENTS in op.attributes and read_segments(Function(op))):
+            write_segments(op, _cut_into_phases(op, Target.load(module)))
 
 
 def _take_partials(reduction: ir.Operation) -> None:
@@ -126,7 +130,7 @@ def _cut_where_needed(function: Function) -> None:
             pending.append(_cut(needed.value, needed.reason, function))
 
 
-def cut_into_phases(op: ir.Operation, target: Target) -> list[Phase]:
+def _cut_into_phases(op: ir.Operation, target: Target) -> list[Phase]:
     function = Function(op)
     for cut in (_cut_repeated_work, _cut_long_chains):
         if cut(function):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.analysis.phases import partition
+from redsched.analysis.segments import read_segments
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Function, fusions, is_lowered, is_scheduled
 from redsched.dialect.syntax import attribute, children, to_attribute
@@ -64,7 +64,7 @@ def _apply_options(op: ir.Operation, options: dict[str, Any]) -> None:
 
 def _choose_schedules(op: ir.Operation, target: Target) -> list[dict[str, Any]]:
     """Returns the complete schedule of each phase, with the reasons for it, as the entries of `red.schedule`."""
-    phases = partition(Function(op))
+    phases = read_segments(Function(op))
     given = attribute(op, "red.schedule", {})
     entries = given if isinstance(given, list) else [given] * len(phases)
     if len(entries) != len(phases):
@@ -81,5 +81,5 @@ def _choose_schedules(op: ir.Operation, target: Target) -> list[dict[str, Any]]:
         if phase.resident:  # now that the grid is bounded, so is the width of the final sum
             main, bound = schedule, (1, resident_clusters(phase, schedule, target), period(phase, schedule))
             op.attributes["red.widths"] = to_attribute(attribute(op, "red.widths", {}) | {str(phase.resident): bound})
-            phases = partition(Function(op))
+            phases = read_segments(Function(op))
     return chosen

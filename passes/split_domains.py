@@ -7,7 +7,8 @@ import math
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.analysis.phases import Phase, partition
+from redsched.analysis.phases import Phase
+from redsched.analysis.segments import SEGMENTS, read_segments
 from redsched.dialect.definition import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
 from redsched.dialect.extents import round_up
 from redsched.dialect.function import Function, fusions, is_scheduled
@@ -26,7 +27,7 @@ Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, 
 
 @module_pass("red-split-domains", needs=["red-select-schedule"])
 def split_domains(module: ir.Operation) -> None:
-    """Turns the schedule into axis, split and bind ops, and removes it.
+    """Turns each segment and its schedule into a phase of axis, split and bind ops, and removes both lists.
 
     Columns are split into a vector, threads, the blocks of a cluster, and loops within a thread. Rows are split over
     threads and blocks, and always by the grid too, which leaves a serial loop for the rows that the grid does not
@@ -37,13 +38,13 @@ def split_domains(module: ir.Operation) -> None:
             continue
         target = Target.load(module)
         host = None  # the blocks of a kernel that the next phase is to join
-        for phase, entry in zip(partition(Function(op)), attribute(op, "red.schedule"), strict=True):
+        for phase, entry in zip(read_segments(Function(op)), attribute(op, "red.schedule"), strict=True):
             schedule = Schedule.from_attribute(entry, op)
             with ir.InsertionPoint(phase.function.terminator), phase.frame.location:
                 _build_phase(phase, schedule, entry["why"], target, host)
             clusters = resident_clusters(phase, schedule, target)
             host = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None
-        del op.attributes["red.schedule"]
+        del op.attributes["red.schedule"], op.attributes[SEGMENTS]
 
 
 def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, host: int | None) -> None:

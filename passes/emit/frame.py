@@ -14,7 +14,7 @@ from redsched.dialect.function import Buffer
 from redsched.dialect.target import WARP, Target
 from redsched.dialect.values import Val, constant
 from redsched.loops.domain import Domain, Loop
-from redsched.loops.storage import SharedLayout
+from redsched.loops.storage import shared_layout
 from redsched.plan import Triple
 
 
@@ -25,7 +25,6 @@ class Parameters:
     symbols: list[Val]
     shared: Val
     block: Triple  # the kernel's, which a phase that joins it does not share
-    shared_used: int = 0
 
 
 class Frame:
@@ -33,7 +32,7 @@ class Frame:
         self.domain, self.phase, self.alignment, self.target = domain, domain.phase, domain.alignment, target
         self.buffers, self.scratch, self.shared = parameters.buffers, parameters.scratch, parameters.shared
         self._symbols = parameters.symbols
-        self.layout = SharedLayout(domain, parameters.shared_used)
+        self.layout = shared_layout(domain)
         self.block = parameters.block
         self.index = self.phase.index_type.mlir
         self.is_thrifty = any(access.column_part and access.buffer.dtype.is_narrow for access in self.phase.loads)

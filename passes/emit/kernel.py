@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 
 from mlir import ir
@@ -73,7 +72,7 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
             _Kernel(frame).emit()
         if domain.ending and scratch:
             emit_effect("red.grid_barrier", [scratch])
-            _Kernel(Frame(domain.ending, target, replace(given, shared_used=frame.layout.bytes))).emit()
+            _Kernel(Frame(domain.ending, target, given)).emit()
         emit_effect("gpu.return")
 
 

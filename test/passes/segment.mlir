@@ -1,6 +1,7 @@
 // RUN: redsched-opt %s --red-segment | FileCheck %s
 
 // CHECK-LABEL: @totals_of_totals
+// CHECK-SAME: red.segments = [array<i64: 1>, array<i64: 0>]
 // CHECK: %[[ROWS:.*]] = "red.reduce"(%arg0)
 // CHECK: %[[CUT:.*]] = "red.cut"(%[[ROWS]]) {reason = "it reduces 64 elements, and the kernel that uses it 8"}
 // CHECK: "red.reduce"(%[[CUT]])

@@ -79,6 +79,9 @@ class Sweep:
     reductions: tuple[Node, ...]
     stores: tuple[Store, ...]
 
+    def __str__(self) -> str:
+        return ", ".join([node.detail.name for node in self.reductions] + ["store"] * bool(self.stores))
+
     @cached_property
     def nodes(self) -> list[Node]:
         """What is computed for each column, and the values of the whole row that go into it."""

@@ -163,11 +163,18 @@ SCHEDULE_OPS = (
         "phase",
         "One kernel: its loops, outermost first, and what it `stores` (results, then cuts, counted from 0). "
         "`cluster` declares a cluster launch. With `joins`, it runs in the kernel of the phase before it, after a "
-        "grid barrier.",
+        "grid barrier. `sweeps` says what each pass along a row does.",
         {"loops": "variadic loop"},
         {"phase": "phase"},
         {"stores": "integers"},
-        {"cluster": "flag", "preferred_cluster": "triple", "batch_invariant": "flag", "joins": "flag", "why": "string"},
+        {
+            "cluster": "flag",
+            "preferred_cluster": "triple",
+            "batch_invariant": "flag",
+            "joins": "flag",
+            "why": "string",
+            "sweeps": "strings",
+        },
     ),
     OpDefinition(
         "place",
@@ -176,6 +183,12 @@ SCHEDULE_OPS = (
         {"phase": "phase", "tensor": "tensor"},
         required={"memory": MEMORIES},
         optional={"stages": "few"},
+    ),
+    OpDefinition(
+        "reserve",
+        "The `bytes` of a block's shared memory, from `offset` on, that a phase uses `for` one purpose.",
+        {"phase": "phase"},
+        required={"for": "string", "offset": "size", "bytes": "size"},
     ),
     OpDefinition(
         "launch",

@@ -24,7 +24,15 @@ DEFAULT_WIDTHS = 4096  # the most that a run-time width is assumed to be, unless
 _MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
 _TO_NEAREST_EVEN = 0  # in upstream's enum of rounding modes
 _SCHEDULE = {f"red.{op.name}" for op in SCHEDULE_OPS}
-FUNCTION_ATTRIBUTES = ("red.schedule", "red.batch", "red.unbounded", "red.widths", "red.assume", "red.any_divisor")
+FUNCTION_ATTRIBUTES = (
+    "red.schedule",
+    "red.segments",
+    "red.batch",
+    "red.unbounded",
+    "red.widths",
+    "red.assume",
+    "red.any_divisor",
+)
 _BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align", "red.extents")
 
 

@@ -21,7 +21,8 @@ def refuse_strays(module: ir.Operation) -> None:
             raise refuse(module, f"a module has no attribute '{name}'; {hint}")
     for function in children(module, "func.func"):
         has_phases = is_scheduled(function)
-        if "red.schedule" in function.attributes and (has_phases or is_lowered(function)):
+        is_decided = "red.schedule" in function.attributes or "red.segments" in function.attributes
+        if is_decided and (has_phases or is_lowered(function)):
             message = "this function already has its loops, so a schedule cannot apply; edit the splits instead"
             raise refuse(function, message)
         for op in children(function):

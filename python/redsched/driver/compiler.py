@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.function import is_lowered, is_scheduled
 from redsched.dialect.host import read_plan
+from redsched.dialect.line_info import has_line_info, request_line_info
 from redsched.dialect.parser import parse
 from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.target import Target
@@ -38,6 +40,8 @@ def configure(module: ir.Operation, target: Target | None, schedule: Schedule) -
         written = attribute(function, "red.schedule", {})
         base = Schedule() if isinstance(written, list) else Schedule.from_attribute(written, function)
         function.attributes["red.schedule"] = to_attribute(schedule.overriding(base).given())
+    if os.environ.get("REDSCHED_LINE_INFO") == "1":
+        request_line_info(module)
     if target is not None:
         target.store(module)
 
@@ -85,7 +89,7 @@ class Program:
             self.place = Diagnostic.at(function.location, "").place
             self.is_scheduled = is_scheduled(function) or is_lowered(function)
             self.is_batch_invariant = _is_batch_invariant(function)
-            key = cache.key(module.get_asm())
+            key = cache.key(self._source if has_line_info(module) else module.get_asm())
             if cached := cache.load(key):
                 self.ptx: str = cached["ptx"]
                 self.plan = Plan.from_json(cached["plan"])

@@ -16,6 +16,7 @@ from mlir import ir
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.parser import parse
+from redsched.dialect.pretty import to_pretty
 from redsched.dialect.target import DEFAULT_CHIP, Target, as_target
 from redsched.driver import explanation
 from redsched.driver.compiler import Program, configure, entry_function, keep_only
@@ -137,10 +138,11 @@ class Kernel:
     def target(self) -> Target:
         return self._program.target
 
-    def ir(self, after: str | None = None) -> str:
-        """The MLIR text after the named pass; by default, the input."""
+    def ir(self, after: str | None = None, *, pretty: bool = False) -> str:
+        """Returns the MLIR text after the named pass, by default the input. `pretty` gives the custom form."""
         with mlir_context():
-            return str(self._program.module(after))
+            text = str(self._program.module(after))
+            return to_pretty(text) if pretty else text
 
     @property
     def launches(self) -> list[Launch]:

@@ -14,6 +14,7 @@ from redsched.analysis.access import Access
 from redsched.analysis.alignment import Alignment
 from redsched.analysis.fuse import NeedsCut
 from redsched.analysis.phases import Phase, find_root, nonempty
+from redsched.analysis.segments import check_order
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import ONE, product
@@ -70,11 +71,17 @@ class Domain:
             raise refuse(op, "a phase must list each bound axis of its rows and columns exactly once")
         self.loops = [found[bind] for bind in binds]
         self.ending: Domain | None = None  # the phase that joins this one's kernel
+        self.host: Domain | None = None  # the phase whose kernel this one joins
         self.placements = self._read_placements(function)
 
     @property
     def vector(self) -> int:
         return self.alignment.vector
+
+    @property
+    def reservations(self) -> list[ir.Operation]:
+        """Its `red.reserve` ops."""
+        return [use.owner.operation for use in self.op.result.uses if use.owner.operation.name == "red.reserve"]
 
     @property
     def declares_cluster(self) -> bool:
@@ -288,15 +295,8 @@ def read_domains(function: Function) -> list[Domain]:
         if domain.joins:
             if earlier is None or not earlier.phase.partials:
                 raise refuse(domain.op, "only the phase after one that keeps column partials can join its kernel")
-            earlier.ending = domain
-    stored: set[Buffer] = set()
-    for domain in domains:
-        for buffer in domain.phase.needs - stored:
-            raise refuse(domain.op, f"this phase loads {buffer.name}, which no earlier phase stores")
-        for store in domain.phase.stores:
-            if store.access.buffer in stored:
-                raise refuse(domain.op, f"{store.access.buffer.name} is stored twice")
-            stored.add(store.access.buffer)
+            earlier.ending, domain.host = domain, earlier
+    stored = check_order([domain.phase for domain in domains], [domain.op for domain in domains])
     for buffer in nonempty(function.stored):
         if buffer not in stored:
             hint = "add it to a phase's 'stores'" if domains else "run red-split-domains first"

@@ -16,7 +16,7 @@ from redsched.dialect.syntax import attribute, to_attribute
 from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP, Target
 from redsched.loops.domain import Domain, Placement
 from redsched.loops.launch import derive_launch, find_launch
-from redsched.loops.storage import SharedLayout, shared_bytes
+from redsched.loops.storage import shared_bytes, shared_layout
 from redsched.plan import Formula, show
 
 MAX_UNROLL = 256
@@ -38,6 +38,7 @@ def check(domain: Domain, target: Target) -> None:
     _check_placements(domain, target)
     _check_partials(domain)
     _check_residency(domain, target)
+    _check_reservations(domain)
     needed = max(shared_bytes(domain), attribute(launch, "shared_bytes") if launch else 0)
     if needed > target.shared_per_block:
         raise refuse(
@@ -108,6 +109,17 @@ def _check_residency(domain: Domain, target: Target) -> None:
             f"a grid barrier needs all {blocks} blocks resident, and {target.sms} SMs hold at most {most}; "
             "split the rows by a smaller grid with a serial loop outside it, or share a row in a cluster",
         )
+
+
+def _check_reservations(domain: Domain) -> None:
+    layout, places = shared_layout(domain), {attribute(op, "for"): op for op in domain.reservations}
+    end, last = shared_layout(domain.host).bytes if domain.host else 0, "what the phase before it uses"
+    for name, each in sorted(layout.allocations.items(), key=lambda item: item[1]) if layout.is_written else ():
+        if each.offset % each.align:
+            raise refuse(places[name], f"the offset of '{name}' must be a multiple of {each.align}, not {each.offset}")
+        if each.offset < end:
+            raise refuse(places[name], f"'{name}' begins at {each.offset}, inside {last}, which ends at {end}")
+        end, last = each.offset + each.size, f"'{name}'"
 
 
 def _deals_rows_widely(domain: Domain) -> bool:
@@ -184,7 +196,7 @@ def _check_placements(domain: Domain, target: Target) -> None:
     for access in domain.held_in("registers"):
         if domain.size("serial", role="columns") > 1:
             raise refuse(domain.placements[access.buffer].op, "a row in registers needs its serial loop unrolled")
-    stages = SharedLayout(domain).stages
+    stages = shared_layout(domain).stages
     for access in domain.held_in("ring"):
         serial = domain.bound_to("serial", role="columns")
         inside = [loop for loop in domain.columns if loop.extent != 1 and loop not in serial + domain.sharing]
@@ -227,7 +239,7 @@ def _check_partials(domain: Domain) -> None:
     if domain.joins:
         others = domain.bound_to(*CLUSTER_INDICES, *BLOCK_INDICES[1:]) or domain.declares_cluster
         bounded = domain.row_loop or domain.row_blocks
-        if others or not bounded or not domain.bound_to("blockIdx.x") or SharedLayout(domain).slabs or phase.partials:
+        if others or not bounded or not domain.bound_to("blockIdx.x") or shared_layout(domain).slabs or phase.partials:
             raise refuse(domain.op, "a phase that joins a kernel uses blockIdx.x alone, and no cluster or bulk copy")
         if launch := find_launch(domain):
             raise refuse(launch, "a phase that joins a kernel has no launch of its own")

@@ -10,7 +10,7 @@ from redsched.dialect.formulas import formula
 from redsched.dialect.syntax import attribute
 from redsched.loops.domain import Domain, Loop
 from redsched.loops.prefetch import prefetched
-from redsched.loops.storage import SharedLayout
+from redsched.loops.storage import shared_layout
 from redsched.plan import Formula
 
 _MEMORIES = {
@@ -23,13 +23,10 @@ _MEMORIES = {
 
 def summary(domain: Domain) -> str:
     phase = domain.phase
-    sweeps = [
-        ", ".join([n.detail.name for n in sweep.reductions] + ["store"] * bool(sweep.stores)) for sweep in phase.sweeps
-    ]
     lines = [
         f"rows: {phase.rows} = {_loops(domain.rows)}",
         f"columns: {phase.columns} = {_loops(domain.columns)}",
-        "sweeps: " + ("; then ".join(sweeps) or "none"),
+        "sweeps: " + ("; then ".join(map(str, phase.sweeps)) or "none"),
     ]
     for access in (access for access in phase.loads if access.column_part):
         placement, memory = domain.placements.get(access.buffer), domain.memory_of(access)
@@ -42,7 +39,7 @@ def summary(domain: Domain) -> str:
         lines.append(f"the next row of {access.buffer.name} is prefetched into L2")
     for store in phase.partials:
         lines.append(f"{store.access.buffer.name} is a column {store.fold}, kept in registers by resident blocks")
-    for access in SharedLayout(domain).spans:
+    for access in shared_layout(domain).spans:
         lines.append(f"{access.buffer.name} is gathered in shared memory, and a block's rows are stored as one span")
     if phase.predicate:
         lines.append("the launch does nothing if its predicate is false and the results are already in place")

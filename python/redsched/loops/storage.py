@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from redsched.analysis.access import Access
 from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.definition import THREAD_INDICES
 from redsched.dialect.extents import round_up
+from redsched.dialect.syntax import attribute
 from redsched.dialect.target import WARP
 from redsched.loops.domain import Domain
 
@@ -29,6 +31,14 @@ def shuffle_lanes(threads: int, stride: int) -> int:
     if stride > 1 and (WARP % stride or threads * stride % WARP):
         return 1
     return math.gcd(threads, WARP // stride)
+
+
+class Allocation(NamedTuple):
+    """One use of shared memory, in bytes."""
+
+    offset: int
+    size: int
+    align: int
 
 
 @dataclass(frozen=True)
@@ -52,10 +62,14 @@ class SharedLayout:
 
     When blocks loop over rows, consecutive exchanges alternate between two sets of slots. A thread can run at most one
     exchange ahead of the others, so it never overwrites a slot that is still being read.
+
+    Allocations follow one another from `start` on, unless `offsets` places them by name.
     """
 
-    def __init__(self, domain: Domain, start: int = 0) -> None:
-        self._domain, self.bytes = domain, start
+    def __init__(self, domain: Domain, start: int, offsets: Mapping[str, int] | None = None) -> None:
+        self._domain, self._offsets, self._end = domain, offsets or {}, start
+        self.bytes, self.is_written = start, offsets is not None
+        self.allocations: dict[str, Allocation] = {}
         held = domain.held_in("shared") + domain.held_in("ring")
         self.is_ring = bool(domain.held_in("ring"))
         self.stages = max((domain.placements[access.buffer].stages for access in held), default=0)
@@ -66,33 +80,40 @@ class SharedLayout:
             spare = 0 if domain.alignment.starts_on_boundary(access) else WIDEST_ACCESS
             columns = domain.chunk if self.is_ring else domain.slab
             pitch = round_up(columns * access.buffer.dtype.itemsize, WIDEST_ACCESS) + spare
-            self.slabs[access] = Region(self._take(pitch * domain.rows_per_block * self.stages, 128), pitch)
+            size = pitch * domain.rows_per_block * self.stages
+            self.slabs[access] = Region(self._take(f"stages of {access.buffer.name}", size, 128), pitch)
 
         levels = [level for level, sweep in enumerate(domain.phase.sweeps) if sweep.reductions]
         self.exchanges = len(levels) * self.sets if domain.blocks > 1 else 0
-        self.exchange_barriers = self._take(self.exchanges * BARRIER_BYTES, BARRIER_BYTES)
+        self.exchange_barriers = self._take("exchange barriers", self.exchanges * BARRIER_BYTES, BARRIER_BYTES)
         self.ladders = {level: self._ladder(level, count) for count, level in enumerate(levels)}
         # A ring starts afresh in each sweep, on barriers of that sweep's own.
         rounds = len(domain.phase.sweeps) if self.is_ring else 1
-        self.copy_barriers = self._take(rounds * self.stages * BARRIER_BYTES, BARRIER_BYTES)
+        self.copy_barriers = self._take("copy barriers", rounds * self.stages * BARRIER_BYTES, BARRIER_BYTES)
         # Where the rows of one block merge their column partials, one vector at a time.
         widest = max((store.value.dtype.itemsize for store in domain.phase.partials), default=0)
         senders = domain.rows_per_block // shuffle_lanes(domain.rows_per_block, domain.threads)
         pitch = 4 * slot_words(max(4, widest) * domain.vector) * senders * domain.threads
-        self.partial_slots = self._take(2 * pitch if widest and senders > 1 else 0, WIDEST_ACCESS)
+        self.partial_slots = self._take("column partials", 2 * pitch if widest and senders > 1 else 0)
         self.partial_pitch = pitch
 
         self.spans: dict[Access, Region] = {}
         for access in _short_results(domain):
             size = domain.rows_per_block * domain.phase.width * access.buffer.dtype.itemsize
             pitch = round_up(size, WIDEST_ACCESS) + WIDEST_ACCESS
-            if self.bytes + pitch * self.sets < _ROOM_FOR_SPANS:
-                self.spans[access] = Region(self._take(pitch * self.sets, WIDEST_ACCESS), pitch)
+            if self._end + pitch * self.sets < _ROOM_FOR_SPANS:
+                self.spans[access] = Region(self._take(f"span of {access.buffer.name}", pitch * self.sets), pitch)
 
-    def _take(self, size: int, align: int) -> int:
-        if size:
-            self.bytes = round_up(self.bytes, align) + size
-        return self.bytes - size
+    def _take(self, name: str, size: int, align: int = WIDEST_ACCESS) -> int:
+        """Allocates `size` bytes, and returns their offset."""
+        if not size:
+            return self._end
+        while name in self.allocations:
+            name += "'"
+        self._end = round_up(self._end, align) + size
+        offset = self._offsets.get(name, self._end - size)
+        self.allocations[name], self.bytes = Allocation(offset, size, align), max(self.bytes, offset + size)
+        return offset
 
     def _ladder(self, level: int, count: int) -> list[Rung]:
         domain = self._domain
@@ -102,7 +123,9 @@ class SharedLayout:
         def rung(blocks: int, merged: bool = False) -> Rung:
             senders = blocks * (1 if merged else groups)
             pitch = slot_bytes(domain, level) * senders * domain.rows_per_block if senders > 1 else 0
-            return Rung(blocks, merged, Region(self._take(pitch * self.sets, WIDEST_ACCESS), pitch), barriers)
+            return Rung(
+                blocks, merged, Region(self._take(f"slots of sweep {level}", pitch * self.sets), pitch), barriers
+            )
 
         if domain.is_cooperative:
             return [rung(1), Rung(domain.spread), rung(1)]
@@ -132,10 +155,19 @@ def slot_bytes(domain: Domain, level: int) -> int:
     return 4 * slot_words(lanes * sum(dtype.itemsize for dtype in types))
 
 
+def shared_layout(domain: Domain) -> SharedLayout:
+    """Returns the layout that the phase's `red.reserve` ops give, or a new one if they do not match its loops."""
+    start = shared_layout(domain.host).bytes if domain.host else 0
+    layout, written = SharedLayout(domain, start), domain.reservations
+    needed = sorted((name, each.size) for name, each in layout.allocations.items())
+    if sorted((attribute(op, "for"), attribute(op, "bytes")) for op in written) != needed:
+        return layout
+    return SharedLayout(domain, start, {attribute(op, "for"): attribute(op, "offset") for op in written})
+
+
 def shared_bytes(domain: Domain) -> int:
-    """What the kernel of a phase needs, with any phase that joins it."""
-    own = SharedLayout(domain).bytes
-    return SharedLayout(domain.ending, own).bytes if domain.ending else own
+    """Returns what the kernel of a phase needs, with any phase that joins it."""
+    return shared_layout(domain.ending or domain).bytes
 
 
 class GridScratch:
