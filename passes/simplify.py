@@ -2,221 +2,231 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import ml_dtypes
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.canonical.counts import Ratio, ratio_of
 from redsched.passes.stage_reductions import axes_across_pieces
 
 from redsched.analysis.fuse import reduced_width
 from redsched.dialect.elementwise import FLOAT_PREDICATES
-from redsched.dialect.extents import ONE, ZERO, Extent
+from redsched.dialect.extents import ZERO
 from redsched.dialect.function import Function, fusions, is_scheduled
-from redsched.dialect.syntax import (
-    attribute,
-    children,
-    create,
-    dtype_of,
-    producer,
-    remove_dead,
-    splat_value,
-    static_shape,
-    to_attribute,
-)
+from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, Reduction, reduction_of
+from redsched.dialect.syntax import attribute, children, create, dtype_of, producer, remove_dead, static_shape
 
 # A shorter row always stays on chip, where a second sweep costs less than merging four accumulators would.
 LONG_ROW = 16384
 
 
-@module_pass("red-simplify")
+@module_pass("red-simplify", needs=["red-canonicalize"])
 def simplify(module: ir.Operation) -> None:
-    """Removes dead and repeated values, and folds dependent reductions into their running forms.
+    """Folds dependent reductions into their running forms.
 
     With m = max(x), the sum of exp(x - m) would need a second sweep and a second exchange. As the running pair
-    `max_sum_exp` it needs neither. Likewise a long sum of (x - mean(x))^2 becomes `m2`.
+    `max_sum_exp` it needs neither. The same goes for exp((x - m) * c) and exp((x - m) / t), for any c or t that is the
+    same all along a row. Likewise a long sum of (x - mean(x))^2 becomes `m2`.
 
     The mean that goes with a variance is made exact where all values are equal, so that their norm is 0.
     """
     for op in fusions(module):
         if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
             continue
-        Function(op)  # refuses what is not a fusion, before anything is dropped
-        for broadcast in children(op, "red.broadcast"):
-            _skip_inner_broadcast(broadcast)
-        remove_dead(op)
-        _merge_repeats(op)
-        remove_dead(op)
         function = Function(op)
-        means = [mean for each in children(op, "red.reduce") if (mean := _match_mean(function, each))]
-        for mean, is_exact in [(mean, _is_exact_for_equal_values(function, mean)) for mean in means]:
-            moments = _fold_deviations(function, mean)
-            for quotient in () if is_exact else mean.quotients:
-                _keep_equal_values(mean, quotient, moments)
-        for reduction in children(op, "red.reduce"):
-            _fold_running_pair(reduction)
+        sums = [each for each in children(op, "red.reduce") if reduction_of(each) is SUM]
+        # Everything is matched first, because `function` knows only the values that are there now.
+        variances = [variance for total in sums if (variance := _match_variance(function, total))]
+        for variance in variances:
+            moments = _fold_deviations(variance) if variance.is_long else None
+            if not variance.is_exact:
+                _keep_equal_values(variance, moments)
+        for total in sums:
+            _fold_running_pair(total)
         remove_dead(op)
-
-
-def _skip_inner_broadcast(op: ir.Operation) -> None:
-    inner = producer(op.operands[0], "red.broadcast")
-    if inner is not None and len(inner.operands) == 1:
-        outer_dims = attribute(op, "dims")
-        op.attributes["dims"] = to_attribute(tuple(outer_dims[dim] for dim in attribute(inner, "dims")))
-        op.operands[0] = inner.operands[0]
-
-
-def _merge_repeats(function: ir.Operation) -> None:
-    shapes = Function(function)
-    seen: dict[Hashable, ir.Operation] = {}
-    for op in shapes.ops:
-        marks = tuple((op.attributes[i].name, op.attributes[i].attr) for i in range(len(op.attributes)))
-        # Two `?` of the same type can be different extents.
-        results = tuple((result.type, shapes.shape(result)) for result in op.results)
-        first = seen.setdefault((op.name, tuple(op.operands), marks, results), op)
-        if first != op:
-            for repeat, original in zip(op.results, first.results):
-                repeat.replace_all_uses_with(original)
-
-
-def _centred(total: ir.Operation, value: ir.Value) -> tuple[ir.Value, ir.Value] | None:
-    """x and c, if `value` is x - c, with one c for each total of the reduction `total`."""
-    difference = producer(value, "arith.subf")
-    broadcast = difference and producer(difference.operands[1], "red.broadcast")
-    if not (difference and broadcast):
-        return None
-    x, centre = difference.operands[0], broadcast.operands[0]
-    kept = tuple(dim for dim in range(len(static_shape(x))) if dim not in attribute(total, "axes"))
-    # With keepdims, the arithmetic on a total is done on a tensor that still has the reduced dimensions.
-    return (x, centre) if attribute(broadcast, "dims") in (kept, tuple(range(len(static_shape(x))))) else None
-
-
-def _total_of(total: ir.Operation, value: ir.Value, kind: str) -> ir.Operation | None:
-    """The reduction that `value` is, if it is of that kind and over the same axes as `total`."""
-    axes, rank = attribute(total, "axes"), len(static_shape(total.operands[0]))
-    if keepdims := producer(value, "red.broadcast"):
-        if attribute(keepdims, "dims") != tuple(dim for dim in range(rank) if dim not in axes):
-            return None
-        value = keepdims.operands[0]
-    op = producer(value, "red.reduce")
-    same = op and (attribute(op, "kind"), attribute(op, "axes")) == (kind, axes) and value.type == total.results[0].type
-    return op if same else None
-
-
-def _fold_running_pair(total: ir.Operation) -> None:
-    exponential = attribute(total, "kind") == "sum" and producer(total.operands[0], "math.exp")
-    centred = exponential and _centred(total, exponential.operands[0])
-    maximum = centred and _total_of(total, centred[1], "max")
-    if not (centred and maximum) or maximum.operands[0] != centred[0]:
-        return
-    marks = {"kind": "max_sum_exp", "axes": attribute(total, "axes")}
-    with ir.InsertionPoint(maximum), total.location:
-        pair = create("red.reduce", [centred[0]], [total.result.type] * 2, marks)
-    maximum.result.replace_all_uses_with(pair.results[0])
-    total.result.replace_all_uses_with(pair.results[1])
-
-
-class _Mean(NamedTuple):
-    """The mean of an x whose deviations from it are squared, as for a variance."""
-
-    x: ir.Value
-    total: ir.Operation  # the sum of x
-    quotients: list[ir.Operation]  # that sum over the count, with or without the reduced dimensions
-    squares: list[ir.Operation]
-
-
-def _match_mean(function: Function, total: ir.Operation) -> _Mean | None:
-    if attribute(total, "kind") != "sum" or (width := reduced_width(function, total)) == ZERO:
-        return None
-    # The mean may be written as sum(x * c) / (n * c), which cannot overflow.
-    readings = [(total.operands[0], 1.0)]
-    if (scaled := producer(total.operands[0], "arith.mulf")) and (scale := _monomial(function, scaled.operands[1]))[
-        1
-    ] == ONE:
-        readings.append((scaled.operands[0], scale[0]))
-    sums = [total.result, *(each.result for each in _users(total.result, "red.broadcast"))]
-    divisions = [op for each in sums for op in _users(each, "arith.divf") if _total_of(total, op.operands[0], "sum")]
-    for x, factor in readings:
-        count = factor * width.factor, Extent(1, width.symbols)
-        quotients = [op for op in divisions if _monomial(function, op.operands[1]) == count]
-        centres = [(x, op.result) for op in quotients]
-        deviations = [op.result for op in _users(x, "arith.subf") if _centred(total, op.result) in centres]
-        squares = [op for each in deviations for op in _users(each, "arith.mulf") if op.operands[0] == op.operands[1]]
-        if squares:
-            return _Mean(x, total, quotients, squares)
-    return None
-
-
-def _fold_deviations(function: Function, mean: _Mean) -> ir.Operation | None:
-    """Turns a long sum of the squared deviations from `mean` into `m2`, and returns that."""
-    axes = attribute(mean.total, "axes")
-    is_last = axes[-1] == len(static_shape(mean.x)) - 1
-    is_long = function.widths(reduced_width(function, mean.total)).most >= (LONG_ROW if is_last else LONG_ROW // 16)
-    if not (is_long or axes_across_pieces(function, mean.total)):
-        return None
-    sums = [op for each in mean.squares for op in _users(each.result, "red.reduce")]
-    sums = [op for op in sums if _total_of(mean.total, op.results[0], "sum")]
-    if not sums:
-        return None
-    with ir.InsertionPoint.after(mean.total), sums[0].location:
-        moments = create("red.reduce", [mean.x], [mean.total.result.type] * 2, {"kind": "m2", "axes": axes})
-    sums[0].result.replace_all_uses_with(moments.results[0])
-    return moments
-
-
-def _is_exact_for_equal_values(function: Function, mean: _Mean) -> bool:
-    """Whether a row of equal values has an exact sum, as 16-bit values in a wider type do up to some length."""
-    widened, width = producer(mean.x, "arith.extf"), function.widths(reduced_width(function, mean.total)).most
-    stored = dtype_of(widened.operands[0] if widened else mean.x)
-    spare_bits = ml_dtypes.finfo(dtype_of(mean.x).numpy).nmant - ml_dtypes.finfo(stored.numpy).nmant
-    return bool(width <= 2**spare_bits) or dtype_of(mean.x).is_narrow
-
-
-def _keep_equal_values(mean: _Mean, division: ir.Operation, moments: ir.Operation | None) -> None:
-    """Makes the mean of equal values be that value. A norm would blow the rounding of their sum up to the size of 1."""
-    quotient = division.result
-    users = [(use.owner.operation, use.operand_number) for use in quotient.uses]
-    kind, flags = quotient.type, ir.RankedTensorType.get(quotient.type.shape, ir.IntegerType.get_signless(1))
-    kept = tuple(dim for dim in range(len(static_shape(mean.x))) if dim not in attribute(mean.total, "axes"))
-
-    def beside_mean(total: ir.Value) -> ir.Value:
-        return total if total.type == kind else create("red.broadcast", [total], [kind], {"dims": kept}).result
-
-    def extreme(name: str) -> ir.Value:
-        marks = {"kind": name, "axes": attribute(mean.total, "axes")}
-        return beside_mean(create("red.reduce", [mean.x], [mean.total.result.type], marks).result)
-
-    with ir.InsertionPoint.after(division), division.location:
-        if moments:  # its running mean is exact, and serves wherever both are finite: there, gap - gap is not NaN
-            exact = beside_mean(moments.results[1])
-            gap = create("arith.subf", [quotient, exact], [kind]).result
-            compared = [create("arith.subf", [gap, gap], [kind]).result] * 2
-        else:
-            compared = [exact := extreme("max"), extreme("min")]
-        holds = create("arith.cmpf", compared, [flags], {"predicate": FLOAT_PREDICATES.index("oeq")}).result
-        chosen = create("arith.select", [holds, exact, quotient], [kind]).result
-    for user, number in users:
-        user.operands[number] = chosen
 
 
 def _users(value: ir.Value, name: str) -> list[ir.Operation]:
+    """Returns the ops called `name` that use `value`."""
     return list(dict.fromkeys(use.owner.operation for use in value.uses if use.owner.operation.name == name))
 
 
-def _monomial(function: Function, value: ir.Value) -> tuple[float, Extent]:
-    """A uniform value as a number times run-time extents. The number is NaN for any other value."""
-    op = producer(value)
-    if op is None:
-        return math.nan, ONE
-    if op.name == "arith.constant":
-        return splat_value(op), ONE
-    if extent := function.shapes.extent(value):
-        return extent.factor, Extent(1, extent.symbols)
-    if op.name in ("red.broadcast", "arith.index_cast", "arith.sitofp", "arith.extf", "arith.truncf"):
-        return _monomial(function, op.operands[0])
-    if op.name in ("arith.mulf", "arith.muli"):
-        (a, left), (b, right) = (_monomial(function, operand) for operand in op.operands)
-        return a * b, left * right
-    return math.nan, ONE
+def _is_reduction(op: ir.Operation, kind: Reduction, like: ir.Operation) -> bool:
+    """Whether a reduction is of that kind, and has the same axes as the reduction `like`."""
+    return bool(reduction_of(op) is kind and attribute(op, "axes") == attribute(like, "axes"))
+
+
+def _centre(difference: ir.Operation, reduction: ir.Operation) -> ir.Value | None:
+    """Returns c, if `difference` is x - c with one element of c for each total of `reduction`."""
+    broadcast = producer(difference.operands[1], "red.broadcast")
+    if broadcast is None:
+        return None
+    centre = broadcast.operands[0]
+    dims = [dim for dim, size in zip(attribute(broadcast, "dims"), static_shape(centre)) if size != 1]
+    axes, shape = attribute(reduction, "axes"), static_shape(reduction.operands[0])
+    return centre if dims == [dim for dim, size in enumerate(shape) if size != 1 and dim not in axes] else None
+
+
+def _reduce(
+    kind: Reduction, x: ir.Value, like: ir.Operation, results: int = 1, parameter: ir.Value | None = None
+) -> ir.Operation:
+    """Creates a reduction of `x` with the axes and the result type of the reduction `like`."""
+    return create(
+        "red.reduce",
+        [x, parameter] if parameter else [x],
+        [like.results[0].type] * results,
+        {"kind": kind.name, "axes": attribute(like, "axes")},
+    )
+
+
+def _spare_bits(x: ir.Value) -> int:
+    """Returns how many low bits of the significand are 0 in every element of `x`, because it was widened."""
+    widened = producer(x, "arith.extf")
+    own, stored = (ml_dtypes.finfo(dtype_of(each).numpy) for each in (x, widened.operands[0] if widened else x))
+    return int(own.nmant - stored.nmant)
+
+
+def _fold_running_pair(total: ir.Operation) -> None:
+    """Turns the sum `total` into a running pair, if its terms are exp(x - max(x)), perhaps with a factor."""
+    exponential = producer(total.operands[0], "math.exp")
+    exponent = exponential and producer(exponential.operands[0])
+    scaling = exponent if exponent and exponent.name in ("arith.mulf", "arith.divf") else None
+    difference = producer(scaling.operands[0]) if scaling else exponent
+    if difference is None or difference.name != "arith.subf":
+        return
+    x, centre = difference.operands[0], _centre(difference, total)
+    maximum = centre and producer(centre, "red.reduce")
+    if not maximum or maximum.operands[0] != x or centre != maximum.results[0]:
+        return
+    # The maximum may be that of a pair which an earlier sum has made.
+    if not any(_is_reduction(maximum, kind, total) for kind in (MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP)):
+        return
+    if scaling is None:
+        with ir.InsertionPoint(maximum), total.location:
+            pair = _reduce(MAX_SUM_EXP, x, total, results=2)
+    else:
+        with ir.InsertionPoint(scaling), total.location:
+            if (scale := _row_scale(scaling, total)) is None:
+                return
+            pair = _reduce(MAX_SUM_SCALED_EXP, x, total, results=2, parameter=scale)
+    total.result.replace_all_uses_with(pair.results[1])
+    if _move_up(pair, maximum):
+        centre.replace_all_uses_with(pair.results[0])
+
+
+def _row_scale(scaling: ir.Operation, total: ir.Operation) -> ir.Value | None:
+    """Returns what `scaling` multiplies each row of the reduction `total` by, if that is one number for a row."""
+    broadcast, axes, kind = producer(scaling.operands[1], "red.broadcast"), attribute(total, "axes"), total.result.type
+    if broadcast is None or dtype_of(total.result).is_narrow:
+        return None
+    source = broadcast.operands[0]
+    dims = [dim for dim, size in zip(attribute(broadcast, "dims"), static_shape(source)) if size != 1]
+    if set(dims) & set(axes):
+        return None
+    if 1 in static_shape(source):
+        squeezed = ir.RankedTensorType.get([size for size in source.type.shape if size != 1], kind.element_type)
+        source = create("red.reshape", [source], [squeezed]).result
+    places = tuple(dim - sum(axis < dim for axis in axes) for dim in dims)
+    factor = create("red.broadcast", [source], [kind], {"dims": places}).result
+    if scaling.name == "arith.mulf":
+        return factor
+
+    def number(value: float) -> ir.Value:
+        scalar = create(
+            "arith.constant", [], [kind.element_type], {"value": ir.FloatAttr.get(kind.element_type, value)}
+        )
+        return create("red.broadcast", [scalar.result], [kind], {"dims": ()}).result
+
+    # The reciprocal of a subnormal divisor overflows, and would make NaN of the maximum's own term. That of 0 must.
+    largest = float(ml_dtypes.finfo(dtype_of(factor).numpy).max)
+    limited = inverse = create("arith.divf", [number(1), factor], [kind]).result
+    for name, limit in (("arith.minimumf", largest), ("arith.maximumf", -largest)):
+        limited = create(name, [limited, number(limit)], [kind]).result
+    is_zero = _compare("oeq", factor, number(0))
+    return create("arith.select", [is_zero, inverse, limited], [kind]).result
+
+
+def _compare(predicate: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    flags = ir.RankedTensorType.get(a.type.shape, ir.IntegerType.get_signless(1))
+    return create("arith.cmpf", [a, b], [flags], {"predicate": FLOAT_PREDICATES.index(predicate)}).result
+
+
+def _move_up(op: ir.Operation, place: ir.Operation) -> bool:
+    """Moves `op` and what it needs before `place`, unless it needs `place` itself. Returns whether it did."""
+    ops, needed = children(place.parent), {op}
+    later = ops[ops.index(place) :]
+    for each in reversed(later):
+        if each in needed:
+            needed.update(filter(None, map(producer, each.operands)))
+    for each in [each for each in later if each in needed] if place not in needed else ():
+        each.move_before(place)
+    return place not in needed
+
+
+class _Variance(NamedTuple):
+    """A mean of `x` whose deviations are squared."""
+
+    deviation: ir.Operation  # x - mean
+    total: ir.Operation  # the sum that the mean is made of
+    mean: ir.Operation  # that sum itself, or its division by the count
+    square: ir.Operation
+    is_long: bool  # whether `m2` is quicker than a second sweep
+    is_exact: bool  # whether the mean of equal values is exact as it is
+
+
+def _match_variance(function: Function, total: ir.Operation) -> _Variance | None:
+    """Returns the variance whose mean is sum(x * a) / b, where `total` is that sum, and a or b may be missing."""
+    count, term, dtype = reduced_width(function, total), total.operands[0], dtype_of(total.result)
+    if count == ZERO or not dtype.is_float:
+        return None
+    terms: list[tuple[ir.Value, Ratio | None]] = [(term, Ratio(1))]
+    if scaled := producer(term, "arith.mulf"):
+        terms.append((scaled.operands[0], ratio_of(function, scaled.operands[1])))
+    means: list[tuple[ir.Operation, Ratio | None]] = [(total, Ratio(1))]
+    means += [(op, ratio_of(function, op.operands[1])) for op in _users(total.result, "arith.divf")]
+    for (x, factor), (mean, divisor) in itertools.product(terms, means):
+        if not (factor and divisor and factor.times(divisor.inverse()).is_one_over(count, dtype)):
+            continue
+        spread = [op for each in _users(mean.result, "red.broadcast") for op in _users(each.result, "arith.subf")]
+        for deviation in (op for op in spread if op.operands[0] == x and _centre(op, total) == mean.result):
+            for square in (op for op in _users(deviation.result, "arith.mulf") if op.operands[0] == op.operands[1]):
+                most = function.widths(count).most
+                is_last = attribute(total, "axes")[-1] == len(static_shape(x)) - 1
+                is_long = most >= (LONG_ROW if is_last else LONG_ROW // 16) or bool(axes_across_pieces(function, total))
+                # The sum of equal 16-bit values is exact in a wider type, up to some length.
+                is_scaled_exactly = not factor.below and math.frexp(factor.number)[0] == 0.5
+                is_exact = dtype.is_narrow or (is_scaled_exactly and most <= 2 ** _spare_bits(x))
+                return _Variance(deviation, total, mean, square, is_long, is_exact)
+    return None
+
+
+def _fold_deviations(variance: _Variance) -> ir.Operation | None:
+    """Turns the sum of the squared deviations into `m2` and returns that, if there is such a sum."""
+    for squares in _users(variance.square.result, "red.reduce"):
+        if _is_reduction(squares, SUM, variance.total):
+            with ir.InsertionPoint(variance.total), squares.location:
+                moments = _reduce(M2, variance.deviation.operands[0], variance.total, results=2)
+            squares.result.replace_all_uses_with(moments.results[0])
+            return moments
+    return None
+
+
+def _keep_equal_values(variance: _Variance, moments: ir.Operation | None) -> None:
+    """Makes the mean of equal values be that value. A norm would blow the rounding of their sum up to the size of 1."""
+    x, mean = variance.deviation.operands[0], variance.mean.result
+    users = [(use.owner.operation, use.operand_number) for use in mean.uses]
+    kind = mean.type
+    with ir.InsertionPoint.after(variance.mean), variance.mean.location:
+        if moments:  # its running mean is exact, and serves wherever both are finite: there, gap - gap is not NaN
+            exact = moments.results[1]
+            gap = create("arith.subf", [mean, exact], [kind]).result
+            compared = [create("arith.subf", [gap, gap], [kind]).result] * 2
+        else:
+            exact = _reduce(MAX, x, variance.total).result
+            compared = [exact, _reduce(MIN, x, variance.total).result]
+        chosen = create("arith.select", [_compare("oeq", *compared), exact, mean], [kind]).result
+    for user, number in users:
+        user.operands[number] = chosen

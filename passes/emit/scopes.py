@@ -244,9 +244,11 @@ class TileScope(Scope):
             leads = (tile.first % store.every).eq(0) if store.every > self.vector else True
             self._store(store.access, value, all_of(live, tile.valid, leads), tile)
 
-    def term(self, node: Node) -> Term:
+    def term(self, node: Node, parameter: Node | None = None) -> Term:
         """What this tile brings to a reduction of `node`."""
         value = widen(self.value(node), node.dtype).splat(self.vector)
+        if parameter:
+            return Term(self.tile, value, parameter=widen(self.value(parameter), parameter.dtype))
         if node.dtype is bool_:
             return Term(self.tile, value.cast("arith.extui", "i32"))
         if node.by_column and node.op == "arith.mulf" and not node.dtype.is_narrow:

@@ -139,7 +139,7 @@ class Sweeper:
                 ring.leave(row, start)
             self._store(scopes, sweep.stores)
             return [
-                combiner.absorb(state, [scope.term(node.operands[0]) for scope in scopes])
+                combiner.absorb(state, [scope.term(*node.operands) for scope in scopes])
                 for node, combiner, state in zip(sweep.reductions, combiners, states)
             ]
 

@@ -93,7 +93,7 @@ def test_the_cache_key_follows_the_compilers_source(tmp_path):
     (package / "passes").mkdir(exist_ok=True)
 
     def key():
-        command = [sys.executable, "-B", "-c", "from redsched import cache; print(cache.key('module {}'))"]
+        command = [sys.executable, "-B", "-c", "from redsched.driver import cache; print(cache.key('module {}'))"]
         environment = os.environ | {"PYTHONPATH": str(tmp_path)}
         return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
 

@@ -68,9 +68,12 @@ def test_the_tool_describes_itself(tool):
     [
         ("--mlir-print-ir-before=cse,red-simplify", "Before red-simplify, Before CSE"),
         ("-mlir-print-ir-after=canonicalize", "After Canonicalizer"),
-        ("--mlir-print-ir-before-all", "Before red-simplify, Before CSE, Before Canonicalizer, Before red-segment"),
-        ("--mlir-print-ir-after-all --mlir-print-ir-after-change", "After red-simplify, After red-segment"),
-        ("--mlir-print-ir-after-change", "After red-simplify, After red-segment"),
+        (
+            "--mlir-print-ir-before-all",
+            "Before red-canonicalize, Before red-simplify, Before CSE, Before Canonicalizer, Before red-segment",
+        ),
+        ("--mlir-print-ir-after-all --mlir-print-ir-after-change", "After red-canonicalize, After red-segment"),
+        ("--mlir-print-ir-after-change", "After red-canonicalize, After red-segment"),
         ("--mlir-print-ir-after=cse --mlir-print-ir-after-change", ""),
         ("--mlir-print-ir-before=cse --mlir-print-ir-after=cse", "Before CSE, After CSE"),
     ],

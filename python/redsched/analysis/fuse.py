@@ -174,6 +174,7 @@ class Fuser:
         others = tuple(digit for digit in join(indices) if digit.source.op != "row")
         groups = self.width.over(width)
         grouped = columns and groups and is_group(width) and others == (replace(columns, step=width, extent=groups),)
+        grouped = grouped and not kind.has_parameter
         if width != self.width and not grouped:
             raise NeedsCut(value, f"it reduces {width} elements, and the kernel that uses it {self.width}")
         if others and not grouped:
@@ -190,7 +191,8 @@ class Fuser:
         if grouped:
             detail = kind, width.factor, value.result_number
             return self.graph.add("group", dtype_of(value), [operand], detail, op.location)
-        totals = self.graph.add("reduce", operand.dtype, [operand], kind, op.location)
+        operands = [operand, (yield op.operands[1], indices)] if kind.has_parameter else [operand]
+        totals = self.graph.add("reduce", operand.dtype, operands, kind, op.location)
         return self.graph.add("total", dtype_of(value), [totals], value.result_number, op.location)
 
 

@@ -85,7 +85,7 @@ class Sweep:
     @cached_property
     def nodes(self) -> list[Node]:
         """What is computed for each column, and the values of the whole row that go into it."""
-        roots = [node.operands[0] for node in self.reductions] + [store.value for store in self.stores]
+        roots = [each for node in self.reductions for each in node.operands] + [store.value for store in self.stores]
         return reachable(roots, stop=lambda node: not node.by_column)
 
     @property

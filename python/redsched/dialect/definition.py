@@ -60,8 +60,8 @@ MATHS_OPS = (
     OpDefinition(
         "reduce",
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
-        "The kinds are listed under Reductions.",
-        {"input": "tensor"},
+        "The kinds are listed under Reductions. One of them takes a `parameter`, with the type of its result.",
+        {"input": "tensor", "parameter": "optional tensor"},
         {"results": "variadic tensor"},
         {"kind": tuple(REDUCTIONS), "axes": "integers"},
     ),

@@ -116,7 +116,7 @@ class Shapes:
 
         if op.name == "red.reduce":
             kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
-            for value in op.results:
+            for value in (*op.results, *operands[1:]):
                 self._unify(op, kept, self.of[value])
         elif op.name == "red.partial":
             self._unify(op, (self._groups, *source[len(attribute(op, "axes")) :]), result)

@@ -120,6 +120,10 @@ def _verify_reduce(op: ir.Operation) -> None:
     kept = tuple(size for dim, size in enumerate(shape) if dim not in axes)
     if dtype_of(op.results[0]) is not expected or not _agree(kept, static_shape(op.results[0])):
         raise refuse(op, f"the result must have shape {_show(kept)} and type {expected.mlir}, not {op.results[0].type}")
+    if [value.type for value in op.operands][1:] != [op.results[0].type] * kind.has_parameter:
+        raise refuse(
+            op, f"a '{kind}' reduction takes {'one' if kind.has_parameter else 'no'} parameter, of its result's type"
+        )
     if kind.empty is None and any(shape[dim] == 0 for dim in axes):
         raise refuse(op, f"'{kind}' over an empty axis has no value")
 

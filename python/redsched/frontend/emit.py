@@ -118,7 +118,8 @@ class _Builder:
                 self._index, (start if start.symbols else ZERO, length) * bool(start.symbols or length.symbols)
             )
         # An "expand" is a broadcast whose extents no other operand need give.
-        if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and len(dynamic) > 1):
+        is_open = len(dynamic) > 1 or ZERO in map(self.trace.resolve, record.shape or ())  # the count cannot give them
+        if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and is_open):
             operands += map(self._index, dynamic)
         return create("red.broadcast" if record.name == "expand" else record.name, operands, [kind], marks).result
 

@@ -67,7 +67,7 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
     result: Array
     match op.name:
         case "red.reduce":
-            return _reduce(op, operands[0])
+            return _reduce(op, *operands)
         case "red.partial":
             result = _reduce(op, operands[0])[0][None]
         case "red.broadcast":
@@ -104,10 +104,11 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
     return [result]
 
 
-def _reduce(op: ir.Operation, x: Array) -> Sequence[Array]:
+def _reduce(op: ir.Operation, x: Array, *parameter: Array) -> Sequence[Array]:
     axes = attribute(op, "axes")
     rows = np.moveaxis(x, axes, range(-len(axes), 0))
-    return reduction_of(op).meaning(rows.reshape(*rows.shape[: -len(axes)], math.prod(rows.shape[-len(axes) :])))
+    rows = rows.reshape(*rows.shape[: -len(axes)], math.prod(rows.shape[-len(axes) :]))
+    return reduction_of(op).meaning(rows, *parameter)
 
 
 def _gather(source: Array, index: Array, axis: int) -> Array:

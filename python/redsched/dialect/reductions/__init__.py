@@ -15,7 +15,15 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from redsched.dialect.reductions.combiners import ArgExtreme, Combine, Combiner, Deviations, Fold, MaxSumExp
+from redsched.dialect.reductions.combiners import (
+    ArgExtreme,
+    Combine,
+    Combiner,
+    Deviations,
+    Fold,
+    MaxSumExp,
+    MaxSumScaledExp,
+)
 from redsched.dialect.syntax import attribute
 from redsched.dialect.values import Val, bit_width
 from redsched.dtypes import DType, bool_, int32, int64
@@ -34,8 +42,9 @@ class Reduction:
     takes: str  # the kinds of element that it takes: "f" for floats, "i" for integers, "b" for booleans
     accumulators: tuple[str, ...]  # each is a "value" of the type that the input is computed in, or an "index"
     combiner: Callable[[Sequence[str], int], Combiner]  # from the accumulators' MLIR types, and their vector length
-    meaning: Callable[[Array], Sequence[Array]]  # its results in NumPy, along the last axis
+    meaning: Callable[..., Sequence[Array]]  # its results in NumPy, along the last axis
     results: tuple[int, ...] = (1,)  # the numbers of results that an op may have
+    has_parameter: bool = False  # whether it takes a second operand, with the type of its result
     gives_index: bool = False  # whether the result is an int64 position, and not a value of the input's type
     empty: float | None = None  # the result for no elements, if there is one
     identity: float | None = None  # if it is one commutative operation, the element that changes no total
@@ -147,6 +156,17 @@ MAX_SUM_EXP = Reduction(
     results=(2,),
     has_special_functions=True,
     safe_divisors=(1,),
+)
+MAX_SUM_SCALED_EXP = Reduction(
+    "max_sum_scaled_exp",
+    "Likewise m = max(x), and sum(exp((x - m) * c)), where c is the `parameter`.",
+    "f",
+    ("value",) * 3,
+    lambda types, lanes: MaxSumScaledExp(_fold_of(MAX, types[0], lanes), _fold_of(SUM, types[1], lanes)),
+    lambda x, c: [x.max(-1), np.exp((x - x.max(-1, keepdims=True)) * c[..., None]).sum(-1)],
+    results=(2,),
+    has_parameter=True,
+    has_special_functions=True,
 )
 M2 = Reduction(
     "m2",

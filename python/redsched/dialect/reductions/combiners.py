@@ -39,6 +39,7 @@ class Term:
     factors: tuple[Val, Val] | None = None  # if the value is a product
     packed: Val | None = None  # if the value was widened from 16 bits
     columns: Val | None = None  # what argmax counts, if not the tile's columns
+    parameter: Val | None = None  # the reduction's second operand, which is the same all along a row
 
 
 class Combiner(ABC):
@@ -164,6 +165,38 @@ class MaxSumExp(Pair):
 
     def finish(self, state: State) -> State:
         # Only a whole row of -inf is undefined.
+        return state[0], state[0].ne(-math.inf).select(state[1], math.nan)
+
+
+class MaxSumScaledExp(Combiner):
+    """m = max(x) and sum(exp((x - m) * c)), for a c of any sign. The third accumulator carries c to each merge."""
+
+    def __init__(self, extreme: Fold, total: Fold) -> None:
+        self.extreme, self.total = extreme, total
+
+    def identity(self) -> State:
+        return self.extreme.identity() + self.total.identity() + self.extreme.identity()
+
+    @staticmethod
+    def _term(value: Val, extreme: Val, scale: Val) -> Val:
+        return exp((value - extreme.ne(-math.inf).select(extreme, 0.0)) * scale, flush=True)
+
+    def _rebase(self, state: State, extreme: Val, scale: Val) -> State:
+        # An empty sum stays 0, even where a negative c makes its factor infinite.
+        return (state[1].ne(0.0).select(state[1] * self._term(state[0], extreme, scale), 0.0),)
+
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        (extreme,), parameter = self.extreme.absorb(state and state[:1], terms), terms[0].parameter
+        assert parameter is not None
+        scale = extreme.like(parameter)
+        relative = [Term(term.tile, self._term(term.value, extreme, scale)) for term in terms]
+        return extreme, *self.total.absorb(state and self._rebase(state, extreme, scale), relative), scale
+
+    def merge(self, states: Sequence[State], spread: Spread) -> State:
+        (extreme,), (scale,) = (self.extreme.merge([state[at:] for state in states], spread) for at in (0, 2))
+        return extreme, *self.total.merge([self._rebase(state, extreme, scale) for state in states], spread), scale
+
+    def finish(self, state: State) -> State:
         return state[0], state[0].ne(-math.inf).select(state[1], math.nan)
 
 
