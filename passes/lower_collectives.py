@@ -13,7 +13,7 @@ from redsched.passes.emit.control import expand, guarded, when
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.reductions import REDUCTIONS
-from redsched.dialect.reductions.combiners import Combine, Combiner, Spread, State
+from redsched.dialect.reductions.combiners import AcrossLanes, Combine, Combiner, State
 from redsched.dialect.syntax import attribute
 from redsched.dialect.target import WARP
 from redsched.dialect.values import Val, bit_width, constant, elements, make_struct, struct_fields, vector_of, wrap
@@ -34,15 +34,16 @@ def lower_collectives(module: ir.Operation) -> None:
     `red.grid_gather` does the same through global memory and a grid barrier. Slots are always merged in a fixed order,
     never by floating-point atomics, so a kernel gives the same bits on every run.
     """
-    expand(module, "red.all_reduce", lambda op, block: _as_struct(_AllReduce(op, block).emit()))
-    expand(module, "red.grid_gather", lambda op, block: _as_struct(_GridGather(op, block).emit()))
     expand(
         module,
-        "red.grid_barrier",
-        lambda op, block: nvvm.grid_barrier(wrap(op.operands[0]), nvvm.read("nctaid.x"), block),
+        {
+            "red.all_reduce": lambda op, block: _as_struct(_AllReduce(op, block).emit()),
+            "red.grid_gather": lambda op, block: _as_struct(_GridGather(op, block).emit()),
+            "red.grid_barrier": lambda op, block: nvvm.grid_barrier(wrap(op.operands[0]), nvvm.read("nctaid.x"), block),
+            "red.cluster_open": _open_cluster,
+            "red.cluster_ready": lambda op, block: nvvm.cluster_wait(),
+        },
     )
-    expand(module, "red.cluster_open", _open_cluster)
-    expand(module, "red.cluster_ready", lambda op, block: nvvm.cluster_wait())
 
 
 def _open_cluster(op: ir.Operation, block: Sequence[int]) -> None:
@@ -55,7 +56,7 @@ class _Collective:
 
     def __init__(self, op: ir.Operation, block: Sequence[int]) -> None:
         self.op, self.block = op, block
-        self.partials, self.slots, self.barriers, self.turn = map(wrap, op.operands)
+        self.partials, self.slots, self.barriers, self.iteration = map(wrap, op.operands)
         self.threads, self.rows, self.blocks = (attribute(op, name) for name in ("threads", "rows", "blocks"))
         self.stride = attribute(op, "stride", 1)
         if self.threads * self.rows != math.prod(block) or self.stride not in (1, self.rows):
@@ -104,8 +105,8 @@ class _Collective:
             shares.append([tuple(nvvm.from_words(words, value) for value in state) for state in self.states])
         return shares
 
-    def _merge(self, candidates: list[list[State]], spread: Spread) -> list[State]:
-        return [combiner.merge(states, spread) for combiner, states in zip(self.combiners, zip(*candidates))]
+    def _merge(self, candidates: list[list[State]], across_lanes: AcrossLanes) -> list[State]:
+        return [combiner.merge(states, across_lanes) for combiner, states in zip(self.combiners, zip(*candidates))]
 
 
 class _AllReduce(_Collective):
@@ -117,8 +118,8 @@ class _AllReduce(_Collective):
         senders = groups * self.blocks
         if senders == 1:
             return states
-        # Turns alternate between two sets of slots; see SharedLayout.
-        slots = self.slots.offset((self.turn & 1) * (senders * self.rows * 4 * self.words))
+        # Iterations alternate between two sets of slots; see SharedLayout.
+        slots = self.slots.offset((self.iteration & 1) * (senders * self.rows * 4 * self.words))
         if self.blocks == 1:
             with when((self.member % self.lanes).eq(0)):
                 self._write(self._slot(slots, self.member // self.lanes), states)
@@ -129,20 +130,20 @@ class _AllReduce(_Collective):
         lanes = 1 if senders * self.words <= DIRECT_WORDS else min(self.lanes, 1 << (senders - 1).bit_length())
         return self._merge(self._read(slots, senders, lanes), self._shuffles(lanes))
 
-    def _shuffles(self, lanes: int) -> Spread:
+    def _shuffles(self, lanes: int) -> AcrossLanes:
         members = constant(-1, "i32")
         if math.prod(self.block) % WARP:  # the last warp has lanes that never arrive, so each group names only itself
             members = constant((1 << self.lanes) - 1, "i32") << (self.thread % WARP - self.member % self.lanes)
 
-        def spread(value: Val, combine: Combine) -> Val:
+        def across_lanes(value: Val, combine: Combine) -> Val:
             for bit in range(lanes.bit_length() - 1):
                 value = combine(value, nvvm.butterfly(value, self.stride << bit, members))
             return value
 
-        return spread
+        return across_lanes
 
     def _exchange(self, slots: Val, groups: int, states: list[State]) -> None:
-        barrier = self.barriers.offset((self.turn & 1) * BARRIER_BYTES)
+        barrier = self.barriers.offset((self.iteration & 1) * BARRIER_BYTES)
         with when(self.thread.eq(0)):
             nvvm.arrive_and_expect(barrier, constant(groups * self.blocks * self.rows * 4 * self.words, "i32"))
         rank, senders = nvvm.index_in_cluster("x", self.blocks), self.threads if groups == 1 else self.lanes
@@ -153,14 +154,14 @@ class _AllReduce(_Collective):
             with when(peer.lt(self.blocks)):
                 for offset, words in self._pieces(states):
                     nvvm.push(words, mine.offset(offset), barrier, first_peer + peer)
-        nvvm.wait(barrier, (self.turn >> 1) & 1, on_other_blocks=True)
+        nvvm.wait(barrier, (self.iteration >> 1) & 1, on_other_blocks=True)
 
 
 class _GridGather(_Collective):
     def emit(self) -> list[State]:
         with when(self.member.eq(0)):
             self._write(self._slot(self.slots, nvvm.read("ctaid.y")), self.states)
-        nvvm.grid_barrier(self.barriers, (self.turn + 1) * self.blocks, self.block)
+        nvvm.grid_barrier(self.barriers, (self.iteration + 1) * self.blocks, self.block)
         return self._merge(self._read(self.slots, self.blocks, self.threads), lambda value, combine: value)
 
 

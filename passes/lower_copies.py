@@ -22,9 +22,11 @@ def lower_copies(module: ir.Operation) -> None:
     A bulk copy moves whole 16-byte granules. Where a tensor begins or ends inside one, that granule is filled by
     ordinary loads, so nothing outside the tensor is read.
     """
-    expand(module, "red.copy_open", _open)
-    expand(module, "red.copy_start", _start)
-    expand(module, "red.copy_wait", lambda op, block: nvvm.wait(wrap(op.operands[0]), wrap(op.operands[1])))
+    expand(module, {"red.copy_open": _open, "red.copy_start": _start, "red.copy_wait": _wait})
+
+
+def _wait(op: ir.Operation, block: Sequence[int]) -> None:
+    nvvm.wait(wrap(op.operands[0]), wrap(op.operands[1]))
 
 
 def _open(op: ir.Operation, block: Sequence[int]) -> None:

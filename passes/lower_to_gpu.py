@@ -33,17 +33,17 @@ def lower_to_gpu(module: ir.Operation) -> None:
         target, function = Target.load(module), Function(op)
         domains = read_domains(function)
         phases, domains = domains, [domain for domain in domains if not domain.joins]
-        launches = [_launch_marks(domain) for domain in domains]
+        launches = [_launch_attrs(domain) for domain in domains]
         kernels = _kernel_module(module, function, target)
-        for index, (domain, marks) in enumerate(zip(domains, launches)):
+        for index, (domain, attrs) in enumerate(zip(domains, launches)):
             name = attribute(kernels, "sym_name") + (f"_{index}" if len(domains) > 1 else "")
             with ir.InsertionPoint(kernels.regions[0].blocks[0]), domain.op.location:
                 emit_kernel(name, domain, target)
-            marks["kernel"] = ir.SymbolRefAttr.get([attribute(kernels, "sym_name"), name])
+            attrs["kernel"] = ir.SymbolRefAttr.get([attribute(kernels, "sym_name"), name])
         _rewrite_host(function, phases, launches)
 
 
-def _launch_marks(domain: Domain) -> dict[str, Any]:
+def _launch_attrs(domain: Domain) -> dict[str, Any]:
     launch = find_launch(domain)
     if launch is None:
         raise refuse(domain.op, "this phase has no launch; run red-bind-launch first")
@@ -103,8 +103,8 @@ def _guards(function: Function) -> dict[str, Any]:
 
 
 def _allocate_scratch(scratch: GridScratch, symbols: int) -> ir.Value:
-    marks = {"shape": to_map([scratch.bytes // 4], symbols), "zeroed": scratch.slots // 4}
-    return create("red.alloc", [], [f"tensor<{scratch.bytes // 4}xi32>"], marks).result
+    attrs = {"shape": to_map([scratch.bytes // 4], symbols), "zeroed": scratch.slots // 4}
+    return create("red.alloc", [], [f"tensor<{scratch.bytes // 4}xi32>"], attrs).result
 
 
 def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict[str, Any]]) -> None:
@@ -116,18 +116,18 @@ def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict
             candidates = function.inputs if buffer in function.outputs else []
             in_place = tuple(other.number for other in candidates if may_overwrite(domains, buffer, other))
             with buffer.value.location:
-                marks = _layout(buffer, symbols) | {"in_place": in_place or None}
-                allocated.append(create("red.alloc", [], [buffer.value.type], marks).result)
-        for domain, marks in zip([each for each in domains if not each.joins], launches):
+                attrs = _layout(buffer, symbols) | {"in_place": in_place or None}
+                allocated.append(create("red.alloc", [], [buffer.value.type], attrs).result)
+        for domain, attrs in zip([each for each in domains if not each.joins], launches):
             with domain.op.location:
-                if "cooperative" in marks:
-                    marks["buffers"] += (len(function.inputs) + len(allocated),)
+                if "cooperative" in attrs:
+                    attrs["buffers"] += (len(function.inputs) + len(allocated),)
                     allocated.append(_allocate_scratch(GridScratch(domain), symbols))
-                create("red.launch", [], [], marks)
+                create("red.launch", [], [], attrs)
         with function.terminator.location:
             create("func.return", allocated[: len(function.outputs)])
     described = [_describe_argument(buffer, function, domains) for buffer in function.inputs]
-    op.attributes["arg_attrs"] = to_attribute([{f"red.{key}": v for key, v in marks.items()} for marks in described])
+    op.attributes["arg_attrs"] = to_attribute([{f"red.{key}": v for key, v in attrs.items()} for attrs in described])
     op.attributes["red.symbols"] = to_attribute(symbols)
     if guards := _guards(function):
         op.attributes["red.guards"] = to_attribute(guards)

@@ -21,9 +21,9 @@ def lower_to_nvvm(module: ir.Operation) -> None:
     `gpu-module-to-binary{format=isa}` makes PTX of the result.
     """
     for kernels in children(module, "gpu.module"):
-        for op in descendants(kernels, "red."):
-            raise refuse(op, f"'{op.name}' is left; run red-lower-collectives and red-lower-copies first")
-        for op in descendants(kernels, "nvvm.mbarrier.try_wait.parity"):
+        for op in descendants(kernels, ("red.", "nvvm.mbarrier.try_wait.parity")):
+            if op.name.startswith("red."):
+                raise refuse(op, f"'{op.name}' is left; run red-lower-collectives and red-lower-copies first")
             if nvvm.CLUSTER_SCOPE in op.attributes:
                 with ir.InsertionPoint(op), op.location:
                     nvvm.wait_in_cluster(*map(wrap, op.operands))

@@ -16,7 +16,7 @@ from redsched.dialect.syntax import FLAG, attribute, create
 from redsched.dialect.target import MAX_GRID, Target
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
 from redsched.schedule.heuristics.inner_outer import resident_clusters
-from redsched.schedule.heuristics.outer import transposed_run
+from redsched.schedule.heuristics.outer import transposed_columns
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule, triple
 
@@ -27,7 +27,7 @@ Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, 
 
 @module_pass("red-split-domains", needs=["red-select-schedule"])
 def split_domains(module: ir.Operation) -> None:
-    """Turns each segment and its schedule into a phase of axis, split and bind ops, and removes both lists.
+    """Iterations each segment and its schedule into a phase of axis, split and bind ops, and removes both lists.
 
     Columns are split into a vector, threads, the blocks of a cluster, and loops within a thread. Rows are split over
     threads and blocks, and always by the grid too, which leaves a serial loop for the rows that the grid does not
@@ -53,14 +53,14 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
     vector, rows = [(schedule.vector or 1, "vector")], schedule.rows_per_block or 1
     if schedule.along == "rows":
         row_parts, column_parts = [*vector, (rows, THREAD_INDICES[0])], list(zip(shape, THREAD_INDICES[1:]))
-        if (run := transposed_run(phase)) > 1 and (schedule.unroll or 1) % run == 0:
+        if (run := transposed_columns(phase)) > 1 and (schedule.unroll or 1) % run == 0:
             column_parts.insert(0, (run, "unroll"))
     else:
         row_parts = [(rows, THREAD_INDICES[len(shape)])] if rows > 1 else []
         column_parts = [*vector, *zip(shape, THREAD_INDICES)]
     loops = _row_loops(phase, schedule, target, row_parts, host) + _column_loops(phase, schedule, column_parts)
     loops.sort(key=lambda loop: attribute(loop.owner.operation, "to") == "vector")
-    marks = {
+    attrs = {
         "stores": phase.stored,
         "cluster": FLAG if schedule.cluster else None,
         "preferred_cluster": triple(schedule.preferred_cluster) if schedule.preferred_cluster else None,
@@ -68,7 +68,7 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
         "joins": FLAG if host else None,
         "why": why,
     }
-    handle = create("red.phase", loops, [PHASE], marks).result
+    handle = create("red.phase", loops, [PHASE], attrs).result
     for buffer in dict.fromkeys(access.buffer for access in placed_loads(phase, schedule.memory)):
         place = {"memory": schedule.memory, "stages": None if schedule.memory == "registers" else schedule.stages}
         create("red.place", [handle, buffer.value], [], place)
@@ -83,8 +83,8 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
             create("red.place", [handle, buffer.value], [], {"memory": "registers"})
 
 
-def _split(axis: ir.Value, **marks: object) -> tuple[ir.Value, ir.Value]:
-    outer, inner = create("red.split", [axis], [AXIS, AXIS], marks).results
+def _split(axis: ir.Value, **attrs: object) -> tuple[ir.Value, ir.Value]:
+    outer, inner = create("red.split", [axis], [AXIS, AXIS], attrs).results
     return outer, inner
 
 
@@ -114,8 +114,8 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, h
 
     # A run-time row count is assumed to fit the largest grid. The runtime checks that, and lifts it if it fails.
     assumed = phase.rows.symbols and "red.unbounded" not in phase.function.op.attributes
-    marks = {"role": "rows", "dims": phase.frame.row_dims, "bound": min(bound, 2**62) if assumed else None}
-    axis = create("red.axis", [phase.frame.tensor], [AXIS], marks).result
+    attrs = {"role": "rows", "dims": phase.frame.row_dims, "bound": min(bound, 2**62) if assumed else None}
+    axis = create("red.axis", [phase.frame.tensor], [AXIS], attrs).result
     loops = []
     for factor, to in inner:
         axis, part = _split(axis, factor=factor)
@@ -141,6 +141,8 @@ def _column_loops(phase: Phase, schedule: Schedule, parts: Parts) -> list[ir.Val
             rank, axis = _split(axis, parts=blocks)
             outer.append(_bind(rank, to))
     if schedule.memory != "registers" and not phase.partials:
-        turns, axis = _split(axis, factor=(schedule.unroll or 1) // math.prod(n for n, to in parts if to == "unroll"))
-        outer.append(_bind(turns, "serial"))
+        iterations, axis = _split(
+            axis, factor=(schedule.unroll or 1) // math.prod(n for n, to in parts if to == "unroll")
+        )
+        outer.append(_bind(iterations, "serial"))
     return [*outer, _bind(axis, "unroll"), *reversed(inner)]

@@ -60,8 +60,8 @@ class Extents:
 
 def declare_ties(function: Function) -> None:
     """Writes `red.extents` on the arguments if only the ops show how their extents are related, as those may go."""
-    marks = attribute(function.op, "arg_attrs") or [{} for _ in function.arguments]
-    if any("red.extents" in each for each in marks):
+    attrs = attribute(function.op, "arg_attrs") or [{} for _ in function.arguments]
+    if any("red.extents" in each for each in attrs):
         return
     given = [_extents_of(function, value) for value in function.arguments]
     unknowns = sum(value in function.shapes.sizes or _count_unknown(value) for value in function.arguments)
@@ -73,10 +73,10 @@ def declare_ties(function: Function) -> None:
     count = 1 + max((symbol for extents in given for extent in extents for symbol in extent.symbols), default=-1)
     written = list(function.op.attributes["arg_attrs"]) if "arg_attrs" in function.op.attributes else []
     for number, (value, extents) in enumerate(zip(function.arguments, given)):
-        marks[number] = {named.name: named.attr for named in _entries(written[number])} if written else {}
+        attrs[number] = {named.name: named.attr for named in _entries(written[number])} if written else {}
         if value in function.shapes.sizes or _count_unknown(value):
-            marks[number]["red.extents"] = to_map(extents, count)
-    function.op.attributes["arg_attrs"] = to_attribute(marks)
+            attrs[number]["red.extents"] = to_map(extents, count)
+    function.op.attributes["arg_attrs"] = to_attribute(attrs)
 
 
 def _entries(dictionary: ir.DictAttr) -> list[ir.NamedAttribute]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
@@ -13,6 +13,7 @@ from redsched.dialect.syntax import children, create, descendants
 from redsched.dialect.values import Val, constants_in, emit_effect
 
 Condition = Val | bool  # a bool is always True
+Builder = Callable[[ir.Operation, Sequence[int]], list[Val] | None]
 
 
 def all_of(*conditions: Condition) -> Condition:
@@ -55,15 +56,18 @@ def loop(
     return [Val(new, old.element, old.lanes) for new, old in zip(op.results, carried)]
 
 
-def expand(module: ir.Operation, name: str, build: Callable[[ir.Operation, Sequence[int]], list[Val] | None]) -> None:
-    """Replaces each op called `name` in every kernel by what `build` makes of it and the kernel's block shape."""
+def expand(module: ir.Operation, builders: Mapping[str, Builder]) -> None:
+    """Replaces the ops of these names, in every kernel, by what their builders make of them and the block's shape."""
     for kernel in (each for kernels in children(module, "gpu.module") for each in children(kernels, "gpu.func")):
-        with constants_in(kernel.regions[0].blocks[0]):
-            for op in descendants(kernel, name):
-                if "known_block_size" not in kernel.attributes:
-                    raise refuse(kernel, f"a kernel with '{name}' needs a known_block_size")
-                with ir.InsertionPoint(op), op.location:
-                    results = build(op, list(kernel.attributes["known_block_size"]))
-                for old, new in zip(op.results, results or ()):
-                    old.replace_all_uses_with(new.ir)
-                op.erase()
+        found = list(descendants(kernel, tuple(builders)))
+        for name, build in builders.items():
+            with constants_in(kernel.regions[0].blocks[0]):
+                ops, found = [op for op in found if op.name == name], [op for op in found if op.name != name]
+                for op in ops:
+                    if "known_block_size" not in kernel.attributes:
+                        raise refuse(kernel, f"a kernel with '{name}' needs a known_block_size")
+                    with ir.InsertionPoint(op), op.location:
+                        results = build(op, list(kernel.attributes["known_block_size"]))
+                    for old, new in zip(op.results, results or ()):
+                        old.replace_all_uses_with(new.ir)
+                    op.erase()

@@ -35,7 +35,7 @@ class Frame:
         self.layout = shared_layout(domain)
         self.block = parameters.block
         self.index = self.phase.index_type.mlir
-        self.is_thrifty = any(access.column_part and access.buffer.dtype.is_narrow for access in self.phase.loads)
+        self.has_narrow_loads = any(access.column_part and access.buffer.dtype.is_narrow for access in self.phase.loads)
         self.width = self.wide(self.phase.columns).resize(self.index)
         blocks = (*BLOCK_INDICES, *CLUSTER_INDICES)
         self.block_row = self._position("rows", blocks, "i64")
@@ -86,7 +86,7 @@ class Frame:
         return self.domain.joins and bound.to == "blockIdx.x"
 
     def row_step(self, rows: Loop) -> Val:
-        """How many rows all blocks take in one turn of the loop over rows."""
+        """How many rows all blocks take in one iteration of the loop over rows."""
         if not (self.phase.resident or self.domain.joins):
             return constant(rows.stride, "i64")
         count = self.wide(self.phase.resident) if self.phase.resident else nvvm.read("nctaid.x").resize("i64")

@@ -53,15 +53,15 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
         "alignment": 128,
     }
     create("llvm.mlir.global", attrs=memory, regions=1)
-    marks = {
+    attrs = {
         "sym_name": name,
         "function_type": ir.TypeAttr.get(ir.FunctionType.get(types, [])),
         "gpu.kernel": FLAG,
         "known_block_size": ir.DenseI32ArrayAttr.get(list(domain.block)),
     }
     if blocks := _blocks_per_sm(domain, target):
-        marks["nvvm.minctasm"] = parsed(f"{min(blocks, 32)} : i32")
-    entry = create("gpu.func", attrs=marks, regions=1).regions[0].blocks.append(*types)
+        attrs["nvvm.minctasm"] = parsed(f"{min(blocks, 32)} : i32")
+    entry = create("gpu.func", attrs=attrs, regions=1).regions[0].blocks.append(*types)
     with ir.InsertionPoint(entry), constants_in(entry):
         arguments = [wrap(argument) for argument in entry.arguments]
         shared = emit("llvm.mlir.addressof", [], SHARED, 0, {"global_name": parsed(f"@{name}_shared")})
@@ -104,8 +104,8 @@ class _Kernel:
         self.frame, self.domain, self.phase, self.layout = frame, frame.domain, frame.phase, frame.layout
         layout = self.layout
         if layout.exchanges:
-            marks = {"count": layout.exchanges}
-            emit_effect("red.cluster_open", [frame.shared.offset(layout.exchange_barriers)], marks)
+            attrs = {"count": layout.exchanges}
+            emit_effect("red.cluster_open", [frame.shared.offset(layout.exchange_barriers)], attrs)
         self.sweeper = Sweeper(frame)
         self.slabs, self.partials = self.sweeper.slabs, self.sweeper.partials
 
@@ -134,7 +134,7 @@ class _Kernel:
         if self.layout.exchanges:
             emit_effect("red.cluster_ready")
 
-        # A row's own scalars are loaded one turn early, or every turn would begin by waiting for memory.
+        # A row's own scalars are loaded one iteration early, or every iteration would begin by waiting for memory.
         early = [node for node in self.sweeper.scalar_loads if all(source.op == "row" for source in node.operands)]
         zeros = [constant(0, element_of(node.dtype)) for node in early]
         if frame.alignment.along == "rows":
@@ -144,19 +144,19 @@ class _Kernel:
         ]
         totals = self.partials.values if self.partials else {}
 
-        def body(turn: Val, carried: list[Val]) -> list[Val]:
+        def body(iteration: Val, carried: list[Val]) -> list[Val]:
             stage, parity, *rest = carried
-            row, following = RowScope(frame, first + turn * step), RowScope(frame, first + (turn + 1) * step)
+            row, following = RowScope(frame, first + iteration * step), RowScope(frame, first + (iteration + 1) * step)
             row.known |= zip(early, rest)
             row.held |= before.held
             totals.update(zip(totals, rest[len(early) :]))
             ahead = [following.value(node) for node in early]
             staging.prefetch(following)
-            self.sweeper.take_row(row, turn.resize("i32"), stage, parity)
+            self.sweeper.take_row(row, iteration.resize("i32"), stage, parity)
             if stages:
                 staging.release()
-                with when((turn + stages).lt(count)):
-                    self._start_slabs(first + (turn + stages) * step, stage)
+                with when((iteration + stages).lt(count)):
+                    self._start_slabs(first + (iteration + stages) * step, stage)
                 wraps = stage.eq(stages - 1)
                 stage, parity = (~wraps).select(stage + 1, 0), wraps.select(1 - parity, parity)
             return [stage, parity, *ahead, *totals.values()]
@@ -166,7 +166,7 @@ class _Kernel:
             totals.update(zip(totals, ended[2 + len(early) :]))
             after = RowScope(frame, first)
             after.open_windows([store.access for store in self.phase.partials])
-            self.partials.store(self.sweeper.tiles(after, column, self.sweeper.runs[0]))
+            self.partials.store(self.sweeper.tiles(after, column, self.sweeper.stretches[0]))
 
     def _start_slabs(self, number: Val, stage: Val) -> None:
         if self.slabs:

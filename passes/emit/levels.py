@@ -1,4 +1,4 @@
-"""Taking a thread's accumulators up the ladder: its warp, its block, and then a cluster or the grid."""
+"""Reducing a thread's accumulators across its warp, its block, and then a cluster or the grid."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ def regroup(combiners: Sequence[Combiner], values: Sequence[Val]) -> list[State]
     return [tuple(next(left) for _ in combiner.identity()) for combiner in combiners]
 
 
-def climb(frame: Frame, level: int, partials: list[Val], turn: Val) -> list[Val]:
-    """The totals of a sweep's reductions, in every thread of the row. `turn` counts this block's earlier rows."""
+def reduce_across_threads(frame: Frame, level: int, partials: list[Val], iteration: Val) -> list[Val]:
+    """The totals of a sweep's reductions, in every thread of the row. `iteration` counts this block's earlier rows."""
     domain, reductions = frame.domain, frame.phase.sweeps[level].reductions
-    marks = {
+    attrs = {
         "kinds": [node.detail.name for node in reductions],
         "threads": domain.threads,
         "rows": domain.rows_per_block,
@@ -42,21 +42,21 @@ def climb(frame: Frame, level: int, partials: list[Val], turn: Val) -> list[Val]
     }
     with reductions[0].location:
         struct = make_struct(partials)
-        for rung in frame.layout.ladders[level]:
-            if rung.slots is None:
-                name, operands = "red.grid_gather", _grid_operands(frame, level, turn)
+        for step in frame.layout.exchange_steps[level]:
+            if step.slots is None:
+                name, operands = "red.grid_gather", _grid_operands(frame, level, iteration)
             else:
                 name = "red.all_reduce"
-                operands = [frame.shared.offset(rung.slots.offset), frame.shared.offset(rung.barriers), turn]
-            own = {"blocks": rung.blocks, "merged": FLAG if rung.merged else None}
-            struct = emit(name, [struct, *operands], struct.element, 0, marks | own)
+                operands = [frame.shared.offset(step.slots.offset), frame.shared.offset(step.barriers), iteration]
+            own = {"blocks": step.blocks, "merged": FLAG if step.merged else None}
+            struct = emit(name, [struct, *operands], struct.element, 0, attrs | own)
         return struct_fields(struct)
 
 
-def _grid_operands(frame: Frame, level: int, turn: Val) -> list[Val]:
+def _grid_operands(frame: Frame, level: int, iteration: Val) -> list[Val]:
     assert frame.scratch is not None
-    scratch, levels = GridScratch(frame.domain), list(frame.layout.ladders)
-    crossed, block = turn * len(levels) + levels.index(level), nvvm.read("ctaid.x")
+    scratch, levels = GridScratch(frame.domain), list(frame.layout.exchange_steps)
+    crossed, block = iteration * len(levels) + levels.index(level), nvvm.read("ctaid.x")
     slots = frame.scratch.offset((block * 2 + (crossed & 1)) * scratch.pitch + scratch.slots)
     return [slots, frame.scratch.offset(block * scratch.COUNTER_BYTES), crossed]
 
@@ -66,7 +66,7 @@ def reduce_group(frame: Frame, node: Node, term: Term) -> Val:
     kind, size, result = node.detail
     combiner, threads = combiner_for(frame, kind, node.operands[0]), size // frame.domain.vector
     state = combiner.absorb(None, [replace(term, columns=term.tile.columns % size if kind.gives_index else None)])
-    marks = {"kinds": [kind.name], "threads": threads, "rows": math.prod(frame.domain.block) // threads, "blocks": 1}
+    attrs = {"kinds": [kind.name], "threads": threads, "rows": math.prod(frame.domain.block) // threads, "blocks": 1}
     struct = make_struct(state)
     operands = [struct, frame.shared, frame.shared, constant(0, "i32")]
-    return combiner.finish(tuple(struct_fields(emit("red.all_reduce", operands, struct.element, 0, marks))))[result]
+    return combiner.finish(tuple(struct_fields(emit("red.all_reduce", operands, struct.element, 0, attrs))))[result]

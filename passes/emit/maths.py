@@ -20,14 +20,14 @@ _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 
 
-def _thrifty_exp(value: Val) -> Val:
+def _cheap_exp(value: Val) -> Val:
     """Two instructions fewer, for twice the error: squaring the flushed root still reaches the subnormal results."""
     root = intrinsic(ptx.EXP2_FLUSHED, value * (math.log2(math.e) / 2))
     return root * root
 
 
-def compute(node: Node, operands: Sequence[Val], target: Target, thrifty: bool) -> Val:
-    """The value of an elementwise node. `thrifty` is for 16-bit data, which leaves half the time for each element."""
+def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool) -> Val:
+    """The value of an elementwise node. `is_narrow` is for 16-bit data, which leaves half the time for each element."""
     if node.op in ("arith.select", "red.when"):
         return operands[0].select(operands[1], operands[2])
     source, dtype = node.operands[0].dtype, node.dtype
@@ -41,7 +41,7 @@ def compute(node: Node, operands: Sequence[Val], target: Target, thrifty: bool) 
     if node.op in CASTS:
         result = first.cast(node.op, element_of(dtype.compute))
     elif node.op == "math.exp" and node.by_column:
-        result = _thrifty_exp(first) if thrifty and first.element == "f32" else exp(first)
+        result = _cheap_exp(first) if is_narrow and first.element == "f32" else exp(first)
     elif node.op == "math.sqrt" and first.element == "f32":
         result = intrinsic(ptx.SQRT, first)  # correctly rounded, where libdevice's need not give exact roots exactly
     elif node.op == "math.absi":

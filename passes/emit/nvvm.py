@@ -61,15 +61,15 @@ def _word_count(value: Val) -> int:
 
 def butterfly(value: Val, distance: int, members: Val) -> Val:
     """The value of the lane whose number differs from this one's by the bits of `distance`."""
-    rest, marks = [constant(distance, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind bfly>")}
-    swapped = [emit("nvvm.shfl.sync", [members, word, *rest], "i32", 0, marks) for word in to_words(value)]
+    rest, attrs = [constant(distance, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind bfly>")}
+    swapped = [emit("nvvm.shfl.sync", [members, word, *rest], "i32", 0, attrs) for word in to_words(value)]
     return from_words(iter(swapped), value)
 
 
 def from_next_lane(value: Val) -> Val:
     """For a whole warp. The last lane keeps its own."""
-    rest, marks = [constant(1, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind down>")}
-    words = [emit("nvvm.shfl.sync", [constant(-1, "i32"), word, *rest], "i32", 0, marks) for word in to_words(value)]
+    rest, attrs = [constant(1, "i32"), constant(WARP - 1, "i32")], {"kind": parsed("#nvvm<shfl_kind down>")}
+    words = [emit("nvvm.shfl.sync", [constant(-1, "i32"), word, *rest], "i32", 0, attrs) for word in to_words(value)]
     return from_words(iter(words), value)
 
 
@@ -120,8 +120,8 @@ def wait_in_cluster(barrier: Val, parity: Val, nanoseconds: Val) -> None:
 
 def bulk_copy(target: Val, source: Val, size: Val, barrier: Val) -> None:
     operands = [target.cast("llvm.addrspacecast", CLUSTER), source, barrier, size]
-    marks = {"operandSegmentSizes": parsed("array<i32: 1, 1, 1, 1, 0, 0>")}
-    emit_effect("nvvm.cp.async.bulk.shared.cluster.global", operands, marks)
+    attrs = {"operandSegmentSizes": parsed("array<i32: 1, 1, 1, 1, 0, 0>")}
+    emit_effect("nvvm.cp.async.bulk.shared.cluster.global", operands, attrs)
 
 
 def prefetch(address: Val) -> None:
@@ -129,8 +129,8 @@ def prefetch(address: Val) -> None:
 
 
 def fence_for_copies() -> None:
-    marks = {"kind": parsed("#nvvm.proxy_kind<async.shared>"), "space": parsed("#nvvm.shared_space<cta>")}
-    emit_effect("nvvm.fence.proxy", attrs=marks)
+    attrs = {"kind": parsed("#nvvm.proxy_kind<async.shared>"), "space": parsed("#nvvm.shared_space<cta>")}
+    emit_effect("nvvm.fence.proxy", attrs=attrs)
 
 
 def push(words: Sequence[Val], slot: Val, barrier: Val, peer: Val) -> None:
@@ -149,5 +149,5 @@ def _inline(text: str, constraints: str, operands: Sequence[Val], result: str) -
 
 
 def _inline_effect(text: str, constraints: str, operands: Sequence[Val]) -> None:
-    marks = {"asm_string": text, "constraints": constraints + ",~{memory}", "has_side_effects": FLAG}
-    emit_effect("llvm.inline_asm", operands, marks)
+    attrs = {"asm_string": text, "constraints": constraints + ",~{memory}", "has_side_effects": FLAG}
+    emit_effect("llvm.inline_asm", operands, attrs)

@@ -45,11 +45,11 @@ class Partials:
         frame, domain = self.frame, self.frame.domain
         for count, (store, scope) in enumerate((store, scope) for store in self._folds for scope in scopes):
             value = self.values[store, scope.tile.reach.offset]
-            if self._shares_block:  # the two sets of slots are used by turns
-                marks = {"kinds": [str(store.fold)], "threads": domain.rows_per_block, "blocks": 1}
+            if self._shares_block:  # the two sets of slots are used alternately
+                attrs = {"kinds": [str(store.fold)], "threads": domain.rows_per_block, "blocks": 1}
                 slots = frame.shared.offset(frame.layout.partial_slots + count % 2 * frame.layout.partial_pitch)
                 struct = make_struct([value])
                 operands = [struct, slots, slots, constant(0, "i32")]
-                marks |= {"rows": domain.threads, "stride": domain.threads}
-                (value,) = struct_fields(emit("red.all_reduce", operands, struct.element, 0, marks))
+                attrs |= {"rows": domain.threads, "stride": domain.threads}
+                (value,) = struct_fields(emit("red.all_reduce", operands, struct.element, 0, attrs))
             scope.write(store, self._folds[store].finish((value,))[0], frame.thread_row.eq(0))

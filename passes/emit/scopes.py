@@ -53,7 +53,7 @@ class Scope:
         is_shared = node.op == "arith.divf" and node.by_column and operands[0].lanes > 1 and not operands[1].lanes
         if is_shared and node.dtype is float32:
             return maths.divider(node, operands[1], self.frame.phase.function)(operands[0])
-        return maths.compute(node, operands, self.frame.target, self.frame.is_thrifty)
+        return maths.compute(node, operands, self.frame.target, self.frame.has_narrow_loads)
 
     def linear(self, terms: Linear, first: bool = False) -> Val:
         """With `first`, only the first lane's value."""

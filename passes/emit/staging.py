@@ -46,8 +46,8 @@ class Stages:
         if domain.rows_per_block > 1:
             thread = nvvm.thread_number(domain.block)
             self._row = thread // domain.threads if domain.thread_stride == 1 else thread % domain.thread_stride
-        marks = {"count": self.count, "copies": len(accesses) * domain.rows_per_block}
-        emit_effect("red.copy_open", [frame.shared.offset(barriers)], marks)
+        attrs = {"count": self.count, "copies": len(accesses) * domain.rows_per_block}
+        emit_effect("red.copy_open", [frame.shared.offset(barriers)], attrs)
 
     def _slab(self, access: Access, stage: Val) -> Val:
         region = self.frame.layout.slabs[access]
@@ -75,34 +75,36 @@ class Stages:
 
 
 class Ring(Stages):
-    """One sweep's ring. Turn k of the loop along the row reads stage k % count, and refills it for turn k + count."""
+    """One sweep's ring. Iteration k along the row reads stage k % count, and refills it for k + count."""
 
     def __init__(self, frame: Frame, level: int) -> None:
         layout = frame.layout
         accesses = [access for access in layout.slabs if access in frame.phase.sweeps[level].loads]
         super().__init__(frame, accesses, layout.copy_barriers + level * layout.stages * BARRIER_BYTES)
-        self.chunk, self.turns = frame.domain.chunk, len(frame.domain.turns)
-        self._is_reused = self.turns > self.count or len(frame.phase.sweeps) > 1 or frame.domain.row_loop is not None
+        self.chunk, self.iterations = frame.domain.chunk, len(frame.domain.iterations)
+        self._is_reused = (
+            self.iterations > self.count or len(frame.phase.sweeps) > 1 or frame.domain.row_loop is not None
+        )
 
     def prime(self, row: RowScope) -> None:
         with when(self.frame.thread_column.eq(0)):
-            for turn in range(min(self.count, self.turns)):
-                start = turn * self.chunk
-                self.start(row, constant(turn, "i32"), start, min(self.chunk, self.frame.domain.slab - start))
+            for iteration in range(min(self.count, self.iterations)):
+                start = iteration * self.chunk
+                self.start(row, constant(iteration, "i32"), start, min(self.chunk, self.frame.domain.slab - start))
 
     def enter(self, row: RowScope, start: Val, rows_done: Val) -> None:
         """Waits for the chunk from column `start` on."""
-        turn = (start // self.chunk).resize("i32")
-        stage = turn % self.count
-        uses = ((self.turns + self.count - 1) - stage) // self.count  # of this stage, by each earlier row
-        self.wait(stage, (turn // self.count + rows_done * uses) & 1)
+        iteration = (start // self.chunk).resize("i32")
+        stage = iteration % self.count
+        uses = ((self.iterations + self.count - 1) - stage) // self.count  # of this stage, by each earlier row
+        self.wait(stage, (iteration // self.count + rows_done * uses) & 1)
         self.open(row, stage, start)
 
     def leave(self, row: RowScope, start: Val) -> None:
         """Once the chunk is in registers, its stage can take a later one."""
         if self._is_reused:
             release()
-        if self.turns > self.count:
+        if self.iterations > self.count:
             later, slab = start + self.count * self.chunk, self.frame.domain.slab
             with when(all_of(self.frame.thread_column.eq(0), later.lt(slab))):
                 self.start(row, (start // self.chunk).resize("i32") % self.count, later, (slab - later).min(self.chunk))

@@ -13,7 +13,7 @@ from redsched.passes.emit.partials import Partials
 from redsched.passes.emit.scopes import RowScope, TileScope
 from redsched.passes.emit.spans import Span
 from redsched.passes.emit.staging import Ring, Stages
-from redsched.passes.emit.tiles import Run, Tile, runs
+from redsched.passes.emit.tiles import Stretch, Tile, stretches
 
 from redsched.analysis.access import Access
 from redsched.analysis.phases import Store
@@ -31,15 +31,15 @@ class Sweeper:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.domain, self.phase, self.layout = frame, frame.domain, frame.phase, frame.layout
         domain, layout = self.domain, self.layout
-        self.runs = list(runs(domain))
-        self.partials = Partials(frame, self.runs[0].reaches) if self.phase.partials else None
+        self.stretches = list(stretches(domain))
+        self.partials = Partials(frame, self.stretches[0].reaches) if self.phase.partials else None
         self.slabs = Stages(frame, list(layout.slabs), layout.copy_barriers) if domain.held_in("shared") else None
         ringed = {level for access in domain.held_in("ring") for level in self.phase.sweeps_reading(access)}
         self.rings = {level: Ring(frame, level) for level in sorted(ringed)}
         self.scalar_loads = [n for n in self.phase.nodes if n.op == "load" and not n.by_column and n.level == 0]
 
-    def take_row(self, row: RowScope, turn: Val, stage: Val, parity: Val) -> None:
-        """`turn` counts the block's earlier rows. `stage` and `parity` say where a slab will land."""
+    def take_row(self, row: RowScope, iteration: Val, stage: Val, parity: Val) -> None:
+        """`iteration` counts the block's earlier rows. `stage` and `parity` say where a slab will land."""
         frame = self.frame
         first = frame.block_column + frame.thread_column - row.shift
         self.load_registers(row, first, [a for a in self.domain.held_in("registers") if a.by_row or not self.partials])
@@ -49,9 +49,9 @@ class Sweeper:
         if self.slabs:
             self.slabs.open(row, stage, 0)
             self.slabs.wait(stage, self._after_picks(row, parity))  # here, waiting for them costs nothing
-        spans = [Span(row, access, turn) for access in self.layout.spans]
+        spans = [Span(row, access, iteration) for access in self.layout.spans]
         for level in range(len(self.phase.sweeps)):
-            self._sweep(row, first, level, turn)
+            self._sweep(row, first, level, iteration)
         if spans:
             nvvm.block_barrier()
         for span in spans:
@@ -61,12 +61,14 @@ class Sweeper:
                 for store in narrow:
                     row.store(store)
 
-    def tiles(self, row: RowScope, column: Val, run: Run) -> list[TileScope]:
-        return [TileScope(row, Tile(self.frame.alignment, self.frame.width, column, reach)) for reach in run.reaches]
+    def tiles(self, row: RowScope, column: Val, stretch: Stretch) -> list[TileScope]:
+        return [
+            TileScope(row, Tile(self.frame.alignment, self.frame.width, column, reach)) for reach in stretch.reaches
+        ]
 
     def load_registers(self, row: RowScope, first: Val, held: list[Access]) -> None:
         row.open_windows(held)
-        scopes = self.tiles(row, first, self.runs[0]) if held else []
+        scopes = self.tiles(row, first, self.stretches[0]) if held else []
         for access in filter(self._is_transposed, held):
             transposition.load(scopes, access)
         for scope in scopes:
@@ -74,7 +76,7 @@ class Sweeper:
                 row.held[access, scope.tile.reach.offset] = scope.load(access)
 
     def _is_transposed(self, access: Access) -> bool:
-        return self.frame.alignment.is_transposed(access, self.domain.run)
+        return self.frame.alignment.is_transposed(access, self.domain.consecutive_columns)
 
     def _forget_widened(self, row: RowScope, level: int) -> None:
         """Left alone, the compilers keep every fp32 value of the last sweep for this one, at twice the registers."""
@@ -112,7 +114,7 @@ class Sweeper:
                 elif store not in turned:
                     scope.store(store)
 
-    def _sweep(self, row: RowScope, first: Val, level: int, turn: Val) -> None:
+    def _sweep(self, row: RowScope, first: Val, level: int, iteration: Val) -> None:
         sweep, ring = self.phase.sweeps[level], self.rings.get(level)
         if ring:
             ring.prime(row)
@@ -122,11 +124,11 @@ class Sweeper:
         row.open_windows(sweep.loads + [store.access for store in sweep.stores if not store.fold])
         combiners = [levels.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
 
-        def take(run: Run, start: Val, states: Sequence[State | None]) -> list[State]:
-            """One turn of the loop along the row."""
+        def take(stretch: Stretch, start: Val, states: Sequence[State | None]) -> list[State]:
+            """One iteration of the loop along the row."""
             if ring:
-                ring.enter(row, start, turn)
-            scopes = self.tiles(row, first + start, run)
+                ring.enter(row, start, iteration)
+            scopes = self.tiles(row, first + start, stretch)
             for access in filter(self._is_transposed, sweep.loads):
                 if self.domain.memory_of(access) != "registers":
                     transposition.load(scopes, access)
@@ -143,25 +145,25 @@ class Sweeper:
                 for node, combiner, state in zip(sweep.reductions, combiners, states)
             ]
 
-        def step(run: Run, start: Val, carried: list[Val]) -> list[Val]:
-            return levels.flatten(combiners, take(run, start, levels.regroup(combiners, carried)))
+        def step(stretch: Stretch, start: Val, carried: list[Val]) -> list[Val]:
+            return levels.flatten(combiners, take(stretch, start, levels.regroup(combiners, carried)))
 
         states: Sequence[State | None] = [None] * len(combiners)
-        for run in self.runs:
-            start, stop = first.like(run.start), first.like(run.start + run.count * run.step)
-            if run.count == 1:
-                states = take(run, start, states)
+        for stretch in self.stretches:
+            start, stop = first.like(stretch.start), first.like(stretch.start + stretch.count * stretch.step)
+            if stretch.count == 1:
+                states = take(stretch, start, states)
             else:
-                carried = loop(start, stop, run.step, levels.flatten(combiners, states), partial(step, run))
+                carried = loop(start, stop, stretch.step, levels.flatten(combiners, states), partial(step, stretch))
                 states = levels.regroup(combiners, carried)
         if not combiners:
             return
 
-        if self.layout.exchanges and not self.domain.row_loop and level == min(self.layout.ladders):
+        if self.layout.exchanges and not self.domain.row_loop and level == min(self.layout.exchange_steps):
             emit_effect("red.cluster_ready")  # as late as possible, so that it overlaps the first loads
         partials = levels.flatten(combiners, states)
         if level == self.phase.store_level - 1 and not self.slabs:
             partials[0] = self._after_picks(row, partials[0])
-        totals = levels.climb(self.frame, level, partials, turn)
+        totals = levels.reduce_across_threads(self.frame, level, partials, iteration)
         for node, combiner, state in zip(sweep.reductions, combiners, levels.regroup(combiners, totals)):
             row.set_totals(node, combiner.finish(state))

@@ -18,15 +18,15 @@ from redsched.loops.domain import Domain
 class Reach:
     """Where a tile can lie, for some thread of some block. Tiles in the middle of a row need no test at all."""
 
-    offset: int  # from the first column of its turn
+    offset: int  # from the first column of its iteration
     head: bool  # within a vector of the row's start
     tail: bool  # within two vectors of its end
     beyond: bool  # wholly past its end
 
 
 @dataclass(frozen=True)
-class Run:
-    """Consecutive turns whose tiles have the same reach, and so share one loop body."""
+class Stretch:
+    """Consecutive iterations whose tiles have the same reach, and so share one loop body."""
 
     start: int
     step: int
@@ -34,7 +34,7 @@ class Run:
     reaches: tuple[Reach, ...]
 
 
-def runs(domain: Domain) -> Iterator[Run]:
+def stretches(domain: Domain) -> Iterator[Stretch]:
     alignment, (least, most, _) = domain.alignment, domain.phase.widths
     vector, windows = alignment.columns, filter(alignment.has_window, domain.phase.loads)
     threads = sum(((loop.extent or 1) - 1) * loop.stride for loop in domain.bound_to(*THREAD_INDICES, role="columns"))
@@ -47,19 +47,19 @@ def runs(domain: Domain) -> Iterator[Run]:
         tail = not exact and nearest < blocks and low + nearest * pitch < most + vector
         return Reach(offset, not exact and low < vector, tail, high + (blocks - 1) * pitch >= least)
 
-    run = None
-    for turn in domain.turns:
-        reaches = tuple(reach(turn.start, offset) for offset in turn.offsets)
-        if run and run.reaches == reaches and turn.start > run.start:
-            step = run.step if run.count > 1 else turn.start - run.start
-            if turn.start == run.start + run.count * step:
-                run = Run(run.start, step, run.count + 1, reaches)
+    stretch = None
+    for iteration in domain.iterations:
+        reaches = tuple(reach(iteration.start, offset) for offset in iteration.offsets)
+        if stretch and stretch.reaches == reaches and iteration.start > stretch.start:
+            step = stretch.step if stretch.count > 1 else iteration.start - stretch.start
+            if iteration.start == stretch.start + stretch.count * step:
+                stretch = Stretch(stretch.start, step, stretch.count + 1, reaches)
                 continue
-        if run and run.reaches:
-            yield run
-        run = Run(turn.start, 0, 1, reaches)
-    if run and run.reaches:
-        yield run
+        if stretch and stretch.reaches:
+            yield stretch
+        stretch = Stretch(iteration.start, 0, 1, reaches)
+    if stretch and stretch.reaches:
+        yield stretch
 
 
 class Tile:

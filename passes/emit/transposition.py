@@ -19,7 +19,7 @@ from redsched.dialect.values import Val, constant, elements, vector_of
 
 
 def _squares(scopes: Sequence[TileScope]) -> Iterator[Sequence[TileScope]]:
-    run = scopes[0].frame.domain.run
+    run = scopes[0].frame.domain.consecutive_columns
     return (scopes[first : first + run] for first in range(0, len(scopes), run))
 
 

@@ -15,6 +15,8 @@ from redsched.errors import ArgumentError, at_user
 
 @dataclass(frozen=True, eq=False)
 class DType:
+    """An element type, such as `rs.float32`. It equals its NumPy and PyTorch namesakes."""
+
     name: str
     mlir: str
     itemsize: int
@@ -22,10 +24,12 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        """The same type in NumPy."""
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
     @property
     def is_float(self) -> bool:
+        """Whether this is a floating type."""
         return self.kind == "f"
 
     @property
@@ -35,6 +39,7 @@ class DType:
 
     @property
     def compute(self) -> DType:
+        """The type that arithmetic on such elements is done in."""
         return float32 if self.is_narrow else self
 
     def round(self, values: Any) -> Any:

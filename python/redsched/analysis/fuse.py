@@ -87,7 +87,7 @@ class Fuser:
         """The same index as a mixed-radix number, which may be joined with others."""
         return whole(self._number(index, location), extent) if any(digit.is_offset for digit in index) else index
 
-    def spread(self, position: Index, shape: Shape, location: ir.Location) -> tuple[Index, ...]:
+    def delinearize(self, position: Index, shape: Shape, location: ir.Location) -> tuple[Index, ...]:
         """The indices of a row-major position."""
         indices = cut(position, shape) or cut(whole(self._number(position, location), product(shape)), shape)
         return indices or ()
@@ -132,7 +132,7 @@ class Fuser:
                 return (yield operands[0], (*indices[:axis], shifted, *indices[axis + 1 :]))
             case "red.reshape":
                 indices = tuple(self._unsliced(*pair, location) for pair in zip(indices, self.function.shape(value)))
-                return (yield operands[0], self.spread(join(indices), source, location))
+                return (yield operands[0], self.delinearize(join(indices), source, location))
             case "red.gather":
                 return (yield from self._gather(op, indices))
             case "red.reduce":
@@ -186,7 +186,7 @@ class Fuser:
                 raise NeedsCut(value, f"no vector suits blocks both of {sizes} columns")
         kept = iter(indices)
         position = (replace(columns, extent=width),) if columns else ()
-        reduced = iter(self.spread(position, tuple(shape[dim] for dim in axes), op.location))
+        reduced = iter(self.delinearize(position, tuple(shape[dim] for dim in axes), op.location))
         operand = yield source, tuple(next(reduced if dim in axes else kept) for dim in range(len(shape)))
         if grouped:
             detail = kind, width.factor, value.result_number

@@ -125,8 +125,8 @@ class Phase:
             raise refuse(root.value, f"{root.buffer.name} does not lie over {self.rows} rows of {self.columns} columns")
         row, column = whole(self.graph.row, self.rows), whole(self.graph.column, self.columns)
         if root.fold:
-            indices = fuser.spread(row + column, self.function.shape(root.value), location)
-            place = whole(self.graph.cluster, shape[0]), *fuser.spread(column, shape[1:], location)
+            indices = fuser.delinearize(row + column, self.function.shape(root.value), location)
+            place = whole(self.graph.cluster, shape[0]), *fuser.delinearize(column, shape[1:], location)
             return Store(fuser.access(root.buffer, place), fuser.element(root.value, indices), 1, root.fold)
         pieces, every = root.pieces, 0
         if root.frame is None:
@@ -138,9 +138,9 @@ class Phase:
         row_extents = tuple(extent for _, extent in sorted((rank, e) for e, rank in pieces if rank is not None))
         column_extents = tuple(extent for extent, rank in pieces if rank is None)
         by_element = product(column_extents) != ONE
-        rows = fuser.spread(row, row_extents, location)
-        columns = iter(fuser.spread(column if by_element else (), column_extents, location))
-        indices = fuser.spread(
+        rows = fuser.delinearize(row, row_extents, location)
+        columns = iter(fuser.delinearize(column if by_element else (), column_extents, location))
+        indices = fuser.delinearize(
             join(next(columns) if rank is None else rows[rank] for _, rank in pieces), shape, location
         )
         return Store(fuser.access(root.buffer, indices), fuser.element(root.value, indices), 1 if by_element else every)
@@ -215,7 +215,7 @@ def find_root(function: Function, buffer: Buffer) -> Root:
         return Root(buffer, source, Frame.of(function, source, kept, partial.location), (), None, reduction_of(partial))
     probe = Probe(function)
     total = product(buffer.shape)
-    probe.element(value, probe.spread(whole(probe.graph.row, total), buffer.shape, value.location))
+    probe.element(value, probe.delinearize(whole(probe.graph.row, total), buffer.shape, value.location))
     if not probe.found:
         return Root(buffer, value, None, ())
 

@@ -179,7 +179,7 @@ SCHEDULE_OPS = (
     OpDefinition(
         "place",
         "Where a phase keeps the current row of `tensor`. What is not placed is streamed: loaded in each sweep. "
-        "`shared` has `stages` rows in flight; a `ring` has `stages` turns of the serial loop along the row.",
+        "`shared` has `stages` rows in flight; a `ring` has `stages` iterations of the serial loop along the row.",
         {"phase": "phase", "tensor": "tensor"},
         required={"memory": MEMORIES},
         optional={"stages": "few"},
@@ -229,18 +229,18 @@ KERNEL_OPS = (
     OpDefinition(
         "all_reduce",
         "Merges a struct of accumulators, one group for each of `kinds`, over the `threads` x `blocks` threads "
-        "that share a row, and gives every one of them the totals. `turn` counts earlier executions. Those "
+        "that share a row, and gives every one of them the totals. `iteration` counts earlier executions. Those "
         "threads are `stride` apart. With `merged`, the threads of each block already agree.",
-        {"partials": "any", "slots": "shared", "barriers": "shared", "turn": "i32"},
+        {"partials": "any", "slots": "shared", "barriers": "shared", "iteration": "i32"},
         {"totals": "any"},
         {"kinds": "strings", "threads": "few", "rows": "few", "blocks": "few"},
         {"stride": "count", "merged": "flag"},
     ),
     OpDefinition(
         "grid_gather",
-        "Publishes a block's merged accumulators in global memory, crosses the `turn`-th grid barrier of the `blocks` "
-        "blocks along y, and gives each of a row's `threads` the merge of its share of what they published.",
-        {"partials": "any", "slots": "global", "counter": "global", "turn": "i32"},
+        "Publishes a block's merged accumulators in global memory, crosses barrier number `iteration` of the "
+        "`blocks` blocks along y, and gives each of a row's `threads` the merge of its share of what they published.",
+        {"partials": "any", "slots": "global", "counter": "global", "iteration": "i32"},
         {"shares": "any"},
         {"kinds": "strings", "threads": "few", "rows": "few", "blocks": "few"},
         {"stride": "count"},

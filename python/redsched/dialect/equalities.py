@@ -46,9 +46,11 @@ class Equalities:
 
     def resolve(self, extent: Extent) -> Extent:
         """Returns the canonical form of `extent`, which has no bound symbols."""
-        return (
-            product([Extent(extent.factor), *map(self._resolve_symbol, extent.symbols)]) if extent.symbols else extent
-        )
+        if not extent.symbols:
+            return extent
+        if extent.lone_symbol is not None:
+            return self._resolve_symbol(extent.symbols[0])
+        return product([Extent(extent.factor), *map(self._resolve_symbol, extent.symbols)])
 
     def add(self, *extents: Extent) -> Extent:
         """Returns the sum of the extents."""
@@ -79,6 +81,9 @@ class Equalities:
         a, b = self.resolve(a), self.resolve(b)
         if a == b:
             return True
+        first, second = a.lone_symbol, b.lone_symbol
+        if first is not None and second is not None and self._is_open(first, keep) and self._is_open(second, keep):
+            return self._bind(max(first, second), a if first < second else b)  # by far the commonest case
         shared = tuple(sorted((Counter(a.symbols) & Counter(b.symbols)).elements()))
         common = Extent(math.gcd(a.factor, b.factor), shared)
         a, b = a.over(common) or a, b.over(common) or b
@@ -93,7 +98,9 @@ class Equalities:
         choices = [(symbol, value) for symbol, value in choices if symbol not in self.sources(value)]
         if not choices:
             return False
-        symbol, value = max(choices, key=lambda choice: choice[0])
+        return self._bind(*max(choices, key=lambda choice: choice[0]))
+
+    def _bind(self, symbol: int, value: Extent) -> bool:
         self._bound[symbol] = value
         self._resolved.clear()
         return True

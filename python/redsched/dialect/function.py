@@ -151,22 +151,22 @@ class Function:
         check_kind(self.op, "red.batch", attribute(self.op, "red.batch", 1), "count")
 
     def _describe(
-        self, values: list[ir.Value], first: int, stem: str, marks: list[dict[str, Any]] | None
+        self, values: list[ir.Value], first: int, stem: str, attrs: list[dict[str, Any]] | None
     ) -> list[Buffer]:
         buffers = []
         for index, value in enumerate(values):
-            mark = marks[index] if marks else {}
-            for key in mark:
+            own_attrs = attrs[index] if attrs else {}
+            for key in own_attrs:
                 if key.startswith("red.") and key not in _BUFFER_ATTRIBUTES:
                     raise refuse(
                         self.op, f"{stem} {index} has no attribute '{key}'; {suggest(key, _BUFFER_ATTRIBUTES)}"
                     )
-            name = str(mark.get("red.name", f"{stem}{index}"))
+            name = str(own_attrs.get("red.name", f"{stem}{index}"))
             shape, dtype = self.shape(value), dtype_of(value)
-            align = mark.get("red.align", DEFAULT_ALIGN)
+            align = own_attrs.get("red.align", DEFAULT_ALIGN)
             if type(align) is not int or align < dtype.itemsize or align & (align - 1):
                 raise refuse(self.op, f"'red.align' of {name} must be a power of two, {dtype.itemsize} bytes or more")
-            layout = mark.get("red.strides")
+            layout = own_attrs.get("red.strides")
             strides = self._strides(name, shape, layout)
             align = min(align, DEFAULT_ALIGN)
             buffers.append(Buffer(first + index, name, value, dtype, shape, strides, align, layout is None))

@@ -18,26 +18,26 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
     symbols = attribute(function, "red.symbols")
     check_kind(function, "red.symbols", symbols, "size")
 
-    def formulas(op: ir.Operation, marks: dict[str, Any], name: str) -> tuple[Formula, ...]:
-        check_kind(op, name, marks.get(name), "map")
-        if marks[name].value.n_symbols != symbols:
+    def formulas(op: ir.Operation, attrs: dict[str, Any], name: str) -> tuple[Formula, ...]:
+        check_kind(op, name, attrs.get(name), "map")
+        if attrs[name].value.n_symbols != symbols:
             raise refuse(op, f"'{name}' must take the function's {symbols} symbols")
-        return from_map(marks[name])
+        return from_map(attrs[name])
 
-    def slot(op: ir.Operation, value: ir.Value, name: str, marks: dict[str, Any]) -> Slot:
+    def slot(op: ir.Operation, value: ir.Value, name: str, attrs: dict[str, Any]) -> Slot:
         if not is_tensor(value):
-            size = formulas(op, marks, "size")[0] if "size" in marks else None
-            return Slot(name, dtype_of(value).name, None, size=size, divides="divides" in marks)
-        strides = formulas(op, marks, "strides") if "strides" in marks else None
-        shape = formulas(op, marks, "shape")
-        options = {key: marks[key] for key in ("align", "in_place", "zeroed") if key in marks}
+            size = formulas(op, attrs, "size")[0] if "size" in attrs else None
+            return Slot(name, dtype_of(value).name, None, size=size, divides="divides" in attrs)
+        strides = formulas(op, attrs, "strides") if "strides" in attrs else None
+        shape = formulas(op, attrs, "shape")
+        options = {key: attrs[key] for key in ("align", "in_place", "zeroed") if key in attrs}
         return Slot(name, dtype_of(value).name, shape, strides, **options)
 
     arguments = []
     for index, value in enumerate(function.regions[0].blocks[0].arguments):
         given = attribute(function, "arg_attrs")[index] if "arg_attrs" in function.attributes else {}
-        marks = {key.removeprefix("red."): mark for key, mark in given.items()}
-        arguments.append(slot(function, value, str(marks.get("name", f"arg{index}")), marks))
+        attrs = {key.removeprefix("red."): mark for key, mark in given.items()}
+        arguments.append(slot(function, value, str(attrs.get("name", f"arg{index}")), attrs))
 
     allocs, returned = children(function, "red.alloc"), list(children(function)[-1].operands)
     if [op.result for op in allocs[: len(returned)]] != returned:
@@ -47,33 +47,33 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
 
     steps = []
     for op in children(function, "red.launch"):
-        marks = attributes(op)
-        if "kernel" not in marks or any(not 0 <= n < len(arguments) + len(stored) for n in marks["buffers"]):
+        attrs = attributes(op)
+        if "kernel" not in attrs or any(not 0 <= n < len(arguments) + len(stored) for n in attrs["buffers"]):
             raise refuse(op, "a lowered launch names a kernel, and 'buffers' that are arguments or allocations")
-        grid = formulas(op, marks, "grid")
-        resident = formulas(op, marks, "resident") if "resident" in marks else None
+        grid = formulas(op, attrs, "grid")
+        resident = formulas(op, attrs, "resident") if "resident" in attrs else None
         if resident:
-            resident = resident[0], ("min", resident[1], marks["max_grid"][0] // marks.get("cluster", (1,))[0])
-        elif "max_grid" in marks:
-            grid = tuple(("min", size, limit) for size, limit in zip(grid, marks["max_grid"]))
+            resident = resident[0], ("min", resident[1], attrs["max_grid"][0] // attrs.get("cluster", (1,))[0])
+        elif "max_grid" in attrs:
+            grid = tuple(("min", size, limit) for size, limit in zip(grid, attrs["max_grid"]))
         steps.append(
             Step(
-                kernel=marks["kernel"].value[-1],
-                buffers=marks["buffers"],
+                kernel=attrs["kernel"].value[-1],
+                buffers=attrs["buffers"],
                 grid=grid,
-                block=marks["block"],
-                cluster=marks.get("cluster"),
-                preferred_cluster=marks.get("preferred_cluster"),
-                shared_bytes=marks["shared_bytes"],
-                rows=formulas(op, marks, "rows")[0],
-                max_rows=marks.get("max_rows"),
-                width=formulas(op, marks, "width")[0] if "width" in marks else None,
-                widths=marks.get("widths"),
-                cooperative="cooperative" in marks,
+                block=attrs["block"],
+                cluster=attrs.get("cluster"),
+                preferred_cluster=attrs.get("preferred_cluster"),
+                shared_bytes=attrs["shared_bytes"],
+                rows=formulas(op, attrs, "rows")[0],
+                max_rows=attrs.get("max_rows"),
+                width=formulas(op, attrs, "width")[0] if "width" in attrs else None,
+                widths=attrs.get("widths"),
+                cooperative="cooperative" in attrs,
                 resident=resident,
-                min_grid=marks.get("min_grid"),
-                traffic=formulas(op, marks, "traffic") if "traffic" in marks else (),
-                summary=marks.get("summary", ""),
+                min_grid=attrs.get("min_grid"),
+                traffic=formulas(op, attrs, "traffic") if "traffic" in attrs else (),
+                summary=attrs.get("summary", ""),
             )
         )
     results, workspaces = tuple(stored[: len(returned)]), tuple(stored[len(returned) :])

@@ -74,10 +74,10 @@ class Shapes:
                 raise refuse(function, f"'{name}' divides by zero") from None
 
         pairs: list[tuple[Extent, Extent]] = []
-        for value, marks in zip(self._arguments, attribute(function, "arg_attrs", [])):
-            if "red.extents" in marks:
+        for value, attrs in zip(self._arguments, attribute(function, "arg_attrs", [])):
+            if "red.extents" in attrs:
                 own = [self._integers[value]] if value in self._integers else self.of[value]
-                if len(written := read("red.extents", marks["red.extents"])) != len(own):
+                if len(written := read("red.extents", attrs["red.extents"])) != len(own):
                     raise refuse(function, f"'red.extents' of a {value.type} has {len(own)} results")
                 pairs += zip(own, written)
                 self._declared.add(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from mlir import ir
@@ -76,7 +77,7 @@ def children(op: ir.Operation, name: str | None = None) -> list[ir.Operation]:
     return [child for child in found if name in (None, child.name)]
 
 
-def descendants(op: ir.Operation, prefix: str) -> Iterator[ir.Operation]:
+def descendants(op: ir.Operation, prefix: str | tuple[str, ...]) -> Iterator[ir.Operation]:
     """Every op inside `op` whose name starts with `prefix`, in order. The caller may erase each."""
     found: list[ir.Operation] = []
 
@@ -110,18 +111,25 @@ def is_tensor(value: ir.Value) -> bool:
 
 def static_shape(value: ir.Value) -> tuple[int | None, ...]:
     """The shape that a value's type gives, with None for `?`. A scalar's is ()."""
-    if not is_tensor(value):
-        return ()
-    return tuple(None if ir.ShapedType.is_dynamic_size(size) else size for size in value.type.shape)
+    return _read_type(value.type)[0]
 
 
 def dtype_of(value: ir.Value) -> DType:
-    element = str(value.type.element_type if is_tensor(value) else value.type)
-    if is_tensor(value) and value.type.encoding is not None:
+    """Returns the type of a value's elements. Refuses one that a fusion cannot hold."""
+    _, dtype, has_encoding = _read_type(value.type)
+    if has_encoding:
         raise refuse(value, f"the encoding of {value.type} is not supported; use 'red.strides' for a layout")
-    if element not in BY_MLIR:
+    if dtype is None:
         raise refuse(value, f"the type {value.type} is not supported; use ranked tensors of {', '.join(BY_MLIR)}")
-    return BY_MLIR[element]
+    return dtype
+
+
+@lru_cache(maxsize=4096)
+def _read_type(kind: ir.Type) -> tuple[tuple[int | None, ...], DType | None, bool]:
+    if not isinstance(kind, ir.RankedTensorType):
+        return (), BY_MLIR.get(str(kind)), False
+    shape = tuple(None if ir.ShapedType.is_dynamic_size(size) else size for size in kind.shape)
+    return shape, BY_MLIR.get(str(kind.element_type)), kind.encoding is not None
 
 
 def splat_value(op: ir.Operation) -> Any:

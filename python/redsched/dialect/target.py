@@ -39,6 +39,7 @@ class Target:
 
     @classmethod
     def named(cls, chip: str) -> Target:
+        """Returns the description of a typical GPU with that chip, such as an H100 SXM for "sm_90a"."""
         return cls(chip, *_CHIPS.get(chip, (1, 1, 1)))
 
     @classmethod
@@ -51,6 +52,7 @@ class Target:
 
     @property
     def capability(self) -> int:
+        """The compute capability as one number: 90 for sm_90a."""
         return int(self.chip[3:].removesuffix("a"))
 
     @property
@@ -60,9 +62,11 @@ class Target:
 
     @property
     def ptx_feature(self) -> str:
+        """The PTX version, as LLVM names it."""
         return "+ptx87" if self.capability >= 100 else "+ptx83"
 
     def store(self, module: ir.Operation) -> None:
+        """Writes this as the module's `red.target`."""
         module.attributes["red.target"] = to_attribute(asdict(self))
 
     @classmethod

@@ -160,13 +160,13 @@ class Val:
         if distance == 0:
             return self
         distance = distance if isinstance(distance, Val) else constant(distance, "i64")
-        marks = {"elem_type": parsed("i8"), "rawConstantIndices": parsed("array<i32: -2147483648>")}
-        return emit("llvm.getelementptr", [self, distance], self.element, 0, marks)
+        attrs = {"elem_type": parsed("i8"), "rawConstantIndices": parsed("array<i32: -2147483648>")}
+        return emit("llvm.getelementptr", [self, distance], self.element, 0, attrs)
 
     def load(self, element: str, lanes: int = 0, read_only: bool = False) -> Val:
         """Loads and stores are aligned to their whole size."""
-        marks = {"alignment": _bytes(element, lanes), "invariant": parsed("unit") if read_only else None}
-        return emit("llvm.load", [self], element, lanes, marks)
+        attrs = {"alignment": _bytes(element, lanes), "invariant": parsed("unit") if read_only else None}
+        return emit("llvm.load", [self], element, lanes, attrs)
 
     def store(self, value: Val) -> None:
         emit_effect("llvm.store", [value, self], {"alignment": _bytes(value.element, value.lanes)})
@@ -180,8 +180,8 @@ def _bytes(element: str, lanes: int) -> int:
 
 
 def _create(name: str, operands: Sequence[Val], types: list[ir.Type], attrs: Mapping[str, Any] | None) -> ir.Operation:
-    marks = {key: to_attribute(value) for key, value in attrs.items() if value is not None} if attrs else None
-    return ir.Operation.create(name, types, [value.ir for value in operands], marks)
+    attrs = {key: to_attribute(value) for key, value in attrs.items() if value is not None} if attrs else None
+    return ir.Operation.create(name, types, [value.ir for value in operands], attrs)
 
 
 def emit(
@@ -245,8 +245,8 @@ def intrinsic(name: str, value: Val) -> Val:
     """Calls an LLVM intrinsic on an f32, or on each lane of a vector of them."""
     if value.lanes:
         return vector_of([intrinsic(name, each) for each in elements(value)])
-    marks = {"op_bundle_sizes": parsed("array<i32>"), "operandSegmentSizes": parsed("array<i32: 1, 0>")}
-    return emit("llvm.call_intrinsic", [value], "f32", 0, marks | {"intrin": name})
+    attrs = {"op_bundle_sizes": parsed("array<i32>"), "operandSegmentSizes": parsed("array<i32: 1, 0>")}
+    return emit("llvm.call_intrinsic", [value], "f32", 0, attrs | {"intrin": name})
 
 
 def exp(value: Val, flush: bool = False) -> Val:

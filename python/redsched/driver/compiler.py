@@ -130,13 +130,13 @@ class Program:
             count = len(self.plan.arguments)
             for name, group in (("arg_attrs", layouts[:count]), ("res_attrs", layouts[count:])):
                 written = attribute(function, name, [{}] * len(group))
-                function.attributes[name] = to_attribute([old | layout_marks(new) for old, new in zip(written, group)])
+                function.attributes[name] = to_attribute([old | layout_attrs(new) for old, new in zip(written, group)])
             for name, value in assumptions.items():
                 (module.operation if name == "red.target" else function).attributes[name] = to_attribute(value)
             return Program(module.operation)
 
 
-def layout_marks(layout: Requirement | None) -> dict[str, object]:
+def layout_attrs(layout: Requirement | None) -> dict[str, object]:
     """The attributes that describe an argument or a result. None means dense and aligned."""
     if layout is None:
         return {"red.strides": None, "red.align": None}

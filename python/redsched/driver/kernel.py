@@ -128,14 +128,17 @@ class Kernel:
 
     @property
     def ptx(self) -> str:
+        """The PTX of all its GPU kernels, as text."""
         return self._program.ptx
 
     @property
     def plan(self) -> Plan:
+        """The buffers, launches and guards by which the runtime runs the PTX."""
         return self._program.plan
 
     @property
     def target(self) -> Target:
+        """The description of the GPU that it was compiled for."""
         return self._program.target
 
     def ir(self, after: str | None = None, *, pretty: bool = False) -> str:

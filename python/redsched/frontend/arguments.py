@@ -109,7 +109,7 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Binder:
-    """Turns the arguments of a call of a compiled kernel into those of its IR."""
+    """Iterations the arguments of a call of a compiled kernel into those of its IR."""
 
     name: str
     signature: inspect.Signature

@@ -38,8 +38,13 @@ def _binary(what: str, *names: str | None) -> Callable[[Any, Any], Tensor]:
     return lambda a, b: _dispatch(what, (names[0], names[1], names[2]), a, b)
 
 
-def _unary(name: str) -> Callable[[Any], Tensor]:
-    return lambda x: _in_floats(f"math.{name}", x)
+def _unary(name: str, gives: str) -> Callable[[Any], Tensor]:
+    return _documented(lambda x: _in_floats(f"math.{name}", x), name, f"Returns {gives}, for each element of x.")
+
+
+def _documented(function: Callable[..., Tensor], name: str, text: str) -> Callable[..., Tensor]:
+    function.__name__, function.__qualname__, function.__doc__ = name, name, text
+    return function
 
 
 def _comparison(for_floats: str, for_integers: str) -> Callable[[Any, Any], Tensor]:
@@ -61,8 +66,6 @@ def _comparison(for_floats: str, for_integers: str) -> Callable[[Any, Any], Tens
 add = _binary("+", "arith.addf", "arith.addi", "arith.ori")
 subtract = _binary("-", "arith.subf", "arith.subi", None)
 multiply = _binary("*", "arith.mulf", "arith.muli", "arith.andi")
-maximum = _binary("maximum", "arith.maximumf", "arith.maxsi", "arith.ori")
-minimum = _binary("minimum", "arith.minimumf", "arith.minsi", "arith.andi")
 bitwise_and = _binary("&", None, "arith.andi", "arith.andi")
 bitwise_or = _binary("|", None, "arith.ori", "arith.ori")
 bitwise_xor = _binary("^", None, "arith.xori", "arith.xori")
@@ -72,17 +75,41 @@ right_shift = _binary(">>", None, "arith.shrsi", None)
 equal, not_equal = _comparison("oeq", "eq"), _comparison("une", "ne")
 less, less_equal = _comparison("olt", "slt"), _comparison("ole", "sle")
 
-exp, exp2, expm1 = _unary("exp"), _unary("exp2"), _unary("expm1")
-log, log2, log1p = _unary("log"), _unary("log2"), _unary("log1p")
-sqrt, rsqrt, tanh, erf = _unary("sqrt"), _unary("rsqrt"), _unary("tanh"), _unary("erf")
-sin, cos = _unary("sin"), _unary("cos")
+exp, exp2, expm1 = _unary("exp", "e^x"), _unary("exp2", "2^x"), _unary("expm1", "e^x - 1, accurately near 0")
+log, log2 = _unary("log", "the natural logarithm"), _unary("log2", "the logarithm to base 2")
+log1p = _unary("log1p", "log(1 + x), accurately near 0")
+sqrt, rsqrt = _unary("sqrt", "the square root"), _unary("rsqrt", "1 / sqrt(x)")
+tanh, erf = _unary("tanh", "the hyperbolic tangent"), _unary("erf", "the error function")
+sin, cos = _unary("sin", "the sine"), _unary("cos", "the cosine")
 
 
-def _rounding(name: str) -> Callable[[Any], Tensor]:
-    return lambda x: _in_floats(name, x) if lift(x).dtype.is_float else lift(x)
+def _round(name: str, x: Any) -> Tensor:
+    return _in_floats(name, x) if lift(x).dtype.is_float else lift(x)
 
 
-floor, ceil, rint = _rounding("math.floor"), _rounding("math.ceil"), _rounding("math.roundeven")
+def floor(x: Any) -> Tensor:
+    """Returns x rounded down to whole numbers, in the type of x."""
+    return _round("math.floor", x)
+
+
+def ceil(x: Any) -> Tensor:
+    """Returns x rounded up to whole numbers, in the type of x."""
+    return _round("math.ceil", x)
+
+
+def rint(x: Any) -> Tensor:
+    """Returns x rounded to the nearest whole numbers, halves to the even one, in the type of x."""
+    return _round("math.roundeven", x)
+
+
+def maximum(a: Any, b: Any) -> Tensor:
+    """Returns the larger of each pair of elements of a and b, or NaN where either is NaN."""
+    return _dispatch("maximum", ("arith.maximumf", "arith.maxsi", "arith.ori"), a, b)
+
+
+def minimum(a: Any, b: Any) -> Tensor:
+    """Returns the smaller of each pair of elements of a and b, or NaN where either is NaN."""
+    return _dispatch("minimum", ("arith.minimumf", "arith.minsi", "arith.andi"), a, b)
 
 
 def divide(a: Any, b: Any) -> Tensor:
@@ -96,6 +123,7 @@ def negative(x: Any) -> Tensor:
 
 
 def abs(x: Any) -> Tensor:
+    """Returns the absolute value of each element of x."""
     return lift(x) if lift(x).dtype is bool_ else _dispatch("abs", ("math.absf", "math.absi", None), x)
 
 
@@ -104,22 +132,27 @@ def invert(x: Any) -> Tensor:
 
 
 def sigmoid(x: Any) -> Tensor:
+    """Returns 1 / (1 + e^-x), for each element of x."""
     return 1 / (1 + exp(negative(multiply(x, 1.0) if not lift(x).dtype.is_float else x)))
 
 
 def isnan(x: Any) -> Tensor:
+    """Returns whether each element of x is NaN."""
     return not_equal(x, x)
 
 
 def isinf(x: Any) -> Tensor:
+    """Returns whether each element of x is +inf or -inf."""
     return equal(abs(x), math.inf)
 
 
 def isfinite(x: Any) -> Tensor:
+    """Returns whether each element of x is neither infinite nor NaN."""
     return less(abs(x), math.inf)
 
 
 def where(condition: Any, x: Any, y: Any) -> Tensor:
+    """Returns x where `condition` is true and y elsewhere. The three are broadcast together."""
     chooser, values = lift(condition), [lift(x), lift(y)]
     dtype: DType = result_type(values)
     if dtype.is_float and all(value.weak for value in values) and not chooser.weak:
@@ -142,6 +175,7 @@ def when(predicate: Any, value: Any, otherwise: Any) -> Tensor:
 
 
 def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
+    """Returns x limited to the range from `a_min` (or `min`) to `a_max` (or `max`). None means no limit."""
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     x = lift(x) if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
@@ -168,6 +202,7 @@ def floor_divide(a: Any, b: Any) -> Tensor:
 
 
 def power(base: Any, exponent: Any) -> Tensor:
+    """Returns `base` to the power of `exponent`. An integer base takes only a constant exponent of 0 or more."""
     x, exponent = lift(base), exponent.number() if isinstance(exponent, Size) else exponent
     if not x.dtype.is_float and not lift(exponent).dtype.is_float:
         if not isinstance(exponent, numbers.Integral) or int(exponent) < 0:

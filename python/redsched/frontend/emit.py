@@ -21,9 +21,9 @@ def build_module(
     place: tuple[str, int],
     arguments: Sequence[tuple[Record, dict[str, object]]],
     results: Sequence[Record],
-    marks: dict[str, object],
+    attrs: dict[str, object],
 ) -> ir.Module:
-    """`arguments` pairs each with its attributes, and `marks` are the function's."""
+    """`arguments` pairs each with its attributes, and `attrs` are the function's."""
     with ir.Location.file(*place, 0):
         module = ir.Module.create()
         live = _live(trace, results)
@@ -34,7 +34,7 @@ def build_module(
         own = {"sym_name": name, "function_type": ir.TypeAttr.get(signature), "arg_attrs": described}
         own["red.assume"] = builder.written_assumptions()
         with ir.InsertionPoint(module.body):
-            block = create("func.func", attrs=own | marks, regions=1).regions[0].blocks.append(*inputs)
+            block = create("func.func", attrs=own | attrs, regions=1).regions[0].blocks.append(*inputs)
         with ir.InsertionPoint(block):
             builder.values = {record: value for (record, _), value in zip(arguments, block.arguments)}
             for record in live:
@@ -103,17 +103,17 @@ class _Builder:
         return ir.RankedTensorType.get([ir.ShapedType.get_dynamic_size() if s is None else s for s in sizes], element)
 
     def build(self, record: Record) -> ir.Value:
-        kind, marks = self.type(record), record.attributes
+        kind, attrs = self.type(record), record.attributes
         if record.name == "arith.constant":
             number = ir.FloatAttr if record.element.is_float else ir.IntegerAttr
-            marks = {"value": number.get(kind, marks["value"])}
+            attrs = {"value": number.get(kind, attrs["value"])}
         elif record.name == "extent":
-            return create("arith.index_cast", [self._index(marks["extent"])], [kind]).result
+            return create("arith.index_cast", [self._index(attrs["extent"])], [kind]).result
         operands = [self.values[operand] for operand in record.operands]
         dynamic = self._dynamic(record)
         if record.name == "red.slice":
-            start, length = self.trace.resolve(marks["start"]), self.trace.resolve((record.shape or ())[marks["axis"]])
-            marks = marks | {"start": start.static or 0}
+            start, length = self.trace.resolve(attrs["start"]), self.trace.resolve((record.shape or ())[attrs["axis"]])
+            attrs = attrs | {"start": start.static or 0}
             operands += map(
                 self._index, (start if start.symbols else ZERO, length) * bool(start.symbols or length.symbols)
             )
@@ -121,7 +121,7 @@ class _Builder:
         is_open = len(dynamic) > 1 or ZERO in map(self.trace.resolve, record.shape or ())  # the count cannot give them
         if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and is_open):
             operands += map(self._index, dynamic)
-        return create("red.broadcast" if record.name == "expand" else record.name, operands, [kind], marks).result
+        return create("red.broadcast" if record.name == "expand" else record.name, operands, [kind], attrs).result
 
     def _dynamic(self, record: Record) -> list[Extent]:
         return [extent for extent in map(self.trace.resolve, record.shape or ()) if extent.symbols]

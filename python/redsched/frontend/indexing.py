@@ -68,6 +68,7 @@ def reshape(x: Any, shape: Any) -> Tensor:
 
 
 def broadcast_to(array: Any, shape: Any) -> Tensor:
+    """Returns `array` repeated to the given `shape`, by NumPy's rules. Nothing is copied."""
     x = lift(array)
     extents = tuple(_extent(size, "broadcast_to") for size in (shape if isinstance(shape, Iterable) else [shape]))
     whole = common_shape([extents, x.extents])
@@ -101,7 +102,10 @@ def _gather(x: Tensor, source: Shape, source_dims: Iterable[int], index: Tensor,
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
-    """A negative index wraps. One out of range gives NaN, or 0 for integers."""
+    """Returns, from each line of `arr` along `axis`, the elements that the same line of `indices` names.
+
+    A negative index wraps. One out of range gives NaN, or 0 for integers.
+    """
     x, index = (reshape(arr, -1) if axis is None else lift(arr)), _indices(indices)
     if index.ndim != x.ndim:
         raise error(f"take_along_axis needs indices with {x.ndim} dimensions, not {index.ndim}; try indices[..., None]")
@@ -112,7 +116,10 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
-    """A negative index wraps. One out of range gives NaN, or 0 for integers."""
+    """Returns the elements of `a` at `indices` along `axis`, or of the flattened `a` if that is None.
+
+    A negative index wraps. One out of range gives NaN, or 0 for integers.
+    """
     x, index = (reshape(a, -1) if axis is None else lift(a)), _indices(indices)
     at = normalise_axis(axis or 0, x.ndim)
     before, after, picked = x.extents[:at], x.extents[at + 1 :], index.extents or (ONE,)

@@ -18,6 +18,7 @@ _batch_invariant = os.environ.get("REDSCHED_BATCH_INVARIANT") == "1"
 
 
 def is_batch_invariant() -> bool:
+    """Returns whether `Schedule(batch_invariant=True)` is the default of every fusion."""
     return _batch_invariant
 
 

@@ -138,7 +138,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(result)
 
 
-def apply(name: str, operands: Sequence[tuple[Tensor, DType]], dtype: DType, **marks: Any) -> Tensor:
+def apply(name: str, operands: Sequence[tuple[Tensor, DType]], dtype: DType, **attrs: Any) -> Tensor:
     """Records an elementwise op on operands that are each converted to the type beside them."""
     records = [convert(value.record, element) for value, element in operands]
     shape = None
@@ -146,4 +146,4 @@ def apply(name: str, operands: Sequence[tuple[Tensor, DType]], dtype: DType, **m
         shape = common_shape([value.extents for value, _ in operands])
         records = [stretch(record, shape) for record in records]
     weak = all(value.weak for value, _ in operands)
-    return Tensor(current().record(name, records, shape, dtype.compute, **marks), dtype, weak)
+    return Tensor(current().record(name, records, shape, dtype.compute, **attrs), dtype, weak)

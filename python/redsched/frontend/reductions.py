@@ -118,12 +118,13 @@ def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 
 
 def mean(x: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Returns the mean of x along `axis`, after a cast to `dtype` if that is given."""
     value = lift(x) if dtype is None else astype(x, dtype)
     return sum(value, axis, keepdims=keepdims) / _count(value, axis)
 
 
 def var(x: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """From the deviations, in a second sweep: the mean of squares minus the squared mean would cancel."""
+    """Returns the variance of x along `axis`: the sum of the squared deviations, over their count minus `ddof`."""
     value = lift(x) if dtype is None else astype(x, dtype)
     deviation = value - mean(value, axis, keepdims=True)
     degrees = _count(value, axis) - ddof

@@ -33,6 +33,7 @@ class Spec:
 
     @property
     def requirement(self) -> Requirement:
+        """Its strides and alignment, or None if it is dense and aligned."""
         return Requirement(self.strides or None, min(self.align, ALIGN))
 
     @property

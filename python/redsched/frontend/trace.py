@@ -56,11 +56,13 @@ class Trace:
             _current.reset(token)
 
     def record(
-        self, name: str, operands: Sequence[Record], shape: Shape | None, element: DType, **marks: Any
+        self, name: str, operands: Sequence[Record], shape: Shape | None, element: DType, **attrs: Any
     ) -> Record:
         if len(self.records) >= 2 * MAX_FUSION_OPS:  # some may yet turn out to be unused
-            raise error(f"a fusion has at most {MAX_FUSION_OPS} operations; a Python loop adds its own on every turn")
-        self.records.append(Record(name, tuple(operands), marks, shape, element, user_place()))
+            raise error(
+                f"a fusion has at most {MAX_FUSION_OPS} operations; a Python loop adds its own on every iteration"
+            )
+        self.records.append(Record(name, tuple(operands), attrs, shape, element, user_place()))
         return self.records[-1]
 
     def symbol(self, example: int | None, varies: bool = False) -> Extent:

@@ -11,7 +11,7 @@ from mlir import ir
 from redsched.dialect.context import mlir_context
 from redsched.dialect.extents import Extent
 from redsched.dialect.target import Target
-from redsched.driver.compiler import configure, layout_marks
+from redsched.driver.compiler import configure, layout_attrs
 from redsched.dtypes import float32, float64, int64
 from redsched.errors import TraceError, at_user, user_place
 from redsched.frontend import captures, methods  # noqa: F401 (importing `methods` is what gives values their methods)
@@ -70,7 +70,7 @@ def trace_function(parameters: Parameters, request: Request) -> Recording:
     count = math.prod(trace.example(extent) or 0 for extent in rows.values())
     batch = (request.batch or (row_class(count) if request.flexible else None)) if rows else None
     with mlir_context():
-        inputs = [(record, _marks(name, arguments[name])) for name, record in records.items()]
+        inputs = [(record, _attrs(name, arguments[name])) for name, record in records.items()]
         module = build_module(trace, parameters.name, _place(parameters), inputs, results, {"red.batch": batch})
         configure(module.operation, request.target, request.schedule)
     return Recording(module, as_tuple, tuple(rows), batch, watch)
@@ -105,8 +105,8 @@ def _result(parameters: Parameters, value: Any) -> Record:
     return stretch(convert(tensor.record, dtype), tensor.extents)
 
 
-def _marks(name: str, argument: Argument) -> dict[str, object]:
-    return {"red.name": name} | layout_marks(argument.requirement if isinstance(argument, Spec) else None)
+def _attrs(name: str, argument: Argument) -> dict[str, object]:
+    return {"red.name": name} | layout_attrs(argument.requirement if isinstance(argument, Spec) else None)
 
 
 def _value(trace: Trace, argument: Argument, record: Record | None) -> Any:

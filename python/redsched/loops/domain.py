@@ -37,8 +37,8 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One turn of the serial loops along a row: its first column, and the offsets of its unrolled vectors."""
+class Iteration:
+    """One iteration of the serial loops along a row: its first column, and the offsets of its unrolled vectors."""
 
     start: int
     offsets: tuple[int, ...]
@@ -167,17 +167,17 @@ class Domain:
 
     @property
     def chunk(self) -> int:
-        """The columns of one turn of the serial loop, which is what one stage of a ring holds."""
+        """The columns of one iteration of the serial loop, which is what one stage of a ring holds."""
         return min([self.slab, *(loop.stride for loop in self.bound_to("serial", role="columns"))])
 
     @cached_property
-    def run(self) -> int:
+    def consecutive_columns(self) -> int:
         """How many consecutive columns a thread takes in consecutive tiles, where its vectors lie across rows."""
         last, run = self.columns[-1], self.columns[-1].extent or 1
         if self.bound_to("unroll", role="columns")[-1:] != [last] or run not in (2, 4, 8, 16):
             return 1
         is_even = all(loop.stride % run == 0 for loop in self.columns[:-1])
-        return run if is_even and all(len(turn.offsets) % run == 0 for turn in self.turns) else 1
+        return run if is_even and all(len(iteration.offsets) % run == 0 for iteration in self.iterations) else 1
 
     @property
     def max_rows(self) -> int | None:
@@ -190,13 +190,13 @@ class Domain:
         return None if outermost.to == "serial" else attribute(self.axes["rows"], "bound")
 
     @cached_property
-    def turns(self) -> list[Turn]:
+    def iterations(self) -> list[Iteration]:
         serial, unrolled = (self.bound_to(name, role="columns") for name in IN_THREAD)
-        turns = []
+        iterations = []
         for outer in _points(serial):
             inner = [point for point in _points(unrolled) if self._is_inside(outer | point)]
-            turns.append(Turn(sum(outer.values()), tuple(sum(point.values()) for point in inner)))
-        return turns
+            iterations.append(Iteration(sum(outer.values()), tuple(sum(point.values()) for point in inner)))
+        return iterations
 
     def memory_of(self, access: Access) -> str:
         placement = self.placements.get(access.buffer)

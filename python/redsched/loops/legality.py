@@ -20,7 +20,7 @@ from redsched.loops.storage import shared_bytes, shared_layout
 from redsched.plan import Formula, show
 
 MAX_UNROLL = 256
-MAX_TURNS = 2**20
+MAX_ITERATIONS = 2**20
 MAX_BLOCKS_PER_SM = 32
 # Loops may run past the end of a row. Beyond four times its width, they may do so only up to these limits.
 MAX_IDLE_COLUMNS, MAX_IDLE_STEPS = 2**27, 2**14
@@ -84,7 +84,7 @@ def _check_loops(domain: Domain) -> None:
     depths = [(nesting.index(loop.to), loop.role == "columns") for loop in domain.bound_to(*nesting)]
     if depths != sorted(depths):
         raise refuse(domain.op, "loops must nest as serial rows, serial columns, unroll, vector")
-    for name, limit in (("unroll", MAX_UNROLL), ("serial", MAX_TURNS)):
+    for name, limit in (("unroll", MAX_UNROLL), ("serial", MAX_ITERATIONS)):
         if (size := domain.size(name, role="columns")) > limit:
             place = domain.bound_to(name, role="columns")[0].op
             raise refuse(place, f"{size} {name} steps are above the limit of {limit}; use more threads or blocks")

@@ -1,4 +1,4 @@
-"""Which rows are asked into L2 one turn before a block loads them."""
+"""Which rows are asked into L2 one iteration before a block loads them."""
 
 from __future__ import annotations
 

@@ -33,7 +33,11 @@ def summary(domain: Domain) -> str:
         stages = f", {placement.stages} stages" if placement and placement.stages > 1 else ""
         reads = f", {count} times" if (count := _reads(domain, access)) > 1 else ""
         how = ", element by element" if domain.alignment.pattern(access) == "scattered" else ""
-        how = ", and transposed in registers" if domain.alignment.is_transposed(access, domain.run) else how
+        how = (
+            ", and transposed in registers"
+            if domain.alignment.is_transposed(access, domain.consecutive_columns)
+            else how
+        )
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
     for access in prefetched(domain):
         lines.append(f"the next row of {access.buffer.name} is prefetched into L2")

@@ -48,8 +48,8 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Rung:
-    """One step of a reduction's ladder, above the thread: a `red.all_reduce`, or a `red.grid_gather`."""
+class ExchangeStep:
+    """One step of a reduction across threads: a `red.all_reduce`, or a `red.grid_gather`."""
 
     blocks: int  # of a cluster, or of the grid
     merged: bool = False
@@ -86,7 +86,7 @@ class SharedLayout:
         levels = [level for level, sweep in enumerate(domain.phase.sweeps) if sweep.reductions]
         self.exchanges = len(levels) * self.sets if domain.blocks > 1 else 0
         self.exchange_barriers = self._take("exchange barriers", self.exchanges * BARRIER_BYTES, BARRIER_BYTES)
-        self.ladders = {level: self._ladder(level, count) for count, level in enumerate(levels)}
+        self.exchange_steps = {level: self._exchange_steps(level, count) for count, level in enumerate(levels)}
         # A ring starts afresh in each sweep, on barriers of that sweep's own.
         rounds = len(domain.phase.sweeps) if self.is_ring else 1
         self.copy_barriers = self._take("copy barriers", rounds * self.stages * BARRIER_BYTES, BARRIER_BYTES)
@@ -115,23 +115,23 @@ class SharedLayout:
         self.allocations[name], self.bytes = Allocation(offset, size, align), max(self.bytes, offset + size)
         return offset
 
-    def _ladder(self, level: int, count: int) -> list[Rung]:
+    def _exchange_steps(self, level: int, count: int) -> list[ExchangeStep]:
         domain = self._domain
         groups = domain.threads // shuffle_lanes(domain.threads, domain.thread_stride)
         barriers = self.exchange_barriers + count * self.sets * BARRIER_BYTES
 
-        def rung(blocks: int, merged: bool = False) -> Rung:
+        def step(blocks: int, merged: bool = False) -> ExchangeStep:
             senders = blocks * (1 if merged else groups)
             pitch = slot_bytes(domain, level) * senders * domain.rows_per_block if senders > 1 else 0
-            return Rung(
+            return ExchangeStep(
                 blocks, merged, Region(self._take(f"slots of sweep {level}", pitch * self.sets), pitch), barriers
             )
 
         if domain.is_cooperative:
-            return [rung(1), Rung(domain.spread), rung(1)]
+            return [step(1), ExchangeStep(domain.spread), step(1)]
         if domain.blocks > 1 and domain.thread_stride > 1:  # a slot for every warp of the cluster would be too many
-            return [rung(1), rung(domain.blocks, merged=True)]
-        return [rung(domain.blocks)]
+            return [step(1), step(domain.blocks, merged=True)]
+        return [step(domain.blocks)]
 
 
 def _short_results(domain: Domain) -> Iterator[Access]:

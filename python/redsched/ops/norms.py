@@ -23,7 +23,7 @@ def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
 
 @fusion
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
-    """(y, rstd)"""
+    """Returns (y, rstd), where rstd = 1 / sqrt(mean(x^2) + eps) for each row, and y = x * rstd * weight."""
     z = wide(floating_rows("x", x))
     rstd = rsqrt((z * z).mean(-1) + eps)
     return _affine(z * rstd[..., None], weight, None).astype(x.dtype), rstd
@@ -33,7 +33,7 @@ def rms_norm(x: Tensor, weight: Tensor | None, eps: float = 1e-6) -> tuple[Tenso
 def layer_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float = 1e-5
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(y, mean, rstd)"""
+    """Returns (y, mean, rstd), where rstd = 1 / sqrt(var(x) + eps), and y = (x - mean) * rstd * weight + bias."""
     z = wide(floating_rows("x", x))
     mean = (z * _HEADROOM).sum(-1) / (lift(x.shape[-1]) * _HEADROOM)
     deviation = z - mean[..., None]
@@ -55,7 +55,10 @@ def _column_sum(terms: Tensor, like: Tensor) -> Tensor:
 
 @fusion
 def rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor | None, rstd: Tensor) -> tuple[Tensor, Tensor]:
-    """(dx, dweight). dweight has the weight's type; without a weight, it is that of a weight of ones in x's type."""
+    """Returns (dx, dweight), from the gradient dy of `rms_norm`'s y, its inputs, and its rstd.
+
+    dweight has the weight's type. Without a weight, it is that of a weight of ones in x's type.
+    """
     _check_backward(dy, x, weight, rstd=rstd)
     scale = rstd[..., None]
     normal, pull = wide(x) * scale, _affine(wide(dy), weight, None)
@@ -67,7 +70,10 @@ def rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor | None, rstd: Tensor
 def layer_norm_backward(
     dy: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(dx, dweight, dbias), the last two in the weight's type, or without a weight in x's."""
+    """Returns (dx, dweight, dbias), from the gradient dy of `layer_norm`'s y, its inputs, its mean and its rstd.
+
+    The last two have the weight's type, or without a weight that of x.
+    """
     _check_backward(dy, x, weight, mean=mean, rstd=rstd)
     scale, like = rstd[..., None], x if weight is None else weight
     normal, pull = (wide(x) - mean[..., None]) * scale, _affine(wide(dy), weight, None)

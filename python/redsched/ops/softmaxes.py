@@ -17,7 +17,7 @@ def _is_empty(x: Tensor, axis: int) -> bool:
 
 @fusion
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """As in PyTorch: a row that is all -inf, or holds +inf or NaN, is all NaN."""
+    """Returns exp(x) / sum(exp(x)) along `axis`. A row that is all -inf, or holds +inf or NaN, gives NaN."""
     if _is_empty(x, axis):
         return x
     terms = exp(x - x.max(axis, keepdims=True))
@@ -26,6 +26,7 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 @fusion
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """Returns x - log(sum(exp(x))) along `axis`, in the type of x."""
     if _is_empty(x, axis):
         return x
     shifted = x - x.max(axis, keepdims=True)
@@ -34,6 +35,7 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 @fusion
 def logsumexp(x: Tensor, axis: int = -1) -> Tensor:
+    """Returns log(sum(exp(x))) along `axis`, without overflow."""
     if _is_empty(x, axis):
         return x.sum(axis) - math.inf
     total, peak = exp(x - x.max(axis, keepdims=True)).sum(axis), x.max(axis)
@@ -42,6 +44,6 @@ def logsumexp(x: Tensor, axis: int = -1) -> Tensor:
 
 @fusion
 def softmax_backward(dy: Tensor, y: Tensor) -> Tensor:
-    """The gradient of x, from that of y = softmax(x)."""
+    """Returns the gradient of x, from y = softmax(x) over the last axis and its gradient dy."""
     expect_shape("dy", dy, floating_rows("y", y).shape)
     return y * (dy - (dy * y).sum(-1, keepdims=True))

@@ -51,7 +51,7 @@ class Schedule:
     batch_invariant: a row's bits depend on neither the number of rows nor its address.
     memory: where a row stays: "registers" or "shared". Or it is loaded again in each sweep: through a "ring" of
         bulk copies, or "streamed" by ordinary loads.
-    unroll: vectors in each turn of the loop along a row that is not in registers.
+    unroll: vectors in each iteration of the loop along a row that is not in registers.
     spread: blocks of the grid that share a row, in place of a cluster.
     along: "columns" if vectors and neighbouring threads follow the reduced axes, "rows" if they follow the kept ones.
     """
@@ -80,6 +80,7 @@ class Schedule:
                 raise ScheduleError(f"the schedule's {name} cannot be {value!r}; {suggest(str(value), _WORDS[name])}")
 
     def given(self) -> dict[str, Any]:
+        """Returns the choices that are fixed, by name."""
         return {
             field.name: getattr(self, field.name) for field in fields(self) if getattr(self, field.name) is not None
         }
@@ -93,10 +94,12 @@ class Schedule:
         return triple(self.cluster) if self.cluster else None
 
     def overriding(self, base: Schedule) -> Schedule:
+        """Returns these choices, with those of `base` where they are open."""
         return replace(base, **self.given())
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any]) -> Schedule:
+        """Returns the schedule with these choices. An unknown name is an error."""
         known = [field.name for field in fields(cls)]
         for name in values:
             if name not in known:
@@ -105,6 +108,7 @@ class Schedule:
 
     @classmethod
     def from_attribute(cls, values: Any, where: ir.Operation) -> Schedule:
+        """Returns the schedule that a `red.schedule` dictionary gives. Errors point at the op `where`."""
         if not isinstance(values, dict):
             raise refuse(where, "'red.schedule' must be a dictionary, such as {cluster = 4, threads = 256}")
         try:

@@ -13,17 +13,21 @@ from redsched.torch.softmaxes import log_softmax, softmax
 
 
 class Softmax(nn.Softmax):
+    """`torch.nn.Softmax` on redsched's kernels."""
+
     def forward(self, input: Tensor) -> Tensor:
         return softmax(input, self.dim, _stacklevel=5)
 
 
 class LogSoftmax(nn.LogSoftmax):
+    """`torch.nn.LogSoftmax` on redsched's kernels."""
+
     def forward(self, input: Tensor) -> Tensor:
         return log_softmax(input, self.dim, _stacklevel=5)
 
 
 class CrossEntropyLoss(nn.CrossEntropyLoss):
-    """Also takes the keywords of `cross_entropy`."""
+    """`torch.nn.CrossEntropyLoss` on redsched's kernels. It also takes the keywords of `cross_entropy`."""
 
     def __init__(
         self,
@@ -75,10 +79,14 @@ class _Norm(nn.Module):
 
 
 class RMSNorm(_Norm, nn.RMSNorm):
+    """`torch.nn.RMSNorm` on redsched's kernels. It also takes `weight_offset`, and a `residual` in each call."""
+
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Any:
         return rms_norm(x, self.normalized_shape, self.weight, self.eps, **self._keywords(residual))
 
 
 class LayerNorm(_Norm, nn.LayerNorm):
+    """`torch.nn.LayerNorm` on redsched's kernels. It also takes `weight_offset`, and a `residual` in each call."""
+
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Any:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps, **self._keywords(residual))

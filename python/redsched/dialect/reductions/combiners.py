@@ -13,7 +13,7 @@ from redsched.dialect.values import Val, constant, elements, exp
 
 State = tuple[Val, ...]
 Combine = Callable[[Val, Val], Val]
-Spread = Callable[[Val, Combine], Val]  # combines a value across lanes, and gives each of them the result
+AcrossLanes = Callable[[Val, Combine], Val]  # combines a value across lanes, and gives each of them the result
 
 
 class Tile(Protocol):
@@ -54,8 +54,8 @@ class Combiner(ABC):
         """Adds a thread's next tiles. `state` is None for its first."""
 
     @abstractmethod
-    def merge(self, states: Sequence[State], spread: Spread) -> State:
-        """Merges a thread's states, and those of the lanes that `spread` covers."""
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        """Merges a thread's states, and those of the lanes that `across_lanes` covers."""
 
     def finish(self, state: State) -> State:
         """The results."""
@@ -102,8 +102,8 @@ class Fold(Combiner):
         total = vector if self.lanes else reduce(self.combine, elements(vector))
         return total if total.element == self.element else total.cast("arith.extf", self.element)
 
-    def merge(self, states: Sequence[State], spread: Spread) -> State:
-        return (spread(reduce(self.combine, (state[0] for state in states)), self.combine),)
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        return (across_lanes(reduce(self.combine, (state[0] for state in states)), self.combine),)
 
     def finish(self, state: State) -> State:
         return (state[0].ne(0),) if self.gives_bool else state
@@ -136,10 +136,10 @@ class Pair(Combiner):
         relative = [Term(term.tile, self._term(term, reference)) for term in terms]
         return (extreme, *self.second.absorb(state and (self._rebase(state, reference),), relative))
 
-    def merge(self, states: Sequence[State], spread: Spread) -> State:
-        (extreme,) = self.extreme.merge(states, spread)
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        (extreme,) = self.extreme.merge(states, across_lanes)
         reference = self._reference(extreme)
-        return (extreme, *self.second.merge([(self._rebase(state, reference),) for state in states], spread))
+        return (extreme, *self.second.merge([(self._rebase(state, reference),) for state in states], across_lanes))
 
 
 class MaxSumExp(Pair):
@@ -192,9 +192,13 @@ class MaxSumScaledExp(Combiner):
         relative = [Term(term.tile, self._term(term.value, extreme, scale)) for term in terms]
         return extreme, *self.total.absorb(state and self._rebase(state, extreme, scale), relative), scale
 
-    def merge(self, states: Sequence[State], spread: Spread) -> State:
-        (extreme,), (scale,) = (self.extreme.merge([state[at:] for state in states], spread) for at in (0, 2))
-        return extreme, *self.total.merge([self._rebase(state, extreme, scale) for state in states], spread), scale
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        (extreme,), (scale,) = (self.extreme.merge([state[at:] for state in states], across_lanes) for at in (0, 2))
+        return (
+            extreme,
+            *self.total.merge([self._rebase(state, extreme, scale) for state in states], across_lanes),
+            scale,
+        )
 
     def finish(self, state: State) -> State:
         return state[0], state[0].ne(-math.inf).select(state[1], math.nan)
@@ -260,9 +264,9 @@ class Deviations(Combiner):
         squares = [Term(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
         return count, centre, self._sum(first, offsets), self._sum(second, squares)
 
-    def merge(self, states: Sequence[State], spread: Spread) -> State:
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
         def total(values: Sequence[Val]) -> Val:
-            return self.total.merge([(value,) for value in values], spread)[0]
+            return self.total.merge([(value,) for value in values], across_lanes)[0]
 
         count = total([state[0] for state in states])
         inverse = count.like(1.0) / count.max(1.0)

@@ -8,7 +8,7 @@ from redsched.dialect.target import Target
 from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
 from redsched.schedule.heuristics.invariant import InvariantChooser
-from redsched.schedule.heuristics.outer import OuterChooser, transposed_run
+from redsched.schedule.heuristics.outer import OuterChooser, transposed_columns
 from redsched.schedule.options import Schedule
 
 
@@ -35,4 +35,4 @@ def _contiguous_role(phase: Phase, given: Schedule) -> str:
                 if stride == ONE and digit.source.op in votes:
                     votes[digit.source.op] += weight * access.buffer.dtype.itemsize
     # With vectors across rows, both kinds keep wide accesses: those along the columns are transposed in registers.
-    return "rows" if votes["row"] > (0 if transposed_run(phase) > 1 else votes["column"]) else "columns"
+    return "rows" if votes["row"] > (0 if transposed_columns(phase) > 1 else votes["column"]) else "columns"

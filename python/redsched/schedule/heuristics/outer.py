@@ -23,7 +23,7 @@ MOST_HELD = 32  # vectors
 GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a grid barrier pays
 
 
-def transposed_run(phase: Phase) -> int:
+def transposed_columns(phase: Phase) -> int:
     """The consecutive columns that a thread should take, for the sake of accesses that are contiguous along them."""
     alignment = Alignment(phase, 1, "rows")
     runs = {access: WIDEST_ACCESS // max(2, access.buffer.dtype.itemsize) for access in phase.accesses}
@@ -55,7 +55,7 @@ class OuterChooser(Chooser):
 
         groups, steps = math.ceil(row_vectors / across), math.ceil(phase.width / down)
         cluster, spread = self._blocks(groups, steps, held, vector_bytes >= WIDEST_ACCESS)
-        per_thread = round_up(math.ceil(math.ceil(phase.width / down) / (cluster * spread)), transposed_run(phase))
+        per_thread = round_up(math.ceil(math.ceil(phase.width / down) / (cluster * spread)), transposed_columns(phase))
         resident = across * down * (COOPERATIVE_BLOCKS_PER_SM if spread > 1 and phase.reductions else 1)
         may_keep = self._is_reread and per_thread <= held and not (given.memory or given.unroll)
         keep = given.memory == "registers" or may_keep
