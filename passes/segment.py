@@ -90,7 +90,9 @@ def _cut_repeated_work(function: Function) -> bool:
     """
     shifted = set[ir.Value]()  # what has a slice or a gather since the last input, cut or reduction
     for op in function.ops:
-        if op.name in ("red.slice", "red.gather") or (op.name not in _ENDS and shifted.intersection(op.operands)):
+        if op.name in ("red.slice", "red.gather", "red.concat") or (
+            op.name not in _ENDS and shifted.intersection(op.operands)
+        ):
             shifted.update(op.results)
     # A position is the last op that mixed the axes, if any, and the sum of the slices' starts since then.
     start: Position = (None, frozenset())
@@ -103,7 +105,9 @@ def _cut_repeated_work(function: Function) -> bool:
             _cut(op.result, f"it is made from shifted elements, and is used at {len(positions)} positions", function)
             positions = {start}
         for number, operand in enumerate(op.operands):
-            moves = [_moved(function, op, each) if number == 0 else each for each in positions]
+            moves = [
+                _moved(function, op, each) if number == 0 or op.name == "red.concat" else each for each in positions
+            ]
             asked[operand].update([start] if op.name in _ENDS else moves)
     return len(function.cuts) > count
 
@@ -115,7 +119,7 @@ def _moved(function: Function, op: ir.Operation, position: Position) -> Position
         totals, own = Counter(dict(starts)), function.shapes.slice_starts[op.result]
         totals[attribute(op, "axis"), own.symbols] += own.factor
         return history, frozenset(item for item in totals.items() if item[1])
-    if op.name == "red.gather" or (op.name == "red.reshape" and starts):
+    if op.name in ("red.gather", "red.concat") or (op.name == "red.reshape" and starts):
         return hash((op, position)), frozenset()
     return position
 

@@ -8,16 +8,16 @@ from redsched.passes.emit import nvvm
 
 from redsched.dialect.target import Target
 from redsched.dialect.values import Val, concatenate, constant, elements, vector_of
-from redsched.dtypes import DType, bfloat16, float8_e5m2, float32, float64
+from redsched.dtypes import DType, bfloat16, float8_e5m2, float8_e8m0fnu, float32, float64
 
 
 def element_of(dtype: DType) -> str:
     """The type of a value in a register."""
-    return "i8" if dtype.is_float and dtype.itemsize == 1 else dtype.mlir
+    return "i8" if dtype.is_float and dtype.itemsize == 1 else dtype.mlir.removeprefix("u")
 
 
 def typed_constant(value: float, dtype: DType) -> Val:
-    if element_of(dtype) == "i8":
+    if dtype.is_float and dtype.itemsize == 1:
         return constant(int(dtype.round(value).view(np.uint8)), "i8")
     return constant(value, dtype.mlir)
 
@@ -33,6 +33,9 @@ def widen(value: Val, dtype: DType) -> Val:
         return (words << 16).pick(order, words & 0xFFFF0000).bits_as("f32")
     if dtype.itemsize == 2:
         return value.cast("arith.extf", "f32")
+    if dtype is float8_e8m0fnu:  # an f32's exponent, but that 0 is 2^-127 and 255 is NaN
+        code = value.cast("arith.extui", "i32")
+        return ((code << 23) | (code.eq(0) | code.eq(255)).select(code.like(1 << 22), 0)).bits_as("f32", value.lanes)
     bits = value.cast("arith.extui", "i16")
     if dtype is float8_e5m2:  # the upper byte of an fp16
         return (bits << 8).bits_as("f16").cast("arith.extf", "f32")
@@ -51,6 +54,10 @@ def convert(value: Val, source: DType, to: DType, target: Target) -> Val:
     value = value.cast("arith.truncf", "f32") if source is float64 else value
     if to.itemsize > 1:
         return value if to is float32 else value.cast("arith.truncf", to.mlir)
+    if to is float8_e8m0fnu:
+        bits = value.bits_as("i32", value.lanes) & 0x7FFFFFFF
+        code = ((bits + bits.lt(1 << 23).select(bits.like((1 << 22) - 1), 1 << 22)) >> 23).min(254)
+        return (~value.is_nan()).select(code, 255).resize("i8")
     if target.capability < 89:
         return _round_to_fp8(value, to)
     scalars = elements(value) if value.lanes else [value]

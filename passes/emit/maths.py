@@ -31,6 +31,8 @@ def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool
     if node.op in ("arith.select", "red.when"):
         return operands[0].select(operands[1], operands[2])
     source, dtype = node.operands[0].dtype, node.dtype
+    if node.op == "red.bitcast":
+        return operands[0].bits_as(element_of(dtype), operands[0].lanes)
     if node.op in ("arith.extf", "arith.truncf"):
         return convert(operands[0], source, dtype, target)
     first, *rest = (widen(value, source) for value in operands)
@@ -39,7 +41,7 @@ def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool
     if node.op == "arith.index_cast":
         return first.resize(dtype.mlir)
     if node.op in CASTS:
-        result = first.cast(node.op, element_of(dtype.compute))
+        result = first.cast(node.op, element_of(dtype.compute if dtype.is_float else dtype))
     elif node.op == "math.exp" and node.by_column:
         result = _cheap_exp(first) if is_narrow and first.element == "f32" else exp(first)
     elif node.op == "math.sqrt" and first.element == "f32":
@@ -60,7 +62,7 @@ def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool
         result = result if node.op == "arith.shrsi" else inside.select(result, 0)
     else:
         result = first.apply(node.op, *rest)
-    return convert(result, dtype.compute, dtype, target)
+    return convert(result, dtype.compute, dtype, target) if dtype.is_float else result
 
 
 def divider(node: Node, divisor: Val, function: Function) -> Callable[[Val], Val]:

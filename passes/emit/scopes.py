@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from redsched.passes.emit import levels, maths, nvvm
+from redsched.passes.emit import levels, maths, nvvm, random
 from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import convert, typed_constant, widen
 from redsched.passes.emit.frame import Frame
@@ -16,6 +16,7 @@ from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.analysis.digits import Linear
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Store
+from redsched.dialect import philox
 from redsched.dialect.definition import CLUSTER_INDICES
 from redsched.dialect.elementwise import INT_PREDICATES
 from redsched.dialect.extents import product
@@ -50,16 +51,31 @@ class Scope:
         if node.op == "linear":
             return self.linear(node.detail)
         operands = [self.known[operand] for operand in node.operands]
+        if node.op == "random":
+            return self._random(node.detail, operands[0], operands[1])
         is_shared = node.op == "arith.divf" and node.by_column and operands[0].lanes > 1 and not operands[1].lanes
         if is_shared and node.dtype is float32:
             return maths.divider(node, operands[1], self.frame.phase.function)(operands[0])
         return maths.compute(node, operands, self.frame.target, self.frame.has_narrow_loads)
+
+    def _random(self, access: Access, seed: Val, offset: Val) -> Val:
+        alignment = self.frame.alignment
+        pattern = alignment.pattern(access)
+        if self.vector % philox.WORDS or seed.lanes or offset.lanes or pattern not in ("window", "run"):
+            return random.at_positions(seed, offset, self.linear(access.offset))
+        if pattern == "run":
+            return random.consecutive(seed, offset, self.linear(access.offset, first=True), self.vector, True)
+        assert isinstance(self, TileScope)
+        start = self.linear(access.row_part) + self.tile.first.resize("i64")
+        is_aligned = alignment.is_aligned(access) and not alignment.follows_address
+        return random.consecutive(seed, offset, start, self.vector, is_aligned)
 
     def linear(self, terms: Linear, first: bool = False) -> Val:
         """With `first`, only the first lane's value."""
         total = None
         for digit, weight in terms:
             source = (self.firsts.get(digit.source) if first else None) or self.value(digit.source)
+            source = elements(source)[0] if first and source.lanes else source
             value = source // self.frame.extent(digit.step)
             value = value if digit.is_leading else value % self.frame.extent(digit.extent)
             value *= self.frame.extent(weight)
@@ -202,9 +218,9 @@ class TileScope(Scope):
         super().__init__(row.frame)
         self.row, self.tile = row, tile
         self.known, self.firsts = dict(row.known), dict(row.firsts)
-        if any(
-            not self.frame.alignment.has_window(access) for access in self.frame.phase.accesses if access.column_part
-        ):
+        phase = self.frame.phase
+        accesses = phase.accesses + [node.detail for node in phase.nodes if node.op == "random"]
+        if any(not self.frame.alignment.has_window(access) for access in accesses if access.column_part):
             self.firsts[self.frame.phase.graph.column] = self._inside(tile.first) & -self.frame.alignment.columns
 
     def _inside(self, columns: Val) -> Val:

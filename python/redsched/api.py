@@ -4,7 +4,22 @@ import redsched.ops as ops
 from redsched.dialect.parser import parse
 from redsched.dialect.target import Target
 from redsched.driver.kernel import Kernel, compile, gpu_name
-from redsched.dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64, int32, int64
+from redsched.dtypes import (
+    DType,
+    bfloat16,
+    float8_e4m3fn,
+    float8_e5m2,
+    float8_e8m0fnu,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint32,
+)
 from redsched.dtypes import bool_ as bool
 from redsched.errors import ArgumentError, CompileError, DeviceError, Error, InternalError, SimulationError, TraceError
 from redsched.frontend.elementwise import (
@@ -38,8 +53,10 @@ from redsched.frontend.elementwise import (
 from redsched.frontend.fusion import Fusion, fusion
 from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take_along_axis
 from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
+from redsched.frontend.random import random_uniform
 from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var, xor
 from redsched.frontend.spec import Spec
+from redsched.frontend.structure import concatenate, split, stack, transpose
 from redsched.pipeline.manager import PassManager
 from redsched.plan import Launch
 from redsched.schedule.options import Schedule
@@ -72,6 +89,7 @@ __all__ = [
     "ceil",
     "clip",
     "compile",
+    "concatenate",
     "cos",
     "erf",
     "exp",
@@ -79,12 +97,15 @@ __all__ = [
     "expm1",
     "float8_e4m3fn",
     "float8_e5m2",
+    "float8_e8m0fnu",
     "float16",
     "float32",
     "float64",
     "floor",
     "fusion",
     "gpu_name",
+    "int8",
+    "int16",
     "int32",
     "int64",
     "is_batch_invariant",
@@ -103,17 +124,23 @@ __all__ = [
     "parse",
     "power",
     "prod",
+    "random_uniform",
     "reshape",
     "rint",
     "rsqrt",
     "set_batch_invariant",
     "sigmoid",
     "sin",
+    "split",
     "sqrt",
+    "stack",
     "sum",
     "take",
     "take_along_axis",
     "tanh",
+    "transpose",
+    "uint8",
+    "uint32",
     "var",
     "when",
     "where",

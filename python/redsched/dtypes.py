@@ -20,7 +20,7 @@ class DType:
     name: str
     mlir: str
     itemsize: int
-    kind: str  # "f", "i" or "b", as in NumPy
+    kind: str  # "f" for floats, "i" for integers or "b" for booleans
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -40,10 +40,21 @@ class DType:
     @property
     def compute(self) -> DType:
         """The type that arithmetic on such elements is done in."""
+        if self.kind == "i" and (self.itemsize < 4 or self.is_unsigned):
+            return int32 if self.itemsize < 4 else int64
         return float32 if self.is_narrow else self
+
+    @property
+    def is_unsigned(self) -> bool:
+        """Whether this is an unsigned integer type. MLIR's `arith` ops take it only after a `red.bitcast`."""
+        return self.mlir.startswith("ui")
 
     def round(self, values: Any) -> Any:
         """`values` as a NumPy array of this type. Casts to fp8 saturate."""
+        if self is float8_e8m0fnu:  # a power of two without a sign. As in PyTorch, 1.5 times one rounds up
+            bits = np.abs(np.asarray(values).astype(np.float32)).view(np.uint32)
+            code = np.minimum((bits + (1 << 22) - (bits < 1 << 23) * (bits > 0)) >> 23, 254)
+            return np.where(bits > 0x7F800000, 255, code).astype(np.uint8).view(self.numpy)
         if self.is_float and self.itemsize == 1:
             largest = float(ml_dtypes.finfo(self.numpy).max)
             values = np.clip(np.asarray(values).astype(np.float32), -largest, largest)
@@ -70,15 +81,24 @@ class DType:
 
 float8_e4m3fn = DType("float8_e4m3fn", "f8E4M3FN", 1, "f")
 float8_e5m2 = DType("float8_e5m2", "f8E5M2", 1, "f")
+float8_e8m0fnu = DType("float8_e8m0fnu", "f8E8M0FNU", 1, "f")
 float16 = DType("float16", "f16", 2, "f")
 bfloat16 = DType("bfloat16", "bf16", 2, "f")
 float32 = DType("float32", "f32", 4, "f")
 float64 = DType("float64", "f64", 8, "f")
+int8 = DType("int8", "i8", 1, "i")
+int16 = DType("int16", "i16", 2, "i")
+uint8 = DType("uint8", "ui8", 1, "i")
+uint32 = DType("uint32", "ui32", 4, "i")
 int32 = DType("int32", "i32", 4, "i")
 int64 = DType("int64", "i64", 8, "i")
 bool_ = DType("bool", "i1", 1, "b")
 
-ALL = (float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, int32, int64, bool_)
+ALL = (
+    *(float8_e4m3fn, float8_e5m2, float8_e8m0fnu, float16, bfloat16, float32, float64),
+    *(int8, int16, int32, int64, uint8, uint32, bool_),
+)
+SIGNLESS = {uint8: int8, uint32: int32}
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 BY_MLIR = {dtype.mlir: dtype for dtype in ALL} | {"index": int64}
 

@@ -13,10 +13,13 @@ from dataclasses import dataclass
 
 from redsched.analysis.access import Access
 from redsched.analysis.digits import Digit
+from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Phase
+from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, Extent
 
 WIDEST_ACCESS = 16  # bytes
+_MOST_INDEX_NODES = 24  # a longer computation of an index is not looked into
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,10 @@ class Alignment:
             digit, weight = term
             if not (digit.source.by_column if axis is graph.column else digit.source.by_row):
                 continue
-            if digit.source is not axis or self.leader:
+            if self.leader or not (digit.source is axis or self.is_uniform(digit.source)):
                 return "scattered"
+            if digit.source is not axis:
+                continue
             if (digit.step, weight) == (ONE, ONE) and divisor(digit.extent) % self.vector == 0:
                 run = term
             elif divisor(digit.step) % self.vector:
@@ -102,6 +107,21 @@ class Alignment:
         if run is None:
             return "same"
         return "run" if self._keeps_alignment(access, [term for term in access.offset if term != run]) else "scattered"
+
+    def is_uniform(self, node: Node) -> bool:
+        """Whether a value is the same in all lanes of a vector, as one that depends only on `column / 64` is."""
+        if not (node.by_column if self.along == "columns" else node.by_row):
+            return True
+        if len(reachable([node])) > _MOST_INDEX_NODES:
+            return False
+        if node.op == "linear" and not self.leader:
+            steps = ((digit.source, self.phase.function.divisor(digit.step)) for digit, _ in node.detail)
+            return all(
+                self.is_uniform(source) or (not source.operands and step % self.vector == 0) for source, step in steps
+            )
+        if node.op == "load":
+            return self.pattern(node.detail) == "same"
+        return node.op in ELEMENTWISE and all(map(self.is_uniform, node.operands))
 
     def is_transposed(self, access: Access, run: int) -> bool:
         """Whether, with vectors across rows, each lane can move `run` columns of it in aligned accesses."""

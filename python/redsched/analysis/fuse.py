@@ -16,7 +16,7 @@ from redsched.analysis.graph import Graph, Node
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent, product
-from redsched.dialect.function import Buffer, Function
+from redsched.dialect.function import DEFAULT_ALIGN, Buffer, Function
 from redsched.dialect.reductions import reduction_of
 from redsched.dialect.shapes import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
@@ -42,6 +42,7 @@ class Fuser:
         self.function, self.width = function, width
         self.graph = Graph(function.op.location)
         self._known: dict[Element, Node] = {}
+        self._positions: dict[ir.Value, Buffer] = {}
         self._groups: set[int] = set()
 
     def element(self, value: ir.Value, indices: tuple[Index, ...]) -> Node:
@@ -85,7 +86,12 @@ class Fuser:
 
     def _unsliced(self, index: Index, extent: Extent, location: ir.Location) -> Index:
         """The same index as a mixed-radix number, which may be joined with others."""
-        return whole(self._number(index, location), extent) if any(digit.is_offset for digit in index) else index
+        own = tuple(digit for digit in index if not digit.is_offset)
+        starts, length = [_start_of(digit) for digit in index if digit.is_offset], product(each.extent for each in own)
+        part, parts = starts[0].over(length) if len(starts) == 1 else None, extent.over(length)
+        if part and parts and part.static is not None:  # one of some equal parts, which is a constant leading digit
+            return whole(self._constant(part.factor, int64, location), parts) + own
+        return whole(self._number(index, location), extent) if starts else index
 
     def delinearize(self, position: Index, shape: Shape, location: ir.Location) -> tuple[Index, ...]:
         """The indices of a row-major position."""
@@ -133,6 +139,13 @@ class Fuser:
             case "red.reshape":
                 indices = tuple(self._unsliced(*pair, location) for pair in zip(indices, self.function.shape(value)))
                 return (yield operands[0], self.delinearize(join(indices), source, location))
+            case "red.concat":
+                return (yield from self._concat(op, indices))
+            case "red.random":
+                keys = [(yield operands[0], indices), (yield operands[1], indices)]
+                positions = self._positions.setdefault(value, _positions(value, source, attribute(op, "rows")))
+                access = self.access(positions, indices)
+                return add("random", dtype, [*keys, *(digit.source for digit, _ in access.offset)], access, location)
             case "red.gather":
                 return (yield from self._gather(op, indices))
             case "red.reduce":
@@ -146,6 +159,40 @@ class Fuser:
             nodes.append((yield operand, indices if self.function.shape(operand) else ()))
         predicate = attribute(op, "predicate") if op.name in COMPARISONS else None
         return add(op.name, dtype, nodes, predicate, location)
+
+    def _concat(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
+        """Computes both parts, each at some index within it, and chooses. Only the index's leading digits decide."""
+        axis, location = attribute(op, "axis"), op.location
+        total, *lengths = (self.function.shape(value)[axis] for value in (op.result, *op.operands))
+        if ZERO in lengths:
+            return (yield op.operands[lengths[0] == ZERO], indices)
+        unit = Extent(math.gcd(total.factor, *(length.factor for length in lengths)))
+        unit = lengths[0] if lengths[0] == lengths[1] and total.over(lengths[0]) else unit
+        position = self._unsliced(indices[axis], total, location)
+        leading, within = self.delinearize(position, (total.over(unit) or total, unit), location)
+        counts = [length.over(unit) or length for length in lengths]
+        number, boundary = self._number(leading, location), self.graph.add("extent", int64, (), counts[0], location)
+        known = number.detail if number.op == "constant" and counts[0].static is not None else None
+
+        def part(side: int) -> Element:
+            if known is not None:
+                place = self._constant(known - side * counts[0].factor, int64, location)
+            elif side:
+                place = self.graph.add("arith.maxsi", int64, [number, boundary], None, location)
+                place = self.graph.add("arith.subi", int64, [place, boundary], None, location)
+            else:
+                last = self.graph.add(
+                    "arith.subi", int64, [boundary, self._constant(1, int64, location)], None, location
+                )
+                place = self.graph.add("arith.minsi", int64, [number, last], None, location)
+            return op.operands[side], (*indices[:axis], whole(place, counts[side]) + within, *indices[axis + 1 :])
+
+        if known is not None:
+            return (yield part(int(known >= counts[0].factor)))
+        is_first = self.graph.add("arith.cmpi", bool_, [number, boundary], INT_PREDICATES.index("slt"), location)
+        return self.graph.add(
+            "arith.select", dtype_of(op.result), [is_first, (yield part(0)), (yield part(1))], None, location
+        )
 
     def _gather(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
         source, axis, location = op.operands[0], attribute(op, "axis"), op.location
@@ -207,6 +254,12 @@ class Probe(Fuser):
         yield from ()
         self.found.append((value, indices))
         return self.graph.add("total", dtype_of(value), [self.graph.row], len(self.found), op.location)
+
+
+def _positions(value: ir.Value, shape: Shape, rows: int) -> Buffer:
+    """Returns a buffer without memory, whose offsets are the positions of the elements of a `red.random`."""
+    strides = tuple(product(shape[dim + 1 :]) if dim >= rows else ZERO for dim in range(len(shape)))
+    return Buffer(-1, "random numbers", value, dtype_of(value), shape, strides, DEFAULT_ALIGN, rows == 0)
 
 
 def _start_of(offset: Digit) -> Extent:

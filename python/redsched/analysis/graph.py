@@ -24,6 +24,7 @@ class Node:
     | register | its name |
     | linear | a Linear, whose sources are the operands |
     | load | an Access, whose sources are the operands |
+    | random | an Access that gives its position; its operands are the seed, the offset and that access's sources |
     | reduce | the Reduction; its value is a tuple |
     | group | the Reduction, the size and the result of a reduction over aligned groups of columns |
     | total | which of its operand's values |

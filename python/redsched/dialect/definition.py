@@ -75,7 +75,8 @@ MATHS_OPS = (
     ),
     OpDefinition(
         "broadcast",
-        "Repeats a tensor or a scalar. Dimension i of `input` becomes dimension `dims[i]`, stretched if it is 1.",
+        "Repeats a tensor or a scalar. Dimension i of `input` becomes dimension `dims[i]`, stretched if it is 1. "
+        "`dims` in another order transposes.",
         {"input": "any", "extents": "variadic index"},
         {"result": "tensor"},
         {"dims": "integers"},
@@ -109,6 +110,27 @@ MATHS_OPS = (
         "The same elements in row-major order, in another shape.",
         {"input": "tensor", "extents": "variadic index"},
         {"result": "tensor"},
+    ),
+    OpDefinition(
+        "concat",
+        "`first`, followed along `axis` by `second`.",
+        {"first": "tensor", "second": "tensor"},
+        {"result": "tensor"},
+        {"axis": "size"},
+    ),
+    OpDefinition(
+        "bitcast",
+        "The bits of each element, as another type of that size. Unlike `arith.bitcast`, it takes unsigned types.",
+        {"input": "any"},
+        {"result": "any"},
+    ),
+    OpDefinition(
+        "random",
+        "Uniform f32 values between 0 and 1, from Philox4x32-10. Each depends on its elements of `seed` and `offset`, "
+        "which are i64, and on its row-major position within the dimensions after the first `rows`.",
+        {"seed": "tensor", "offset": "tensor"},
+        {"result": "tensor"},
+        {"rows": "size"},
     ),
     OpDefinition(
         "when",

@@ -99,7 +99,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "math.roundeven": np.rint,
 }
 
-ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS}
+ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS, "red.bitcast"}
 
 
 def compare(name: str, predicate: int, a: Array, b: Array) -> Array:

@@ -130,6 +130,14 @@ class Shapes:
             self._unify(op, source[:axis] + source[axis + 1 :], result[:axis] + result[axis + 1 :])
             if op.name == "red.slice":
                 self._relate_slice(op, source[axis], result[axis])
+        elif op.name == "red.concat":
+            axis, second = attribute(op, "axis"), self.of[operands[1]]
+            total = self._equalities.add(source[axis], second[axis])
+            for part in (source, second):
+                self._unify(op, (*part[:axis], total, *part[axis + 1 :]), result)
+            self._assumed += [
+                self._equalities.subtract(part[axis], ONE) for part in (source, second) if part[axis] != ZERO
+            ]
         elif op.name == "red.reshape":
             before = [extent for extent, size in zip(source, static_shape(operands[0])) if size is None]
             if len(operands) == 1 and len(before) == len(dynamic) > 1:

@@ -12,8 +12,8 @@ from mlir import ir
 from redsched.dialect.definition import KERNEL_OPS, OPS, Kind
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.reductions import reduction_of
-from redsched.dialect.syntax import FLAG, attribute, attributes, descendants, dtype_of, static_shape
-from redsched.dtypes import bool_
+from redsched.dialect.syntax import FLAG, attribute, attributes, descendants, dtype_of, is_tensor, static_shape
+from redsched.dtypes import DType, bool_, float32, int32, int64
 
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "string": ("a string", lambda v: isinstance(v, str)),
@@ -107,6 +107,10 @@ def _show(shape: tuple[int | None, ...]) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
 
+def _is_small_integer(dtype: DType) -> bool:
+    return dtype.kind == "i" and dtype is not dtype.compute
+
+
 def _verify_reduce(op: ir.Operation) -> None:
     kind, shape, dtype = reduction_of(op), static_shape(op.operands[0]), dtype_of(op.operands[0])
     axes = _check_dims(op, "axes", len(shape))
@@ -114,7 +118,7 @@ def _verify_reduce(op: ir.Operation) -> None:
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
     if len(op.results) not in kind.results:
         raise refuse(op, f"a '{kind}' reduction has {kind.results[0]} result(s), not {len(op.results)}")
-    if dtype.kind not in kind.takes:
+    if dtype.kind not in kind.takes or _is_small_integer(dtype):
         raise refuse(op, f"a '{kind}' reduction cannot take {dtype.mlir}; convert the input first")
     expected = kind.result_type(dtype)
     kept = tuple(size for dim, size in enumerate(shape) if dim not in axes)
@@ -135,7 +139,7 @@ def _verify_partial(op: ir.Operation) -> None:
     if static_shape(op.result) != (None, *shape[len(axes) :]):
         raise refuse(op, f"the result must have shape {_show((None, *shape[len(axes) :]))}")
     dtype = dtype_of(op.result)
-    if dtype.is_narrow or dtype.kind not in reduction_of(op).takes:
+    if dtype is not dtype.compute or dtype.kind not in reduction_of(op).takes:
         raise refuse(op, f"partials of a '{attribute(op, 'kind')}' cannot be kept in {dtype.mlir}")
     if [use.owner.operation.name for use in op.result.uses] != ["red.cut"]:
         raise refuse(op, "partials go to one 'red.cut', and nowhere else")
@@ -155,7 +159,7 @@ def _verify_broadcast(op: ir.Operation) -> None:
 
 def _verify_iota(op: ir.Operation) -> None:
     _check_dims(op, "axis", len(static_shape(op.result)))
-    if dtype_of(op.result).kind != "i":
+    if dtype_of(op.result) not in (int32, int64):
         raise refuse(op, f"'red.iota' gives i32 or i64, not {dtype_of(op.result).mlir}")
     _check_extents(op, len(op.operands))
 
@@ -163,7 +167,7 @@ def _verify_iota(op: ir.Operation) -> None:
 def _verify_gather(op: ir.Operation) -> None:
     source, index = (static_shape(operand) for operand in op.operands)
     (axis,) = _check_dims(op, "axis", len(source))
-    if dtype_of(op.operands[1]).kind != "i":
+    if dtype_of(op.operands[1]) not in (int32, int64):
         raise refuse(op, f"the index must be i32 or i64, not {dtype_of(op.operands[1]).mlir}")
     if not _agree((*source[:axis], None, *source[axis + 1 :]), index):
         raise refuse(op, f"the index {_show(index)} must match the source {_show(source)} except along axis {axis}")
@@ -192,6 +196,38 @@ def _verify_reshape(op: ir.Operation) -> None:
         raise refuse(op, f"cannot reshape {before} elements into {after}")
     _check_same_type(op)
     _check_extents(op, len(op.operands) - 1)
+
+
+def _verify_concat(op: ir.Operation) -> None:
+    shapes = [static_shape(value) for value in (*op.operands, op.result)]
+    (axis,) = _check_dims(op, "axis", len(shapes[2]))
+    others = (*shapes[2][:axis], None, *shapes[2][axis + 1 :])
+    first, second, total = (shape[axis] if _agree(others, shape) else -1 for shape in shapes)
+    if -1 in (first, second) or (None not in (first, second, total) and (first or 0) + (second or 0) != total):
+        raise refuse(op, f"{_show(shapes[0])} and {_show(shapes[1])} along axis {axis} do not make {_show(shapes[2])}")
+    if len({dtype_of(value) for value in (*op.operands, op.result)}) > 1:
+        raise refuse(op, "'red.concat' takes and gives one type of element; convert with an arith op")
+
+
+def _verify_bitcast(op: ir.Operation) -> None:
+    source, result = op.operands[0], op.result
+    dtypes = dtype_of(source), dtype_of(result)
+    is_alike = static_shape(source) == static_shape(result) and is_tensor(source) == is_tensor(result)
+    if not is_alike or bool_ in dtypes or dtypes[0].itemsize != dtypes[1].itemsize:
+        raise refuse(
+            op, f"'red.bitcast' keeps the shape and the size of each element, so {source.type} cannot be {result.type}"
+        )
+
+
+def _verify_random(op: ir.Operation) -> None:
+    shape = static_shape(op.result)
+    if (
+        any(dtype_of(key) is not int64 or static_shape(key) != shape for key in op.operands)
+        or dtype_of(op.result) is not float32
+    ):
+        raise refuse(op, "'red.random' takes two tensors of i64, and gives one of f32, all of one shape")
+    if attribute(op, "rows") > len(shape):
+        raise refuse(op, f"'rows' is {attribute(op, 'rows')}, but the result has {len(shape)} dimensions")
 
 
 def _verify_when(op: ir.Operation) -> None:
@@ -244,6 +280,9 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.gather": _verify_gather,
     "red.slice": _verify_slice,
     "red.reshape": _verify_reshape,
+    "red.concat": _verify_concat,
+    "red.bitcast": _verify_bitcast,
+    "red.random": _verify_random,
     "red.when": _verify_when,
     "red.cut": _verify_unchanged,
     "red.axis": _verify_axis,

@@ -33,7 +33,7 @@ from redsched.runtime.guards import Guard, Measured, define_extents, solve_exten
 from redsched.runtime.layout import Layout
 from redsched.runtime.overlap import overlaps
 from redsched.runtime.recognition import CallCache, Dynamic, in_order
-from redsched.runtime.shortcuts import Arrange, CallArguments, make_specialiser
+from redsched.runtime.shortcuts import Arrange, CallArguments, Packing, make_specialiser, pack
 from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.simulator.launch import SimulatedExecutor
@@ -111,17 +111,17 @@ class Kernel:
         self,
         program: Program,
         binder: Arrange | None = None,
-        as_tuple: bool = False,
+        packing: Packing = None,
         dynamic: Dynamic = (),
         on_compile: Callable[[], None] = lambda: None,
     ) -> None:
         self._program, self._own_binder, self.variants = program, binder, Variants(program, on_compile)
         self._binder = binder or self._positional
-        self._as_tuple = as_tuple or len(program.plan.results) > 1
+        self._packing = packing or ((None,) * count if (count := len(program.plan.results)) > 1 else None)
         self._calls = CallCache(dynamic)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self._program, self._own_binder, self._as_tuple, self._calls.dynamic)
+        return Kernel, (self._program, self._own_binder, self._packing, self._calls.dynamic)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Kernel:
         return self
@@ -206,7 +206,7 @@ class Kernel:
         floats = [value for value in in_order(*call) if type(value) is float and not any(value is v for v in arguments)]
         emptiness = [size == 0 for layout in bound.layouts if layout for size in layout.shape]
         identity = program, bound.device, guards, holds, *floats, *emptiness
-        build = partial(make_specialiser, bound, like, self._as_tuple, arrange, call, calls.dynamic, guards, holds)
+        build = partial(make_specialiser, bound, like, self._packing, arrange, call, calls.dynamic, guards, holds)
         calls.learn(call, identity, any(step.width for step in bound.plan.steps), build)
 
     def simulate(self, *args: Any, out: Any = None, seed: int = 0, **kwargs: Any) -> Any:
@@ -284,7 +284,7 @@ class Kernel:
         ]
 
     def _pack(self, results: list[Any]) -> Any:
-        return tuple(results) if self._as_tuple else results[0]
+        return pack(results, self._packing)
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         names = [slot.name for slot in self.plan.arguments]
@@ -311,6 +311,7 @@ class Kernel:
         if out is None:
             return [None] * count
         arrays = list(out) if isinstance(out, tuple | list) else [out]
+        arrays = [each for item in arrays for each in (item if isinstance(item, list) else [item])]
         kinds = [kind_of(array) for array in arrays]
         if len(arrays) != count or any(kind is None and array is not None for kind, array in zip(kinds, arrays)):
             raise ArgumentError(at_user(f"out= takes an array, or None, for each of the {count} results"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from redsched.dialect.verifier import suggest
 from redsched.dtypes import DType
 from redsched.errors import ArgumentError, at_user
-from redsched.frontend import captures
+from redsched.frontend import captures, lists
 from redsched.frontend.spec import Spec
 from redsched.runtime.arrays import View, kind_of
 
@@ -73,12 +73,12 @@ class Parameters:
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Returns a call's arguments by name, defaults included."""
-        return _flatten(self.name, self.signature, args, kwargs, defaults=True)
+        return _flatten(self.name, self.signature, args, kwargs, self._static, defaults=True)
 
     def call(self, flat: dict[str, Any]) -> Any:
-        args, kwargs = [], {}
-        for name, value in flat.items():
-            stem, _, key = name.partition("[")
+        args, kwargs, items = [], {}, iter(flat.items())
+        for name, value in items:
+            (stem, _, key), value = name.partition("["), lists.rebuild(value, items)
             kind = self.names[stem].kind
             if kind in (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD):
                 kwargs[key[:-1] or stem] = value
@@ -125,7 +125,8 @@ class Binder:
         return cls(parameters.name, inspect.Signature(bare), run_time, fixed)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        given = _flatten(self.name, self.signature, args, kwargs, defaults=False)
+        whole = {name for name, each in self.fixed.items() if isinstance(each, Static) and lists.is_list(each.value)}
+        given = _flatten(self.name, self.signature, args, kwargs, whole, defaults=False)
         for name in given.keys() - set(self.run_time):
             value, compiled = given[name], self.fixed.get(name)
             if not isinstance(compiled, Static) or kind_of(value) or not _same(value, compiled.value):
@@ -138,9 +139,17 @@ class Binder:
 
 
 def _flatten(
-    function: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any], defaults: bool
+    function: str,
+    signature: inspect.Signature,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    whole: Collection[str],
+    defaults: bool,
 ) -> dict[str, Any]:
-    """Returns a call's arguments by name. Those gathered by * and ** are named `name[0]` and `name[key]`."""
+    """Returns a call's arguments by name. Those gathered by * and ** are named `name[0]` and `name[key]`.
+
+    So are the items of a list, unless its name is among those to keep `whole`.
+    """
     try:
         bound = (signature.bind if defaults else signature.bind_partial)(*args, **kwargs)
     except TypeError as error:
@@ -151,16 +160,16 @@ def _flatten(
     for name, value in bound.arguments.items():
         if signature.parameters[name].kind in _GATHERING:
             items = value.items() if isinstance(value, dict) else enumerate(value)
-            flat |= {f"{name}[{key}]": item for key, item in items}
+            flat.update(pair for key, item in items for pair in lists.flatten(f"{name}[{key}]", item))
         else:
-            flat[name] = value
+            flat.update([(name, value)] if name in whole else lists.flatten(name, value))
     return flat
 
 
 def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_constant, value))
-    return value is None or isinstance(value, numbers.Real | np.bool_ | str | np.dtype | DType | type)
+    return value is None or isinstance(value, numbers.Real | np.bool_ | str | np.dtype | DType | type | lists.ListHead)
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, overload
 from redsched.dialect.target import Target, as_target
 from redsched.driver.kernel import Kernel, check_together, device_for, target_of
 from redsched.errors import ArgumentError, TraceError, at_user
-from redsched.frontend import modes
+from redsched.frontend import lists, modes
 from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, run_time_values
 from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
@@ -53,6 +53,7 @@ class Fusion:
         )
         self._kernels, self._calls = Kernels(self._parameters, exact_widths), CallCache(self._parameters.dynamic_places)
         self._attribute: str | None = None  # its name in a class, if it is a method
+        self._takes_lists = False  # until it is given one, calls are spared the search
         modes.watchers.add(self)
 
     def __repr__(self) -> str:
@@ -68,9 +69,10 @@ class Fusion:
             return torch.compiler.disable(Fusion.__call__)(self, *args, out=out, **kwargs)
         if self._parameters.has_array_defaults:
             kwargs = self._parameters.with_array_defaults(args, kwargs)
-        if out is None and (latest := self._calls.latest) and (results := latest(args, kwargs)) is not None:
+        call = lists.as_keywords(args, kwargs) if self._takes_lists else (args, kwargs)
+        if out is None and (latest := self._calls.latest) and (results := latest(*call)) is not None:
             return results
-        if (results := self._calls.run(args, kwargs, out)) is not None:
+        if (results := self._calls.run(call[0], call[1], out)) is not None:
             return results
         if active() is not None:
             if out is not None:
@@ -82,11 +84,14 @@ class Fusion:
         results = traced.kernel.run(values, out)
 
         def arrange(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-            flat = self._parameters.flatten(args, kwargs)
+            flat = self._parameters.flatten(*lists.from_keywords(args, kwargs))
             return [value for name, value in flat.items() if not isinstance(arguments[name], Static)]
 
+        self._takes_lists |= any(
+            isinstance(each, Static) and type(each.value) is lists.ListHead for each in arguments.values()
+        )
         holds = None if traced.watch.is_constant else traced.watch.holds
-        traced.kernel.teach(self._calls, values, arrange, (args, kwargs, out), traced.size_class, holds)
+        traced.kernel.teach(self._calls, values, arrange, (*call, out), traced.size_class, holds)
         return results
 
     def compile(

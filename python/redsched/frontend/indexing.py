@@ -92,8 +92,8 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor:
 def _indices(indices: Any) -> Tensor:
     value = lift(indices)
     if value.dtype.kind != "i":
-        raise error(f"indices must be int32 or int64, not {value.dtype}; to mask values, use rs.where")
-    return value
+        raise error(f"indices must be integers, not {value.dtype}; to mask values, use rs.where")
+    return astype(value, value.dtype.compute)
 
 
 def _gather(x: Tensor, source: Shape, source_dims: Iterable[int], index: Tensor, shape: Shape, axis: int) -> Tensor:

@@ -24,6 +24,7 @@ from redsched.runtime import guards
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import Guard, Measured
 from redsched.runtime.layout import Layout
+from redsched.runtime.shortcuts import Packing
 from redsched.schedule import classes
 from redsched.schedule.options import Schedule
 
@@ -72,7 +73,7 @@ class Kernels:
         self._parameters, self._exact_widths = parameters, exact_widths
         self._families: dict[Hashable, list[Traced]] = {}
         self._preferred: dict[Hashable, list[Traced]] = {}  # those that were tuned, then those that were warmed up
-        self._by_text: dict[tuple[str, bool], Kernel] = {}
+        self._by_text: dict[tuple[str, Packing], Kernel] = {}
 
     def trace(self, request: Request, is_for_user: bool = False) -> Traced:
         """Traces the function, and compiles it unless an earlier trace gave the same IR.
@@ -81,11 +82,11 @@ class Kernels:
         """
         recording = trace_function(self._parameters, request)
         with mlir_context():
-            key = str(recording.module), recording.as_tuple
+            key = str(recording.module), recording.packing
             if is_for_user or (kernel := self._by_text.get(key)) is None:
                 binder = Binder.of(self._parameters, request.arguments) if is_for_user else None
                 program, dynamic = Program(recording.module.operation), self._parameters.dynamic_places
-                kernel = Kernel(program, binder, recording.as_tuple, dynamic, self._count)
+                kernel = Kernel(program, binder, recording.packing, dynamic, self._count)
                 self._count()
                 self._by_text |= {} if is_for_user else {key: kernel}
         return Traced(kernel, request, recording.row_dimensions, recording.batch, recording.watch)

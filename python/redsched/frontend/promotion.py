@@ -10,7 +10,7 @@ import numpy as np
 
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.extents import ONE
-from redsched.dtypes import DType, as_dtype, bool_, float32, float64, int64
+from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float32, float64, int8, int16, int64
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Shape, current, error
@@ -40,9 +40,13 @@ def lift(value: Any) -> Tensor:
 
 def constant(value: Any, element: DType) -> Record:
     if element.kind == "i" and not (
-        np.isfinite(float(value)) and np.iinfo(element.numpy).min <= value < 2 ** (8 * element.itemsize - 1)
+        np.isfinite(float(value)) and np.iinfo(element.numpy).min <= value < np.iinfo(element.numpy).max + 1
     ):
         raise error(f"{value} does not fit in {element}")
+    if element.is_unsigned:
+        return _bitcast(
+            constant(int(element.round(int(value)).view(SIGNLESS[element].numpy)), SIGNLESS[element]), element
+        )
     number = float(element.round(float(value))) if element.is_float else int(value != 0 if element is bool_ else value)
     return current().record("arith.constant", [], None, element, value=number)
 
@@ -60,6 +64,8 @@ def result_type(values: Sequence[Tensor]) -> DType:
     if top[1] == 0:
         return float32 if top[0] == _CATEGORY["f"] else int64
     widest = [dtype for dtype in dtypes if dtype.itemsize == max(each.itemsize for each in dtypes)]
+    if any(dtype.is_unsigned for dtype in widest) and not all(dtype.is_unsigned for dtype in dtypes):
+        return int16 if widest[0].itemsize == 1 else int64  # the least that holds both signs
     return widest[0] if len(widest) == 1 else float32
 
 
@@ -73,6 +79,15 @@ def convert(record: Record, to: DType) -> Record:
         return record
     if record.name == "arith.constant":
         return constant(record.attributes["value"], to)
+    if source.is_unsigned:
+        return convert(
+            trace.record("arith.extui", [_bitcast(record, SIGNLESS[source])], record.shape, source.compute), to
+        )
+    if to.kind == "i" and to is not to.compute:  # integers wrap, and floats are integers first
+        wide = convert(record, to.compute)
+        return _bitcast(trace.record("arith.trunci", [wide], record.shape, SIGNLESS.get(to, to)), to)
+    if source.kind == "i" and source is not source.compute and to is not source.compute:
+        return convert(convert(record, source.compute), to)
     if source.is_narrow and to is not float32:
         return convert(convert(record, float32), to)
     if to.is_narrow and not source.is_float:
@@ -93,6 +108,22 @@ def convert(record: Record, to: DType) -> Record:
         "bf": "uitofp",
     }[source.kind + to.kind]
     return trace.record(f"arith.{name}", [record], record.shape, to)
+
+
+def _bitcast(record: Record, to: DType) -> Record:
+    return record if record.element is to else current().record("red.bitcast", [record], record.shape, to)
+
+
+def view(x: Any, dtype: Any) -> Tensor:
+    """Returns the bits of each element of x, read as another type of the same size."""
+    x, dtype = lift(x), as_dtype(dtype)
+    if dtype.itemsize != x.dtype.itemsize:
+        raise error(
+            f"cannot view {x.dtype} as {dtype}: their elements have {x.dtype.itemsize} and {dtype.itemsize} bytes"
+        )
+    if dtype is bool_ or x.dtype is bool_:  # which a kernel holds as one bit
+        return astype(view(astype(x, int8), dtype) if x.dtype is bool_ else view(x, int8), dtype)
+    return Tensor(_bitcast(convert(x.record, x.dtype), dtype), dtype)
 
 
 def as_compared(value: Tensor, dtype: DType) -> Tensor:
@@ -146,4 +177,5 @@ def apply(name: str, operands: Sequence[tuple[Tensor, DType]], dtype: DType, **a
         shape = common_shape([value.extents for value, _ in operands])
         records = [stretch(record, shape) for record in records]
     weak = all(value.weak for value, _ in operands)
-    return Tensor(current().record(name, records, shape, dtype.compute, **attrs), dtype, weak)
+    record = current().record(name, records, shape, dtype.compute, **attrs)
+    return Tensor(convert(record, dtype) if dtype.kind == "i" else record, dtype, weak)  # small integers wrap

@@ -58,6 +58,7 @@ def _reduce(kind: Reduction, x: Tensor, axis: Axis, keepdims: bool, dtype: DType
     kept = [dim for dim in range(x.ndim) if dim not in axes]
     shape, element = tuple(x.extents[dim] for dim in kept), kind.result_type(dtype.compute)
     record = current().record("red.reduce", [record], shape, element, kind=kind.name, axes=axes)
+    record = convert(record, dtype) if dtype.kind == "i" and not kind.gives_index else record  # small integers wrap
     if keepdims:
         record = stretch(record, tuple(ONE if dim in axes else size for dim, size in enumerate(x.extents)), kept)
     return Tensor(record, kind.result_type(dtype))

@@ -79,6 +79,7 @@ class Tensor:
     __hash__ = object.__hash__
 
     astype = _forward("astype")
+    view = _forward("view")
     clip = _forward("clip")
     take = _forward("take")
     sum, prod, max, min = (_forward(name) for name in ("sum", "prod", "max", "min"))
@@ -87,6 +88,15 @@ class Tensor:
 
     def reshape(self, *shape: Any) -> Tensor:
         return _forward("reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return _forward("transpose")(
+            self, (axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes) or None
+        )
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
 
     def __pos__(self) -> Tensor:
         return self

@@ -22,6 +22,7 @@ from redsched.frontend.size import Size
 from redsched.frontend.spec import Spec
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Trace
+from redsched.runtime.shortcuts import Packing
 from redsched.schedule.classes import row_class
 from redsched.schedule.options import Schedule
 
@@ -47,7 +48,7 @@ class Recording:
     """The result of tracing."""
 
     module: ir.Module
-    as_tuple: bool  # whether the function returned a tuple or a list
+    packing: Packing
     row_dimensions: tuple[Dimension, ...]  # those whose product decides the row class
     batch: int | None  # the row class, if the rows may vary
     watch: captures.Watch
@@ -61,8 +62,10 @@ def trace_function(parameters: Parameters, request: Request) -> Recording:
         values = {name: _value(trace, each, records.get(name)) for name, each in arguments.items()}
         statics = [each.value for each in arguments.values() if isinstance(each, Static)]
         returned, watch = captures.record(lambda: parameters.call(values), [parameters.function, *statics])
-        as_tuple = isinstance(returned, tuple | list)
-        results = [_result(parameters, value) for value in (returned if as_tuple else [returned])]
+        items = returned if isinstance(returned, tuple | list) else [returned]
+        lengths = tuple(len(item) if isinstance(item, list) else None for item in items)
+        packing = lengths if items is returned else None
+        results = [_result(parameters, each) for item in items for each in (item if isinstance(item, list) else [item])]
     if not results:
         raise TraceError(at_user(f"{parameters.name} returns nothing"))
 
@@ -73,7 +76,7 @@ def trace_function(parameters: Parameters, request: Request) -> Recording:
         inputs = [(record, _attrs(name, arguments[name])) for name, record in records.items()]
         module = build_module(trace, parameters.name, _place(parameters), inputs, results, {"red.batch": batch})
         configure(module.operation, request.target, request.schedule)
-    return Recording(module, as_tuple, tuple(rows), batch, watch)
+    return Recording(module, packing, tuple(rows), batch, watch)
 
 
 def _row_dimensions(trace: Trace, arguments: list[Record]) -> dict[Dimension, Extent]:
@@ -98,7 +101,7 @@ def _place(parameters: Parameters) -> tuple[str, int]:
 def _result(parameters: Parameters, value: Any) -> Record:
     if value is None or isinstance(value, tuple | list | dict | str):
         file, line = _place(parameters)
-        wanted = "a traced value or a flat tuple of them"
+        wanted = "a traced value, or a tuple of such values and lists of them"
         raise TraceError(f"{file}:{line}: {parameters.name} must return {wanted}, not {value!r}")
     tensor = lift(value)
     dtype = float32 if tensor.weak and tensor.dtype.is_float else tensor.dtype

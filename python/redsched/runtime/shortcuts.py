@@ -46,6 +46,17 @@ _PYTHON = {
 # Puts a call's arguments in the order of the plan's. It must hand each on as it is.
 Arrange = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
 CallArguments = tuple[tuple[Any, ...], dict[str, Any], Any]  # args, kwargs and out
+# How results are returned. None is a single array. Otherwise it is a tuple, with an array for each None here, and a
+# list for each length.
+Packing = tuple[int | None, ...] | None
+
+
+def pack(results: Sequence[Any], packing: Packing) -> Any:
+    """Returns a call's results in the form in which its function returned them."""
+    rest = iter(results)
+    if packing is None:
+        return next(rest)
+    return tuple(next(rest) if length is None else list(itertools.islice(rest, length)) for length in packing)
 
 
 class _Word(float):
@@ -57,7 +68,7 @@ class _Word(float):
 def make_specialiser(
     bound: Call,
     like: View,
-    as_tuple: bool,
+    packing: Packing,
     arrange: Arrange,
     call: CallArguments,
     dynamic: Dynamic,
@@ -93,7 +104,7 @@ def make_specialiser(
     writer.check_overlaps()
     writer.allocate(isinstance(out, tuple | list))
     writer.launch()
-    return writer.finish(as_tuple)
+    return writer.finish(packing)
 
 
 def _python(formula: Formula) -> str:
@@ -288,8 +299,9 @@ class _Writer:
             # A thread that has no context yet fails here, and tries again inside the device's.
             self.each.append(f" if launch({arguments})[0]: in_context('cuLaunchKernelEx', {arguments})")
 
-    def finish(self, as_tuple: bool) -> Specialiser:
-        returned = "".join(f"r{slot}" + "," * as_tuple for slot in self.results)
+    def finish(self, packing: Packing) -> Specialiser:
+        names = pack([f"r{slot}" for slot in self.results], packing)
+        returned = repr(names).replace("'", "")
         run = ["def run(words, out):", "global last, last_grids", *self.each, f"return {returned}"]
         lines = ["def specialise(dimensions, words):", *self.once, "\n  ".join(run), "return run"]
         exec("\n ".join(lines), self.scope)

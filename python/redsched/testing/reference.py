@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 
 from redsched import plan
-from redsched.dialect import elementwise
+from redsched.dialect import elementwise, philox
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.formulas import formula
@@ -85,6 +85,13 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
             result = operands[0].take(attribute(op, "start") + sum(operands[1:2]) + np.arange(shape[axis]), axis)
         case "red.reshape" | "red.cut":
             result = operands[0].reshape(shape)
+        case "red.concat":
+            result = np.concatenate(operands, attribute(op, "axis"))
+        case "red.bitcast":
+            result = operands[0].astype(dtype_of(op.operands[0]).numpy).view(dtype.numpy).astype(_wide(dtype))
+        case "red.random":
+            row = shape[attribute(op, "rows") :]
+            result = philox.uniform(operands[0], operands[1], np.arange(math.prod(row)).reshape(row))
         case "red.when":
             result = operands[1] if operands[0] else operands[2]
         case "red.read":
