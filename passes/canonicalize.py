@@ -47,7 +47,7 @@ def canonicalize(module: ir.Operation) -> None:
 
 
 class _Reader:
-    """Iterations the ops of a function into a graph of canonical terms."""
+    """Turns the ops of a function into a graph of canonical terms."""
 
     def __init__(self, function: Function) -> None:
         self._function, self.graph = function, Graph(function.op.location)

@@ -90,7 +90,7 @@ def _spare_bits(x: ir.Value) -> int:
 
 
 def _fold_running_pair(total: ir.Operation) -> None:
-    """Iterations the sum `total` into a running pair, if its terms are exp(x - max(x)), perhaps with a factor."""
+    """Turns the sum `total` into a running pair, if its terms are exp(x - max(x)), perhaps with a factor."""
     exponential = producer(total.operands[0], "math.exp")
     exponent = exponential and producer(exponential.operands[0])
     scaling = exponent if exponent and exponent.name in ("arith.mulf", "arith.divf") else None
@@ -204,7 +204,7 @@ def _match_variance(function: Function, total: ir.Operation) -> _Variance | None
 
 
 def _fold_deviations(variance: _Variance) -> ir.Operation | None:
-    """Iterations the sum of the squared deviations into `m2` and returns that, if there is such a sum."""
+    """Turns the sum of the squared deviations into `m2` and returns that, if there is such a sum."""
     for squares in _users(variance.square.result, "red.reduce"):
         if _is_reduction(squares, SUM, variance.total):
             with ir.InsertionPoint(variance.total), squares.location:

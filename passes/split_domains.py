@@ -27,7 +27,7 @@ Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, 
 
 @module_pass("red-split-domains", needs=["red-select-schedule"])
 def split_domains(module: ir.Operation) -> None:
-    """Iterations each segment and its schedule into a phase of axis, split and bind ops, and removes both lists.
+    """Turns each segment and its schedule into a phase of axis, split and bind ops, and removes both lists.
 
     Columns are split into a vector, threads, the blocks of a cluster, and loops within a thread. Rows are split over
     threads and blocks, and always by the grid too, which leaves a serial loop for the rows that the grid does not

@@ -128,10 +128,10 @@ func.func @f() -> tensor<2xf32> {
 
 // -----
 
-func.func @f(%x: tensor<4xi32>) -> tensor<4xi8> {
-  // expected-error @below {{the type tensor<4xi8> is not supported}}
-  %0 = arith.trunci %x : tensor<4xi32> to tensor<4xi8>
-  return %0 : tensor<4xi8>
+func.func @f(%x: tensor<4xi32>) -> tensor<4xi4> {
+  // expected-error @below {{the type tensor<4xi4> is not supported}}
+  %0 = arith.trunci %x : tensor<4xi32> to tensor<4xi4>
+  return %0 : tensor<4xi4>
 }
 
 // -----

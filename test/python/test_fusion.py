@@ -111,7 +111,7 @@ def test_without_a_gpu_there_is_one_warning(monkeypatch):
         (lambda x: x.sum(2), "axis 2 is not an axis of a value with 2 dimensions"),
         (lambda x: x.reshape(5, -1), "cannot reshape"),
         (lambda x: x & 1, "& does not take float32"),
-        (lambda x: x.astype("int8"), "the type int8 is not supported"),
+        (lambda x: x.astype("complex64"), "the type complex64 is not supported"),
         (lambda x: x.softmax(-1), "a traced value has no 'softmax'"),
         (lambda x: x[:, 8], "8 is not an index into an axis of size 8"),
         (lambda x: None, "must return a traced value"),

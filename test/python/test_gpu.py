@@ -110,8 +110,8 @@ def test_a_cooperative_grid_that_would_not_fit_is_compiled_again_or_refused():
     x, huge = normal(2**24) + 1, dataclasses.replace(default_target(0), sms=500)
     total = rs.fusion(lambda x: x.sum())
     assert_close(total.compile(x, target=huge)(x), x.astype(np.float64).sum())
-    with pytest.raises(rs.DeviceError, match="its grid barrier needs 5000 blocks at once"):
-        total.compile(x, schedule=rs.Schedule(spread=5000, threads=512))(x)
+    with pytest.raises(rs.DeviceError, match="its grid barrier needs 4000 blocks at once"):
+        total.compile(x, schedule=rs.Schedule(spread=4000, threads=512))(x)
 
 
 def test_two_streams_can_cross_grid_barriers_at_once(torch):

@@ -105,12 +105,12 @@ def test_an_index_out_of_range_is_reported(monkeypatch):
 
 
 def test_what_is_left_is_logged_with_its_reason(device, log):
-    function = lambda x: (x.to(torch.int16).amax(-1), x.sum(-1).cumsum(0))  # noqa: E731
+    function = lambda x: (x.to(torch.complex64).sum(-1), x.sum(-1).cumsum(0))  # noqa: E731
     x = torch.randn(4, 9, device=device) * 9
     torch.testing.assert_close(torch.compile(function, backend=without_inductor([]))(x), function(x))
-    assert "amax of int16[4, 9], because torch.int16" in log("left")[0]
+    assert "of complex64[4, 9], because torch.complex64" in log("left")[0]
     assert "aten.cumsum.default, because there is no rule" in log("left")[-1]
-    assert log("taken")[0].startswith("taken: sum_1 of float32[4, 9]")
+    assert log("taken")[0].startswith("taken: sum_2 of float32[4, 9]")
 
 
 def test_a_users_loss_gets_a_clustered_kernel_for_any_batch(device, log):

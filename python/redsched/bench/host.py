@@ -20,7 +20,7 @@ _NEW_CALLS, _NEW_ROUNDS, _FIRST_NEW_ROWS = 40, 9, 130
 
 
 def forget_compilations() -> tempfile.TemporaryDirectory[str]:
-    """Iterations away from redsched's cache and the driver's. It must come before the driver starts."""
+    """Turns away from redsched's cache and the driver's. It must come before the driver starts."""
     folder = tempfile.TemporaryDirectory(prefix="redsched-bench-")
     os.environ.update(REDSCHED_CACHE_DIR=folder.name, CUDA_CACHE_DISABLE="1")
     return folder

@@ -109,7 +109,7 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Binder:
-    """Iterations the arguments of a call of a compiled kernel into those of its IR."""
+    """Turns the arguments of a call of a compiled kernel into those of its IR."""
 
     name: str
     signature: inspect.Signature
@@ -126,6 +126,7 @@ class Binder:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         whole = {name for name, each in self.fixed.items() if isinstance(each, Static) and lists.is_list(each.value)}
+        whole |= set(self.run_time)  # a list in the place of an array is reported as that, by the kernel
         given = _flatten(self.name, self.signature, args, kwargs, whole, defaults=False)
         for name in given.keys() - set(self.run_time):
             value, compiled = given[name], self.fixed.get(name)

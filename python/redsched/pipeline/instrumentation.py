@@ -55,7 +55,7 @@ class Dumps:
     @classmethod
     @contextmanager
     def of(cls, manager: passmanager.PassManager, printing: Printing) -> Iterator[Dumps]:
-        """Iterations on the printing of `manager`. What is left to print when the block ends is printed then."""
+        """Turns on the printing of `manager`. What is left to print when the block ends is printed then."""
         with tempfile.TemporaryDirectory(prefix="redsched-dumps-") as folder:
             manager.enable_ir_printing(
                 print_before_all=printing.before_all or bool(printing.before),

@@ -41,7 +41,7 @@ def fastest(
     key = cache.key(f"{name} {[view.layout for view in views]} {default.ir()}")
     entry = cache.load(key)
     if entry is None or entry["budget"] < budget:
-        winner, gain, tried, wrong = reduce_across_threads(
+        winner, gain, tried, wrong = climb(
             build, lambda kernel: kernel.trial(arguments), fixed, budget, quiet
         )
         entry = {"budget": budget, "schedule": winner.given(), "gain": gain, "tried": tried, "wrong": wrong}
@@ -62,7 +62,7 @@ def gpu_name(views: Sequence[View]) -> str:
     return devices.device(devices.current_ordinal() if views[0].device == HOST else views[0].device).name
 
 
-def reduce_across_threads(
+def climb(
     build: Callable[[Schedule], Kernel], trial: Trial, fixed: Schedule, budget: float, quiet: bool
 ) -> tuple[Schedule, float, int, int]:
     """The winner, its speed over the default's, the schedules that ran, and how many of those gave other results."""
