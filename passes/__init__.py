@@ -15,12 +15,14 @@ from redsched.passes.select_schedule import select_schedule
 from redsched.passes.simplify import simplify
 from redsched.passes.split_domains import split_domains
 from redsched.passes.stage_reductions import stage_reductions
+from redsched.passes.unroll_reductions import unroll_reductions
 from redsched.passes.validate_clusters import validate_clusters
 
 PIPELINE: tuple[Pass, ...] = (
     convert_linalg,
     canonicalize,
     simplify,
+    unroll_reductions,
     stage_reductions,
     segment,
     select_schedule,

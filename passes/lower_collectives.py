@@ -8,8 +8,8 @@ from functools import partial
 
 from mlir import ir
 from redsched.passes.base import module_pass
-from redsched.passes.emit import nvvm
-from redsched.passes.emit.control import expand, guarded, when
+from redsched.passes.emit import levels, nvvm
+from redsched.passes.emit.control import expand, guarded, loop, when
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.reductions import REDUCTIONS
@@ -20,6 +20,7 @@ from redsched.dialect.values import Val, bit_width, constant, elements, make_str
 from redsched.loops.storage import BARRIER_BYTES, shuffle_lanes, slot_words
 
 DIRECT_WORDS = 8  # up to here, every thread reads all slots, which is cheaper than shuffling
+MERGED_WORDS = 64  # more than these would not fit in registers at once
 
 
 @module_pass("red-lower-collectives")
@@ -94,16 +95,31 @@ class _Collective:
             slot.offset(offset).store(vector_of(words))
 
     def _read(self, first: Val, senders: int, lanes: int) -> list[list[State]]:
-        """This thread's share of the slots, where `lanes` threads divide them. A missing slot is the identity."""
+        """This thread's share of the slots, where `lanes` threads divide them. Many are merged as they are read."""
+        own, count = self.member % lanes, math.ceil(senders / lanes)
+        at_once = max(1, MERGED_WORDS // 3 // self.words)
+        if count == 1 or count * self.words <= MERGED_WORDS:
+            return [
+                self._read_slot(first, own + done, senders, done + lanes <= senders)
+                for done in range(0, senders, lanes)
+            ]
+
+        def step(done: Val, carried: list[Val]) -> list[Val]:
+            more = [self._read_slot(first, own + done + lanes * each, senders, False) for each in range(at_once)]
+            merged = self._merge([levels.regroup(self.combiners, carried), *more], lambda value, combine: value)
+            return levels.flatten(self.combiners, merged)
+
+        nothing = levels.flatten(self.combiners, [None] * len(self.combiners))
+        merged = loop(constant(0, "i32"), constant(senders, "i32"), lanes * at_once, nothing, step)
+        return [levels.regroup(self.combiners, merged)]
+
+    def _read_slot(self, first: Val, sender: Val, senders: int, exists: bool) -> list[State]:
+        """A missing slot is the identity."""
         identity = [(at, vector_of(words)) for at, words in self._pieces([each.identity() for each in self.combiners])]
-        shares = []
-        for done in range(0, senders, lanes):
-            sender = self.member % lanes + done
-            slot, inside = self._slot(first, sender), done + lanes <= senders or sender.lt(senders)
-            pieces = [guarded(inside, partial(slot.offset(at).load, "i32", it.lanes), it) for at, it in identity]
-            words = (word for piece in pieces for word in elements(piece))
-            shares.append([tuple(nvvm.from_words(words, value) for value in state) for state in self.states])
-        return shares
+        slot, inside = self._slot(first, sender), exists or sender.lt(senders)
+        pieces = [guarded(inside, partial(slot.offset(at).load, "i32", it.lanes), it) for at, it in identity]
+        words = (word for piece in pieces for word in elements(piece))
+        return [tuple(nvvm.from_words(words, value) for value in state) for state in self.states]
 
     def _merge(self, candidates: list[list[State]], across_lanes: AcrossLanes) -> list[State]:
         return [combiner.merge(states, across_lanes) for combiner, states in zip(self.combiners, zip(*candidates))]

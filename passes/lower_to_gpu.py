@@ -21,6 +21,9 @@ from redsched.loops.domain import Domain, read_domains
 from redsched.loops.in_place import may_overwrite
 from redsched.loops.launch import find_launch
 from redsched.loops.storage import GridScratch
+from redsched.schedule.estimate import Counter, estimate
+from redsched.schedule.estimate.geometry import typical_rows
+from redsched.schedule.options import Schedule
 
 
 @module_pass("red-lower-to-gpu", needs=["red-plan-memory", "red-validate-clusters"])
@@ -33,7 +36,7 @@ def lower_to_gpu(module: ir.Operation) -> None:
         target, function = Target.load(module), Function(op)
         domains = read_domains(function)
         phases, domains = domains, [domain for domain in domains if not domain.joins]
-        launches = [_launch_attrs(domain) for domain in domains]
+        launches = [_launch_attrs(domain, target) for domain in domains]
         kernels = _kernel_module(module, function, target)
         for index, (domain, attrs) in enumerate(zip(domains, launches)):
             name = attribute(kernels, "sym_name") + (f"_{index}" if len(domains) > 1 else "")
@@ -43,7 +46,7 @@ def lower_to_gpu(module: ir.Operation) -> None:
         _rewrite_host(function, phases, launches)
 
 
-def _launch_attrs(domain: Domain) -> dict[str, Any]:
+def _launch_attrs(domain: Domain, target: Target) -> dict[str, Any]:
     launch = find_launch(domain)
     if launch is None:
         raise refuse(domain.op, "this phase has no launch; run red-bind-launch first")
@@ -55,8 +58,27 @@ def _launch_attrs(domain: Domain) -> dict[str, Any]:
         "width": to_map([domain.phase.columns], symbols) if domain.phase.columns.symbols else None,
         "widths": tuple(domain.phase.widths) if domain.phase.columns.symbols else None,
         "traffic": to_map(report.traffic(domain), symbols),
-        "summary": report.summary(domain),
+        "summary": f"{report.summary(domain)}\n{_estimate(domain, target)}",
     }
+
+
+def _estimate(domain: Domain, target: Target) -> str:
+    """Estimates the loops as they stand, since a user may have edited them."""
+    phase, placements = domain.phase, [each for each in domain.placements.values() if each.memory != "streamed"]
+    placement = next((each for each in placements if each.memory != "registers"), next(iter(placements), None))
+    schedule = Schedule(
+        along=domain.alignment.along,
+        cluster=domain.blocks,
+        spread=domain.spread,
+        threads=domain.threads,
+        rows_per_block=domain.rows_per_block,
+        vector=domain.vector,
+        unroll=max(1, len(domain.iterations[0].offsets)),
+        memory=placement.memory if placement else "streamed",
+        stages=placement.stages if placement and placement.memory != "registers" else None,
+    )
+    size = "" if phase.rows.static else f" for {typical_rows(phase)} rows"
+    return f"estimate{size}: {estimate(Counter(phase).demand(schedule), target)}"
 
 
 def _kernel_module(module: ir.Operation, function: Function, target: Target) -> ir.Operation:

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable
+from enum import Enum, auto
 
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.cuts import cut, cut_to_save_work
 
 from redsched.analysis.fuse import NeedsCut
 from redsched.analysis.phases import Phase, find_root, nonempty, partition
 from redsched.analysis.segments import SEGMENTS, read_segments, write_segments
-from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, product
-from redsched.dialect.function import Buffer, Function, fusions, is_scheduled
-from redsched.dialect.syntax import attribute, attributes, create, to_attribute
+from redsched.dialect.function import COLUMNS, Function, fusions, is_scheduled
+from redsched.dialect.reductions import reduction_of
+from redsched.dialect.syntax import attribute, create, reduce, reshape, to_attribute
 from redsched.dialect.target import Target
+from redsched.schedule.columns import choose_columns
 from redsched.schedule.inner_outer import riding_reductions
+from redsched.schedule.selection import (
+    CLEAR_GAIN,
+    CLEAR_GAIN_WITH_PARTIALS,
+    choose_all,
+    is_clearly_faster,
+    total_microseconds,
+)
 
-LONG_CHAIN, MANY_LEVELS = 24, 8
-MANY_POSITIONS = 8
-_ENDS = ("red.cut", "red.reduce", "red.partial")  # their inputs are computed once for each of their own elements
 
-Position = tuple[int | None, frozenset[tuple[Hashable, int]]]
+class Partials(Enum):
+    """Which reductions down columns are kept as partials by the kernel that has the rows. The first is the default."""
+
+    WHOLE_COLUMNS = auto()
+    GROUPS_TOO = auto()  # also those with totals for each group of rows
+    NONE = auto()
 
 
 @module_pass("red-segment")
@@ -32,96 +42,76 @@ def segment(module: ir.Operation) -> None:
     A reduction stays in the kernel that uses it if it has that kernel's width and each row needs only its own total.
     Any other gets a `red.cut`, with the reason: its totals go through a workspace. So does a long chain of
     elementwise work, once many dependent reductions have each computed it again, and a value that a
-    chain of slices would compute at many positions.
+    chain of slices would compute at many positions. A row's loss is cut in place of the totals that it is made from,
+    and so is a small reduction that many rows share.
 
     A reduction down the columns of data that is also used along its rows becomes a `red.partial`, a cut and a small
-    final reduction. The partials are then made by the kernel that already has the rows.
+    final reduction. The partials are then made by the kernel that already has the rows. Where the user has fixed no
+    schedule, the estimate of time may instead keep partials for each group of rows too, or none at all.
 
     The function's `red.segments` then lists what each kernel stores. A list that is already there is kept, unless the
-    maths has changed so that it no longer covers the results and cuts.
+    maths has changed so that it no longer covers the results and cuts. A result that no reduction feeds has its last
+    dimensions as columns, unless `red.columns` names others.
     """
     for op in fusions(module):
         if not is_scheduled(op) and not (SEGMENTS in op.attributes and read_segments(Function(op))):
-            write_segments(op, _cut_into_phases(op, Target.load(module)))
+            target = Target.load(module)
+            if COLUMNS in op.attributes:
+                del op.attributes[COLUMNS]
+            cut_to_save_work(op)
+            _segment(op, target, _fastest_partials(op, target))
 
 
-def _take_partials(reduction: ir.Operation) -> None:
-    source, result = reduction.operands[0], reduction.result.type
-    kind = ir.RankedTensorType.get([ir.ShapedType.get_dynamic_size(), *result.shape], result.element_type)
-    with ir.InsertionPoint(reduction), reduction.location:
-        partials = create("red.partial", [source], [kind], attributes(reduction)).result
-        cut = create("red.cut", [partials], [kind], {"reason": "each resident block has a part of it"}).result
-    reduction.operands[0] = cut
-    reduction.attributes["axes"] = to_attribute((0,))
+def _fastest_partials(op: ir.Operation, target: Target) -> Partials:
+    """Segments a copy of the function in each way that differs, and compares their estimates."""
+    function = Function(op)
+    riding = {kind: tuple(_riding(function, target, kind)) for kind in Partials}
+    kinds = [next(kind for kind in Partials if riding[kind] == each) for each in dict.fromkeys(riding.values())]
+    if len(kinds) == 1 or attribute(op, "red.schedule"):
+        return Partials.WHOLE_COLUMNS
+    times = {}
+    for kind in kinds:
+        copy = op.clone(ip=ir.InsertionPoint(op)).operation
+        try:
+            _segment(copy, target, kind)
+            times[kind] = total_microseconds(choose_all(copy, target))
+        finally:
+            copy.erase()
+    fastest = min(times, key=times.__getitem__)
+    gain = CLEAR_GAIN_WITH_PARTIALS if fastest is Partials.NONE else CLEAR_GAIN
+    return fastest if is_clearly_faster(times[fastest], times[kinds[0]], gain) else kinds[0]
 
 
-def _cut(value: ir.Value, reason: str, function: Function) -> Buffer:
-    with ir.InsertionPoint(function.terminator), value.location:
-        cut = create("red.cut", [value], [value.type], {"reason": reason})
-    cut.move_after(value.owner)
-    value.replace_all_uses_except(cut.result, [cut, function.terminator])
-    return function.add_cut(cut)
+def _riding(function: Function, target: Target, kind: Partials) -> list[ir.Operation]:
+    return [] if kind is Partials.NONE else riding_reductions(function, target, kind is Partials.GROUPS_TOO)
 
 
-def _cut_long_chains(function: Function) -> bool:
-    """Each sweep computes its terms from the inputs again, so a chain through many reductions would cost its square."""
-    count, depths = len(function.cuts), dict[ir.Value, int]()  # how many reductions must end before a value is known
-    chains: dict[ir.Value, tuple[int, int]] = {}  # the full-size ops since an input or a cut, and the depths among them
-    sizes = {product(function.shape(op.operands[0])) for op in function.ops if op.name == "red.reduce"} - {ONE}
-    for op in (op for op in function.ops if op.name != "red.cut"):
-        depth = max((depths.get(value, 0) for value in op.operands), default=0) + (op.name == "red.reduce")
-        depths |= dict.fromkeys(op.results, depth)
-        if op.name == "red.reduce" or product(function.shape(op.results[0])) not in sizes:
-            continue
-        before = [(chains[v][0], chains[v][1] + (depth > depths[v])) for v in op.operands if v in chains]
-        length, levels = (max(counts) for counts in zip((0, 0), *before))
-        chains[op.result] = length + (op.name in ELEMENTWISE), levels
-        users = {use.owner.operation.name for use in op.result.uses}
-        if length >= LONG_CHAIN and levels >= MANY_LEVELS and users - {"red.cut", "func.return"}:
-            _cut(op.result, f"{levels} sweeps have each computed the steps that lead to it", function)
-    return len(function.cuts) > count
+def _take_partials(function: Function, reductions: list[ir.Operation]) -> None:
+    """All get partials for the groups of the first. Those whose totals span the groups then reduce over them too."""
+    lead, axes = reductions[0].operands[0], attribute(reductions[0], "axes")
+    has_groups = product(function.shape(lead)[: axes[0]]) != ONE
+    for reduction in reductions:
+        source, own, name = reduction.operands[0], attribute(reduction, "axes"), reduction_of(reduction).name
+        with ir.InsertionPoint(reduction), reduction.location:
+            if has_groups and product(function.shape(source)[: own[0]]) == ONE:
+                rows = [(lead, dim) for dim in range(axes[-1] + 1)]
+                columns = [(source, dim) for dim in range(own[-1] + 1, source.type.rank)]
+                of_groups = reduce(name, _partials(name, reshape(source, rows + columns), axes), (0,))
+                totals = reduce(name, of_groups, tuple(range(axes[0])))
+                if own[0]:  # the result keeps leading dimensions of extent 1
+                    totals = reshape(totals, [(source, dim) for dim in range(own[0])] + columns)
+            else:
+                totals = reduce(name, _partials(name, source, own), (0,))
+        reduction.result.replace_all_uses_with(totals)
+    for reduction in reductions:
+        reduction.erase()
 
 
-def _cut_repeated_work(function: Function) -> bool:
-    """Cuts a value that its kernel would compute at many positions, if it too is made from shifted elements.
-
-    Each step of `x = x[1:] - x[:-1]` asks for the step before it at one more position, and each stage of a butterfly
-    doubles them. Uncut, the code would grow with the square of the steps, or exponentially.
-    """
-    shifted = set[ir.Value]()  # what has a slice or a gather since the last input, cut or reduction
-    for op in function.ops:
-        if op.name in ("red.slice", "red.gather", "red.concat") or (
-            op.name not in _ENDS and shifted.intersection(op.operands)
-        ):
-            shifted.update(op.results)
-    # A position is the last op that mixed the axes, if any, and the sum of the slices' starts since then.
-    start: Position = (None, frozenset())
-    asked: dict[ir.Value, set[Position]] = defaultdict(set)
-    asked |= {value: {start} for value in function.results}
-    count = len(function.cuts)
-    for op in reversed(function.ops) if shifted else ():
-        positions = set().union(*(asked[value] for value in op.results))
-        if len(positions) > MANY_POSITIONS and op.name in ELEMENTWISE and op.result in shifted:
-            _cut(op.result, f"it is made from shifted elements, and is used at {len(positions)} positions", function)
-            positions = {start}
-        for number, operand in enumerate(op.operands):
-            moves = [
-                _moved(function, op, each) if number == 0 or op.name == "red.concat" else each for each in positions
-            ]
-            asked[operand].update([start] if op.name in _ENDS else moves)
-    return len(function.cuts) > count
-
-
-def _moved(function: Function, op: ir.Operation, position: Position) -> Position:
-    """Returns where `op` asks for its first operand, when it is itself asked for at `position`."""
-    history, starts = position
-    if op.name == "red.slice":
-        totals, own = Counter(dict(starts)), function.shapes.slice_starts[op.result]
-        totals[attribute(op, "axis"), own.symbols] += own.factor
-        return history, frozenset(item for item in totals.items() if item[1])
-    if op.name in ("red.gather", "red.concat") or (op.name == "red.reshape" and starts):
-        return hash((op, position)), frozenset()
-    return position
+def _partials(kind: str, source: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+    kept = [size for dim, size in enumerate(source.type.shape) if dim not in axes]
+    parts = ir.RankedTensorType.get([ir.ShapedType.get_dynamic_size(), *kept], source.type.element_type)
+    partials = create("red.partial", [source], [parts], {"kind": kind, "axes": axes}).result
+    return create("red.cut", [partials], [parts], {"reason": "each resident block has a part of it"}).result
 
 
 def _cut_where_needed(function: Function) -> None:
@@ -131,21 +121,24 @@ def _cut_where_needed(function: Function) -> None:
             Phase(function, [find_root(function, pending[-1])])
             pending.pop()
         except NeedsCut as needed:
-            pending.append(_cut(needed.value, needed.reason, function))
+            pending.append(cut(needed.value, needed.reason, function))
 
 
-def _cut_into_phases(op: ir.Operation, target: Target) -> list[Phase]:
+def _segment(op: ir.Operation, target: Target, partials: Partials) -> None:
     function = Function(op)
-    for cut in (_cut_repeated_work, _cut_long_chains):
-        if cut(function):
-            function = Function(op)
-    if riding := riding_reductions(function, target):
-        for reduction in riding:
-            _take_partials(reduction)
+    if riding := _riding(function, target, partials):
+        _take_partials(function, riding)
         function = Function(op)
     while True:
         try:
-            return partition(function)
+            phases = partition(function)
+            break
         except NeedsCut:
             _cut_where_needed(function)
             function = Function(op)
+    write_segments(op, phases)
+    schedule = attribute(op, "red.schedule")
+    if not isinstance(schedule, list):  # a complete one was made for the last dimensions
+        chosen = [item for phase in phases for item in choose_columns(phase, target, not schedule).items()]
+        if chosen:
+            op.attributes[COLUMNS] = to_attribute({f"store{function.stored.index(key)}": dims for key, dims in chosen})

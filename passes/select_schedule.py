@@ -7,15 +7,12 @@ from typing import Annotated, Any, Literal
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.analysis.segments import read_segments
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import Function, fusions, is_lowered, is_scheduled
+from redsched.dialect.function import fusions, is_lowered, is_scheduled
 from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.target import Target
-from redsched.schedule.heuristics import complete
-from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
-from redsched.schedule.heuristics.placement import check_memory
 from redsched.schedule.options import Schedule
+from redsched.schedule.selection import choose_all
 
 Sizes = tuple[int, ...] | None
 Memory = Literal["registers", "shared", "ring", "streamed"] | None
@@ -42,13 +39,19 @@ def select_schedule(
 
     A partial schedule is a dictionary, and applies to every phase. A complete one is a list with a dictionary for each
     phase, whose `why` gives the reasons. The options fix choices of every function, and override its own.
+
+    Heuristics make the open choices. Where none was fixed and the estimate of time puts the result well above the
+    floor, other schedules are estimated too, and a clearly faster one is taken.
     """
     options = {name: value for name, value in locals().items() if name != "module" and value is not None}
     for op in children(module, "func.func") if options else ():
         _apply_options(op, options)
     for op in fusions(module):
         if not is_scheduled(op):
-            op.attributes["red.schedule"] = to_attribute(_choose_schedules(op, Target.load(module)))
+            choices = choose_all(op, Target.load(module))
+            op.attributes["red.schedule"] = to_attribute(
+                [each.schedule.given() | {"why": each.why} for each in choices]
+            )
 
 
 def _apply_options(op: ir.Operation, options: dict[str, Any]) -> None:
@@ -60,26 +63,3 @@ def _apply_options(op: ir.Operation, options: dict[str, Any]) -> None:
     sizes = {name: value[0] for name, value in options.items() if isinstance(value, tuple) and len(value) == 1}
     fixed = Schedule.from_attribute(options | sizes, op).overriding(Schedule.from_attribute(written, op))
     op.attributes["red.schedule"] = to_attribute(fixed.given())
-
-
-def _choose_schedules(op: ir.Operation, target: Target) -> list[dict[str, Any]]:
-    """Returns the complete schedule of each phase, with the reasons for it, as the entries of `red.schedule`."""
-    phases = read_segments(Function(op))
-    given = attribute(op, "red.schedule", {})
-    entries = given if isinstance(given, list) else [given] * len(phases)
-    if len(entries) != len(phases):
-        raise refuse(op, f"'red.schedule' lists {len(entries)} schedules, but the function has {len(phases)} phases")
-    chosen = []
-    main = Schedule()
-    for index, entry in enumerate(entries):
-        phase, wanted = phases[index], Schedule.from_attribute(entry, op)
-        if not isinstance(given, list) and phase.sums_partials:  # the user's choices were for the rows
-            wanted = ending_schedule(main if phases[index - 1].partials else Schedule())
-        schedule, why = complete(phase, target, wanted)
-        check_memory(phase, wanted, schedule, str(entry.get("why", "")))
-        chosen.append(schedule.given() | {"why": str(entry.get("why", why))})
-        if phase.resident:  # now that the grid is bounded, so is the width of the final sum
-            main, bound = schedule, (1, resident_clusters(phase, schedule, target), period(phase, schedule))
-            op.attributes["red.widths"] = to_attribute(attribute(op, "red.widths", {}) | {str(phase.resident): bound})
-            phases = read_segments(Function(op))
-    return chosen

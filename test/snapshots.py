@@ -6,6 +6,7 @@
 import difflib
 import hashlib
 import os
+import re
 import sys
 from pathlib import Path
 from unittest import mock
@@ -24,7 +25,7 @@ def describe(name, ptx, plan):
     for step in plan.steps:
         grid = ", ".join(map(show, step.grid))
         lines.append(f"  grid ({grid}), block {step.block}, cluster {step.cluster}, {step.shared_bytes} shared bytes")
-        lines += [f"    {line}" for line in step.summary.splitlines() if "why: " not in line]
+        lines += [f"    {line}" for line in step.summary.splitlines() if not re.search("why: |^estimate", line)]
     return "\n".join(lines) + "\n"
 
 

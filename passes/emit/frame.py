@@ -89,7 +89,8 @@ class Frame:
         """How many rows all blocks take in one iteration of the loop over rows."""
         if not (self.phase.resident or self.domain.joins):
             return constant(rows.stride, "i64")
-        count = self.wide(self.phase.resident) if self.phase.resident else nvvm.read("nctaid.x").resize("i64")
+        resident = self.phase.resident and self.phase.resident * self.phase.row_groups
+        count = self.wide(resident) if resident else nvvm.read("nctaid.x").resize("i64")
         return count * self.domain.bound_to("blockIdx.x")[0].stride
 
     def _index(self, bound: Loop) -> Val:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from redsched.passes.emit.floats import convert, element_of, widen
 
-from redsched.analysis.graph import Node
+from redsched.analysis.graph import Node, divides_by_exponential
 from redsched.dialect import ptx
 from redsched.dialect.elementwise import CASTS, COMPARISONS
 from redsched.dialect.function import Buffer, Function
@@ -44,6 +44,8 @@ def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool
         result = first.cast(node.op, element_of(dtype.compute if dtype.is_float else dtype))
     elif node.op == "math.exp" and node.by_column:
         result = _cheap_exp(first) if is_narrow and first.element == "f32" else exp(first)
+    elif is_narrow and divides_by_exponential(node):
+        result = intrinsic(ptx.DIVIDE, first, rest[0])
     elif node.op == "math.sqrt" and first.element == "f32":
         result = intrinsic(ptx.SQRT, first)  # correctly rounded, where libdevice's need not give exact roots exactly
     elif node.op == "math.absi":

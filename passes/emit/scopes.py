@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 
 from redsched.passes.emit import levels, maths, nvvm, random
 from redsched.passes.emit.control import Condition, all_of, guarded, when
@@ -13,18 +14,18 @@ from redsched.passes.emit.tiles import Tile
 
 from redsched.analysis.access import Access
 from redsched.analysis.alignment import WIDEST_ACCESS
-from redsched.analysis.digits import Linear
+from redsched.analysis.digits import Digit, Linear
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Store
 from redsched.dialect import philox
 from redsched.dialect.definition import CLUSTER_INDICES
 from redsched.dialect.elementwise import INT_PREDICATES
-from redsched.dialect.extents import product
+from redsched.dialect.extents import ONE, product
 from redsched.dialect.reductions.combiners import Term
 from redsched.dialect.values import Val, constant, elements, lane_numbers, vector_of
 from redsched.dtypes import bool_, float32
 
-_EQUALITY = (INT_PREDICATES.index("eq"), INT_PREDICATES.index("ne"))
+_MIRRORED = {"eq": "eq", "ne": "ne", "slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 
 
 class Scope:
@@ -76,11 +77,22 @@ class Scope:
         for digit, weight in terms:
             source = (self.firsts.get(digit.source) if first else None) or self.value(digit.source)
             source = elements(source)[0] if first and source.lanes else source
-            value = source // self.frame.extent(digit.step)
-            value = value if digit.is_leading else value % self.frame.extent(digit.extent)
-            value *= self.frame.extent(weight)
+            value = self._digit(source, digit) * self.frame.extent(weight)
             total = total + value if total else value
         return total or constant(0, "i64")
+
+    def _digit(self, source: Val, digit: Digit) -> Val:
+        """Divides in 32 bits where the source is known to fit, which takes a few times fewer instructions."""
+        if digit.step == ONE and digit.is_leading:
+            return source
+        is_column = digit.source.op == "column"
+        most = self.frame.phase.width if is_column else digit.total.static
+        element = "i32" if most and most < 2**31 else "i64"
+        step, extent = (self.frame.extent(each) for each in (digit.step, digit.extent))
+        step, extent = (each.resize(element) if isinstance(each, Val) else each for each in (step, extent))
+        value = source.resize(element) // step
+        value = value if digit.is_leading else value % extent
+        return value if element == "i64" else value.cast("arith.extui", "i64")
 
     def pointer(self, access: Access, terms: Linear) -> Val:
         offset = self.linear(terms, first=True) * access.buffer.dtype.itemsize
@@ -175,14 +187,30 @@ class RowScope(Scope):
         if maths.divides_row(node):
             divide = maths.divider(node, self.known[node.operands[1]], self.frame.phase.function)
             return lambda scope: divide(scope.value(node.operands[0]))
-        if node.op == "arith.cmpi" and node.detail in _EQUALITY and self.frame.alignment.along == "columns":
-            # column == index, with one 32-bit comparison a lane in place of a 64-bit sum and comparison
-            column, index = sorted(node.operands, key=lambda operand: not operand.by_column)
-            if column.op == "column" and not index.by_column:
-                wanted = self.known[index].max(-1).min(self.frame.phase.width).resize(self.frame.index)
-                lanes, predicate = lane_numbers(self.frame.index, self.vector), INT_PREDICATES[node.detail]
-                return lambda scope: lanes.compare(predicate, wanted - scope.tile.first)
+        if node.op == "arith.cmpi" and self.frame.alignment.along == "columns":
+            return self._column_comparison(node)
         return None
+
+    def _column_comparison(self, node: Node) -> Callable[[TileScope], Val] | None:
+        """Compares the column with an index by one 32-bit comparison a lane, not by a 64-bit sum and comparison."""
+        (column, index), predicate = node.operands, INT_PREDICATES[node.detail]
+        if predicate not in _MIRRORED:
+            return None
+        if index.by_column:
+            column, index, predicate = index, column, _MIRRORED[predicate]
+        if index.by_column:
+            return None
+        bound = self.known[index]
+        if column.op == "arith.subi" and index.op == "constant" and abs(index.detail) < 2**31:  # as in a causal mask
+            column, row = column.operands
+            if row.by_column or row.op not in ("row", "linear"):
+                return None
+            bound += self.known[row]
+        if column.op != "column":
+            return None
+        wanted = bound.max(-1).min(self.frame.phase.width).resize(self.frame.index)
+        lanes = lane_numbers(self.frame.index, self.vector)
+        return lambda scope: lanes.compare(predicate, wanted - scope.tile.first)
 
     def _build(self, node: Node) -> Val:
         match node.op:
@@ -245,9 +273,27 @@ class TileScope(Scope):
         if access in phase.fallbacks and phase.predicate and self.frame.alignment.has_window(access):
             unused = constant(0, stored_element(access.buffer.dtype), self.vector)
             return guarded(~self.row.value(phase.predicate), lambda: self.row.windows[access].load(self.tile), unused)
-        if self.frame.alignment.has_window(access):
-            return self.row.windows[access].load(self.tile)
-        return self._load(access)
+        if access in phase.masks and self.frame.domain.skips_masked(access):
+            return self._load_if_needed(access)
+        return self._load_tile(access)
+
+    def _load_tile(self, access: Access) -> Val:
+        return self.row.windows[access].load(self.tile) if access in self.row.windows else self._load(access)
+
+    def _load_if_needed(self, access: Access) -> Val:
+        """Gives zeros, and leaves memory alone, if the access's mask rules out every lane."""
+        condition, wanted = self.frame.phase.masks[access]
+        flags = self.value(condition) if wanted else ~self.value(condition)
+        if self.frame.alignment.is_uniform(condition) and flags.lanes:
+            flags = elements(flags)[0]
+        is_needed = reduce(Val.__or__, elements(flags)) if flags.lanes else flags
+        for digit, _ in access.offset:  # outside the branch, since other nodes may use them
+            if digit.source not in self.firsts or self.frame.alignment.pattern(access) == "scattered":
+                self.value(digit.source)
+        lanes = 0 if self.frame.alignment.pattern(access) == "same" else self.vector
+        return guarded(
+            is_needed, lambda: self._load_tile(access), constant(0, stored_element(access.buffer.dtype), lanes)
+        )
 
     def store(self, store: Store) -> None:
         self.write(store, self.value(store.value), self.row.live)

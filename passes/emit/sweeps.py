@@ -16,11 +16,11 @@ from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Stretch, Tile, stretches
 
 from redsched.analysis.access import Access
+from redsched.analysis.graph import reachable
 from redsched.analysis.phases import Store
 from redsched.dialect.reductions.combiners import State
 from redsched.dialect.values import Val, bit_width, elements, emit_effect
-
-_WIDENED_VALUES = 32  # the most that a thread may keep in fp32 from one sweep to the next
+from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 
 
 def _fills_words(tile: Val) -> bool:
@@ -68,6 +68,8 @@ class Sweeper:
 
     def load_registers(self, row: RowScope, first: Val, held: list[Access]) -> None:
         row.open_windows(held)
+        conditions = [self.phase.masks[access].condition for access in held if access in self.phase.masks]
+        row.prepare(reachable(conditions, stop=lambda node: not node.by_column))
         scopes = self.tiles(row, first, self.stretches[0]) if held else []
         for access in filter(self._is_transposed, held):
             transposition.load(scopes, access)
@@ -82,7 +84,7 @@ class Sweeper:
         """Left alone, the compilers keep every fp32 value of the last sweep for this one, at twice the registers."""
         accesses = [each for each in self.domain.held_in("registers") if each.buffer.dtype.is_narrow]
         narrow = [key for key, tile in row.held.items() if key[0] in accesses and _fills_words(tile)]
-        if self.partials or sum(row.held[key].lanes for key in narrow) <= _WIDENED_VALUES:
+        if self.partials or sum(row.held[key].lanes for key in narrow) <= WIDENED_VALUES:
             return
         zero = self.frame.hidden_zero(narrow[0][0].buffer) * level
         for key in narrow:
@@ -145,11 +147,14 @@ class Sweeper:
                 for node, combiner, state in zip(sweep.reductions, combiners, states)
             ]
 
+        backwards = self.domain.goes_backwards(level)
+
         def step(stretch: Stretch, start: Val, carried: list[Val]) -> list[Val]:
+            start = 2 * stretch.start + (stretch.count - 1) * stretch.step - start if backwards else start
             return levels.flatten(combiners, take(stretch, start, levels.regroup(combiners, carried)))
 
         states: Sequence[State | None] = [None] * len(combiners)
-        for stretch in self.stretches:
+        for stretch in reversed(self.stretches) if backwards else self.stretches:
             start, stop = first.like(stretch.start), first.like(stretch.start + stretch.count * stretch.step)
             if stretch.count == 1:
                 states = take(stretch, start, states)

@@ -130,7 +130,8 @@ def test_norm_statistics_in_both_channel_layouts(run, norm, channels_last, side)
         mean, variance = z.mean(axes, keepdims=True), z.var(axes, keepdims=True)
         return ((z - mean) / (variance + 1e-5) ** 0.5).reshape(x.shape) * weight[:, None, None], mean, variance
 
-    assert len(rs.fusion(normalise).compile(x, weight, target="sm_90a").launches) == 1
+    has_many_short_pieces = (norm, channels_last, side) == ("group", True, 8)  # which are reduced in stages
+    assert (len(rs.fusion(normalise).compile(x, weight, target="sm_90a").launches) > 1) == has_many_short_pieces
     for got, want in zip(run(rs.fusion(normalise), x, weight), normalise(f64(x), f64(weight))):
         assert_close(got, want, slack=2)
 

@@ -78,7 +78,8 @@ def failure(compiled, program, arguments, wanted):
 def run_calls(program, device, inductor, counts, deadline):
     """Makes each call of the program. Returns a report of the first that fails through redsched's fault, or None."""
     torch.compiler.reset()
-    backends = (compile_graph, "inductor") if inductor else (without_inductor([]), without_inductor([], rewrites=False))
+    take_all = functools.partial(compile_graph, options={"redsched.take": "all"})
+    backends = (take_all, "inductor") if inductor else (without_inductor([]), without_inductor([], rewrites=False))
     ours, theirs = (torch.compile(program.function(), backend=backend, dynamic=True) for backend in backends)
     eager = program.function()
     for call in range(CALLS):

@@ -23,6 +23,7 @@ def without_inductor(graphs, options=None, rewrites=True):
         graphs.append(module.graph)
         return make_boxed_func(module)
 
+    options = {"redsched.take": "all"} | (options or {}) if rewrites else options
     settings = (inductor_settings(options=options) if rewrites else options or {}) | {"fx_graph_cache": False}
     return lambda module, inputs: compile_fx(module, inputs, inner_compile=finish, config_patches=settings)
 

@@ -14,7 +14,8 @@ from torch.nn import functional
 from torch_helpers import assert_matches, leaf
 
 import redsched as rs
-from redsched.torch.backend import program, regions, rewrite, rules
+from redsched.torch import library
+from redsched.torch.backend import encoding, program, regions, rewrite, rules
 
 pytestmark = pytest.mark.filterwarnings("error:redsched")
 
@@ -132,19 +133,19 @@ def test_pytorch_runs_a_call_for_which_no_kernel_compiles(device, monkeypatch):
     function, graphs = lambda x: x.softmax(0), []
     compiled, x = torch.compile(function, backend=without_inductor(graphs)), torch.randn(4, 5, device=device)
     compiled(x)
-    monkeypatch.setattr(program.load(*programs(graphs[0])), "fusion", refuse)
+    monkeypatch.setattr(program.load(*programs(graphs[0])).fixed, "run", refuse)
     with pytest.warns(UserWarning, match="no kernel for .* too many registers"):
         torch.testing.assert_close(compiled(x), function(x))
 
 
 def test_a_gpu_region_is_never_given_a_cpu_tensor(monkeypatch):
     """A CUDA graph would replay the value that it had when the graph was recorded."""
-    monkeypatch.setattr(regions.library, "runs_on", lambda device: device.type == "cuda")
-    monkeypatch.setattr(rewrite, "default_target", lambda ordinal: "sm_90a")
+    monkeypatch.setattr(library, "runs_on", lambda device: device.type == "cuda")
+    monkeypatch.setattr(encoding, "default_target", lambda ordinal: rs.Target.named("sm_90a"))
     with FakeTensorMode():
         args = torch.empty(4, 5, device="cuda"), torch.empty(()), torch.empty((), dtype=torch.int64)
         graph = make_fx(lambda x, scale, shift: (x / scale + shift).sum(-1))(*args).graph
-    rewrite.take_reductions(graph)
+    rewrite.take_reductions(graph, "all")
     (call,) = graph.find_nodes(op="call_function", target=program.fused)
     assert [regions.value_of(node).device.type for node in call.args[1]] == ["cuda"] * 3
 

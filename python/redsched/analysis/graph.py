@@ -8,7 +8,7 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.dtypes import DType, int64
+from redsched.dtypes import DType, float32, int64
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +78,12 @@ def reachable(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node:
             seen.add(node)
             pending += () if stop(node) else node.operands
     return sorted(seen, key=lambda node: node.number)
+
+
+def divides_by_exponential(node: Node) -> bool:
+    """Whether a node divides each f32 element by a value that an exponential has made inexact, as a sigmoid does."""
+    if node.op != "arith.divf" or node.dtype is not float32 or not node.operands[1].by_column:
+        return False
+    arithmetic = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf")
+    sources = reachable(node.operands[1:], stop=lambda each: each.op not in arithmetic)
+    return any(each.op == "math.exp" for each in sources)

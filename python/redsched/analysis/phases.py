@@ -13,6 +13,7 @@ from redsched.analysis.access import Access
 from redsched.analysis.digits import Index, cut, join, whole
 from redsched.analysis.fuse import Fuser, NeedsCut, Probe, is_group, reduced_width
 from redsched.analysis.graph import Node, reachable
+from redsched.analysis.masks import Mask, masked_loads
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function
@@ -54,6 +55,8 @@ class Root:
     # If its reductions are over blocks of the rows that a wider reduction needs whole, the frame of that one.
     host: Frame | None = None
     fold: Reduction | None = None  # if the buffer takes partials of `value` down the columns, their kind
+    row_groups: Extent = ONE  # how many groups of rows have partials of their own
+    layout: Frame | None = None  # if no reduction feeds it, the rows and columns that `red.columns` gives it
 
     @property
     def domain(self) -> Frame | None:
@@ -102,6 +105,9 @@ class Phase:
         self.width = self.widths.most
         fuser = Fuser(function, self.columns)
         self.graph = fuser.graph
+        self.row_groups = max((root.row_groups for root in roots), key=lambda extent: extent.magnitude)
+        if any(root.fold and root.row_groups != self.row_groups for root in roots):
+            raise refuse(self.frame.location, "the partials of one kernel must all have the same groups of rows")
         self.stores = [self._store(fuser, root) for root in roots]
         self.nodes = reachable(store.value for store in self.stores)
         self.reductions = [node for node in self.nodes if node.op == "reduce"]
@@ -124,12 +130,18 @@ class Phase:
         if not _fits(root, self.frame):
             raise refuse(root.value, f"{root.buffer.name} does not lie over {self.rows} rows of {self.columns} columns")
         row, column = whole(self.graph.row, self.rows), whole(self.graph.column, self.columns)
+        if self.row_groups != ONE:  # groups take turns, so a block that strides over the rows stays in one of them
+            within, group = fuser.delinearize(row, (self.rows.over(self.row_groups) or ONE, self.row_groups), location)
+            row = group + within
         if root.fold:
             indices = fuser.delinearize(row + column, self.function.shape(root.value), location)
-            place = whole(self.graph.cluster, shape[0]), *fuser.delinearize(column, shape[1:], location)
+            place = fuser.delinearize(whole(self.graph.cluster, shape[0] * self.row_groups) + column, shape, location)
             return Store(fuser.access(root.buffer, place), fuser.element(root.value, indices), 1, root.fold)
         pieces, every = root.pieces, 0
-        if root.frame is None:
+        if root.layout:
+            ranks = {dim: rank for rank, dim in enumerate(root.layout.row_dims)}
+            pieces = tuple((extent, ranks.get(dim)) for dim, extent in enumerate(shape))
+        elif root.frame is None:
             pieces = ((self.rows, 0),) if product(shape) == self.rows else ((self.rows, 0), (self.columns, None))
         elif root.frame.width != self.columns:  # its own rows are blocks of ours
             every = root.frame.width.factor
@@ -152,7 +164,7 @@ class Phase:
 
     @property
     def resident(self) -> Extent | None:
-        """The number of clusters that walk the rows, if the phase keeps column partials."""
+        """The number of clusters that walk each group of rows, if the phase keeps column partials."""
         return self.partials[0].access.buffer.shape[0] if self.partials else None
 
     @property
@@ -174,11 +186,23 @@ class Phase:
         needed = reachable(node for store in self.stores for node in store.value.operands[:2])
         return {store.value.operands[2].detail for store in self.stores if store.value.operands[2] not in needed}
 
-    @property
+    @cached_property
+    def masks(self) -> dict[Access, Mask]:
+        """The loads that are needed only where a bound on the index holds."""
+        return masked_loads(self.nodes, [store.value for store in self.stores])
+
+    @cached_property
     def row_loads(self) -> list[Access]:
         """The loads that take a row of their own for each row of the domain."""
         own = [access for access in self.loads if access.column_part and (access.by_row or self.rows == ONE)]
-        return [access for access in own if access not in self.fallbacks]
+        own = [access for access in own if access not in self.fallbacks]
+        # Beside those, a row that several share, such as one for each sample, is found in the cache like a weight.
+        return [access for access in own if not self._is_shared_by_rows(access)] or own
+
+    def _is_shared_by_rows(self, access: Access) -> bool:
+        digits = [digit for digit, _ in access.offset if digit.source.by_row]
+        is_plain = all(digit.source is self.graph.row for digit in digits)
+        return is_plain and product(digit.extent for digit in digits) != self.rows
 
     @property
     def matrices(self) -> list[Access]:
@@ -210,14 +234,18 @@ def find_root(function: Function, buffer: Buffer) -> Root:
     if buffer in function.cuts:
         value = value.owner.operands[0]
     if partial := producer(value, "red.partial"):
-        source = partial.operands[0]
-        kept = tuple(range(len(attribute(partial, "axes")), len(function.shape(source))))
-        return Root(buffer, source, Frame.of(function, source, kept, partial.location), (), None, reduction_of(partial))
+        source, axes = partial.operands[0], attribute(partial, "axes")
+        shape = function.shape(source)
+        frame = Frame.of(function, source, tuple(range(axes[-1] + 1, len(shape))), partial.location)
+        return Root(buffer, source, frame, (), None, reduction_of(partial), product(shape[: axes[0]]))
     probe = Probe(function)
     total = product(buffer.shape)
     probe.element(value, probe.delinearize(whole(probe.graph.row, total), buffer.shape, value.location))
     if not probe.found:
-        return Root(buffer, value, None, ())
+        dims = function.column_dims(buffer)
+        return Root(
+            buffer, value, None, (), layout=None if dims is None else Frame.of(function, value, dims, value.location)
+        )
 
     # The reduction with the most totals in use gives the rows. What it leaves of the position must be the columns.
     reduced, indices = max(probe.found, key=lambda found: _size(join(found[1])).magnitude)
@@ -306,6 +334,8 @@ def _size(digits: Index) -> Extent:
 def _frame_of(function: Function, roots: Sequence[Root]) -> Frame:
     if frames := [root.domain for root in roots if root.domain]:
         return max(frames, key=lambda frame: frame.width.magnitude)
+    if layout := next((root.layout for root in roots if root.layout), None):
+        return layout
     # Without a reduction, any cut into rows would do: the last dimensions of the largest store keep loads wide.
     largest = max(roots, key=lambda root: product(root.buffer.shape).magnitude)
     shape = largest.buffer.shape
@@ -317,6 +347,8 @@ def _frame_of(function: Function, roots: Sequence[Root]) -> Frame:
 
 def _fits(root: Root, frame: Frame) -> bool:
     own = root.frame
+    if root.layout:
+        return (root.layout.rows, root.layout.width) == (frame.rows, frame.width)
     if own is None:
         return product(root.buffer.shape) in (frame.rows, frame.rows * frame.width)
     if (root.host or root.fold) and (root.host or own).width != frame.width:

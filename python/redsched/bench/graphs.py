@@ -13,11 +13,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._dynamo.utils import counters
 from torch._inductor import config
 
 from redsched.bench import measure
 from redsched.bench.graph_cases import CASES, GraphCase
 from redsched.bench.summary import OURS
+from redsched.torch.backend.rewrite import DECLINED, TAKEN
 
 WAYS = ("eager", "inductor", OURS)
 DEVICE = "cuda"
@@ -101,14 +103,8 @@ def _peak_bytes(step: Step) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def _regions(step: Step) -> int:
-    """Counted as they run, because the backend's log would turn Inductor's caches off."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
-        step()
-    return sum(event.name == "redsched::fused" for event in profile.events())
-
-
 def _measure(case: GraphCase, way: str, reference: Sequence[Tensor] | None) -> dict[str, Any]:
+    counters["inductor"].clear()  # the backend's log would tell of the regions too, but turns Inductor's caches off
     try:
         step = _step_for(case, way)
         results = step()
@@ -117,7 +113,8 @@ def _measure(case: GraphCase, way: str, reference: Sequence[Tensor] | None) -> d
     figures = {"error": None if reference is None else _error(results, reference)}
     del results
     figures |= {"device_us": measure.device_seconds(step) * 1e6, "wall_us": _wall_seconds(step) * 1e6}
-    return figures | {"peak_mib": _peak_bytes(step) / 2**20} | ({"regions": _regions(step)} if way == OURS else {})
+    regions = {"regions": counters["inductor"][TAKEN], "declined": counters["inductor"][DECLINED]}
+    return figures | {"peak_mib": _peak_bytes(step) / 2**20} | (regions if way == OURS else {})
 
 
 def _fill_caches(name: str, way: str) -> None:
@@ -138,7 +135,10 @@ def _cell(value: float | None, form: str) -> str:
 
 def _line(row: dict[str, Any]) -> str:
     cells = [" / ".join(_cell(row[way].get(key), form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
-    cells += [_cell(_speedup(row, "device_us"), ".2f"), _cell(row[OURS].get("regions"), "d")]
+    cells += [
+        _cell(_speedup(row, "device_us"), ".2f"),
+        *(_cell(row[OURS].get(key), "d") for key in ("regions", "declined")),
+    ]
     return f"| {row['case']} | {' | '.join(cells)} |"
 
 
@@ -164,7 +164,7 @@ def run(cases: Sequence[GraphCase], jobs: int) -> dict[str, Any]:
             list(pool.map(_fill_caches, *zip(*work)))
     device = torch.cuda.get_device_name()
     print(f"{device}, PyTorch {torch.__version__}. Cells give eager / Inductor / redsched.\n")
-    headings = ["Case", *(heading for heading, _ in _COLUMNS.values()), "speed over Inductor's", "regions"]
+    headings = ["Case", *(heading for heading, _ in _COLUMNS.values()), "speed over Inductor's", "taken", "declined"]
     print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
     rows = []
     for case in cases:

@@ -67,8 +67,10 @@ MATHS_OPS = (
     ),
     OpDefinition(
         "partial",
-        "Deals the leading `axes` of `input` into some number of groups, and combines each. The result has a row for "
-        "each group: one for each resident block or cluster, so their number is known only at the launch.",
+        "Deals the `axes` of `input` into some number of parts, and combines each. The result has the parts as its "
+        "first dimension, and then the dimensions that are kept. Each resident block or cluster makes one, so their "
+        "number is known only at the launch. The axes are consecutive. Any before them count groups of rows, such as "
+        "samples, and a block then stays within one group.",
         {"input": "tensor"},
         {"result": "tensor"},
         {"kind": FOLDS, "axes": "integers"},

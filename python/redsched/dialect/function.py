@@ -24,9 +24,11 @@ DEFAULT_WIDTHS = 4096  # the most that a run-time width is assumed to be, unless
 _MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
 _TO_NEAREST_EVEN = 0  # in upstream's enum of rounding modes
 _SCHEDULE = {f"red.{op.name}" for op in SCHEDULE_OPS}
+COLUMNS = "red.columns"
 FUNCTION_ATTRIBUTES = (
     "red.schedule",
     "red.segments",
+    COLUMNS,
     "red.batch",
     "red.unbounded",
     "red.widths",
@@ -121,6 +123,17 @@ class Function:
         """A number that divides every value of `extent`."""
         rests = ((extent.over(Extent.parse(name)), widths) for name, widths in self.given_widths.items())
         return max((rest.factor * widths.divisor for rest, widths in rests if rest), default=extent.factor, key=abs)
+
+    def column_dims(self, buffer: Buffer) -> tuple[int, ...] | None:
+        """Returns the dimensions of a stored buffer that `red.columns` names as the columns of its kernel."""
+        given = attribute(self.op, COLUMNS, {})
+        dims = given.get(f"store{self.stored.index(buffer)}") if isinstance(given, dict) else given
+        if dims is not None and (
+            not isinstance(dims, tuple) or list(dims) != sorted(set(dims) & set(range(len(buffer.shape))))
+        ):
+            form = "'red.columns' is written as {store0 = array<i64: 2, 3>}"
+            raise refuse(self.op, f"{form}, with dimensions of that result or cut in rising order")
+        return dims
 
     def _read_widths(self) -> dict[str, Widths]:
         given = attribute(self.op, "red.widths", {})

@@ -27,4 +27,5 @@ WAIT_IN_CLUSTER = (
 )
 EXP2 = "llvm.nvvm.ex2.approx.f32"
 EXP2_FLUSHED = "llvm.nvvm.ex2.approx.ftz.f32"
+DIVIDE = "llvm.nvvm.div.full"  # within 2 ulp, for operands of any size
 SQRT = "llvm.nvvm.sqrt.rn.f"

@@ -119,7 +119,8 @@ class Shapes:
             for value in (*op.results, *operands[1:]):
                 self._unify(op, kept, self.of[value])
         elif op.name == "red.partial":
-            self._unify(op, (self._groups, *source[len(attribute(op, "axes")) :]), result)
+            kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
+            self._unify(op, (self._groups, *kept), result)
         elif op.name == "red.broadcast":
             for extent, dim in zip(source, attribute(op, "dims")):
                 if self._equalities.resolve(extent) != ONE:

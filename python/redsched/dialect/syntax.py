@@ -71,6 +71,23 @@ def create(
     return ir.Operation.create(name, types, list(operands), converted, regions=regions).operation
 
 
+def reshape(value: ir.Value, dims: Sequence[tuple[ir.Value, int]]) -> ir.Value:
+    """Creates a reshape. Each of its extents is that of one dimension of some tensor."""
+    index, extents = ir.IndexType.get(), []
+    for like, dim in (pair for pair in dims if pair[0].type.is_dynamic_dim(pair[1])):
+        number = create("arith.constant", [], [index], {"value": ir.IntegerAttr.get(index, dim)}).result
+        extents.append(create("tensor.dim", [like, number], [index]).result)
+    kind = ir.RankedTensorType.get([like.type.shape[dim] for like, dim in dims], value.type.element_type)
+    return create("red.reshape", [value, *extents], [kind]).result
+
+
+def reduce(kind: str, value: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+    """Creates a reduction with one result, of the same element type."""
+    kept = [size for dim, size in enumerate(value.type.shape) if dim not in axes]
+    result = ir.RankedTensorType.get(kept, value.type.element_type)
+    return create("red.reduce", [value], [result], {"kind": kind, "axes": axes}).result
+
+
 def children(op: ir.Operation, name: str | None = None) -> list[ir.Operation]:
     """The ops directly inside `op`, or those of them with that name."""
     found = [child.operation for region in op.regions for block in region.blocks for child in block.operations]

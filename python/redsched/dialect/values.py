@@ -241,12 +241,13 @@ def vector_of(scalars: Sequence[Val]) -> Val:
     return emit("vector.from_elements", scalars, scalars[0].element, len(scalars))
 
 
-def intrinsic(name: str, value: Val) -> Val:
-    """Calls an LLVM intrinsic on an f32, or on each lane of a vector of them."""
-    if value.lanes:
-        return vector_of([intrinsic(name, each) for each in elements(value)])
-    attrs = {"op_bundle_sizes": parsed("array<i32>"), "operandSegmentSizes": parsed("array<i32: 1, 0>")}
-    return emit("llvm.call_intrinsic", [value], "f32", 0, attrs | {"intrin": name})
+def intrinsic(name: str, *operands: Val) -> Val:
+    """Calls an LLVM intrinsic on f32 values, or on each lane of vectors of them."""
+    if lanes := max(each.lanes for each in operands):
+        return vector_of([intrinsic(name, *lane) for lane in zip(*(elements(each.splat(lanes)) for each in operands))])
+    segments = parsed(f"array<i32: {len(operands)}, 0>")
+    attrs = {"op_bundle_sizes": parsed("array<i32>"), "operandSegmentSizes": segments}
+    return emit("llvm.call_intrinsic", operands, "f32", 0, attrs | {"intrin": name})
 
 
 def exp(value: Val, flush: bool = False) -> Val:

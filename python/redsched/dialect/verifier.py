@@ -134,10 +134,11 @@ def _verify_reduce(op: ir.Operation) -> None:
 
 def _verify_partial(op: ir.Operation) -> None:
     shape, axes = static_shape(op.operands[0]), attribute(op, "axes")
-    if not 0 < len(axes) < len(shape) or axes != tuple(range(len(axes))):
-        raise refuse(op, f"'axes' is {list(axes)}, but must name the leading dimensions, and not all of them")
-    if static_shape(op.result) != (None, *shape[len(axes) :]):
-        raise refuse(op, f"the result must have shape {_show((None, *shape[len(axes) :]))}")
+    if not axes or axes[0] < 0 or axes != tuple(range(axes[0], min(axes[-1] + 1, len(shape) - 1))):
+        raise refuse(op, f"'axes' is {list(axes)}, but must name consecutive dimensions, and not the last")
+    wanted = None, *(size for dim, size in enumerate(shape) if dim not in axes)
+    if static_shape(op.result) != wanted:
+        raise refuse(op, f"the result must have shape {_show(wanted)}")
     dtype = dtype_of(op.result)
     if dtype is not dtype.compute or dtype.kind not in reduction_of(op).takes:
         raise refuse(op, f"partials of a '{attribute(op, 'kind')}' cannot be kept in {dtype.mlir}")

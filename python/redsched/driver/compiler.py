@@ -23,6 +23,7 @@ from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.plan import Plan
 from redsched.runtime.layout import Requirement
 from redsched.schedule.options import Schedule
+from redsched.schedule.selection import Choice, choose_all
 from redsched.simulator.decode import KernelCode, decode
 
 SIMULATED_STAGE = "red-lower-copies"
@@ -77,6 +78,13 @@ def to_llvm(module: ir.Operation, manager: PassManager | None = None) -> list[st
     (manager or PassManager()).add(str(PassManager.default())).run(module)
     with mlir_context():
         return [llvm.translate_module_to_llvmir(kernels) for kernels in children(module, "gpu.module")]
+
+
+def forecast(module: ir.Module) -> list[Choice]:
+    """Returns the schedule and the estimate of each kernel of a module's one function. It stops short of the loops."""
+    PassManager.default(through="red-segment").run(module)
+    with mlir_context():
+        return choose_all(entry_function(module.operation), Target.load(module.operation))
 
 
 class Program:

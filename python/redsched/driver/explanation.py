@@ -14,15 +14,6 @@ from redsched.errors import DeviceError
 from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
 from redsched.runtime import devices, driver
 
-# The datasheet's GB/s of each chip's best-known card.
-_CARDS = {
-    80: ("an A100 80GB", 2039),
-    86: ("an RTX A6000", 768),
-    89: ("an RTX 4090", 1008),
-    90: ("an H100 SXM", 3350),
-    100: ("a B200", 8000),
-    120: ("an RTX 5090", 1792),
-}
 _RESERVED_SHARED = 1024  # bytes that the system takes for each block
 
 
@@ -73,7 +64,7 @@ def _occupancy(step: Step, registers: int | None, target: Target) -> str:
 
 def _floor(plan: Plan, target: Target) -> str:
     """Every argument and result once, at the memory's peak rate."""
-    card, rate = _CARDS[target.capability]
+    card, rate = target.card
     with contextlib.suppress(DeviceError):
         if driver.is_available() and (gpu := devices.device(devices.current_ordinal())).capability == target.capability:
             card, rate = gpu.name, round(gpu.peak_bandwidth / 1e9) or rate

@@ -111,17 +111,19 @@ class Kernel:
         self,
         program: Program,
         binder: Arrange | None = None,
+        as_tuple: bool = False,
         packing: Packing = None,
         dynamic: Dynamic = (),
         on_compile: Callable[[], None] = lambda: None,
     ) -> None:
         self._program, self._own_binder, self.variants = program, binder, Variants(program, on_compile)
         self._binder = binder or self._positional
-        self._packing = packing or ((None,) * count if (count := len(program.plan.results)) > 1 else None)
+        count = len(program.plan.results)
+        self._packing = packing or ((None,) * count if as_tuple or count > 1 else None)
         self._calls = CallCache(dynamic)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self._program, self._own_binder, self._packing, self._calls.dynamic)
+        return Kernel, (self._program, self._own_binder, False, self._packing, self._calls.dynamic)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Kernel:
         return self

@@ -156,7 +156,10 @@ def _resident_choices(
     for step in (step for step in program.plan.steps if step.resident):
         symbol, useful = step.resident or ()
         useful = ("min", useful, choices[str(symbol)][0]) if symbol in choices else useful
-        fitting = resident_clusters(program, step.launch(extents | {str(symbol): 1}), device)
+        one_each = step.launch(extents | {str(symbol): 1})  # a cluster for each group of rows
+        groups = max(1, one_each.grid[0] // (step.cluster or (1,))[0])
+        fitting = resident_clusters(program, replace(one_each, grid=step.cluster or (1, 1, 1)), device)
+        fitting = fitting and max(1, fitting // groups)
         period = max((each.widths[2] for each in program.plan.steps if each.widths and each.width == symbol), default=1)
         choices[str(symbol)] = useful, lru_cache(maxsize=None)(partial(_whole_waves, fitting=fitting, period=period))
     return choices

@@ -86,7 +86,7 @@ class Kernels:
             if is_for_user or (kernel := self._by_text.get(key)) is None:
                 binder = Binder.of(self._parameters, request.arguments) if is_for_user else None
                 program, dynamic = Program(recording.module.operation), self._parameters.dynamic_places
-                kernel = Kernel(program, binder, recording.packing, dynamic, self._count)
+                kernel = Kernel(program, binder, packing=recording.packing, dynamic=dynamic, on_compile=self._count)
                 self._count()
                 self._by_text |= {} if is_for_user else {key: kernel}
         return Traced(kernel, request, recording.row_dimensions, recording.batch, recording.watch)

@@ -205,6 +205,19 @@ class Domain:
         movable = self.alignment.has_window(access) or placement.memory not in ("shared", "ring")
         return placement.memory if movable and not access.is_gathered else "streamed"
 
+    def skips_masked(self, access: Access) -> bool:
+        """Whether vectors of this load that its mask rules out are not read. Bulk copies read everything."""
+        is_transposed = self.alignment.is_transposed(access, self.consecutive_columns)
+        return access in self.phase.masks and self.memory_of(access) in ("registers", "streamed") and not is_transposed
+
+    def goes_backwards(self, level: int) -> bool:
+        """Whether a sweep starts at the row's end, which the sweep before it has just left in the L2 cache.
+
+        One with a reduction does not, since that would change the order of its terms.
+        """
+        is_streamed = not (self.held_in("ring") or self.held_in("shared")) and len(self.iterations) > 1
+        return level > 0 and is_streamed and not self.phase.sweeps[level].reductions
+
     def held_in(self, memory: str) -> list[Access]:
         return [access for access in self.phase.loads if self.memory_of(access) == memory and access.column_part]
 

@@ -8,6 +8,7 @@ from mlir import ir
 
 from redsched.dialect.definition import BINDINGS, BLOCK_INDICES
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.extents import ONE
 from redsched.dialect.formulas import formula, to_map
 from redsched.dialect.syntax import FLAG, attribute
 from redsched.dialect.target import MAX_GRID
@@ -24,7 +25,7 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
     unit = preferred if preferred and domain.declares_cluster else cluster
     grid: list[Formula] = list(unit)
     limit = [size // step * step for size, step in zip(MAX_GRID, unit)]
-    capped = False
+    capped, groups = False, domain.phase.row_groups
     for dim, name in enumerate(BLOCK_INDICES):
         for loop in domain.bound_to(name, role="rows"):
             grid[dim] = ("*", ("ceildiv", formula(domain.phase.rows), loop.stride), cluster[dim])
@@ -39,11 +40,11 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
         # A kernel that also sums the partials wants all its blocks for that, however few the rows.
         useful: Formula = (
             "*",
-            ("ceildiv", formula(domain.phase.rows), blocks[0].stride * domain.period),
+            ("ceildiv", formula(domain.phase.rows.over(groups) or ONE), blocks[0].stride * domain.period),
             domain.period,
         )
         resident = to_map([count, (blocks[0].extent or 1) if domain.ending else useful], domain.phase.function.symbols)
-        grid[0] = ("*", formula(count), cluster[0])
+        grid[0] = ("*", formula(count * groups), cluster[0])
     if domain.ending and not domain.ending.row_loop:
         min_grid = domain.ending.row_blocks
     bound = {loop.to for loop in domain.loops}

@@ -10,6 +10,7 @@ from mlir import ir
 
 from redsched.dialect.definition import BINDINGS, BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import Diagnostic, refuse
+from redsched.dialect.extents import ONE
 from redsched.dialect.formulas import from_map
 from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import attribute, to_attribute
@@ -229,6 +230,8 @@ def _check_partials(domain: Domain) -> None:
         if groups.least > 1 or (clusters := domain.rows[1].extent or 1) > groups.most or clusters % groups.divisor:
             wanted = f"{phase.resident} = array<i64: 1, {domain.rows[1].extent}, 1>"
             raise refuse(domain.op, f"the sum of the partials must serve this grid: set {wanted} in 'red.widths'")
+        if phase.row_groups != ONE and (domain.ending or domain.rows_per_block > 1):
+            raise refuse(domain.op, "partials for each group of rows take one row a block, and a second kernel")
         if domain.period > 1 and (domain.ending or domain.rows_per_block > 1):
             message = "takes one row a block and a second kernel; set the divisor of its extent in 'red.widths' to 1"
             raise refuse(domain.op, f"a multiple of {domain.period} resident clusters {message}")

@@ -38,6 +38,7 @@ def summary(domain: Domain) -> str:
             if domain.alignment.is_transposed(access, domain.consecutive_columns)
             else how
         )
+        how += ", but only where its mask needs it" if domain.skips_masked(access) else ""
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
     for access in prefetched(domain):
         lines.append(f"the next row of {access.buffer.name} is prefetched into L2")

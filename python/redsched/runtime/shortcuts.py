@@ -32,7 +32,7 @@ from redsched.runtime.layout import Layout
 from redsched.runtime.overlap import overlaps, overlaps_itself
 from redsched.runtime.recognition import Dynamic, Specialiser, in_order, is_dynamic
 
-_WORKSPACE_ALIGN = 256
+WORKSPACE_ALIGN = 256
 _PYTHON = {
     "+": "({} + {})",
     "*": "({} * {})",
@@ -256,9 +256,7 @@ class _Writer:
         for number, each in enumerate(self.plan.workspaces):
             size: Formula = ("max", 1, multiply([*(each.shape or ()), as_dtype(each.dtype).itemsize]))
             self.parameters.append(f"start + {end}")
-            self.once.append(
-                f"end{number} = {end} + {_python(('ceildiv', size, _WORKSPACE_ALIGN))} * {_WORKSPACE_ALIGN}"
-            )
+            self.once.append(f"end{number} = {end} + {_python(('ceildiv', size, WORKSPACE_ALIGN))} * {WORKSPACE_ALIGN}")
             end = f"end{number}"
         if self.plan.workspaces:
             self.once.append(f"workspace_sizes = ({end} // {int32.itemsize},)")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from mlir import ir
 
-from redsched.dialect.extents import ONE, ZERO, product
+from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Function
 from redsched.dialect.reductions import reduction_of
 from redsched.dialect.syntax import attribute, dtype_of, producer
@@ -12,41 +14,70 @@ from redsched.dialect.target import Target
 from redsched.schedule.heuristics.inner_outer import partials_fit
 
 
-def riding_reductions(function: Function, target: Target) -> list[ir.Operation]:
-    """Reductions over leading axes whose input is also reduced along its rows, or mapped to a result, without them.
+class Matrix(NamedTuple):
+    """The input of a reduction over consecutive axes, as rows and columns. Each group of rows has its own totals."""
 
-    They all have one shape, as one set of resident blocks keeps their partials.
+    groups: Extent
+    rows: Extent  # of all groups
+    width: Extent
+
+
+def as_matrix(function: Function, reduction: ir.Operation) -> Matrix | None:
+    """Returns a reduction's input as a matrix whose columns it sums, if its axes are consecutive."""
+    shape, axes = function.shape(reduction.operands[0]), attribute(reduction, "axes")
+    if not axes or axes != tuple(range(axes[0], axes[-1] + 1)):
+        return None
+    return Matrix(product(shape[: axes[0]]), product(shape[: axes[-1] + 1]), product(shape[axes[-1] + 1 :]))
+
+
+def riding_reductions(function: Function, target: Target, by_groups: bool) -> list[ir.Operation]:
+    """Reductions down the columns of data that is also reduced along its rows, or mapped to a result, without them.
+
+    They all have the same rows and columns, as one set of resident blocks keeps their partials. With `by_groups`,
+    those with totals for each group of rows are among them, and one of those comes first.
     """
-    reductions = [op for op in function.ops if op.name == "red.reduce"]
-    found: list[ir.Operation] = []
     # A single row has no partials to keep, so rows that ride with them would be summed otherwise than one alone.
     schedule = attribute(function.op, "red.schedule", {})
     choices = [each for each in (schedule if isinstance(schedule, list) else [schedule]) if isinstance(each, dict)]
     if any(each.get("batch_invariant") for each in choices) or any(op.name == "red.partial" for op in function.ops):
-        return found
-    for op in reductions:
-        source, axes = op.operands[0], attribute(op, "axes")
-        shape, count = function.shape(source), len(axes)
-        rows, width = product(shape[:count]), product(shape[count:])
-        if axes != tuple(range(count)) or not reduction_of(op).is_fold or dtype_of(source).is_narrow:
+        return []
+    reductions = [op for op in function.ops if op.name == "red.reduce"]
+    matrices = {op: matrix for op in reductions if (matrix := as_matrix(function, op)) and _may_ride(op, matrix)}
+    found: list[ir.Operation] = []
+    for op, matrix in sorted(matrices.items(), key=lambda item: item[1].groups == ONE):
+        lead = matrices[found[0]] if found else matrix
+        if matrix[1:] != lead[1:] or matrix.groups not in ((ONE, lead.groups) if by_groups else (ONE,)):
             continue
-        if {rows, width} & {ZERO, ONE} or (found and function.shape(found[0].operands[0]) != shape):
+        shapes = {function.shape(each.operands[0]) for each in (op, *found[:1])}
+        if len(shapes) > 1 and isinstance(schedule, list):  # it was scheduled with a kernel of its own
             continue
-        if found and attribute(found[0], "axes") != axes:
-            continue
-        if any(function.shape(result) == shape and op.result in _sources(result) for result in function.results):
-            continue  # that result must sweep the columns again anyway, and can find the totals itself
-        trailing = tuple(range(count, len(shape)))
-        partners = [other.operands[0] for other in reductions if attribute(other, "axes") == trailing]
-        partners = [value for value in partners + function.results if function.shape(value) == shape]
-        inputs = _matrices(function, source, trailing)
-        if inputs and any(inputs & _matrices(function, partner, trailing) for partner in partners):
+        if _has_partner(function, op, matrix, reductions):
             found.append(op)
     if not found:
         return found
-    width = product(function.shape(found[0].results[0]))
-    words = function.widths(width).most * sum(max(1, dtype_of(op.result).itemsize // 4) for op in found)
-    return found if partials_fit(words, target) else []
+    words = sum(max(1, dtype_of(op.result).itemsize // 4) for op in found)
+    return found if partials_fit(words * function.widths(matrices[found[0]].width).most, target) else []
+
+
+def _may_ride(op: ir.Operation, matrix: Matrix) -> bool:
+    is_plain = reduction_of(op).is_fold and not dtype_of(op.operands[0]).is_narrow
+    return is_plain and not {matrix.rows, matrix.width, matrix.rows.over(matrix.groups)} & {ZERO, ONE, None}
+
+
+def _has_partner(function: Function, op: ir.Operation, matrix: Matrix, reductions: list[ir.Operation]) -> bool:
+    """Whether other work along the rows reads an input of the reduction `op`."""
+    source, size = op.operands[0], matrix.rows * matrix.width
+    results = [result for result in function.results if product(function.shape(result)) == size]
+    if any(op.result in _sources(result) for result in results):
+        return False  # that result must sweep the columns again anyway, and can find the totals itself
+    partners = [other.operands[0] for other in reductions if _is_along_rows(function, other, matrix)]
+    partners += [result for result in results if function.shape(result)[-1:] == function.shape(source)[-1:]]
+    inputs = _matrices(function, source, matrix)
+    return any(inputs & _matrices(function, partner, matrix) for partner in partners)
+
+
+def _is_along_rows(function: Function, reduction: ir.Operation, matrix: Matrix) -> bool:
+    return as_matrix(function, reduction) == Matrix(matrix.rows, matrix.rows * matrix.width, ONE)
 
 
 def _sources(value: ir.Value) -> set[ir.Value]:
@@ -60,10 +91,10 @@ def _sources(value: ir.Value) -> set[ir.Value]:
     return seen
 
 
-def _matrices(function: Function, value: ir.Value, trailing: tuple[int, ...]) -> set[ir.Value]:
+def _matrices(function: Function, value: ir.Value, matrix: Matrix) -> set[ir.Value]:
     """The full-size arguments that `value` comes from; none if it needs a reduction that is not along its rows."""
-    size, sources = product(function.shape(value)), _sources(value)
+    size, sources = matrix.rows * matrix.width, _sources(value)
     for op in filter(None, map(producer, sources)):
-        if op.name == "red.cut" or (op.name == "red.reduce" and attribute(op, "axes") != trailing):
+        if op.name == "red.cut" or (op.name == "red.reduce" and not _is_along_rows(function, op, matrix)):
             return set()
     return {each for each in sources if producer(each) is None and product(function.shape(each)) == size}

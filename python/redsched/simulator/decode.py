@@ -215,4 +215,9 @@ def _to_fp8_pair(kind: str, high: Array, low: Array) -> Array:
     return as_dtype(kind).round(np.stack(np.broadcast_arrays(low, high), axis=1)).view(np.int16)[:, 0]
 
 
-_INTRINSICS: dict[str, Callable[..., Any]] = {ptx.EXP2: np.exp2, ptx.EXP2_FLUSHED: _flushed_exp2, ptx.SQRT: np.sqrt}
+_INTRINSICS: dict[str, Callable[..., Any]] = {
+    ptx.EXP2: np.exp2,
+    ptx.EXP2_FLUSHED: _flushed_exp2,
+    ptx.SQRT: np.sqrt,
+    ptx.DIVIDE: np.divide,
+}

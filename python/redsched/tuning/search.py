@@ -41,9 +41,7 @@ def fastest(
     key = cache.key(f"{name} {[view.layout for view in views]} {default.ir()}")
     entry = cache.load(key)
     if entry is None or entry["budget"] < budget:
-        winner, gain, tried, wrong = climb(
-            build, lambda kernel: kernel.trial(arguments), fixed, budget, quiet
-        )
+        winner, gain, tried, wrong = climb(build, lambda kernel: kernel.trial(arguments), fixed, budget, quiet)
         entry = {"budget": budget, "schedule": winner.given(), "gain": gain, "tried": tried, "wrong": wrong}
         cache.store(key, entry)
     winner = Schedule.from_mapping(entry["schedule"])

@@ -70,6 +70,10 @@ class Reduction:
         value = int32 if element is bool_ else element.compute
         return tuple(index if each == "index" else value for each in self.accumulators)
 
+    def combining_op(self, element: DType) -> str:
+        """Returns the upstream op that combines two totals of a fold."""
+        return next(name for name in self.combining_ops if name.endswith("f") == element.is_float)
+
     def result_type(self, element: DType) -> DType:
         """Returns the type of the results for an input of type `element`."""
         return int64 if self.gives_index else element

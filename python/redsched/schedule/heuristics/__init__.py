@@ -12,14 +12,14 @@ from redsched.schedule.heuristics.outer import OuterChooser, transposed_columns
 from redsched.schedule.options import Schedule
 
 
-def complete(phase: Phase, target: Target, given: Schedule) -> tuple[Schedule, str]:
+def complete(phase: Phase, target: Target, given: Schedule, is_users: bool = True) -> tuple[Schedule, str]:
     """A schedule that keeps every choice of `given`, and the reasons for the rest."""
     if phase.partials:
-        return InnerOuterChooser(phase, target, given).complete()
+        return InnerOuterChooser(phase, target, given).complete(is_users)
     along = given.along or _contiguous_role(phase, given)
     if given.batch_invariant and along == "columns" and phase.reductions:
-        return InvariantChooser(phase, target, given).complete()
-    return (InnerChooser if along == "columns" else OuterChooser)(phase, target, given).complete()
+        return InvariantChooser(phase, target, given).complete(is_users)
+    return (InnerChooser if along == "columns" else OuterChooser)(phase, target, given).complete(is_users)
 
 
 def _contiguous_role(phase: Phase, given: Schedule) -> str:

@@ -15,6 +15,8 @@ from redsched.schedule.options import Schedule, triple
 
 KIB = 1024
 COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads
+THREADS_PER_SM_ALONG_ROWS = 512  # kernels with vectors across rows are compiled so that this many fit
+WIDENED_VALUES = 32  # the most that a thread may keep in fp32 from one sweep to the next
 LIGHT_OPS = 4  # with no more than this for each element, a kernel only waits for memory
 MEMORY_REASONS = {
     "registers": "the row fits in registers, which cost the least latency",
@@ -41,7 +43,8 @@ class Chooser(ABC):
     def _choose(self) -> Schedule:
         """Every choice, made to suit those that are given."""
 
-    def complete(self) -> tuple[Schedule, str]:
+    def complete(self, is_users: bool) -> tuple[Schedule, str]:
+        """Returns the schedule and the reasons for it. `is_users` says whose the given choices are."""
         given = self.given
         self._refuse_contradictions()
         schedule = given.overriding(self._choose())
@@ -49,7 +52,7 @@ class Chooser(ABC):
         if given.cooperative not in (None, cooperative) and not self.phase.partials:
             cause = "its reductions cross the grid" if cooperative else "this kernel has no grid barrier"
             raise self._refuse(f"{cause}, so cooperative must be {cooperative}")
-        if fixed := given.given():
+        if is_users and (fixed := given.given()):
             self.reasons.insert(0, "the user fixed " + ", ".join(fixed))
         return replace(schedule, tma=schedule.memory in ("shared", "ring")), "; ".join(self.reasons)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from redsched.analysis.alignment import Alignment
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import round_up
+from redsched.dialect.extents import ONE, round_up
 from redsched.dialect.target import MAX_THREADS, REGISTERS_PER_SM, WARP, Target
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
@@ -41,6 +41,8 @@ class InnerOuterChooser(InnerChooser):
         if given.memory in ("ring", "streamed") or given.spread or given.along == "rows":
             raise self._refuse("column partials need the row in registers or 'shared', within one block or cluster")
         self.words = self.vector * sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
+        if phase.row_groups != ONE:  # neighbouring rows are of different groups, whose partials must not be merged
+            given = self.given = replace(given, rows_per_block=given.rows_per_block or 1)
         self._align(given.rows_per_block or 1 + (phase.width <= SHIFTED_ROW))
         is_narrow = phase.width <= NARROW_ROW and self.alignment.leader is None
         cluster, threads = self._narrow_shape() if is_narrow else max(self._shapes(), key=self._merit)[:2]
@@ -176,13 +178,14 @@ def period(phase: Phase, schedule: Schedule) -> int:
 
 
 def resident_clusters(phase: Phase, schedule: Schedule, target: Target) -> int:
-    """The most clusters that are worth having resident. The launch lowers it to what really fits."""
+    """The most clusters that are worth having resident for each group of rows. The launch lowers it to what fits."""
     cluster, rows = schedule.cluster_shape or (1, 1, 1), schedule.rows_per_block or 1
     row_bytes = phase.width * sum(access.buffer.dtype.itemsize for access in phase.matrices)
     shared = row_bytes // cluster[0] * rows * (schedule.stages or 0) + 2048
     threads = math.prod(triple(schedule.threads or 1)) * rows
     per_sm = max(1, min(target.shared_per_block // shared, target.threads_per_sm // 2 // threads, 16))
-    count, unit = max(1, target.sms * per_sm // math.prod(cluster)), period(phase, schedule)
+    count = max(1, target.sms * per_sm // math.prod(cluster) // phase.row_groups.factor)
+    unit = period(phase, schedule)
     return count if unit == 1 else round_up(max(count, unit * unit), unit)  # room for several waves
 
 

@@ -62,6 +62,8 @@ class OuterChooser(Chooser):
         memory = "registers" if keep and self._fits_registers(per_thread, vector_bytes, resident) else "streamed"
         self._explain_memory(memory)
         loads = LOADS_IN_FLIGHT * max(1, min(2 if vector > 1 else 4, WIDEST_ACCESS // vector_bytes))
+        if self._is_reread and any(len(node.detail.accumulators) > 2 for node in phase.reductions):
+            loads = LOADS_IN_FLIGHT  # a variance keeps each term of an iteration in a register
         return Schedule(
             along="rows",
             cluster=cluster if cluster > 1 else 0,

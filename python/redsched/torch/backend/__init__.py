@@ -5,6 +5,7 @@ The logger "redsched.torch.backend" says, at level INFO, what was taken and what
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import logging
 import os
@@ -18,24 +19,24 @@ from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
+from redsched.driver import cache
+from redsched.errors import ArgumentError
+from redsched.frontend import modes
+from redsched.torch.backend import lowering  # noqa: F401 (importing it registers the lowering)
 from redsched.torch.backend.preparation import prepare_joint_graph
 from redsched.torch.backend.rewrite import log, take_reductions
 from redsched.torch.backend.rounding import settle_compared_values
 
-# The first two run on the joint forward and backward ATen graph, and the last on each of the two after partitioning.
-_HOOKS = {
-    "joint_custom_pre_pass": prepare_joint_graph,
-    "joint_custom_post_pass": settle_compared_values,
-    "post_grad_custom_pre_pass": take_reductions,
-}
+TAKE = "redsched.take"
+_CHOICES = ("faster", "all", "none")
 
 
 class _Pass(CustomGraphPass):
     """One of Inductor's hooks, after whatever the user had put there."""
 
-    def __init__(self, earlier: Any, rewrite: Callable[[fx.Graph], None]) -> None:
+    def __init__(self, earlier: Any, rewrite: Callable[[fx.Graph], None], take: str | None) -> None:
         self._earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier] if earlier else []
-        self._rewrite = rewrite
+        self._rewrite, self._take = rewrite, take
 
     def __call__(self, graph: fx.Graph) -> None:
         for each in (*self._earlier, self._rewrite):
@@ -45,14 +46,34 @@ class _Pass(CustomGraphPass):
         """Part of the key of Inductor's caches. None passes them by: a graph from there would log nothing."""
         if self._earlier or log.isEnabledFor(logging.INFO):
             return None
-        sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-        return hashlib.sha256(sources + os.environ.get("REDSCHED_SIMULATE", "").encode()).digest()
+        # What is taken depends on the estimate of time, and so on the whole compiler.
+        settings = self._take, modes.is_batch_invariant(), os.environ.get("REDSCHED_SIMULATE")
+        return hashlib.sha256(_sources() + cache.key(repr(settings)).encode()).digest()
+
+
+@functools.cache
+def _sources() -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
 
 def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = None) -> dict[str, Any]:
     """The changes to Inductor's configuration that make it this backend: the user's, and redsched's graph passes."""
     patches = list_mode_options(mode or "default") | {key.replace("-", "_"): v for key, v in (options or {}).items()}
-    return patches | {hook: _Pass(patches.get(hook, getattr(config, hook)), run) for hook, run in _HOOKS.items()}
+    take = patches.pop(TAKE, None)
+    if take is not None and take not in _CHOICES:
+        raise ArgumentError(f"the option '{TAKE}' must be 'faster', 'all' or 'none', not {take!r}")
+    if unknown := [key for key in patches if key.startswith("redsched")]:
+        raise ArgumentError(f"the backend has no option '{unknown[0]}'; its own is '{TAKE}', and others are Inductor's")
+    # The first two run on the joint forward and backward ATen graph, and the last on each of them after partitioning.
+    hooks: dict[str, Callable[[fx.Graph], None]] = {
+        "joint_custom_pre_pass": prepare_joint_graph,
+        "joint_custom_post_pass": settle_compared_values,
+        "post_grad_custom_pre_pass": functools.partial(take_reductions, take=take),
+    }
+    if take == "none":
+        log.info("left to Inductor: %s, because %s", "everything", f"{TAKE} is 'none'")
+        return patches
+    return patches | {hook: _Pass(patches.get(hook, getattr(config, hook)), run, take) for hook, run in hooks.items()}
 
 
 def compile_graph(
@@ -61,7 +82,7 @@ def compile_graph(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """The backend. `mode` and `options` are Inductor's."""
+    """The backend. `mode` and `options` are Inductor's, but for the option "redsched.take"."""
     if os.environ.get("REDSCHED_LOG") == "1" and not log.handlers:
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)

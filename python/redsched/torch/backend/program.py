@@ -5,6 +5,7 @@ The text is all there is to a region, so graphs that hold it may be cached and l
 - `inputs` gives a shape for each of the operator's tensors.
 - `steps` lists the fields of a `Step` for each operation.
 - `outputs` are pairs of a value and its dimensions in memory order, outermost first.
+- `atoms` and `numbers` count the entries of the operator's `sizes` and `numbers`.
 
 Values are numbered with the inputs first and the steps after them. A size is [integer, atom, ...], the product of the
 integer and those entries of the operator's `sizes`. In a step's arguments, {"value": n} is a value and {"number": n}
@@ -26,10 +27,12 @@ from torch import Tensor
 
 import redsched as rs
 from redsched.dtypes import as_dtype
+from redsched.frontend import modes
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.promotion import lift
 from redsched.torch import library
-from redsched.torch.backend.rules import GENERATORS, RULES, VIEWS, Result
+from redsched.torch.backend.fixed_sizes import FixedSizes
+from redsched.torch.backend.rules import GENERATORS, RESHAPES, RULES, Result
 
 Size = list[int]
 
@@ -69,6 +72,16 @@ class Program:
         body.__name__ = data["name"]
         # Only the first width is compiled in: a width that differs from it is one that the graph expects to vary.
         self.fusion = Fusion(body, dynamic=("arguments",), exact_widths=1)
+        self._body = body
+        self.fixed = None if self._has_atoms or data["numbers"] else self.for_sizes([])
+
+    def for_sizes(self, sizes: Sequence[int]) -> FixedSizes:
+        """The region's kernels for just these values of its atoms."""
+        results = [(_shape(step.shape, sizes), order, step.dtype) for step, order in self._results()]
+        return FixedSizes(self._body, results + [((), [], "bool")] * self._is_checked)
+
+    def _results(self) -> list[tuple[Step, list[int]]]:
+        return [(self.steps[number - len(self.inputs)], order) for number, order in self.outputs]
 
     def _trace(self, arguments: Sequence[Any]) -> list[Any]:
         """The outputs, and then, if any step takes indices, whether they are all in range."""
@@ -92,20 +105,21 @@ class Program:
 
     def allocate(self, device: torch.device, sizes: Sequence[Any]) -> list[Tensor]:
         """Uninitialised outputs."""
-        results = []
-        for number, order in self.outputs:
-            step = self.steps[number - len(self.inputs)]
-            dtype = getattr(torch, step.dtype)
-            results.append(torch.empty_permuted(_shape(step.shape, sizes), order, dtype=dtype, device=device))
-        return results
+        return [
+            torch.empty_permuted(_shape(step.shape, sizes), order, dtype=getattr(torch, step.dtype), device=device)
+            for step, order in self._results()
+        ]
 
     def run(self, tensors: list[Tensor], sizes: list[int], numbers: list[Any], device: torch.device) -> list[Tensor]:
         """The outputs, from the fusion. PyTorch computes them if a size is 0, or if no kernel can be compiled."""
         if 0 in sizes:
             return self._run_in_pytorch(tensors, sizes, numbers, device)
-        out = None if self._is_dense else self.allocate(device, sizes) + [None] * self._is_checked
         try:
-            results = list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
+            if self.fixed and not modes.is_batch_invariant():
+                results = self.fixed.run(tensors, device)
+            else:
+                out = None if self._is_dense else self.allocate(device, sizes) + [None] * self._is_checked
+                results = list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
         except (rs.ArgumentError, rs.DeviceError):
             raise
         except rs.Error as error:
@@ -144,19 +158,25 @@ def _call_aten(step: Step, shape: tuple[int, ...], device: torch.device, args: l
     """Runs one step eagerly. The text leaves out the sizes and devices among its arguments, so they are put back."""
     if step.rule == "getitem":
         return operator.getitem(*args)
-    if step.rule in VIEWS:
+    if step.rule == "inductor_random":  # the same numbers as a kernel would draw
+        return _uniform(args[1], shape) if math.prod(shape) else torch.empty(shape, device=device)
+    if step.rule in (*RESHAPES, "expand"):
         return args[0].expand(shape) if step.rule == "expand" else args[0].reshape(shape)
     if step.rule in GENERATORS:
         args[0], kwargs["device"] = {"full": shape, "iota": math.prod(shape)}.get(step.rule, args[0]), device
     return operator.attrgetter(step.target)(torch.ops)(*args, **kwargs)
 
 
+_uniform = Fusion(lambda seed, shape: rs.random_uniform(shape, seed), static=("shape",))
 load = functools.cache(Program)
 
 
-@library.operator(
+def run(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
+    """What the operator does."""
+    return load(program).run(tensors, sizes, numbers, device)
+
+
+fused = library.operator(
     "fused(str program, Tensor[] tensors, SymInt[] sizes, Device device, Scalar[] numbers) -> Tensor[]",
     fake=lambda program, tensors, sizes, device, numbers: load(program).allocate(device, sizes),
-)
-def fused(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
-    return load(program).run(tensors, sizes, numbers, device)
+)(run)

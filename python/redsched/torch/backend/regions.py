@@ -2,96 +2,38 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from redsched.dtypes import BY_NAME
-from redsched.torch import library
-from redsched.torch.backend.rules import GENERATORS, REDUCTIONS, VIEWS, rule_name
-from redsched.torch.backend.sizes import always_equal, hint
+from redsched.torch.backend.nodes import (
+    elements,
+    is_made,
+    is_random,
+    is_reduction,
+    is_tensor,
+    name_of,
+    stored_bytes,
+    users_past_views,
+    value_of,
+    works_in_memory,
+)
+from redsched.torch.backend.obstacles import obstacle
+from redsched.torch.backend.rules import GENERATORS, VIEWS
 
-MAX_NODES = 200  # which bounds the time to compile a region, and its registers
-
-
-def value_of(node: fx.Node) -> Any:
-    """Its fake tensor or symbolic number. Of several results, the first."""
-    value = node.meta.get("val")
-    return value[0] if isinstance(value, tuple | list) and value else value
-
-
-def is_tensor(node: fx.Node) -> bool:
-    return isinstance(value_of(node), torch.Tensor)
-
-
-def elements(node: fx.Node) -> int:
-    return math.prod(max(1, hint(size)) for size in value_of(node).shape) if is_tensor(node) else 0
+MAX_NODES = 200  # which bounds the time to compile a region
+LARGE_SHARE = 8  # work counts as large from one part in so many of the seed's
 
 
-def name_of(node: fx.Node) -> str | None:
-    return rule_name(node.target) if node.op == "call_function" else None
+def is_seed(node: fx.Node) -> bool:
+    """Whether a region may grow around it."""
+    return is_reduction(node) or is_random(node)
 
 
-def is_reduction(node: fx.Node) -> bool:
-    return name_of(node) in REDUCTIONS
-
-
-def regroups(node: fx.Node) -> bool:
-    """Whether the node is a reshape that merges or splits axes, and does not just add or drop axes of 1."""
-    if name_of(node) not in VIEWS or name_of(node) == "expand":
-        return False
-    before, after = ([n for n in value_of(each).shape if not always_equal(n, 1)] for each in (node.args[0], node))
-    return len(before) != len(after) or not all(map(always_equal, before, after))
-
-
-def obstacle(node: fx.Node) -> str | None:
-    """Why a node cannot be in a fusion, if it cannot."""
-    name, value = name_of(node), value_of(node)
-    if name is None or not is_tensor(node) or (name == "getitem" and not is_reduction(node.args[0])):
-        return "there is no rule for it"
-    if not library.runs_on(value.device):
-        return f"it runs on {value.device}, and redsched needs an NVIDIA GPU of sm_80 or later"
-    for each in (value_of(other) for other in (node, *node.all_input_nodes)):
-        if isinstance(each, int | float | torch.SymInt):
-            continue
-        # A CUDA graph is recorded again for each new integer, so a float may depend on integers alone.
-        if isinstance(each, torch.SymFloat) and all(symbol.is_integer for symbol in free_symbols(each)):
-            continue
-        if not isinstance(each, torch.Tensor):
-            return "it takes a symbolic boolean, or a float that is read from a tensor"
-        if str(each.dtype).removeprefix("torch.") not in BY_NAME or each.layout != torch.strided:
-            return f"{each.dtype} with {each.layout} is not supported"
-        # PyTorch's casts to fp8 overflow to NaN, where a fusion's saturate.
-        if each is value and each.is_floating_point() and each.itemsize == 1 and name not in VIEWS:
-            return "it rounds to fp8"
-        if each.device != value.device and (each.dim() or not each.is_cpu):
-            return "its operands are on two devices"
-        if any(always_equal(size, 0) for size in each.shape):
-            return "it is empty"
-        if any(isinstance(size, torch.SymInt) and size.node.hint is None for size in each.shape):
-            return "its size depends on data"
-    if name == "select" and not always_equal(value_of(node.args[0]).shape[node.args[1]], 1):
-        return "it drops elements"
-    if name == "pow" and not value.is_floating_point() and not (type(node.args[1]) is int and node.args[1] >= 0):
-        return "it raises integers to a power that varies or is negative"
-    return _index_obstacle(node) if name.startswith(("gather", "scatter")) else None
-
-
-def _index_obstacle(node: fx.Node) -> str | None:
-    x, dim, index, *source = (value_of(each) if isinstance(each, fx.Node) else each for each in node.args)
-
-    def agree(other: Any) -> bool:
-        return all(always_equal(a, b) for at, (a, b) in enumerate(zip(index.shape, other.shape)) if at != dim % x.dim())
-
-    tensors = [each for each in (x, *source) if isinstance(each, torch.Tensor)]
-    if not all(each.dim() for each in (index, *tensors)) or (source and not always_equal(index.shape[dim], 1)):
-        return "it does not put one element in each line"
-    is_whole = all(map(agree, tensors)) and all(always_equal(each.shape[dim], 1) for each in tensors[1:])
-    return None if is_whole else "its index covers only a part of its operands"
+def work_of(node: fx.Node) -> int:
+    """The number of elements that it computes or reduces."""
+    return elements(node.args[0] if is_reduction(node) else node)
 
 
 class Paths:
@@ -117,30 +59,55 @@ class Paths:
 
 
 def grow(seed: fx.Node, paths: Paths, refused: set[fx.Node]) -> list[fx.Node]:
-    """A reduction with all that can run beside it, in the graph's order. No path leaves the region and returns."""
-    size, device = elements(seed.args[0]), value_of(seed).device
+    """A seed with all that can run beside it, in the graph's order. No path leaves the region and returns."""
+    size, device = work_of(seed), value_of(seed).device
     members, inside, above, below = {seed: None}, 1 << paths.order[seed], paths.above[seed], paths.below[seed]
 
     def fits(node: fx.Node) -> bool:
         if node in refused or paths.writes[node] != paths.writes[seed] or obstacle(node):
             return False
-        return elements(node.args[0] if is_reduction(node) else node) <= size and value_of(node).device == device
+        return work_of(node) <= size and value_of(node).device == device
 
-    count = 0
-    while count < len(members) < MAX_NODES:
+    def is_large(node: fx.Node) -> bool:
+        return work_of(node) * LARGE_SHARE >= size
+
+    def shares_data(reduction: fx.Node) -> bool:
+        """Large reductions that meet only in their totals gain nothing together, and would keep their inputs alive."""
+        used = {each for each in (*members, *inputs_of(set(members))) if elements(each) * LARGE_SHARE >= size}
+        seen, pending = set[fx.Node](), [reduction.args[0]]
+        while pending and seen.isdisjoint(used):
+            if (node := pending.pop()) not in seen and is_large(node):
+                seen.add(node)
+                pending += node.all_input_nodes if node in used or fits(node) else ()
+        return not seen.isdisjoint(used)
+
+    def add(nodes: Iterable[fx.Node]) -> bool:
+        nonlocal inside, above, below
         count = len(members)
-        sources = [source for member in members for source in member.all_input_nodes]
+        for node in nodes:
+            wider = inside | 1 << paths.order[node], above | paths.above[node], below | paths.below[node]
+            if wider[1] & wider[2] & ~wider[0] or not fits(node):
+                continue
+            if not (is_reduction(node) and is_large(node)) or shares_data(node):
+                members[node], (inside, above, below) = None, wider
+        return len(members) > count
+
+    while len(members) < MAX_NODES:
+        sources = [each for node in members for each in node.all_input_nodes if each not in members]
+        sources = [source for source in sources if not is_made(source)]
         # Other readers of a full-size input are tried too: a gradient's row sums and column sums meet only there.
-        readers = [user for node in (*members, *(s for s in sources if elements(s) == size)) for user in node.users]
-        for node in dict.fromkeys(sources + readers):
-            if node not in members and fits(node):
-                wider = inside | 1 << paths.order[node], above | paths.above[node], below | paths.below[node]
-                if not wider[1] & wider[2] & ~wider[0]:
-                    members[node], (inside, above, below) = None, wider
-    return sorted(_trim(set(members)), key=paths.order.__getitem__)
+        shared = [*members, *(source for source in sources if elements(source) == size)]
+        near = dict.fromkeys(sources + [user for each in shared for user in each.users if user not in members])
+        if not (add(filter(is_large, near)) or add(node for node in near if not is_large(node))):
+            break
+    # What is made from nothing comes last. Its other users keep a copy, so no path leads through it.
+    while more := {each for each in inputs_of(set(members)) if is_made(each) and fits(each)}:
+        members |= dict.fromkeys(more)
+    return sorted(_trim(set(members), size), key=paths.order.__getitem__)
 
 
-def _closure(start: Iterable[fx.Node], members: set[fx.Node], step: Callable[[fx.Node], Any]) -> set[fx.Node]:
+def closure(start: Iterable[fx.Node], members: set[fx.Node], step: Callable[[fx.Node], Any]) -> set[fx.Node]:
+    """The members that can be reached from `start` by repeating `step`, without leaving the members."""
     found, pending = set[fx.Node](), list(start)
     while pending:
         if (node := pending.pop()) in members and node not in found:
@@ -149,10 +116,25 @@ def _closure(start: Iterable[fx.Node], members: set[fx.Node], step: Callable[[fx
     return found
 
 
-def _trim(members: set[fx.Node]) -> set[fx.Node]:
-    """Drops what has nothing to do with a reduction, and views of inputs, which kernels read through their strides."""
-    after = _closure(filter(is_reduction, members), members, lambda node: node.users)
-    members = _closure(after, members, lambda node: node.all_input_nodes)
+def ancestors(nodes: Iterable[fx.Node], members: set[fx.Node]) -> set[fx.Node]:
+    """The nodes, and the members that they are computed from."""
+    return closure(nodes, members, lambda node: node.all_input_nodes)
+
+
+def inputs_of(nodes: set[fx.Node]) -> set[fx.Node]:
+    """The tensors that the nodes read, other than each other."""
+    return {source for node in nodes for source in node.all_input_nodes if is_tensor(source)} - nodes
+
+
+def _trim(grown: set[fx.Node], size: int) -> set[fx.Node]:
+    """Drops what has nothing to do with a seed, and views of inputs, which kernels read through their strides."""
+    members = ancestors(closure(filter(is_seed, grown), grown, lambda node: node.users), grown)
+    read = inputs_of(members)
+    for node in grown - members:  # a result that must be stored anyway, and needs no large input of its own
+        if elements(node) == size and any(map(works_in_memory, users_past_views(node))):
+            needed = ancestors([node], grown)
+            large = {each for each in inputs_of(needed) if elements(each) == size}
+            members |= needed if large and large <= read else set()
     members |= {user for node in members if isinstance(node.meta["val"], tuple | list) for user in node.users}
     while views := {node for node in members if name_of(node) in VIEWS and node.args[0] not in members}:
         members -= views
@@ -162,24 +144,26 @@ def _trim(members: set[fx.Node]) -> set[fx.Node]:
 def outputs(members: list[fx.Node]) -> list[fx.Node]:
     """The members that the fusion must store. Others that the graph still uses are cheaper to leave in it too."""
     inside, left, stored = set(members), set[fx.Node](), []
-    is_free: dict[fx.Node, bool] = {}  # made from nothing, or by widening an input
-    for node in members:
-        sources = [source for source in node.all_input_nodes if is_tensor(source)]
-        name = name_of(node)
-        widens = name == "convert_element_type" and value_of(node).itemsize > value_of(sources[0]).itemsize
-        if widens or name in VIEWS or name in GENERATORS:
-            is_free[node] = all(is_free.get(source, source not in inside) for source in sources)
-        else:
-            is_free[node] = not is_reduction(node) and all(is_free.get(s, False) and _is_made(s) for s in sources)
     for node in reversed(members):
-        if any(user not in inside or user in left for user in node.users):
-            if is_free[node] or name_of(node) in VIEWS:
+        if users := [user for user in node.users if user not in inside or user in left]:
+            if name_of(node) in VIEWS or _is_cheaper_again(node, inside, users):
                 left.add(node)
             else:
                 stored.append(node)
     return stored[::-1]
 
 
-def _is_made(node: fx.Node) -> bool:
-    """Whether it comes from constants and counters alone."""
-    return name_of(node) is not None and all(_is_made(source) for source in node.all_input_nodes if is_tensor(source))
+def _is_cheaper_again(node: fx.Node, members: set[fx.Node], users: list[fx.Node]) -> bool:
+    """Whether users outside the region had better compute a member themselves, from the region's inputs."""
+    steps = ancestors([node], members)
+    if any(map(is_seed, steps)):
+        return False
+    if is_made(node) or all(name_of(each) in (*VIEWS, *GENERATORS) or _widens(each) for each in steps):
+        return True
+    readers = [each for user in users for each in (users_past_views(user) if name_of(user) in VIEWS else [user])]
+    is_fusible = not any(map(works_in_memory, readers))
+    return is_fusible and sum(map(stored_bytes, inputs_of(steps))) < 2 * stored_bytes(node)  # a store and a load
+
+
+def _widens(node: fx.Node) -> bool:
+    return name_of(node) == "convert_element_type" and value_of(node).itemsize > value_of(node.args[0]).itemsize

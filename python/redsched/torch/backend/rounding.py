@@ -14,8 +14,8 @@ from torch import fx
 from torch._inductor import config
 from torch.utils.checkpoint import CheckpointPolicy
 
-from redsched.torch.backend.regions import is_tensor, name_of, value_of
-from redsched.torch.backend.rules import COMPARISONS, VIEWS
+from redsched.torch.backend.nodes import is_random, is_tensor, is_view, name_of, value_of
+from redsched.torch.backend.rules import COMPARISONS, STRUCTURAL
 
 aten = torch.ops.aten
 
@@ -23,7 +23,7 @@ _MARK = "low_precision_pointwise_barrier"
 # The gradients of these compare their operand with their result.
 _EXTREMES = (aten.amax, aten.amin, aten.max, aten.min, aten.median, aten.nanmedian, aten.scatter_reduce)
 # Each element of their results is an element of an operand, perhaps with another sign.
-_SELECTIONS = ("abs", "neg", "clone", "where", "maximum", "minimum", "relu", "gather", "getitem")
+_SELECTIONS = ("abs", "neg", "clone", "where", "maximum", "minimum", "relu", "gather", "getitem", *STRUCTURAL)
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 
 
@@ -35,10 +35,6 @@ def _is_narrow(node: fx.Node) -> bool:
     return _is_float(node) and value_of(node).itemsize == 2
 
 
-def _is_view(node: fx.Node) -> bool:
-    return name_of(node) in VIEWS or getattr(node.target, "is_view", False)
-
-
 def _is_extreme(node: fx.Node) -> bool:
     return getattr(node.target, "overloadpacket", None) in _EXTREMES
 
@@ -47,7 +43,7 @@ def _is_exact(node: fx.Node) -> bool:
     """Whether the node passes elements of its floating operands on without rounding them."""
     if name_of(node) == "convert_element_type":
         return _is_float(node.args[0]) and value_of(node).itemsize > value_of(node.args[0]).itemsize
-    return name_of(node) in _SELECTIONS or _is_view(node) or _is_extreme(node)
+    return name_of(node) in _SELECTIONS or is_view(node) or _is_extreme(node)
 
 
 def _lineage(nodes: Iterable[fx.Node]) -> set[fx.Node]:
@@ -64,7 +60,7 @@ def _is_discontinuous(node: fx.Node) -> bool:
     name = name_of(node)
     if name in COMPARISONS:
         return not any(isinstance(operand, float) and math.isinf(operand) for operand in node.args)
-    return name in ("floor", "ceil", "isinf") or (name == "convert_element_type" and not _is_float(node))
+    return name in ("floor", "ceil", "round", "isinf") or (name == "convert_element_type" and not _is_float(node))
 
 
 def settle_compared_values(graph: fx.Graph) -> None:
@@ -74,12 +70,22 @@ def settle_compared_values(graph: fx.Graph) -> None:
     maximum, as in the gradient of `amax`, is not computed again in the backward pass: a result that differed in its
     last bit would equal the maximum nowhere, and the gradient would be 0 / 0.
     """
+    _compare_wide_random_numbers(graph)
     for node in filter(_is_discontinuous, graph.nodes):
         for source in filter(_is_narrow, _lineage(node.all_input_nodes)):
             if not _is_exact(source):
                 source.meta[_MARK] = True
         if name_of(node) in COMPARISONS and sum(map(_is_float, node.all_input_nodes)) == 2:
             _forbid_recomputing(node)
+
+
+def _compare_wide_random_numbers(graph: fx.Graph) -> None:
+    """Dropout narrows its random numbers to the input's type. Rounded so, they would keep the wrong share of it."""
+    for node in (node for node in graph.nodes if name_of(node) in COMPARISONS and isinstance(node.args[1], float)):
+        cast = node.args[0]
+        if name_of(cast) == "convert_element_type" and is_random(cast.args[0]) and len(cast.users) == 1:
+            node.replace_input_with(cast, cast.args[0])
+            graph.erase_node(cast)
 
 
 def _forbid_recomputing(comparison: fx.Node) -> None:
@@ -95,7 +101,7 @@ def _forbid_recomputing(comparison: fx.Node) -> None:
 
 def is_rounded(node: fx.Node) -> bool:
     """Whether a region must round this member to its type before it uses it."""
-    if not _is_narrow(node) or _is_view(node):
+    if not _is_narrow(node) or is_view(node):
         return False
     return bool(config.emulate_precision_casts or node.meta.get(_MARK) or _is_saved(node))
 
@@ -107,6 +113,6 @@ def _is_saved(node: fx.Node) -> bool:
             visible = user.meta.get("user_visible_output_idxs", ())
             if any(each is node and number not in visible for number, each in enumerate(user.args[0])):
                 return True
-        elif _is_view(user) and _is_saved(user):
+        elif is_view(user) and _is_saved(user):
             return True
     return False

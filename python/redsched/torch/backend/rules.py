@@ -8,6 +8,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import ml_dtypes
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
 import redsched as rs
 from redsched.frontend.promotion import lift, result_type
 from redsched.frontend.tensor import Tensor
@@ -130,6 +134,69 @@ def _reshape(result: Result, x: Any, units: list[bool] | None) -> Any:
     return x[tuple(None if is_unit else slice(None) for is_unit in units)]
 
 
+def _part(x: Any, dim: int, place: Any) -> Any:
+    return x[(*[slice(None)] * (dim % x.ndim), place)]
+
+
+def _slice(result: Result, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
+    return _part(x, dim, slice(*slice(start, end).indices(int(x.shape[dim]))[:2]))
+
+
+def _select(result: Result, x: Any, dim: int, index: int) -> Any:
+    start = index % int(x.shape[dim])
+    return rs.reshape(x if x.shape[dim] == 1 else _part(x, dim, slice(start, start + 1)), result.shape)
+
+
+def _cat(result: Result, parts: list[Any], dim: int = 0) -> Any:
+    return rs.concatenate([each if each.dtype is result.dtype else each.astype(result.dtype) for each in parts], dim)
+
+
+def _slice_scatter(
+    result: Result, x: Any, source: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
+    length = int(x.shape[dim])
+    start, end, _ = slice(start, end).indices(length)
+    before = [_part(x, dim, slice(0, start))] if start else []
+    after = [_part(x, dim, slice(end, length))] if end < length else []
+    return _cat(result, [*before, source, *after], dim)
+
+
+def _select_scatter(result: Result, x: Any, source: Any, dim: int, index: int) -> Any:
+    length = int(x.shape[dim])
+    places = rs.arange(length)[(..., *[None] * (x.ndim - 1 - dim % x.ndim))]
+    return _where(result, places == index % length, source[(*[slice(None)] * (dim % x.ndim), None)], x)
+
+
+def _pad(result: Result, x: Any, pad: list[int], value: Any = 0) -> Any:
+    for place, size in enumerate(pad):
+        dim = x.ndim - 1 - place // 2
+        if size:
+            border = _fill(result._replace(shape=(*x.shape[:dim], size, *x.shape[dim + 1 :])), value)
+            x = _cat(result, [x, border] if place % 2 else [border, x], dim)
+    return x
+
+
+def _cast(result: Result, x: Any, dtype: Any) -> Any:
+    """A fusion's casts to fp8 saturate. Where PyTorch's do not, a number too large gets the next code: NaN or inf."""
+    cast = lift(x).astype(result.dtype)
+    if not (result.dtype.is_float and result.dtype.itemsize == 1 and (limit := _fp8_overflow(result.dtype))):
+        return cast
+    overflows = abs(lift(x).astype(rs.float32)) >= limit
+    return (cast.view(rs.uint8) + overflows.astype(rs.uint8)).view(result.dtype)
+
+
+@functools.cache
+def _fp8_overflow(dtype: rs.DType) -> float | None:
+    """The least float32 that PyTorch does not round to a finite number of that type, if there is one."""
+    facts = ml_dtypes.finfo(dtype.numpy)
+    halfway = float(facts.max) + 2.0 ** (facts.maxexp - facts.nmant - 2)
+    with _disable_current_modes():
+        near = torch.full((2,), halfway, dtype=torch.float32, device="cpu")
+        near[1] = torch.nextafter(near[0], 2 * near[0])
+        lost = near[~near.to(getattr(torch, dtype.name)).float().isfinite()]
+        return float(lost[0]) if len(lost) else None
+
+
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ELEMENTWISE: dict[str, Rule] = {
     **{
@@ -162,14 +229,29 @@ _ELEMENTWISE: dict[str, Rule] = {
     "clamp_min": _arithmetic(rs.maximum),
     "clamp_max": _arithmetic(rs.minimum),
     "clone": lambda result, x, memory_format=None: x,
-    "convert_element_type": lambda result, x, dtype: lift(x).astype(result.dtype),
+    "convert_element_type": _cast,
+    "round": _arithmetic(lambda x: rs.rint(x) if x.dtype.is_float else x),
+    "inductor_lookup_seed": lambda result, seeds, index: _select(result, seeds, 0, index),
+    "inductor_random": lambda result, size, seed, mode, **options: rs.random_uniform(result.shape, seed),
     "gather": _gather,
     "scatter": _scatter,
     "scatter_add": lambda result, x, dim, index, source: _scatter(result, x, dim, index, x + source),
 }
+RESHAPES = ("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "alias")
+# Those that move elements to other places.
+STRUCTURAL: dict[str, Rule] = {
+    "slice": _slice,
+    "select": _select,
+    "permute": lambda result, x, dims: rs.transpose(x, dims),
+    "cat": _cat,
+    "slice_scatter": _slice_scatter,
+    "select_scatter": _select_scatter,
+    "constant_pad_nd": _pad,
+}
 VIEWS: dict[str, Rule] = {
-    **dict.fromkeys(("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "select", "alias"), _reshape),
+    **dict.fromkeys(RESHAPES, _reshape),
     "expand": lambda result, x, units: rs.broadcast_to(x, result.shape),
+    **{name: STRUCTURAL[name] for name in ("slice", "select", "permute")},
 }
 GENERATORS: dict[str, Rule] = {
     "full": lambda result, size, value, **options: _fill(result, value),
@@ -187,13 +269,19 @@ REDUCTIONS: dict[str, Rule] = {
     "var": _variance,
     "var_mean": _variance_and_mean,
 }
-RULES: dict[str, Rule] = _ELEMENTWISE | VIEWS | GENERATORS | REDUCTIONS | {"getitem": lambda result, x, at: x[at]}
+RULES: dict[str, Rule] = {
+    **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS),
+    "getitem": lambda result, x, at: x[at],
+    "cast in range": lambda result, x, dtype: x.astype(result.dtype),  # of numbers that are known not to overflow
+}
+_PRIMS = ("convert_element_type", "iota", "fma", "inductor_lookup_seed", "inductor_random")
 
 # Overloads of those names that mean something else.
 _OTHERS = frozenset(
     [
         *("div.Tensor_mode", "div.Scalar_mode", "view.dtype", "max.other", "min.other", "where.default"),
         *("var.default", "var.dim", "var_mean.default", "var_mean.dim", "scatter.reduce", "scatter.value_reduce"),
+        "round.decimals",
     ]
 )
 
@@ -206,7 +294,7 @@ def rule_name(target: Any) -> str | None:
     namespace, _, overload = str(target).partition(".")
     name = overload.partition(".")[0]
     # The reductions of prims take other arguments than ATen's.
-    if namespace != "aten" and (namespace != "prims" or name not in ("convert_element_type", "iota", "fma")):
+    if namespace != "aten" and (namespace != "prims" or name not in _PRIMS):
         return None
     if overload in _OTHERS or target._schema.is_mutable:
         return None

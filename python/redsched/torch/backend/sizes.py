@@ -49,6 +49,7 @@ class Sizes:
         """Takes the nodes that the region's call may read, best first, and the sizes that its reshapes relate."""
         self._reshaped = {size.node.expr for size in reshaped if isinstance(size, torch.SymInt)}
         self.atoms: list[sympy.Expr] = []
+        self._shape_env: Any = None
         self._sources: dict[sympy.Expr, tuple[fx.Node, int | None]] = {}  # a node, and its dimension if it is a tensor
         for node in available:
             value = node.meta.get("val")
@@ -63,6 +64,7 @@ class Sizes:
         factor, powers = self._factors(size) or (1, [(size.node.expr, 1)])
         if not self._is_known(powers[0][0]):
             raise Unsupported(f"no node before it gives the size {size}")
+        self._shape_env = size.node.shape_env
         self.atoms += [atom for atom, _ in powers if atom not in self.atoms]
         return [int(factor), *(self.atoms.index(atom) for atom, power in powers for _ in range(power))]
 
@@ -76,6 +78,10 @@ class Sizes:
         # Two negative factors would make a size too, but a fusion's sizes cannot be negative.
         are_sizes = all(self._is_known(a) and size.node.shape_env.bound_sympy(a).lower >= 0 for a, _ in powers)
         return (factor, powers) if is_product and are_sizes else None
+
+    def hints(self) -> list[int]:
+        """The value of each atom in the call that is being compiled."""
+        return [int(self._shape_env.size_hint(atom)) for atom in self.atoms]
 
     def nodes(self, graph: fx.Graph) -> list[fx.Node]:
         """A node for each atom. Those that the graph lacks are added at its insertion point."""

@@ -1,0 +1,47 @@
+"""How the dimensions of a tensor run through the buffers that it is computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from mlir import ir
+
+from redsched.analysis.digits import Digit, join, whole
+from redsched.analysis.fuse import Probe
+from redsched.analysis.graph import reachable
+from redsched.dialect.extents import ONE, ZERO, Extent
+from redsched.dialect.function import Function
+from redsched.dtypes import int64
+
+
+class Dimensions:
+    """What one element of `value` reads. Dimensions of extent 1 are left out of all sets."""
+
+    def __init__(self, function: Function, value: ir.Value) -> None:
+        probe, shape = Probe(function), function.shape(value)
+        counters = [
+            probe.graph.add("register", int64, (), f"dimension {dim}", value.location) for dim in range(len(shape))
+        ]
+        self._dims = {counter: dim for dim, counter in enumerate(counters)}
+        self.nodes = reachable([] if ZERO in shape else [probe.element(value, tuple(map(whole, counters, shape)))])
+        self.all = frozenset(dim for dim, extent in enumerate(shape) if extent != ONE)
+        self.uses_totals = bool(probe.found)
+
+        loads = {n.detail: self._used_by(digit for digit, _ in n.detail.offset) for n in self.nodes if n.op == "load"}
+        # The loads that take an element of their own for each element of `value`.
+        self.matrices = [access for access, dims in loads.items() if dims == self.all]
+        # For every other load, and each total of a reduction, the dimensions along which it changes.
+        self.side_operands = [dims for dims in loads.values() if dims != self.all]
+        self.side_operands += [self._used_by(join(indices)) for _, indices in probe.found]
+
+    def _used_by(self, digits: Iterable[Digit]) -> frozenset[int]:
+        sources = reachable(digit.source for digit in digits)
+        return frozenset(self._dims[node] for node in sources if node in self._dims)
+
+    def with_stride(self, stride: Extent) -> int | None:
+        """Returns the dimension along which all matrices step by `stride` elements, if there is one."""
+        found = [
+            {self._dims.get(digit.source) for digit, weight in access.offset if (digit.step, weight) == (ONE, stride)}
+            for access in self.matrices
+        ]
+        return next(iter(set.intersection(*found) - {None}), None) if found else None

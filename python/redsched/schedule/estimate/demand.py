@@ -1,0 +1,190 @@
+"""Counting what one schedule of a phase asks of the GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from redsched.analysis.access import Access
+from redsched.analysis.phases import Phase
+from redsched.dialect.extents import product, round_up
+from redsched.dialect.function import Buffer
+from redsched.dialect.target import WARP
+from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, tile_cost
+from redsched.schedule.estimate.geometry import Geometry, typical
+from redsched.schedule.estimate.instructions import Maths
+from redsched.schedule.heuristics.chooser import WIDENED_VALUES
+from redsched.schedule.heuristics.placement import placed_loads
+from redsched.schedule.options import Schedule
+
+_SETUP, _LOOP = 40, 6  # the instructions that start a row, and those that each iteration of a loop adds
+
+
+class Crowd(NamedTuple):
+    """The 32-bit words that a thread keeps during one sweep, by what they hold."""
+
+    row: float  # values that are the same all along the row
+    state: float  # accumulators
+    live: float  # one tile's intermediate values
+    held: float  # the row itself
+    terms: float  # of a reduction that takes all of an iteration at once
+    loading: float  # the tiles of one iteration
+    addresses: float  # of those of its accesses that cannot step from a common one
+
+
+@dataclass
+class Demand:
+    """Counts that do not depend on the GPU."""
+
+    geometry: Geometry
+    is_persistent: bool  # whether resident blocks walk the rows, and so start only once
+    # For the whole kernel
+    bytes: float = 0  # that must cross from or to memory
+    read_runs: float = 0  # the contiguous runs that those are in
+    write_runs: float = 0
+    reread_bytes: float = 0  # those of them that a later sweep loads again
+    rereads: int = 0  # how many times
+    split_reads: float = 0  # the bytes that warps move in parts of a sector
+    split_writes: float = 0
+    # For one thread, or one block, and one row
+    instructions: float = _SETUP
+    special: float = 0
+    lines: float = 0
+    memory_waits: float = 0
+    cluster_exchanges: int = 0
+    grid_exchanges: int = 0
+    exchanged_bytes: float = 0  # that a block receives of the totals of other blocks
+    shared_bytes: int = 0
+    partial_words: int = 0
+    crowds: list[Crowd] = field(default_factory=list)
+
+
+class Counter:
+    """Counts the demands of many schedules of one phase, and keeps what they have in common."""
+
+    def __init__(self, phase: Phase) -> None:
+        self._phase = phase
+        self._maths: dict[tuple[int, str], Maths] = {}
+        self._costs: dict[tuple[int, str, int], dict[int, TileCost]] = {}
+        self._sweep_loads = [sweep.loads for sweep in phase.sweeps]
+        self._rows = {id(access) for access in phase.row_loads}
+        self._reads = self._by_buffer(access for access in phase.loads if access not in phase.fallbacks)
+        self._writes = self._by_buffer(store.access for store in phase.stores if not store.fold)
+        self._times_read = {id(access): len(phase.sweeps_reading(access)) for access in phase.row_loads}
+
+    @property
+    def least_bytes(self) -> float:
+        """What any schedule must move."""
+        return sum(size for _, size in self._reads + self._writes)
+
+    def _by_buffer(self, accesses: Iterable[Access]) -> list[tuple[Access, float]]:
+        """Returns the largest access of each buffer, with the bytes that they all touch."""
+        groups: dict[Buffer, list[Access]] = {}
+        for access in accesses:
+            groups.setdefault(access.buffer, []).append(access)
+        found = []
+        for buffer, group in groups.items():
+            whole = typical(self._phase, product(buffer.shape)) * buffer.dtype.itemsize
+            sizes = [distinct_bytes(self._phase, access) for access in group]
+            found.append((group[sizes.index(max(sizes))], min(whole, sum(sizes))))
+        return found
+
+    def demand(self, schedule: Schedule) -> Demand:
+        """Returns the counts for a complete schedule."""
+        phase, shape = self._phase, Geometry(self._phase, schedule)
+        demand = Demand(shape, bool(phase.partials) or (shape.memory == "shared" and shape.stages > 1))
+        if (key := (shape.vector, shape.along)) not in self._maths:
+            self._maths[key] = Maths(phase, *key)
+        maths = self._maths[key]
+        if (costs := self._costs.get((*key, shape.abreast))) is None:
+            costs = {id(access): tile_cost(maths.alignment, access, shape.abreast) for access in phase.accesses}
+            self._costs[(*key, shape.abreast)] = costs
+        placed = placed_loads(phase, shape.memory)
+        self._count_traffic(demand, placed)
+        self._count_work(demand, maths, costs, placed)
+        demand.split_reads = sum(size for access, size in self._reads if costs[id(access)].splits_sectors)
+        demand.split_writes = sum(size for access, size in self._writes if costs[id(access)].splits_sectors)
+        for work in (work for work in maths.sweeps if work.state_words):
+            _count_exchange(demand, work.state_words)
+        return demand
+
+    def _count_traffic(self, demand: Demand, placed: list[Access]) -> None:
+        phase, shape, copied = self._phase, demand.geometry, {id(access) for access in placed}
+        is_copied = shape.memory in ("shared", "ring")
+        for access, size in self._reads:
+            if is_copied and id(access) in copied and (mask := phase.masks.get(access)) and mask.condition.by_row:
+                size *= 2  # bulk copies skip nothing
+            demand.bytes += size
+            demand.read_runs += size / run_bytes(phase, access, shape)
+            if (times := self._times_read.get(id(access), 1)) > 1 and (
+                id(access) not in copied or shape.memory == "ring"
+            ):
+                demand.reread_bytes, demand.rereads = demand.reread_bytes + size, max(demand.rereads, times - 1)
+        for access, size in self._writes:
+            demand.bytes += size
+            demand.write_runs += size / run_bytes(phase, access, shape) if access.column_part else 0
+        if is_copied:
+            columns = shape.threads * shape.vector * (shape.tiles if shape.memory == "shared" else shape.unroll)
+            row_bytes = sum(min(columns, phase.width) * access.buffer.dtype.itemsize + 128 for access in placed)
+            demand.shared_bytes = row_bytes * shape.rows_per_block * shape.stages
+        words = sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
+        demand.partial_words = words * shape.vector * shape.tiles
+        if words and shape.rows_per_block > 1:
+            demand.shared_bytes += 16 * max(4, shape.vector) * shape.block
+
+    def _count_work(self, demand: Demand, maths: Maths, costs: dict[int, TileCost], placed: list[Access]) -> None:
+        phase, shape = self._phase, demand.geometry
+        staged = {id(access) for access in placed}
+        held = set(staged) if shape.memory == "registers" else set()
+        held |= {id(access) for access in phase.loads if phase.partials and access.column_part and not access.by_row}
+        once = [costs[id(access)] for access in phase.accesses if not access.column_part]
+        demand.instructions += maths.per_row + sum(cost.instructions for cost in once)
+        demand.instructions += shape.tiles * sum(costs[key].instructions for key in held & staged)
+        demand.lines += sum(cost.lines for cost in once) + shape.tiles * sum(costs[key].lines for key in held & staged)
+        demand.memory_waits += bool(staged) / (shape.stages if demand.is_persistent else 1)
+        seen: set[int] = set()
+        narrow = 0 if phase.partials else sum(access.buffer.dtype.is_narrow for access in placed)
+        is_kept = shape.memory == "registers" and narrow * shape.tiles * shape.vector <= WIDENED_VALUES
+        works = maths.unrolled_sweeps if is_kept else maths.sweeps
+        for sweep, loads, work in zip(phase.sweeps, self._sweep_loads, works):
+            loaded = {id(access) for access in loads} - held
+            moved = [costs[key] for key in (*loaded, *(id(store.access) for store in sweep.stores if not store.fold))]
+            demand.instructions += shape.tiles * (work.per_tile + sum(cost.instructions for cost in moved))
+            demand.instructions += shape.iterations * (work.per_iteration + _LOOP)
+            demand.special += shape.tiles * work.special_per_tile
+            demand.lines += shape.tiles * sum(cost.lines for cost in moved)
+            if (loaded & self._rows) - staged:
+                demand.memory_waits += shape.iterations
+            if shape.memory == "ring" and loaded & staged:
+                demand.memory_waits += (shape.iterations - 1) / shape.stages + bool(seen & staged)
+            seen |= loaded
+            in_registers = [shape.tiles * sum(costs[key].words for key in held), shape.unroll * work.term_words]
+            in_flight = [sum(costs[key].words for key in loaded), sum(cost.addresses for cost in moved)]
+            words = work.row_words, work.state_words, work.live_words
+            demand.crowds.append(Crowd(*words, *in_registers, *(shape.unroll * each for each in in_flight)))
+
+
+def _count_exchange(demand: Demand, words: int) -> None:
+    """Adds the merging of one sweep's accumulators, which take so many words."""
+    shape = demand.geometry
+    stride = shape.rows_per_block if shape.along == "rows" else 1
+    lanes = math.gcd(shape.threads, WARP // stride) if WARP % stride == 0 else 1
+    senders, slot = shape.threads // lanes, 4 * (words if words <= 2 else round_up(words, 4))
+    # The slots that the threads of a row read, in each step of the exchange.
+    if shape.is_cooperative:
+        steps = [senders, senders]
+    else:
+        steps = [senders, shape.cluster] if stride > 1 else [senders * shape.cluster]
+    for count in steps:
+        reads = math.ceil(count / lanes) if count > 1 else 0
+        demand.instructions += words * (3 * math.log2(lanes) * (1 + (count > 1)) + 2.5 * reads)
+        demand.lines += words * (math.log2(lanes) * (1 + (count > 1)) + reads)
+        demand.shared_bytes += 2 * slot * count * shape.rows_per_block * (count > 1)
+    demand.cluster_exchanges += shape.cluster > 1
+    if shape.sharing > 1:
+        demand.exchanged_bytes += shape.sharing * shape.rows_per_block * slot
+    if shape.is_cooperative:
+        demand.grid_exchanges += 1
+        demand.instructions += words * 2.5 * math.ceil(shape.spread / shape.threads)

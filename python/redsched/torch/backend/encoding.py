@@ -1,0 +1,165 @@
+"""Writing a region of an ATen graph as a program's text, and putting a call of that in its place."""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._inductor.pattern_matcher import stable_topological_sort
+
+import redsched as rs
+from redsched.driver.kernel import default_target
+from redsched.runtime.arrays import HOST
+from redsched.schedule.selection import Choice
+from redsched.torch.backend import program, regions, rounding
+from redsched.torch.backend.layouts import Layouts
+from redsched.torch.backend.nodes import add_call, arguments, is_tensor, name_of, regroups, value_of
+from redsched.torch.backend.rules import GENERATORS, RESHAPES
+from redsched.torch.backend.sizes import Sizes, Unsupported, constant_value, hint
+
+aten = torch.ops.aten
+
+
+class Region:
+    """A region's text, and the nodes that its call takes and replaces."""
+
+    def __init__(self, members: list[fx.Node], paths: regions.Paths, layouts: Layouts) -> None:
+        self.members, self.outputs = members, regions.outputs(members)
+        self.device, self._layouts = value_of(members[0]).device, layouts
+        self.target = default_target(HOST if self.device.index is None else self.device.index)
+        sources = dict.fromkeys(source for node in members for source in node.all_input_nodes if source not in members)
+        self.inputs = list(filter(is_tensor, sources))
+        if not self.outputs or not any(value_of(node).device == self.device for node in self.inputs):
+            raise Unsupported("it reads no tensor, or nothing uses it")
+        earlier = [node for node, number in paths.order.items() if number < paths.order[members[0]]]
+        reshaped = [value_of(each) for node in filter(regroups, members) for each in (node, node.args[0])]
+        self._sizes = Sizes([*sources, *earlier], [size for value in reshaped for size in value.shape])
+        self._values = {node: number for number, node in enumerate(self.inputs + members)}
+        self._numbers: list[fx.Node] = []  # the symbolic integers and floats that members compute with
+        data = {
+            "name": "_".join(dict.fromkeys(str(name_of(node)) for node in members if regions.is_seed(node))),
+            "inputs": [self._shape(node) for node in self.inputs],
+            "steps": [self._step(node) for node in members],
+            "outputs": [[self._values[node], layouts.result_order(node, self.inputs)] for node in self.outputs],
+        }
+        counts = {"atoms": len(self._sizes.atoms), "numbers": len(self._numbers)}
+        self.has_fixed_sizes = not self._sizes.atoms
+        self.text = json.dumps(data | counts, separators=(",", ":"))
+
+    def _shape(self, node: fx.Node) -> list[program.Size]:
+        return [self._sizes.encode(size) for size in value_of(node).shape]
+
+    def _encode(self, item: Any) -> Any:
+        if isinstance(item, fx.Node):
+            if is_tensor(item):
+                return {"value": self._values[item]}
+            self._numbers += [item] * (item not in self._numbers)
+            return {"number": self._numbers.index(item)}
+        if isinstance(item, tuple | list):
+            return [self._encode(each) for each in item]
+        return item if isinstance(item, int | float | None) else str(item)
+
+    def _step(self, node: fx.Node) -> program.Step:
+        name, args = str(name_of(node)), list(node.args)
+        shape, dtype = self._shape(node), str(value_of(node).dtype).removeprefix("torch.")
+        kwargs = {key: item for key, item in node.kwargs.items() if key != "device"}
+        if name in (*RESHAPES, "expand"):  # the result's shape says it all
+            only_adds_units = [size for size in shape if size != [1]] == self._shape(args[0])
+            args, kwargs = [args[0], [size == [1] for size in shape] if only_adds_units else None], {}
+        elif name in (*GENERATORS, "inductor_random") and name != "scalar_tensor":
+            args[0] = None
+        elif _is_fp8_cast_in_range(node):
+            name = "cast in range"
+        kwargs = {key: self._encode(item) for key, item in kwargs.items()}
+        return program.Step(name, shape, dtype, self._encode(args), kwargs, str(node.target), rounding.is_rounded(node))
+
+    def forecast(self) -> list[Choice]:
+        """The schedule and the estimate of each of its kernels, at the sizes of the call that is being compiled."""
+        loaded, sizes = program.load(self.text), self._sizes.hints()
+        numbers = [1.0 if _is_float(node) else hint(value_of(node)) for node in self._numbers]
+        scalars = [*(sizes[atom] for atom in loaded.passed_atoms), *numbers]
+        if loaded.fixed:
+            return loaded.fixed.forecast(self._expected_inputs(), self.target)
+        # A fusion's call takes strides other than 0 and 1 at run time.
+        specs = [rs.Spec(each.shape, each.dtype, *each.layout.requirement()) for each in self._expected_inputs()]
+        return loaded.for_sizes(sizes).forecast([*specs, *scalars], self.target)
+
+    def _expected_inputs(self) -> list[rs.Spec]:
+        return [self._layouts.expected(node) for node in self.inputs]
+
+    def compile(self) -> rs.Kernel:
+        """Compiles the region with every symbolic size unknown, so that it is taken only if it serves them all."""
+        loaded = program.load(self.text)
+        if loaded.fixed:
+            kernel = loaded.fixed.kernel(self._expected_inputs(), self.target)
+        else:
+            # Integers are given as 2, because 0 and 1 may get kernels of their own.
+            scalars = [2] * len(loaded.passed_atoms) + [1.0 if _is_float(node) else 2 for node in self._numbers]
+            kernel = loaded.fusion.compile(*(_spec(value_of(n)) for n in self.inputs), *scalars, target=self.target)
+        for node, slot in zip(self.outputs, kernel.plan.results):
+            wanted, shape = [constant_value(size) for size in value_of(node).shape], slot.shape or ()
+            if len(shape) != len(wanted) or any(a is not None and a != b for a, b in zip(wanted, shape)):
+                raise Unsupported(f"its rule gives {node.name} the shape {shape}")
+        return kernel
+
+    def replace(self, graph: fx.Graph) -> None:
+        """Puts one call of the region's program in place of its members."""
+        last = self.members[-1]
+        with graph.inserting_before(last.next), value_of(last).fake_mode:
+            tensors = [_on_device(graph, node, self.device) for node in self.inputs]
+            call = add_call(
+                graph, program.fused, self.text, tensors, self._sizes.nodes(graph), self.device, self._numbers
+            )
+            for number, old in enumerate(self.outputs):
+                old.replace_all_uses_with(add_call(graph, operator.getitem, call, number))
+        for node in reversed(self.members):
+            if not node.users:
+                graph.erase_node(node)
+        stable_topological_sort(graph)
+
+
+def _is_float(number: fx.Node) -> bool:
+    return isinstance(value_of(number), float | torch.SymFloat)
+
+
+def _on_device(graph: fx.Graph, node: fx.Node, device: torch.device) -> fx.Node:
+    """Brings a 0-d CPU tensor, which is also how a Python float that changes arrives, to the region's device.
+
+    If the region read it on the host, a CUDA graph would replay the first value for ever. A product with 1 on the
+    device leaves the transfer to Inductor, which passes a kernel argument, or copies ahead of the CUDA graph.
+    """
+    if value_of(node).device == device:
+        return node
+    one = add_call(graph, aten.full.default, [], 1, dtype=value_of(node).dtype, device=device)
+    return add_call(graph, aten.mul.Tensor, one, node)
+
+
+def _bounds(node: Any) -> tuple[float, float]:
+    """The least and the greatest number that a tensor can hold, as far as the clamps that made it show."""
+    name = name_of(node)
+    if (
+        name not in ("clamp", "clamp_min", "clamp_max", "convert_element_type")
+        or not value_of(node).is_floating_point()
+    ):
+        return -math.inf, math.inf
+    limits = {key: each for key, each in arguments(node).items() if isinstance(each, int | float)}
+    if any(isinstance(each, fx.Node) for each in node.args[1:]) or node.kwargs.keys() - limits.keys():
+        return -math.inf, math.inf
+    low, high = (min(max(each, limits.get("min", each)), limits.get("max", math.inf)) for each in _bounds(node.args[0]))
+    return low, high
+
+
+def _is_fp8_cast_in_range(node: fx.Node) -> bool:
+    value = value_of(node)
+    is_fp8_cast = name_of(node) == "convert_element_type" and value.is_floating_point() and value.itemsize == 1
+    return is_fp8_cast and max(map(abs, _bounds(node.args[0]))) <= torch.finfo(value.dtype).max
+
+
+def _spec(value: torch.Tensor) -> rs.Spec:
+    """A tensor with None for each size that varies. One whose strides vary is described as dense."""
+    shape, strides = ([constant_value(size) for size in sizes] for sizes in (value.shape, value.stride()))
+    return rs.Spec(shape, value.dtype, None if None in (*shape, *strides) else strides)

@@ -1,0 +1,80 @@
+"""The layouts that a region's inputs are expected to have, and those that its results get.
+
+A graph's fake tensors have eager PyTorch's strides. Inductor is free to choose others for all that the caller does not
+see, and so is a region. A wrong guess here costs a copy or a second compilation, and never a wrong result.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import fx
+from torch._inductor.graph import GraphLowering
+
+import redsched as rs
+from redsched.runtime.layout import ALIGN
+from redsched.torch.backend.fixed_sizes import spec_of, strides_in_order
+from redsched.torch.backend.nodes import is_tensor, is_view, value_of
+from redsched.torch.backend.sizes import hint
+
+aten = torch.ops.aten
+_CHANNELS_LAST = [0, 2, 3, 1]
+_READS_STRIDES = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
+
+
+class Layouts:
+    """The layouts in one graph."""
+
+    def __init__(self, graph: fx.Graph) -> None:
+        module = graph.owning_module
+        convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
+        # Whether Inductor makes its convolutions, and the images between them, channels-last.
+        self._is_reordered = bool(
+            convolutions and module and GraphLowering.decide_layout_opt(module, is_inference=False)
+        )
+        self._reordered: set[fx.Node] = set(convolutions if self._is_reordered else ())
+        for node in graph.nodes:
+            if _is_image(node) and not is_view(node) and self._reordered.intersection(node.all_input_nodes):
+                self._reordered.add(node)
+        self._is_free = not any(node.target in _READS_STRIDES for node in graph.nodes)
+
+    def _order(self, node: fx.Node) -> list[int]:
+        return _CHANNELS_LAST if node in self._reordered and _is_image(node) else _own_order(value_of(node))
+
+    def expected(self, node: fx.Node) -> rs.Spec:
+        """Returns an input as it will probably be in the call that is being compiled."""
+        value = value_of(node)
+        shape, strides = [hint(size) for size in value.shape], [hint(stride) for stride in value.stride()]
+        if node in self._reordered:
+            strides = list(strides_in_order(shape, self._order(node)))
+        return spec_of(shape, strides, value.dtype, hint(value.storage_offset()) * value.itemsize % ALIGN)
+
+    def result_order(self, node: fx.Node, inputs: list[fx.Node]) -> list[int]:
+        """Returns a result's dimensions, from the outermost in memory. Images among channels-last ones become so."""
+        if self._is_free and _is_image(node) and not any(is_view(user) or _shows(user, node) for user in node.users):
+            shape = [hint(size) for size in value_of(node).shape]
+            alike = [each for each in inputs if [hint(size) for size in value_of(each).shape] == shape]
+            is_convolved = self._is_reordered and any(user.target is aten.convolution.default for user in node.users)
+            if is_convolved or any(self._order(each) == _CHANNELS_LAST for each in alike):
+                return _CHANNELS_LAST
+        return _own_order(value_of(node))
+
+
+def _is_image(node: fx.Node) -> bool:
+    """Whether it has four dimensions, and channels-last would differ from dense."""
+    shape = [hint(size) for size in value_of(node).shape] if is_tensor(node) else []
+    return len(shape) == 4 and shape[1] > 1 and shape[2] * shape[3] > 1
+
+
+def _shows(user: fx.Node, node: fx.Node) -> bool:
+    """Whether `user` hands the node to the caller, who expects eager PyTorch's strides."""
+    if user.op != "output":
+        return False
+    visible = user.meta.get("user_visible_output_idxs", range(len(user.args[0])))
+    return any(user.args[0][number] is node for number in visible)
+
+
+def _own_order(value: torch.Tensor) -> list[int]:
+    strides = [hint(stride) for stride in value.stride()]
+    moving = [dim for dim, size in enumerate(value.shape) if hint(size) > 1]
+    ranked = iter(sorted(moving, key=lambda dim: -strides[dim]) if all(strides[dim] for dim in moving) else moving)
+    return [next(ranked) if dim in moving else dim for dim in range(value.dim())]

@@ -1,0 +1,79 @@
+"""Which nodes of an ATen graph cannot be in a fusion, and why."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
+
+from redsched.dtypes import BY_NAME
+from redsched.torch import library
+from redsched.torch.backend.nodes import arguments, is_random, is_reduction, is_tensor, name_of, value_of
+from redsched.torch.backend.rules import STRUCTURAL, VIEWS
+from redsched.torch.backend.sizes import always_equal, constant_value
+
+
+def obstacle(node: fx.Node) -> str | None:
+    """Why a node cannot be in a fusion, if it cannot."""
+    name, value = name_of(node), value_of(node)
+    if name is None or not is_tensor(node) or (name == "getitem" and not is_reduction(node.args[0])):
+        return "there is no rule for it"
+    if not library.runs_on(value.device):
+        return f"it runs on {value.device}, and redsched needs an NVIDIA GPU of sm_80 or later"
+    for each in (value_of(other) for other in (node, *node.all_input_nodes)):
+        if isinstance(each, int | float | torch.SymInt):
+            continue
+        # A CUDA graph is recorded again for each new integer, so a float may depend on integers alone.
+        if isinstance(each, torch.SymFloat) and all(symbol.is_integer for symbol in free_symbols(each)):
+            continue
+        if not isinstance(each, torch.Tensor):
+            return "it takes a symbolic boolean, or a float that is read from a tensor"
+        if str(each.dtype).removeprefix("torch.") not in BY_NAME or each.layout != torch.strided:
+            return f"{each.dtype} with {each.layout} is not supported"
+        if each.device != value.device and (each.dim() or not each.is_cpu):
+            return "its operands are on two devices"
+        if any(always_equal(size, 0) for size in each.shape):
+            return "it is empty"
+        if any(isinstance(size, torch.SymInt) and size.node.hint is None for size in each.shape):
+            return "its size depends on data"
+    if value.is_floating_point() and value.itemsize == 1 and name not in (*VIEWS, "clone", "convert_element_type"):
+        return "it computes in fp8"
+    if value.dtype is torch.float8_e8m0fnu and name == "convert_element_type":
+        return "it rounds to a power of two"
+    if name == "inductor_random" and not is_random(node):
+        return "its random numbers are not uniform"
+    if name in STRUCTURAL and not _has_fixed_places(node):
+        return "it cuts or joins an axis at places that vary, or by steps"
+    if name == "pow" and not value.is_floating_point() and not (type(node.args[1]) is int and node.args[1] >= 0):
+        return "it raises integers to a power that varies or is negative"
+    return _index_obstacle(node) if name.startswith(("gather", "scatter")) else None
+
+
+def _has_fixed_places(node: fx.Node) -> bool:
+    """Whether a slice, a join or a padding has constant bounds, and constant extents along its axis."""
+    name, options = name_of(node), arguments(node)
+    tensors = [value_of(each) for each in (node, *node.all_input_nodes) if is_tensor(each)]
+    if name == "permute":
+        return True
+    if len(tensors) <= len(node.all_input_nodes) or options.get("step", 1) != 1:
+        return False
+    if name == "constant_pad_nd":
+        dims = [-1 - place // 2 for place, size in enumerate(options["pad"]) if size]
+        return min(options["pad"], default=0) >= 0 and all(constant_value(tensors[0].shape[dim]) for dim in dims)
+    rank = max(each.dim() for each in tensors)
+    return all(constant_value(each.shape[options["dim"]]) for each in tensors if each.dim() == rank)
+
+
+def _index_obstacle(node: fx.Node) -> str | None:
+    x, dim, index, *source = (value_of(each) if isinstance(each, fx.Node) else each for each in node.args)
+
+    def agree(other: Any) -> bool:
+        return all(always_equal(a, b) for at, (a, b) in enumerate(zip(index.shape, other.shape)) if at != dim % x.dim())
+
+    tensors = [each for each in (x, *source) if isinstance(each, torch.Tensor)]
+    if not all(each.dim() for each in (index, *tensors)) or (source and not always_equal(index.shape[dim], 1)):
+        return "it does not put one element in each line"
+    is_whole = all(map(agree, tensors)) and all(always_equal(each.shape[dim], 1) for each in tensors[1:])
+    return None if is_whole else "its index covers only a part of its operands"
