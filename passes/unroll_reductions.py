@@ -28,12 +28,11 @@ def unroll_reductions(module: ir.Operation) -> None:
         if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
             continue
         function = Function(op)
-        for reduction in children(op, "red.reduce"):
-            if _is_short_expansion(function, reduction):
-                with ir.InsertionPoint(reduction), reduction.location:
-                    reduction.result.replace_all_uses_with(_term_by_term(reduction))
-                reduction.erase()
-                function = Function(op)
+        # All are chosen first: the reduction that uses an unrolled one is then still seen to take totals, and stays.
+        for reduction in [each for each in children(op, "red.reduce") if _is_short_expansion(function, each)]:
+            with ir.InsertionPoint(reduction), reduction.location:
+                reduction.result.replace_all_uses_with(_term_by_term(reduction))
+            reduction.erase()
         remove_dead(op)
 
 

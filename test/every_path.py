@@ -37,6 +37,34 @@ def predicated(x, weight, axis):
     return (rs.when(weight[0] != 1, rs.ops.cross_entropy_with_grad(x, rs.arange(x.shape[0]))[1], x),)
 
 
+@rs.fusion
+def by_samples(x, weight, axis):
+    z = x.astype(rs.float32)
+    return (z - (z * weight).mean(axis, keepdims=True)).astype(x.dtype), (z * z).sum(1), z.sum((0, 1))
+
+
+@rs.fusion
+def causal(x, weight, axis):
+    return (rs.ops.softmax(rs.where(rs.arange(x.shape[1]) <= rs.arange(x.shape[0])[:, None], x, -np.inf)),)
+
+
+@rs.fusion
+def rotated_and_dropped(x, weight, axis):
+    first, second = rs.split(rs.ops.rms_norm(x, weight)[0], 2, axis)
+    return (rs.where(rs.random_uniform(x.shape, 7) > 0.1, rs.concatenate([-second, first], axis), 0),)
+
+
+@rs.fusion
+def densities(x, weight, axis):
+    return (rs.exp(-((x[:, None] - x[:200]).astype(rs.float32) ** 2).sum(axis)).mean(axis),)
+
+
+@rs.fusion
+def standardise(x, weight, axis):
+    z = x.astype(rs.float32)
+    return (((z - z.mean(axis)) * rs.rsqrt(z.var(axis)) * weight).astype(x.dtype),)
+
+
 PATHS = {
     "warp": (normalise, (37, 101), -1, ""),
     "spans, stages": (normalise, (20000, 257), -1, "stages=2,rows_per_block=2,threads=32,vector=8"),
@@ -60,6 +88,11 @@ PATHS = {
     "predicated": (predicated, (300, 50257), -1, ""),
     "batch-invariant": (normalise, (5, 50257), -1, "batch_invariant=true"),
     "blocks of a row": (block_scales, (9, 7168), -1, ""),
+    "partials for each group": (by_samples, (16, 512, 1024), -1, ""),
+    "masked loads": (causal, (300, 1000), -1, ""),
+    "joined and random": (rotated_and_dropped, (300, 128), -1, ""),
+    "unrolled reduction": (densities, (3000, 3), -1, ""),
+    "many totals, backwards": (standardise, (9000, 128), 0, "spread=40,vector=8,threads=4,rows_per_block=16,unroll=4"),
 }
 
 

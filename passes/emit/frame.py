@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from redsched.passes.emit import nvvm
 
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
-from redsched.dialect.extents import Extent
+from redsched.dialect.extents import ONE, Extent
 from redsched.dialect.function import Buffer
 from redsched.dialect.target import WARP, Target
 from redsched.dialect.values import Val, constant
@@ -82,8 +82,8 @@ class Frame:
         return sum(terms[1:], terms[0]) if terms else constant(0, element)
 
     def _grows(self, bound: Loop) -> bool:
-        """Whether the loop takes all the blocks of a kernel that it joins, however many they are."""
-        return self.domain.joins and bound.to == "blockIdx.x"
+        """Whether it has more blocks than its extent: all of a kernel that it joins, or so many for each group."""
+        return (self.domain.joins or self.phase.row_groups != ONE) and bound.to == "blockIdx.x"
 
     def row_step(self, rows: Loop) -> Val:
         """How many rows all blocks take in one iteration of the loop over rows."""

@@ -48,6 +48,16 @@ ALONG = [
     lambda a, axis: a * rs.rsqrt((a * a).mean(axis, keepdims=True) + 0.1),
     lambda a, axis: (e := rs.exp(a - a.max(axis, keepdims=True))) / e.sum(axis, keepdims=True) * 3,
 ]
+# These take a value of at least one dimension, a vector as long as its rows, and an index for each row.
+STRUCTURES = [
+    lambda a, weight, labels: rs.concatenate([-a[..., a.shape[-1] // 2 :], a[..., : a.shape[-1] // 2]], -1),
+    lambda a, weight, labels: rs.stack([a, a * weight]).sum(0) / 2,
+    lambda a, weight, labels: (a.T / 2).T,
+    lambda a, weight, labels: rs.where(rs.random_uniform(a.shape, 5) > 0.25, a, 0),
+    lambda a, weight, labels: rs.where(rs.arange(a.shape[-1]) <= labels[..., None], a, 0),
+    lambda a, weight, labels: a * rs.tanh((weight[:, None] * weight[:3]).sum(-1)),
+    lambda a, weight, labels: a + (rs.arange(a.shape[-1]) % 5).astype(rs.int8).astype(a.dtype) / 4,
+]
 TOTALS = [rs.sum, rs.sum, rs.max, rs.min, rs.mean, rs.var]
 # These see a single lost or repeated element. They take an input as it is, so no rounding can decide them.
 EXACT = [
@@ -83,7 +93,9 @@ def draw_body(seed, shape):
         values = [x.astype(wide), *[y.astype(wide)] * pick.randint(0, 1)]
         for _ in range(pick.randint(1, 6)):
             a, kind = pick.choice(values[-2:]), pick.random()
-            if kind < 0.25:
+            if kind < 0.1:
+                a = pick.choice(STRUCTURES)(a, small[0], labels)
+            elif kind < 0.28:
                 a = pick.choice(UNARY)(a)
             elif kind < 0.55:
                 a = pick.choice(BINARY)(a, pick.choice(values + small))
@@ -102,9 +114,10 @@ def draw_body(seed, shape):
             lambda: pick.choice(TOTALS)(last, axis()),
             lambda: pick.choice(EXACT)(x, axis()),
             lambda: pick.choice(values).sum(tuple(range(rank - 1))).astype(weight.dtype),
+            lambda: pick.choice(values).sum(max(0, rank - 2)),
             lambda: (x[..., start:].astype(wide) * last[..., : shape[-1] - start]).max(-1),
         ]
-        return tuple(make() for make in pick.choices(results, [6, 3, 3, 2, 0.5], k=pick.randint(1, 3)))
+        return tuple(make() for make in pick.choices(results, [6, 3, 3, 2, 1, 0.5], k=pick.randint(1, 3)))
 
     return body
 

@@ -22,7 +22,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
-from quick_backend import without_inductor
+from quick_backend import TAKE_ALL, without_inductor
 from random_programs import CALLS, Program
 
 from redsched.torch.backend import compile_graph
@@ -78,7 +78,7 @@ def failure(compiled, program, arguments, wanted):
 def run_calls(program, device, inductor, counts, deadline):
     """Makes each call of the program. Returns a report of the first that fails through redsched's fault, or None."""
     torch.compiler.reset()
-    take_all = functools.partial(compile_graph, options={"redsched.take": "all"})
+    take_all = functools.partial(compile_graph, options=TAKE_ALL)
     backends = (take_all, "inductor") if inductor else (without_inductor([]), without_inductor([], rewrites=False))
     ours, theirs = (torch.compile(program.function(), backend=backend, dynamic=True) for backend in backends)
     eager = program.function()

@@ -7,6 +7,8 @@ from torch._inductor.fx_passes.post_grad import view_to_reshape
 
 from redsched.torch.backend import inductor_settings, program
 
+TAKE_ALL = {"redsched.take": "all"}
+
 
 def without_inductor(graphs, options=None, rewrites=True):
     """A backend that decomposes, partitions and rewrites as the real one does, and runs what is left eagerly.
@@ -23,7 +25,7 @@ def without_inductor(graphs, options=None, rewrites=True):
         graphs.append(module.graph)
         return make_boxed_func(module)
 
-    options = {"redsched.take": "all"} | (options or {}) if rewrites else options
+    options = TAKE_ALL | (options or {}) if rewrites else options
     settings = (inductor_settings(options=options) if rewrites else options or {}) | {"fx_graph_cache": False}
     return lambda module, inputs: compile_fx(module, inputs, inner_compile=finish, config_patches=settings)
 

@@ -32,6 +32,11 @@ VIEWS = [
     "x = torch.cat([x, x.tanh()], {d})",
     "x = x.repeat_interleave(2, {d})",
     "x = x.flip({d})",
+    "a, b = x.chunk(2, -1); x = x * {last} + torch.cat([-b, a], -1)",
+    "a, b = x.chunk(2, -1); x = F.silu(a) * b",
+    "x = torch.stack([x, x * {same}], {d})",
+    "x = F.pad(x, (1, 2), value=0.5)",
+    "x = x.clone(); x[..., 1:3] = x[..., :2] * 2",
 ]
 ELEMENTWISE = [
     "x = x * {same} + 0.5",

@@ -1,5 +1,6 @@
 """torch.compile(backend="redsched")."""
 
+import functools
 import json
 import logging
 import os
@@ -8,14 +9,14 @@ import sys
 
 import pytest
 import torch
-from quick_backend import programs, without_inductor
+from quick_backend import TAKE_ALL, programs, without_inductor
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch_helpers import assert_close, assert_matches, leaf
 
 import redsched as rs
-from redsched.torch.backend import regions
+from redsched.torch.backend import compile_graph, regions
 
 
 @pytest.fixture
@@ -114,7 +115,7 @@ def test_what_is_left_is_logged_with_its_reason(device, log):
 
 
 def test_a_users_loss_gets_a_clustered_kernel_for_any_batch(device, log):
-    counter = CompileCounterWithBackend("redsched")
+    counter = CompileCounterWithBackend(functools.partial(compile_graph, options=TAKE_ALL))
     compiled = torch.compile(own_loss, backend=counter, fullgraph=True)
     for rows in [(2, 3), (3, 2)]:
         args = arguments("loss", device, *rows, width=50257)
@@ -133,13 +134,13 @@ def test_an_input_that_the_graph_overwrites_is_read_first(device):
         return y
 
     x, running = torch.randn(5, 8, device=device), torch.ones(2, 8, device=device)
-    got = torch.compile(function, backend="redsched")(x, mine := running[0].clone())
+    got = torch.compile(function, backend="redsched", options=TAKE_ALL)(x, mine := running[0].clone())
     torch.testing.assert_close((got, mine), (function(x, running[1]), running[1]))
 
 
 @pytest.mark.slow
 def test_the_backend_is_found_by_its_entry_point_and_its_graphs_can_be_cached(device, tmp_path):
-    code = "import torch; f = torch.compile(lambda x: x.softmax(0), backend='redsched')\n"
+    code = f"import torch; f = torch.compile(lambda x: x.softmax(0), backend='redsched', options={TAKE_ALL})\n"
     code += f"print(f(torch.ones(4, device='{device}')))"
     for verbose in "001":
         environment = os.environ | {"REDSCHED_LOG": verbose, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
@@ -156,7 +157,7 @@ def test_gpt2_has_matching_logits(device, log):
     )
     tokens = torch.randint(1001, (2, 16), device=device)
     with torch.no_grad():
-        logits = torch.compile(model, backend="redsched")(tokens, use_cache=False).logits
+        logits = torch.compile(model, backend="redsched", options=TAKE_ALL)(tokens, use_cache=False).logits
         assert_close(logits, model.double()(tokens).logits, slack=4)
     assert len(log("taken")) > 2 * model.config.n_layer
 
@@ -164,7 +165,7 @@ def test_gpt2_has_matching_logits(device, log):
 @pytest.mark.gpu
 def test_inductors_modes_apply():
     model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64)).cuda()
-    compiled = torch.compile(model, backend="redsched", mode="reduce-overhead")
+    compiled = torch.compile(model, backend="redsched", options=TAKE_ALL | {"triton.cudagraphs": True})
     for _ in range(4):
         x = torch.randn(8, 64, device="cuda")
         with torch.no_grad():

@@ -205,6 +205,11 @@ class Phase:
         return is_plain and product(digit.extent for digit in digits) != self.rows
 
     @property
+    def has_narrow_rows(self) -> bool:
+        """Whether its rows are all of 16-bit or smaller floats."""
+        return bool(self.row_loads) and all(access.buffer.dtype.is_narrow for access in self.row_loads)
+
+    @property
     def matrices(self) -> list[Access]:
         """Those of them whose rows are contiguous."""
         return [access for access in self.row_loads if access.is_contiguous]

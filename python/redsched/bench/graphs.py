@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import multiprocessing
 import statistics
@@ -60,7 +61,6 @@ def make_step(function: Any, inputs: Sequence[Tensor], trains: bool) -> Step:
 def _step_for(case: GraphCase, way: str) -> Step:
     function, inputs = case.build(DEVICE)
     if way != "eager":
-        torch.compiler.reset()
         function = torch.compile(function, backend=way, dynamic=False, options=_OPTIONS)
     return make_step(function, inputs, case.trains)
 
@@ -82,17 +82,21 @@ def _error(results: Sequence[Tensor], reference: Sequence[Tensor]) -> float:
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
-def _wall_seconds(step: Step) -> float:
-    """The median time of a call among several that are made back to back, as in a training loop."""
-    rounds = []
-    for _ in range(measure.REPEATS):
+def _wall_seconds(steps: dict[str, Step]) -> dict[str, float]:
+    """The median time of a call among several that are made back to back, as in a training loop.
+
+    The ways take turns, so that a host whose speed drifts treats them alike.
+    """
+    rounds: dict[str, list[float]] = {way: [] for way in steps}
+    for _, (way, step) in itertools.product(range(measure.REPEATS), steps.items()):
+        step()
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(_CALLS_IN_A_ROUND):
             step()
         torch.cuda.synchronize()
-        rounds.append((time.perf_counter() - start) / _CALLS_IN_A_ROUND)
-    return statistics.median(rounds)
+        rounds[way].append((time.perf_counter() - start) / _CALLS_IN_A_ROUND)
+    return {way: statistics.median(times) for way, times in rounds.items()}
 
 
 def _peak_bytes(step: Step) -> int:
@@ -103,22 +107,32 @@ def _peak_bytes(step: Step) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def _measure(case: GraphCase, way: str, reference: Sequence[Tensor] | None) -> dict[str, Any]:
-    counters["inductor"].clear()  # the backend's log would tell of the regions too, but turns Inductor's caches off
-    try:
-        step = _step_for(case, way)
-        results = step()
-    except Exception as error:  # one compiler's failure is a finding, and the other cases still run
-        return {"problem": f"{type(error).__name__}: {error}"[:300]}
-    figures = {"error": None if reference is None else _error(results, reference)}
-    del results
-    figures |= {"device_us": measure.device_seconds(step) * 1e6, "wall_us": _wall_seconds(step) * 1e6}
-    regions = {"regions": counters["inductor"][TAKEN], "declined": counters["inductor"][DECLINED]}
-    return figures | {"peak_mib": _peak_bytes(step) / 2**20} | (regions if way == OURS else {})
+def _measure(case: GraphCase) -> dict[str, Any]:
+    """Returns the case's row: its figures for each way."""
+    torch.compiler.reset()
+    row: dict[str, Any] = {"case": str(case), "kind": case.kind}
+    reference, steps = None if case.is_random else _reference(case), {}
+    for way in WAYS:
+        counters["inductor"].clear()  # the backend's log would tell of the regions too, but turns Inductor's caches off
+        try:
+            step = _step_for(case, way)
+            results = step()
+        except Exception as error:  # one compiler's failure is a finding, and the other cases still run
+            row[way] = {"problem": f"{type(error).__name__}: {error}"[:300]}
+            continue
+        steps[way], row[way] = step, {"error": None if reference is None else _error(results, reference)}
+        del results
+        row[way] |= {"device_us": measure.device_seconds(step) * 1e6, "peak_mib": _peak_bytes(step) / 2**20}
+        if way == OURS:
+            row[way] |= {"regions": counters["inductor"][TAKEN], "declined": counters["inductor"][DECLINED]}
+    for way, seconds in _wall_seconds(steps).items():
+        row[way]["wall_us"] = seconds * 1e6
+    return row
 
 
 def _fill_caches(name: str, way: str) -> None:
     """Runs one case once, in a worker process. A failure is reported later, when the case is measured."""
+    torch.compiler.reset()
     with contextlib.suppress(Exception), config.patch(compile_threads=1):
         _step_for(next(case for case in CASES if str(case) == name), way)()
     torch.cuda.empty_cache()
@@ -168,10 +182,8 @@ def run(cases: Sequence[GraphCase], jobs: int) -> dict[str, Any]:
     print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
     rows = []
     for case in cases:
-        reference = None if case.is_random else _reference(case)
-        rows.append({"case": str(case), "kind": case.kind} | {way: _measure(case, way, reference) for way in WAYS})
+        rows.append(_measure(case))
         print(_line(rows[-1]), flush=True)
-        del reference
         torch.cuda.empty_cache()
     print("", *summary(rows), sep="\n")
     return {"device": device, "rows": rows}

@@ -51,7 +51,7 @@ def device_seconds(call: Callable[[], object]) -> float:
             marker.bitwise_not_()
 
     call()
-    stretches = itertools.groupby(_activity(work), key=lambda event: "bitwise_not" in event.name)
+    stretches = itertools.groupby(_activity(work), key=lambda event: "bitwise_not_kernel" in event.name)
     # Stretches alternate between a flush and a call. Counting from the end survives the loss of the first records.
     spans = [sum(event.device_time for event in events) for is_marker, events in stretches if not is_marker]
     if len(spans) < 2 * REPEATS - 1:

@@ -13,6 +13,8 @@ from redsched.dialect.syntax import attribute, dtype_of, producer
 from redsched.dialect.target import Target
 from redsched.schedule.heuristics.inner_outer import partials_fit
 
+NARROWEST_IN_GROUPS = 256  # a block then takes one row at a time, and a shorter one leaves it waiting for memory
+
 
 class Matrix(NamedTuple):
     """The input of a reduction over consecutive axes, as rows and columns. Each group of rows has its own totals."""
@@ -61,6 +63,8 @@ def riding_reductions(function: Function, target: Target, by_groups: bool) -> li
 
 def _may_ride(op: ir.Operation, matrix: Matrix) -> bool:
     is_plain = reduction_of(op).is_fold and not dtype_of(op.operands[0]).is_narrow
+    if matrix.groups != ONE and (matrix.width.static or NARROWEST_IN_GROUPS) < NARROWEST_IN_GROUPS:
+        return False
     return is_plain and not {matrix.rows, matrix.width, matrix.rows.over(matrix.groups)} & {ZERO, ONE, None}
 
 

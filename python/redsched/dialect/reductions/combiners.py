@@ -277,3 +277,20 @@ class Deviations(Combiner):
         count, centre, first, second = state
         shift = first / count
         return second.ne(math.inf).select((second - first * shift).max(0.0), second), centre + shift
+
+
+class FixedCentreDeviations(Deviations):
+    """Each thread keeps its first term as the centre, so a term takes three instructions and waits for no other.
+
+    An outlier there costs as many bits as the thread's count of terms has. The sums of 16-bit data can spare those.
+    """
+
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        centre = self._sum(None, terms[:1])
+        centre = state[0].gt(0.0).select(state[1], centre) if state else centre
+        count, _, first, second = state or (None,) * 4
+        ones = [Term(term.tile, term.value.like(1.0)) for term in terms]
+        offsets = [Term(term.tile, term.value - centre) for term in terms]
+        squares = [Term(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
+        added = self._sum(None, ones)
+        return count + added if count else added, centre, self._sum(first, offsets), self._sum(second, squares)

@@ -80,7 +80,8 @@ def estimate(demand: Demand, target: Target, machine: Machine = H100) -> Estimat
     total = sum(time**machine.overlap for time in times.values()) ** (1 / machine.overlap)
     total += exchanges  # the blocks of the first wave reach theirs together, so nothing hides them
     total *= 1 + machine.spill_cost * max(0, wanted - allowed)
-    return Estimate(machine.launch + total, max(times, key=times.__getitem__), wanted, allowed)
+    total += machine.launch * (1 + shape.is_cooperative)  # the counters of a grid barrier are cleared first
+    return Estimate(total, max(times, key=times.__getitem__), wanted, allowed)
 
 
 def registers(demand: Demand, machine: Machine) -> int:

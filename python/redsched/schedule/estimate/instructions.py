@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from redsched.analysis.alignment import Alignment
 from redsched.analysis.graph import Node, divides_by_exponential, reachable
 from redsched.analysis.phases import Phase, Sweep
+from redsched.dialect.reductions import M2
 
 # For one f32 or i32 element: all instructions, and those of them that go to the special function units.
 _COSTS: dict[str, tuple[float, float]] = {
@@ -102,6 +103,10 @@ class Maths:
         count += self._vector * sum(store.fold is not None for store in sweep.stores)
         kinds = [node.detail for node in sweep.reductions]
         running = [kind for kind in kinds if not kind.is_fold]
+        variances = [kind for kind in running if kind is M2]
+        if self.alignment.along == "rows" and self._phase.has_narrow_rows:  # these keep a fixed centre
+            count += 2 * self._vector * len(variances)
+            running, variances = [kind for kind in running if kind is not M2], []
         state_bytes = sum(each.itemsize for each in self._phase.accumulator_types(sweep))
         shared = {node for node in sweep.nodes if not node.by_column and node.op not in ("constant", "row")}
         shared |= self._waiting(sweep)
@@ -112,7 +117,7 @@ class Maths:
             self._row_lanes * state_bytes // 4,
             sum(self._lanes[node] * _words(node) for node in shared),
             self._most_live(nodes),
-            self._vector * sum(not kind.has_special_functions and len(kind.accumulators) > 2 for kind in running),
+            self._vector * len(variances),
         )
 
     def _waiting(self, sweep: Sweep) -> set[Node]:

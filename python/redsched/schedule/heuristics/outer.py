@@ -7,6 +7,7 @@ import math
 from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
 from redsched.analysis.phases import Phase
 from redsched.dialect.extents import ONE, round_up
+from redsched.dialect.reductions import M2
 from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
@@ -16,7 +17,7 @@ from redsched.schedule.options import Schedule, triple
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
 BLOCK_THREADS = 256
 BLOCKS_PER_SM = 2  # more would only add exchanges
-STATE_WORDS = 12  # the most accumulators that a thread keeps in one sweep
+STATE_WORDS, NARROW_STATE_WORDS = 12, 24  # the most accumulators that a thread keeps in one sweep
 LOADS_IN_FLIGHT = 8
 HELD_BYTES = 128  # of its rows, that a thread keeps in registers
 MOST_HELD = 32  # vectors
@@ -47,6 +48,8 @@ class OuterChooser(Chooser):
             line *= 2
         if self._is_reread and vector > 1 and phase.width * line > held * BLOCK_THREADS * PORTABLE_CLUSTER:
             line = max(1, line // 2)  # half a line, so that the rows stay on chip
+        if transposed_columns(phase) > 1:  # the rest of a warp goes down the columns, and takes whole sectors of those
+            line = min(line, WARP // 4)
         block, across = BLOCK_THREADS, given.rows_per_block or line
         down = min(max(1, block // across), power_of_two(math.ceil(phase.width / min(held, LOADS_IN_FLIGHT))))
         down = math.prod(triple(given.threads or down))
@@ -62,8 +65,8 @@ class OuterChooser(Chooser):
         memory = "registers" if keep and self._fits_registers(per_thread, vector_bytes, resident) else "streamed"
         self._explain_memory(memory)
         loads = LOADS_IN_FLIGHT * max(1, min(2 if vector > 1 else 4, WIDEST_ACCESS // vector_bytes))
-        if self._is_reread and any(len(node.detail.accumulators) > 2 for node in phase.reductions):
-            loads = LOADS_IN_FLIGHT  # a variance keeps each term of an iteration in a register
+        if any(node.detail is M2 for node in phase.reductions) and vector > 1:
+            loads = LOADS_IN_FLIGHT  # a variance needs the registers
         return Schedule(
             along="rows",
             cluster=cluster if cluster > 1 else 0,
@@ -80,9 +83,11 @@ class OuterChooser(Chooser):
         unit = [a for a in self.loads if any(d.source.op == "row" and weight == ONE for d, weight in a.offset)]
         states = [sum(each.itemsize for each in phase.accumulator_types(sweep)) for sweep in phase.sweeps]
         vector = WIDEST_ACCESS // max((access.buffer.dtype.itemsize for access in unit), default=WIDEST_ACCESS)
+        has_fixed_centre = phase.has_narrow_rows and any(node.detail is M2 for node in phase.reductions)
+        words = NARROW_STATE_WORDS if has_fixed_centre else STATE_WORDS
         while vector > 1 and (
             phase.function.divisor(phase.rows) % vector
-            or vector * max(states, default=0) > 4 * STATE_WORDS
+            or vector * max(states, default=0) > 4 * words
             or any(Alignment(phase, vector, "rows").pattern(access) != "run" for access in unit)
         ):
             vector //= 2

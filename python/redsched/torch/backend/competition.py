@@ -21,7 +21,8 @@ from redsched.torch.backend.rules import GENERATORS, VIEWS
 from redsched.torch.backend.sizes import hint
 
 # The shares of the best bandwidth that Triton's kernels reach.
-_ALONG_ROWS, _DOWN_COLUMNS, _REGROUPED = 0.95, 0.7, 0.55
+_ALONG_ROWS, _DOWN_COLUMNS, _REGROUPED = 0.95, 0.85, 0.5
+_ONE_PASS = 1.3
 _LONGEST_CACHED_ROW = 64 * 1024  # bytes; a longer row has left the L2 cache before the next sweep reads it
 # The instructions for one element, where it is not one.
 _INSTRUCTIONS = {
@@ -63,6 +64,12 @@ def boundary_microseconds(region: Region) -> float:
         if not any(map(nodes.works_in_memory, readers)):
             total += stored_bytes(node) / H100.bandwidth(region.target)
     return total
+
+
+def is_one_pass(region: Region, microseconds: float) -> bool:
+    """Whether that time is about what it takes to move the region's inputs and results once."""
+    moved = sum(map(stored_bytes, region.inputs + region.outputs))
+    return microseconds <= _ONE_PASS * (H100.launch + moved / H100.bandwidth(region.target))
 
 
 def _ends_kernel(node: fx.Node, target: Target) -> bool:

@@ -74,6 +74,8 @@ class Region:
             args[0] = None
         elif _is_fp8_cast_in_range(node):
             name = "cast in range"
+        elif rounding.is_passing_cast(node):
+            name = "passing cast"
         kwargs = {key: self._encode(item) for key, item in kwargs.items()}
         return program.Step(name, shape, dtype, self._encode(args), kwargs, str(node.target), rounding.is_rounded(node))
 

@@ -6,8 +6,10 @@ shapes, and the results are always new, so only strides and alignment are left t
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -25,6 +27,7 @@ from redsched.dtypes import as_dtype
 from redsched.frontend.arguments import Parameters
 from redsched.frontend.spec import Spec
 from redsched.frontend.tracing import Request, trace_function
+from redsched.plan import Plan
 from redsched.runtime import devices
 from redsched.runtime.arrays import HOST, PYTORCH
 from redsched.runtime.layout import ALIGN, Layout
@@ -32,7 +35,9 @@ from redsched.runtime.shortcuts import WORKSPACE_ALIGN
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import Choice
 
-Launch = Callable[[list[int], int], list[Tensor]]  # from the inputs' addresses and a stream, to the results
+# From the inputs, their addresses and a stream, to the results.
+Launch = Callable[[list[Tensor], list[int], int], list[Tensor]]
+_dtype_of = operator.attrgetter("dtype")
 
 
 def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -80,38 +85,54 @@ class FixedSizes:
             self._kernels[key] = Kernel(Program(self._module(specs, target).operation))
         return self._kernels[key]
 
-    def run(self, tensors: list[Tensor], device: torch.device) -> list[Tensor]:
-        """Returns the results."""
+    def run(self, tensors: list[Tensor], device: torch.device, spare: tuple[int, ...] = ()) -> list[Tensor]:
+        """Returns the results. They may take the memory of the inputs whose numbers are in `spare`."""
         quick, ordinal = self._primitives, device.index
         if quick is None or ordinal is None or quick.current_device() != ordinal:
-            return self._run_as_kernel(tensors, device)
+            return self._run_as_kernel(tensors, device, spare)
         addresses, stream = list(map(Tensor.data_ptr, tensors)), quick.stream(ordinal)
         gpu = devices.for_stream(ordinal, stream)
-        key = gpu, *map(Tensor.stride, tensors), *[each % ALIGN for each in addresses], *[t.dtype for t in tensors]
+        misaligned = functools.reduce(operator.or_, addresses) % ALIGN and tuple(each % ALIGN for each in addresses)
+        key = gpu, spare, misaligned, *map(Tensor.stride, tensors), *map(_dtype_of, tensors)
         if (launch := self._launches.get(key)) is None:
-            launch = self._launches[key] = self._prepare(tensors, gpu)
-        return launch(addresses, stream)
+            launch = self._launches[key] = self._prepare(tensors, gpu, spare)
+        return launch(tensors, addresses, stream)
 
-    def _kernel_for(self, tensors: list[Tensor], ordinal: int | None) -> Kernel:
+    def _kernel_for(self, tensors: list[Tensor]) -> Kernel:
         specs = [spec_of(each.shape, each.stride(), each.dtype, each.data_ptr()) for each in tensors]
+        ordinal = tensors[0].device.index
         return self.kernel(specs, default_target(HOST if ordinal is None else ordinal))
 
-    def _run_as_kernel(self, tensors: list[Tensor], device: torch.device) -> list[Tensor]:
-        out = [torch.empty_strided(shape, steps, dtype=dtype, device=device) for shape, steps, dtype in self._results]
-        self._kernel_for(tensors, tensors[0].device.index)(*(each.detach() for each in tensors), out=out)
+    def _homes(self, plan: Plan, tensors: list[Tensor], spare: tuple[int, ...]) -> list[int | None]:
+        """Returns, for each result, the spare input that it can overwrite, if there is one."""
+        homes: list[int | None] = []
+        for slot, result in zip(plan.results, self._results):
+            free = [n for n in spare if n in slot.in_place and n not in homes and not tensors[n].data_ptr() % ALIGN]
+            homes.append(
+                next((n for n in free if (tensors[n].shape, tensors[n].stride(), tensors[n].dtype) == result), None)
+            )
+        return homes
+
+    def _run_as_kernel(self, tensors: list[Tensor], device: torch.device, spare: tuple[int, ...]) -> list[Tensor]:
+        kernel, tensors = self._kernel_for(tensors), [each.detach() for each in tensors]
+        out = [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device) if home is None else tensors[home]
+            for home, (shape, strides, dtype) in zip(self._homes(kernel.plan, tensors, spare), self._results)
+        ]
+        kernel(*tensors, out=out)
         return out
 
-    def _prepare(self, tensors: list[Tensor], gpu: devices.Device) -> Launch:
+    def _prepare(self, tensors: list[Tensor], gpu: devices.Device, spare: tuple[int, ...]) -> Launch:
         assert self._primitives is not None
-        empty, results = self._primitives.empty, self._results
         layouts = [PYTORCH.view(each).layout for each in tensors]
-        layouts += [Layout(as_dtype(dtype), shape, strides, 0) for shape, strides, dtype in results]
-        call = self._kernel_for(tensors, gpu.ordinal).variants.bind(layouts, False, gpu).call
+        layouts += [Layout(as_dtype(dtype), shape, strides, 0) for shape, strides, dtype in self._results]
+        call = self._kernel_for(tensors).variants.bind(layouts, False, gpu).call
+        empty, results = self._primitives.empty, list(zip(self._homes(call.plan, tensors, spare), self._results))
         sizes = [round_up(max(1, each.span[1]), WORKSPACE_ALIGN) for each in call.layouts[len(layouts) :] if each]
         *offsets, total = itertools.accumulate(sizes, initial=0)
 
-        def launch(addresses: list[int], stream: int) -> list[Tensor]:
-            made = [empty(*result) for result in results]
+        def launch(tensors: list[Tensor], addresses: list[int], stream: int) -> list[Tensor]:
+            made = [empty(*result) if home is None else tensors[home].detach() for home, result in results]
             addresses += map(Tensor.data_ptr, made)
             if total:
                 workspace = empty((total,), (1,), torch.uint8)

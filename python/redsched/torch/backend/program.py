@@ -110,13 +110,23 @@ class Program:
             for step, order in self._results()
         ]
 
-    def run(self, tensors: list[Tensor], sizes: list[int], numbers: list[Any], device: torch.device) -> list[Tensor]:
-        """The outputs, from the fusion. PyTorch computes them if a size is 0, or if no kernel can be compiled."""
+    def run(
+        self,
+        tensors: list[Tensor],
+        sizes: list[int],
+        numbers: list[Any],
+        device: torch.device,
+        spare: tuple[int, ...] = (),
+    ) -> list[Tensor]:
+        """The outputs, from the fusion. PyTorch computes them if a size is 0, or if no kernel can be compiled.
+
+        `spare` numbers the tensors that nothing needs afterwards.
+        """
         if 0 in sizes:
             return self._run_in_pytorch(tensors, sizes, numbers, device)
         try:
             if self.fixed and not modes.is_batch_invariant():
-                results = self.fixed.run(tensors, device)
+                results = self.fixed.run(tensors, device, spare)
             else:
                 out = None if self._is_dense else self.allocate(device, sizes) + [None] * self._is_checked
                 results = list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
@@ -171,12 +181,9 @@ _uniform = Fusion(lambda seed, shape: rs.random_uniform(shape, seed), static=("s
 load = functools.cache(Program)
 
 
-def run(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
-    """What the operator does."""
-    return load(program).run(tensors, sizes, numbers, device)
-
-
-fused = library.operator(
+@library.operator(
     "fused(str program, Tensor[] tensors, SymInt[] sizes, Device device, Scalar[] numbers) -> Tensor[]",
     fake=lambda program, tensors, sizes, device, numbers: load(program).allocate(device, sizes),
-)(run)
+)
+def fused(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
+    return load(program).run(tensors, sizes, numbers, device)

@@ -136,7 +136,7 @@ def _trim(grown: set[fx.Node], size: int) -> set[fx.Node]:
             large = {each for each in inputs_of(needed) if elements(each) == size}
             members |= needed if large and large <= read else set()
     members |= {user for node in members if isinstance(node.meta["val"], tuple | list) for user in node.users}
-    while views := {node for node in members if name_of(node) in VIEWS and node.args[0] not in members}:
+    while views := {node for node in members if name_of(node) in (*VIEWS, "getitem") and node.args[0] not in members}:
         members -= views
     return members
 

@@ -26,8 +26,8 @@ log = logging.getLogger("redsched.torch.backend")
 
 # Keys of Inductor's counters, which it keeps with a cached graph.
 TAKEN, DECLINED = "redsched_regions_taken", "redsched_regions_declined"
-# Long regions that tie within the estimates' error are taken. Short ones must also repay the host's work on the call,
-# unless their sizes vary, when the first call says little of the rest.
+# A region that runs at the speed of memory cannot lose by much, and is taken on a tie within the estimates' error.
+# A short one must also repay the host's work, unless its sizes vary and the first call says little of the rest.
 _TIE, _CALL_MICROSECONDS = 1.1, 2.0
 
 
@@ -128,7 +128,7 @@ def _compare(region: Region, tie: float) -> str:
     times = f"{ours:.0f} us by the estimate, against {theirs:.0f} with Inductor"
     if any(choice.estimate.spills for choice in choices):
         raise Declined("one of its kernels would need more registers than a thread can have")
-    if ours + call > tie * theirs:
+    if ours + call > (tie if competition.is_one_pass(region, ours) else 1.0) * theirs:
         raise Declined(f"it is not expected to be faster: {times}")
     return f" and {times}"
 

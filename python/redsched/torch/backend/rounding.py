@@ -106,6 +106,17 @@ def is_rounded(node: fx.Node) -> bool:
     return bool(config.emulate_precision_casts or node.meta.get(_MARK) or _is_saved(node))
 
 
+def is_passing_cast(node: fx.Node) -> bool:
+    """Whether it narrows float32 to bfloat16 only for a product or a quotient. Those neither cancel nor overflow more
+    for it, so it is an intermediate like any other, and need not be rounded.
+    """
+    if name_of(node) != "convert_element_type" or not _is_narrow(node) or is_rounded(node):
+        return False
+    source, dtype = value_of(node.args[0]), value_of(node).dtype
+    is_used_so = all(name_of(user) in ("mul", "div") and value_of(user).dtype is dtype for user in node.users)
+    return is_used_so and source.dtype is torch.float32 and dtype is torch.bfloat16
+
+
 def _is_saved(node: fx.Node) -> bool:
     """Whether the backward pass will read the node as it is stored. The forward pass must then use the same value."""
     for user in node.users:

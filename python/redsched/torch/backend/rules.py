@@ -273,6 +273,7 @@ RULES: dict[str, Rule] = {
     **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS),
     "getitem": lambda result, x, at: x[at],
     "cast in range": lambda result, x, dtype: x.astype(result.dtype),  # of numbers that are known not to overflow
+    "passing cast": lambda result, x, dtype: Tensor(x.record, result.dtype),  # the value stays in float32
 }
 _PRIMS = ("convert_element_type", "iota", "fma", "inductor_lookup_seed", "inductor_random")
 
