@@ -1,7 +1,7 @@
 """How long Inductor would take over a region, estimated from the way it is known to fuse.
 
 It fuses reductions along rows with the elementwise work on both sides of them. Any other reduction gets a kernel of
-its own, and what uses its totals reads the inputs again. docs/pytorch.md gives the method and its accuracy.
+its own, and what uses its totals reads the inputs again.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from redsched.torch.backend.nodes import elements, is_reduction, name_of, stored
 from redsched.torch.backend.rules import GENERATORS, VIEWS
 from redsched.torch.backend.sizes import hint
 
-# The shares of the best bandwidth that Triton's kernels reach.
+# The shares of the best bandwidth that Triton's kernels reach on an H100, in the cases of `redsched-bench --graphs`.
 _ALONG_ROWS, _DOWN_COLUMNS, _REGROUPED = 0.95, 0.85, 0.5
 _ONE_PASS = 1.3
 _LONGEST_CACHED_ROW = 64 * 1024  # bytes; a longer row has left the L2 cache before the next sweep reads it
