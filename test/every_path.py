@@ -88,7 +88,7 @@ PATHS = {
     "predicated": (predicated, (300, 50257), -1, ""),
     "batch-invariant": (normalise, (5, 50257), -1, "batch_invariant=true"),
     "blocks of a row": (block_scales, (9, 7168), -1, ""),
-    "partials for each group": (by_samples, (16, 512, 1024), -1, ""),
+    "partials for each group": (by_samples, (32, 512, 1024), -1, ""),
     "masked loads": (causal, (300, 1000), -1, ""),
     "joined and random": (rotated_and_dropped, (300, 128), -1, ""),
     "unrolled reduction": (densities, (3000, 3), -1, ""),

@@ -22,7 +22,7 @@ from redsched.schedule.heuristics.placement import check_memory
 from redsched.schedule.options import Schedule
 
 # The estimate is trusted to tell times apart that differ by this factor, and by this many microseconds.
-CLEAR_GAIN, LEAST_GAIN = 1.1, 1.5
+CLEAR_GAIN, LEAST_GAIN = 1.1, 3.0
 CLEAR_GAIN_WITH_PARTIALS = 1.3  # it is less sure of resident blocks
 WORST_RESCUE = 1.5  # how much slower it may think a schedule that replaces one which spills
 # ptxas often takes more registers than the estimate, so a schedule that is chosen by the estimate alone leaves room.

@@ -20,10 +20,11 @@ from redsched.torch.backend.nodes import (
     works_in_memory,
 )
 from redsched.torch.backend.obstacles import obstacle
-from redsched.torch.backend.rules import GENERATORS, VIEWS
+from redsched.torch.backend.rules import COMPARISONS, GENERATORS, VIEWS
 
 MAX_NODES = 200  # which bounds the time to compile a region
 LARGE_SHARE = 8  # work counts as large from one part in so many of the seed's
+_EXACT = (*VIEWS, *GENERATORS, *COMPARISONS, "where", "relu", "abs", "neg", "clone")
 
 
 def is_seed(node: fx.Node) -> bool:
@@ -160,6 +161,8 @@ def _is_cheaper_again(node: fx.Node, members: set[fx.Node], users: list[fx.Node]
         return False
     if is_made(node) or all(name_of(each) in (*VIEWS, *GENERATORS) or _widens(each) for each in steps):
         return True
+    if not all(name_of(each) in _EXACT or _widens(each) for each in steps):
+        return False  # Inductor might round it otherwise, and compare that with a total of ours
     readers = [each for user in users for each in (users_past_views(user) if name_of(user) in VIEWS else [user])]
     is_fusible = not any(map(works_in_memory, readers))
     return is_fusible and sum(map(stored_bytes, inputs_of(steps))) < 2 * stored_bytes(node)  # a store and a load

@@ -87,6 +87,8 @@ class _Rewriter:
             self._paths = regions.Paths(self._graph)
             return
         log.info("left to Inductor: %s, because %s", _describe(members), cause)
+        if is_random(seed) and not obstacle(seed):
+            log.warning("Inductor draws %s, so a checkpoint that draws it again may get other numbers", seed.name)
         counters["inductor"][DECLINED] += is_declined
         self._settled.update(filter(is_reduction, members))
 
