@@ -1,7 +1,13 @@
+import collections
 import os
 import tempfile
+import zlib
 
 import pytest
+
+FEW_CASES = 6  # a test with more runs a seeded half of them, but at least so many, unless --all is given
+# The two promises, the bugs that were found once, and what is checked file by file always run whole.
+ALWAYS_WHOLE = ("compatibility", "faults", "captures", "test_lit", "test_docs", "snapshots", "spellings")
 
 
 def pytest_addoption(parser):
@@ -16,9 +22,21 @@ def pytest_configure(config):
         os.environ["REDSCHED_CACHE_DIR"] = folder.name
 
 
+def _left_out_of_subset(items):
+    cases = collections.defaultdict(list)
+    for item in items:
+        name = item.nodeid.partition("[")[0]
+        if not (any(word in name for word in ALWAYS_WHOLE) or {"gpu", "slow"} & {m.name for m in item.iter_markers()}):
+            cases[name].append(item)
+    for group in cases.values():
+        yield from sorted(group, key=lambda item: zlib.crc32(item.name.encode()))[max(FEW_CASES, len(group) // 2) :]
+
+
 def pytest_collection_modifyitems(config, items):
     from redsched.runtime import driver
 
+    for item in list(_left_out_of_subset(items)):
+        item.add_marker(pytest.mark.slow)
     for item in items:
         if item.get_closest_marker("gpu") and not driver.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))

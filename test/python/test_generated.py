@@ -8,7 +8,7 @@ import mutator
 import pytest
 
 slow = pytest.mark.slow
-BATCHES = [0, 20, *(pytest.param(first, marks=slow) for first in range(40, 400, 20))]
+BATCHES = [0, *(pytest.param(first, marks=slow) for first in range(20, 400, 20))]
 
 
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
@@ -21,8 +21,8 @@ def test_random_fusions(first, gpu, report):
     report(generator.summary([kinds for _, kinds in outcomes]))
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=slow) for first in range(200, 2000, 200))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=slow) for first in range(50, 2000, 50))])
 def test_mutated_input(first, report):
-    done = subprocess.run([sys.executable, mutator.__file__, str(first), "200"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, mutator.__file__, str(first), "50"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr[-1000:]
     report(done.stdout.strip())

@@ -86,9 +86,13 @@ def run_calls(program, device, inductor, counts, deadline):
         if time.time() > deadline:
             raise OutOfTime
         try:
+            if device != "cpu":  # what raises an error on the CPU may be an assertion on a GPU, which ends its context
+                eager(*program.arguments(call, "cpu"))
             arguments = program.arguments(call, device)
             wanted = results(eager, arguments), results(eager, [widened(each) for each in arguments])
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
+            if device != "cpu":
+                torch.cuda.synchronize()  # raises if the context is lost, when no later call would test anything
             counts["calls that eager PyTorch refuses"] += 1
             continue
         if not (trace := failure(ours, program, arguments, wanted)):
@@ -142,7 +146,8 @@ def check(seed, device="cpu", inductor=False, deadline=math.inf):
             report = run_calls(Program(seed, large=device == "cuda"), device, inductor, counts, deadline)
     except OutOfTime:
         return collections.Counter({"programs that were out of time": 1}), None
-    counts["programs that FAIL" if report else "programs that pass"] += 1
+    verdict = "FAIL" if report else "pass" if counts["calls that match"] else "had no call to compare"
+    counts[f"programs that {verdict}"] += 1
     counts["CPU seconds"] += time.process_time() - started
     return counts, report
 

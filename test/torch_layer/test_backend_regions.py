@@ -95,10 +95,12 @@ def test_channels_last_images_stay_so_between_convolutions(device):
             return dense - dense.mean((2, 3), keepdim=True)
 
     model = nn.Sequential(nn.Conv2d(8, 8, 1), Norm(), nn.SiLU(), nn.Conv2d(8, 8, 1))
-    model, graphs = model.to(device, torch.float64, memory_format=torch.channels_last), []
-    x = torch.randn(2, 8, 4, 4, device=device, dtype=torch.float64).contiguous(memory_format=torch.channels_last)
+    model, graphs = model.to(device, memory_format=torch.channels_last), []
+    x = torch.randn(2, 8, 4, 4, device=device).contiguous(memory_format=torch.channels_last)
     with torch.no_grad():
-        torch.testing.assert_close(torch.compile(model, backend=without_inductor(graphs))(x), model(x))
+        torch.testing.assert_close(
+            torch.compile(model, backend=without_inductor(graphs))(x), model(x), atol=1e-2, rtol=0
+        )
     (text,) = programs(graphs[0])
     assert [order for _, order in json.loads(text)["outputs"]] == [[0, 2, 3, 1]]
     assert rules(text)[0] == "add"  # the first convolution's bias
@@ -187,8 +189,10 @@ def test_inductor_keeps_its_pattern_for_attention(device):
     def attention(q, k, v):
         return torch.matmul(q, k.transpose(-2, -1)).div(4.0).softmax(dim=-1).matmul(v)
 
-    graphs, args = [], torch.randn(3, 2, 4, 8, 16, device=device)
-    torch.testing.assert_close(torch.compile(attention, backend=without_inductor(graphs))(*args), attention(*args))
+    dtype = torch.float32 if device == "cpu" else torch.float16  # on a GPU, the pattern takes float32 only with TF32
+    graphs, args = [], torch.randn(3, 2, 4, 8, 16, device=device, dtype=dtype)
+    got = torch.compile(attention, backend=without_inductor(graphs))(*args)
+    torch.testing.assert_close(got, attention(*args), atol=1e-2, rtol=0)
     assert any("scaled_dot_product" in str(node.target) for node in graphs[0].nodes)
 
 

@@ -169,7 +169,7 @@ def test_a_number_that_changes_reaches_the_gpu(kind, mode):
         torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", [5, 8, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5))])
+@pytest.mark.parametrize("seed", [5, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (*range(5), 8))])
 def test_generated_programs(device, seed):
     counts, report = backend_generator.check(seed, device)
     assert report is None, report

@@ -28,7 +28,7 @@ def candidates(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedu
         yield from _with_partials(phase, target, first)
         return
     if first.along != "rows":
-        yield from _along_columns(phase, target, first.vector or 1)
+        yield from _along_columns(phase, target, first)
     # Vectors across rows also suit a phase whose loads are all small, and shared by the rows or by the columns.
     is_expansion = not any(access.by_row and access.column_part for access in phase.loads)
     if (first.along == "rows" or is_expansion or (first.vector or 1) == 1) and not phase.groups and phase.rows != ONE:
@@ -96,12 +96,16 @@ def _least_threads(phase: Phase, vector: int) -> int:
     return max((node.detail[1] // vector for node in phase.groups), default=1)
 
 
-def _along_columns(phase: Phase, target: Target, vector: int) -> Iterator[Schedule]:
+def _along_columns(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedule]:
+    """A grid barrier is among the choices only if the heuristics chose one: the estimate knows few such kernels."""
+    vector, may_spread = first.vector or 1, (first.spread or 1) > 1 or not phase.reductions
     alignment = Alignment.choose(phase, vector, "columns", False)
     copies = [access for access in phase.matrices if not access.is_gathered]
     may_copy = target.is_hopper_or_later and copies and all(alignment.granule(a) == WIDEST_ACCESS for a in copies)
     is_reread = any(len(phase.sweeps_reading(access)) > 1 for access in phase.row_loads)
     for cluster, spread in _sharings(phase, target, typical_rows(phase), math.ceil(alignment.vectors / _BLOCKS[0])):
+        if spread > 1 and not may_spread:
+            continue
         share = math.ceil(alignment.vectors / (max(1, cluster) * spread))
         for threads in _thread_counts(share, _least_threads(phase, vector)):
             tiles, is_shared = math.ceil(share / threads), bool(cluster) or spread > 1
