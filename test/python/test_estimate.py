@@ -100,12 +100,26 @@ def test_partials_for_each_sample_let_one_kernel_read_the_inputs():
     assert not any({0, 1} & set(step.buffers) for step in others)
 
 
-@pytest.mark.parametrize("samples, rows", [(3, 40), (70, 5)], ids=["blocks share a sample", "a block for each sample"])
-def test_partials_for_each_sample(run, monkeypatch, samples, rows):
+@pytest.fixture
+def partials_for_groups(monkeypatch):
+    """Keeps them even where the arrays are too small for the estimate to choose that."""
     segment = sys.modules["redsched.passes.segment"]
     monkeypatch.setattr(segment, "_fastest_partials", lambda op, target: segment.Partials.GROUPS_TOO)
     monkeypatch.setattr("redsched.driver.cache.load", lambda key: None)
     monkeypatch.setattr("redsched.driver.cache.store", lambda key, entry: None)
+
+
+def test_a_total_over_all_groups_keeps_its_leading_axis_of_one(run, partials_for_groups):
+    def totals(x):
+        return x - x.mean(-1, keepdims=True), x.sum(1), (x * x).reshape(1, -1, 256).sum(1)
+
+    x = normal((3, 10, 256))
+    for got, want in zip(run(rs.fusion(totals), x, target=SMALL_GPU), totals(f64(x))):
+        assert_close(got, want, slack=16)
+
+
+@pytest.mark.parametrize("samples, rows", [(3, 40), (70, 5)], ids=["blocks share a sample", "a block for each sample"])
+def test_partials_for_each_sample(run, partials_for_groups, samples, rows):
     dy, x = normal((samples, rows, 256)), normal((samples, rows, 256), np.float32, 1)
     for got, want in zip(
         run(rs.fusion(adaptive_backward), dy, x, target=SMALL_GPU), adaptive_backward(f64(dy), f64(x))
@@ -120,3 +134,22 @@ def test_the_variance_of_16_bit_columns_survives_an_outlier_at_the_top(run, sche
     got = run(rs.fusion(lambda x: x.astype(rs.float32).var(0)), x, schedule=schedule)
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(got, f64(x).var(0), rtol=2e-4)
+
+
+@pytest.mark.parametrize("width, is_unrolled", [(128, True), (129, False)])
+def test_only_short_reductions_are_unrolled(width, is_unrolled):
+    kernel = compiled(lambda x, y: (x[:, None] * y).sum(-1), (6, width), (5, width), dtype=rs.float32)
+    assert ('"red.reduce"' not in kernel.ir("red-unroll-reductions")) == is_unrolled
+
+
+def test_a_sum_over_samples_and_pixels_goes_over_the_pixels_first(run):
+    total, x, scales = rs.fusion(lambda x, s: (x * s[:, None]).sum((0, 1))), normal((3, 64, 16)), normal((3, 16))
+    assert total.compile(x, scales, target="sm_90a").ir("red-stage-reductions").count('"red.reduce"') == 2
+    assert_close(run(total, x, scales), (f64(x) * f64(scales)[:, None]).sum((0, 1)), slack=16)
+
+
+def test_a_result_beside_a_reduction_down_columns_is_stored_the_same_way(run):
+    both, x = rs.fusion(lambda x: (x - x.mean(0), x * 2)), normal((40, 24))
+    assert "red.columns = {store1 = array<i64: 0>}" in both.compile(x, target="sm_90a").ir("red-segment")
+    for got, want in zip(run(both, x), (f64(x) - f64(x).mean(0), f64(x) * 2)):
+        assert_close(got, want, slack=4)
