@@ -24,8 +24,12 @@ Position = tuple[int | None, frozenset[tuple[Hashable, int]]]
 
 def cut_to_save_work(op: ir.Operation) -> None:
     """Makes all such cuts in a function."""
+    function = Function(op)
     for step in (_cut_repeated_work, _cut_long_chains, _cut_results_of_rows, _cut_shared_totals):
-        step(Function(op))
+        count = len(function.cuts)
+        step(function)
+        if len(function.cuts) > count:
+            function = Function(op)
 
 
 def cut(value: ir.Value, reason: str, function: Function) -> Buffer:

@@ -64,10 +64,12 @@ def segment(module: ir.Operation) -> None:
 
 def _fastest_partials(op: ir.Operation, target: Target) -> Partials:
     """Segments a copy of the function in each way that differs, and compares their estimates."""
+    if attribute(op, "red.schedule"):
+        return Partials.WHOLE_COLUMNS
     function = Function(op)
     riding = {kind: tuple(_riding(function, target, kind)) for kind in Partials}
     kinds = [next(kind for kind in Partials if riding[kind] == each) for each in dict.fromkeys(riding.values())]
-    if len(kinds) == 1 or attribute(op, "red.schedule"):
+    if len(kinds) == 1:
         return Partials.WHOLE_COLUMNS
     times = {}
     for kind in kinds:

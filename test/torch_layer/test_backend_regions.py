@@ -172,6 +172,16 @@ def test_a_region_is_taken_only_if_it_is_expected_to_win(monkeypatch, caplog):
     assert caplog.messages[0].startswith("left to Inductor: amax of bfloat16[4, 8], because it is too short to gain")
 
 
+@pytest.mark.filterwarnings("error::FutureWarning:redsched")
+def test_the_first_calls_sizes_decide_for_sizes_that_vary(monkeypatch):
+    monkeypatch.setenv("REDSCHED_SIMULATE", "1")
+    both = lambda x: ((y := x[1:].flatten(0, 1)).amax(0), y.amax(1))  # noqa: E731
+    x = torch.empty(9, 1024, 4096, dtype=torch.bfloat16)
+    graph = make_fx(both, tracing_mode="symbolic")(x).graph
+    rewrite.take_reductions(graph, "faster")
+    assert json.loads(*programs(graph))["atoms"] > 0
+
+
 def test_the_option_that_says_what_to_take():
     assert "post_grad_custom_pre_pass" not in inductor_settings(options={"redsched.take": "none"})
     keys = {

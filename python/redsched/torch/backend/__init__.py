@@ -6,11 +6,9 @@ The logger "redsched.torch.backend" says, at level INFO, what was taken and what
 from __future__ import annotations
 
 import functools
-import hashlib
 import logging
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,14 +44,9 @@ class _Pass(CustomGraphPass):
         """Part of the key of Inductor's caches. None passes them by: a graph from there would log nothing."""
         if self._earlier or log.isEnabledFor(logging.INFO):
             return None
-        # What is taken depends on the estimate of time, and so on the whole compiler.
+        # What is taken depends on the whole compiler, whose source the kernel cache's key covers.
         settings = self._take, modes.is_batch_invariant(), os.environ.get("REDSCHED_SIMULATE")
-        return hashlib.sha256(_sources() + cache.key(repr(settings)).encode()).digest()
-
-
-@functools.cache
-def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        return cache.key(repr(settings)).encode()
 
 
 def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -30,7 +30,6 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("div", "reciprocal", "rsqrt", "sqrt", "amax", "amin", "max", "min", "cat", "select_scatter"), 3),
     **dict.fromkeys(("exp", "exp2", "sigmoid", "argmax", "argmin", "max.dim", "min.dim", "var", "var_mean"), 9),
     **dict.fromkeys(("log", "log2", "log10", "log1p", "expm1", "erf", "tanh", "sin", "cos"), 25),
-    "inductor_random": 60,
 }
 
 

@@ -81,11 +81,12 @@ class Region:
 
     def forecast(self) -> list[Choice]:
         """The schedule and the estimate of each of its kernels, at the sizes of the call that is being compiled."""
-        loaded, sizes = program.load(self.text), self._sizes.hints()
-        numbers = [1.0 if _is_float(node) else hint(value_of(node)) for node in self._numbers]
-        scalars = [*(sizes[atom] for atom in loaded.passed_atoms), *numbers]
+        loaded = program.load(self.text)
         if loaded.fixed:
             return loaded.fixed.forecast(self._expected_inputs(), self.target)
+        sizes = self._sizes.hints()
+        numbers = [1.0 if _is_float(node) else hint(value_of(node)) for node in self._numbers]
+        scalars = [*(sizes[atom] for atom in loaded.passed_atoms), *numbers]
         # A fusion's call takes strides other than 0 and 1 at run time.
         specs = [rs.Spec(each.shape, each.dtype, *each.layout.requirement()) for each in self._expected_inputs()]
         return loaded.for_sizes(sizes).forecast([*specs, *scalars], self.target)

@@ -1,7 +1,7 @@
 """The kernels of a region whose sizes never change, and the quick way to launch them.
 
 A fusion must recognise each call and check its arrays against each other. A compiled graph has already fixed the
-shapes, and the results are always new, so only strides and alignment are left to look at.
+shapes, and knows which inputs a result may overwrite, so only strides and alignment are left to look at.
 """
 
 from __future__ import annotations

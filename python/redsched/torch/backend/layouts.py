@@ -11,7 +11,6 @@ from torch import fx
 from torch._inductor.graph import GraphLowering
 
 import redsched as rs
-from redsched.runtime.layout import ALIGN
 from redsched.torch.backend.fixed_sizes import spec_of, strides_in_order
 from redsched.torch.backend.nodes import is_tensor, is_view, value_of
 from redsched.torch.backend.sizes import hint
@@ -46,7 +45,7 @@ class Layouts:
         shape, strides = [hint(size) for size in value.shape], [hint(stride) for stride in value.stride()]
         if node in self._reordered:
             strides = list(strides_in_order(shape, self._order(node)))
-        return spec_of(shape, strides, value.dtype, hint(value.storage_offset()) * value.itemsize % ALIGN)
+        return spec_of(shape, strides, value.dtype, hint(value.storage_offset()) * value.itemsize)
 
     def result_order(self, node: fx.Node, inputs: list[fx.Node]) -> list[int]:
         """Returns a result's dimensions, from the outermost in memory. Images among channels-last ones become so."""

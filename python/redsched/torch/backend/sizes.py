@@ -49,7 +49,6 @@ class Sizes:
         """Takes the nodes that the region's call may read, best first, and the sizes that its reshapes relate."""
         self._reshaped = {size.node.expr for size in reshaped if isinstance(size, torch.SymInt)}
         self.atoms: list[sympy.Expr] = []
-        self._shape_env: Any = None
         self._sources: dict[sympy.Expr, tuple[fx.Node, int | None]] = {}  # a node, and its dimension if it is a tensor
         for node in available:
             value = node.meta.get("val")
@@ -64,7 +63,6 @@ class Sizes:
         factor, powers = self._factors(size) or (1, [(size.node.expr, 1)])
         if not self._is_known(powers[0][0]):
             raise Unsupported(f"no node before it gives the size {size}")
-        self._shape_env = size.node.shape_env
         self.atoms += [atom for atom, _ in powers if atom not in self.atoms]
         return [int(factor), *(self.atoms.index(atom) for atom, power in powers for _ in range(power))]
 
@@ -81,7 +79,13 @@ class Sizes:
 
     def hints(self) -> list[int]:
         """The value of each atom in the call that is being compiled."""
-        return [int(self._shape_env.size_hint(atom)) for atom in self.atoms]
+        return [self._hint(atom) for atom in self.atoms]
+
+    def _hint(self, atom: sympy.Expr) -> int:
+        if atom not in self._sources:
+            return int(atom.subs({symbol: self._hint(symbol) for symbol in atom.free_symbols}))
+        node, dim = self._sources[atom]
+        return hint(node.meta["val"] if dim is None else node.meta["val"].shape[dim])
 
     def nodes(self, graph: fx.Graph) -> list[fx.Node]:
         """A node for each atom. Those that the graph lacks are added at its insertion point."""
