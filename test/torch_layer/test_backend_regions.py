@@ -1,7 +1,9 @@
 """What the backend's regions hold, which of them it takes, and how compiled code calls them."""
 
+import contextlib
 import json
 import logging
+import re
 
 import pytest
 import torch
@@ -216,5 +218,28 @@ def test_results_take_the_memory_of_inputs_that_end_at_a_region(device):
     compiled = torch.compile(function, backend="redsched", options=TAKE_ALL | {"fx_graph_cache": False})
     with torch._functorch.config.patch(enable_autograd_cache=False):
         _, code = run_and_get_code(lambda: assert_matches(compiled, function, *args, slack=100))
-    calls = [line.partition("fused.direct")[2].partition("('")[0] for text in code for line in text.splitlines()]
-    assert "((), ())" in calls and len(set(calls) - {"", "((), ())"}) >= 1
+    spare = set(re.findall(r"dead=\((.*?)\), saved=\((.*?)\)", "".join(code)))
+    assert ("", "") in spare and any(dead for dead, _ in spare)
+
+
+def test_a_region_updates_running_statistics_itself(device):
+    ours, theirs = (torch.nn.BatchNorm2d(8, device=device) for _ in range(2))
+    compiled = torch.compile(ours, backend="redsched", options=TAKE_ALL | {"fx_graph_cache": False})
+    batches = torch.randn(3, 4, 8, 5, 5, device=device) * 3 + 1
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        got, (code, *_) = run_and_get_code(lambda: [compiled(x) for x in batches])
+    torch.testing.assert_close(got, [theirs(x) for x in batches])
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert re.search(r"updates=\{\d+: \d+, \d+: \d+\}", code)
+
+
+def test_a_call_site_follows_the_alignment_and_the_stream_of_each_call(device):
+    def function(x):
+        return x[1:, 3:].softmax(-1), x[2:].view(-1, 4, 16).logsumexp(-1)
+
+    compiled = torch.compile(function, backend="redsched", options=TAKE_ALL, dynamic=False)
+    memory = torch.randn(4 + 9 * 64, device=device)
+    for start, stream in [(0, None), (0, None), (1, None), (4, torch.Stream(device)), (0, None), (1, None)]:
+        x = memory[start : start + 9 * 64].view(9, 64)
+        with stream if stream and device != "cpu" else contextlib.nullcontext():
+            torch.testing.assert_close(compiled(x), function(x))

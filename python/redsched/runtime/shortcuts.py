@@ -1,47 +1,30 @@
 """Generating the Python code that launches a plan, for all calls of one signature and size class.
 
-Straight-line code is many times quicker than loops over the plan. It has two levels:
+It has two levels:
 
     def specialise(dimensions, words):    # once for each new shape
         ...                               # solves the extents, checks the guards, computes grids and result shapes
         def run(words, out):              # once for each call
             ...                           # checks what may differ between calls, allocates, launches
         return run
-
-The text holds only names and numbers made here. Everything else is reached through the function's globals.
 """
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-import struct
-import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from redsched.dtypes import as_dtype, float64, int32, int64
 from redsched.plan import SAFE_DIVISORS, Formula, Slot, evaluate, multiply, symbols_in
-from redsched.runtime import devices, driver, guards
+from redsched.runtime import guards
 from redsched.runtime.arrays import Primitives, View, allocation_failure, kind_of
 from redsched.runtime.executors import Call
 from redsched.runtime.guards import Guard
-from redsched.runtime.launcher import launch_config
+from redsched.runtime.launch_code import WORKSPACE_ALIGN, LaunchWriter, as_python, as_tuple
 from redsched.runtime.layout import Layout
 from redsched.runtime.overlap import overlaps, overlaps_itself
 from redsched.runtime.recognition import Dynamic, Specialiser, in_order, is_dynamic
-
-WORKSPACE_ALIGN = 256
-_PYTHON = {
-    "+": "({} + {})",
-    "*": "({} * {})",
-    "mod": "({} % {})",
-    "floordiv": "({} // {})",
-    "ceildiv": "-(-{} // {})",
-    "min": "min({}, {})",
-    "max": "max({}, {})",
-}
 
 # Puts a call's arguments in the order of the plan's. It must hand each on as it is.
 Arrange = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
@@ -103,54 +86,36 @@ def make_specialiser(
     writer.check_call(holds)
     writer.check_overlaps()
     writer.allocate(isinstance(out, tuple | list))
-    writer.launch()
+    writer.start_kernels()
     return writer.finish(packing)
 
 
-def _python(formula: Formula) -> str:
-    if isinstance(formula, int | str):
-        return str(formula)
-    return _PYTHON[formula[0]].format(_python(formula[1]), _python(formula[2]))
-
-
-def _tuple(formulas: Iterable[Formula]) -> str:
-    return "(" + "".join(f"{_python(formula)}, " for formula in formulas) + ")"
-
-
-class _Writer:
-    """Collects the lines of `specialise` and of `run`."""
+class _Writer(LaunchWriter):
+    """Collects the lines of `specialise`, in `once`, and those of `run`."""
 
     def __init__(
         self, bound: Call, like: View, primitives: Primitives, given: list[Any], values: Sequence[Any]
     ) -> None:
-        assert bound.device is not None
-        self.bound, self.plan, self.device = bound, bound.plan, bound.device
-        self.primitives, self.values = primitives, values
-        self.slots: tuple[Slot, ...] = self.plan.arguments + self.plan.results + self.plan.workspaces
+        super().__init__(bound, primitives)
+        self.values = values
         self.results = range(len(self.plan.arguments), len(given))
         self.positions = {slot: value.position for slot, value in enumerate(given) if isinstance(value, _Word)}
         self.arrays = {slot: layout for slot in self.positions if (layout := bound.layouts[slot])}
-        self.once: list[str] = []  # the lines of `specialise`
-        self.each: list[str] = []  # the lines of `run`
-        self.scope: dict[str, Any] = primitives._asdict() | {"overwrite": like.kind.overwrite, "__name__": __name__}
+        self.once: list[str] = []
+        self.scope["overwrite"] = like.kind.overwrite
         self.parameters = [
-            f"words[{self.positions[slot]}]" if slot in self.positions else self._name(value)
+            f"words[{self.positions[slot]}]" if slot in self.positions else self.name(value)
             for slot, value in enumerate(given)
         ]
         self.warn = like.kind.gradient_warning([values[self.positions[slot]] for slot in self.arrays])
-
-    def _name(self, value: Any) -> str:
-        """Returns the name of a new global that holds `value`."""
-        self.scope[name := f"k{len(self.scope)}"] = value
-        return name
 
     def _measured(self, what: str, slot: int) -> list[str]:
         return [f"{what}{slot}_{dim}" for dim in range(len(self.arrays[slot].shape))]
 
     def solve_extents(self) -> None:
         in_call = sorted(self.arrays, key=self.positions.__getitem__)
-        targets = [_tuple(self._measured(what, slot)) for slot in in_call for what in ("shape", "stride")]
-        self.once.append(f"{_tuple(targets)} = dimensions")
+        targets = [as_tuple(self._measured(what, slot)) for slot in in_call for what in ("shape", "stride")]
+        self.once.append(f"{as_tuple(targets)} = dimensions")
         for slot, layout in self.arrays.items() if self.primitives.strides_are_bytes else ():
             for stride in self._measured("stride", slot):
                 self.once += [
@@ -169,9 +134,9 @@ class _Writer:
             strides = zip(self.slots[slot].strides or (), _dense_strides(self.slots[slot]))
             defined |= {stride: dense for stride, dense in strides if isinstance(stride, str)}
         for name, (most, choose) in self.bound.resident.items():
-            defined[name] = f"{self._name(choose)}({_python(most)})"
+            defined[name] = f"{self.name(choose)}({as_python(most)})"
         defined |= {name: 0 for number in range(self.plan.symbols) if (name := f"s{number}") not in defined}
-        self.once += ["try:", *(f" {name} = {_python(value)}" for name, value in defined.items()), " pass"]
+        self.once += ["try:", *(f" {name} = {as_python(value)}" for name, value in defined.items()), " pass"]
         self.once.append("except ZeroDivisionError: return None")
 
     def check_guards(self, size_class: Iterable[Guard]) -> None:
@@ -188,27 +153,21 @@ class _Writer:
         for (step, _), launcher in zip(self.bound.launches, self.bound.launchers):
             checks += [Guard(multiply(step.grid), "<=", launcher.resident)] if launcher.resident else []
         tests = [
-            f"{_python(guard.left)} {guard.relation} {_python(guard.right)}"
+            f"{as_python(guard.left)} {guard.relation} {as_python(guard.right)}"
             for guard in dict.fromkeys(checks)
             if symbols_in(guard.left) + symbols_in(guard.right) and (guard.right, guard.left) not in self.definitions
         ]
         for slot in (slot for slot in self.results if slot in self.arrays and self.slots[slot].strides):
-            dimensions = ", ".join(_tuple(self._measured(what, slot)) for what in ("shape", "stride"))
-            tests.append(f"not {self._name(overlaps_itself)}({dimensions})")
+            dimensions = ", ".join(as_tuple(self._measured(what, slot)) for what in ("shape", "stride"))
+            tests.append(f"not {self.name(overlaps_itself)}({dimensions})")
         self.once.append(f"if not ({' and '.join(tests) or True}): return None")
 
     def check_call(self, holds: Callable[[], bool] | None) -> None:
         """What neither signature nor dimensions tell: the context, the values of scalars, and the captured values."""
-        ordinal, context = self.device.ordinal, int(self.device.context)
-        in_context = self._name(lambda stream: devices.for_stream(ordinal, stream) is self.device)
-        current = self._name(driver.api().cuCtxGetCurrent)
-        self.each.append(f"now = stream({ordinal})")
-        # A default stream belongs to whichever context is current. Any other keeps its own.
-        is_known = f"(now == last if now > {devices.LAST_DEFAULT_STREAM} else int({current}()[1]) == {context})"
-        tests = [f"current_device() == {ordinal}", f"({is_known} or {in_context}(now))"]
+        tests = [self.context_test()]
         for position, value in enumerate(self.values):
             if type(value) is float and position not in self.positions.values():
-                tests.append(f"words[{position}] == {self._name(value)}")
+                tests.append(f"words[{position}] == {self.name(value)}")
         for slot, each in enumerate(self.plan.arguments):
             word = self.parameters[slot]
             if each.size is not None:
@@ -217,7 +176,7 @@ class _Writer:
                 tests.append(f"{-(2**63)} <= {word} < {2**63}")
             if each.divides:
                 tests.append(f"({SAFE_DIVISORS[0]} < abs({word}) < {SAFE_DIVISORS[1]} or not {word})")
-        tests += [f"{self._name(holds)}()"] if holds else []
+        tests += [f"{self.name(holds)}()"] if holds else []
         self.each.append(f"if not ({' and '.join(tests)}): return None")
 
     def check_overlaps(self) -> None:
@@ -228,8 +187,8 @@ class _Writer:
             layout, shape, strides = self.arrays[slot], self._measured("shape", slot), self._measured("stride", slot)
             reach = "".join(f" + ({size} - 1) * abs({stride})" for size, stride in zip(shape, strides))
             self.once.append(f"reach{slot} = (1{reach}) * {layout.dtype.itemsize}")
-            self.once.append(f"form{slot} = {self._name(layout.dtype)}, {_tuple(shape)}, {_tuple(strides)}, 0")
-        clash = self._name(lambda a, b, distance: overlaps(Layout(*a), Layout(*b), distance))
+            self.once.append(f"form{slot} = {self.name(layout.dtype)}, {as_tuple(shape)}, {as_tuple(strides)}, 0")
+        clash = self.name(lambda a, b, distance: overlaps(Layout(*a), Layout(*b), distance))
         for other, result in pairs:
             test = (
                 f"abs(distance := {self.parameters[result]} - {self.parameters[other]}) < reach{result} + reach{other}"
@@ -240,7 +199,7 @@ class _Writer:
 
     def allocate(self, out_is_tuple: bool) -> None:
         """Allocates the results that are not given, and all workspaces as one array."""
-        self.each += [f"{self._name(self.warn)}()"] if self.warn else []
+        self.each += [f"{self.name(self.warn)}()"] if self.warn else []
         self.each.append("try:")
         element = self.primitives.element_type
         for slot in self.results:
@@ -249,58 +208,42 @@ class _Writer:
                 array = f"out[{slot - self.results.start}]" if out_is_tuple else "out"
                 self.each.append(f" overwrite(r{slot} := {array})")
                 continue
-            self.once.append(f"sizes{slot}, steps{slot} = {_tuple(each.shape or ())}, {_tuple(_dense_strides(each))}")
-            self.each.append(f" r{slot} = empty(sizes{slot}, steps{slot}, {self._name(element(as_dtype(each.dtype)))})")
+            self.once.append(
+                f"sizes{slot}, steps{slot} = {as_tuple(each.shape or ())}, {as_tuple(_dense_strides(each))}"
+            )
+            self.each.append(f" r{slot} = empty(sizes{slot}, steps{slot}, {self.name(element(as_dtype(each.dtype)))})")
             self.parameters[slot] = f"address(r{slot})"
         end = "0"
         for number, each in enumerate(self.plan.workspaces):
             size: Formula = ("max", 1, multiply([*(each.shape or ()), as_dtype(each.dtype).itemsize]))
             self.parameters.append(f"start + {end}")
-            self.once.append(f"end{number} = {end} + {_python(('ceildiv', size, WORKSPACE_ALIGN))} * {WORKSPACE_ALIGN}")
+            self.once.append(
+                f"end{number} = {end} + {as_python(('ceildiv', size, WORKSPACE_ALIGN))} * {WORKSPACE_ALIGN}"
+            )
             end = f"end{number}"
         if self.plan.workspaces:
             self.once.append(f"workspace_sizes = ({end} // {int32.itemsize},)")
             self.each.append(
-                f" start = address(workspace := empty(workspace_sizes, (1,), {self._name(element(int32))}))"
+                f" start = address(workspace := empty(workspace_sizes, (1,), {self.name(element(int32))}))"
             )
             self.each += [" keep_for_graph(workspace, now)"] if self.primitives.keep_for_graph else []
-        failure = self._name(allocation_failure)
+        failure = self.name(allocation_failure)
         self.each.append(f"except (MemoryError, RuntimeError) as error: raise {failure}(error) from None")
 
-    def launch(self) -> None:
-        """One buffer holds every parameter, and each launch points at its own. All shapes share them, under a lock."""
-        bound, slots = self.bound, len(self.parameters)
-        parameters = [*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))]
-        buffer = (ctypes.c_int64 * len(parameters))()
-        codes = "".join("d" if slot.dtype == float64.name and slot.shape is None else "q" for slot in self.slots)
-        self.scope |= {"pack": partial(struct.Struct("<" + codes.ljust(len(buffer), "q")).pack_into, buffer, 0)}
-        self.scope |= {"launch": driver.api().cuLaunchKernelEx, "in_context": partial(_in_context, self.device)}
-        self.scope |= {"lock": threading.Lock(), "last": 0, "last_grids": None}
-        for slot, count in bound.zeroed:
-            self.each.append(f"in_context('cuMemsetD32Async', {self.parameters[slot]}, 0, {count}, now)")
-        configs = [self._name(launch_config(launch)) for _, launch in bound.launches]
-        self.each += ["with lock:", f" pack({', '.join(parameters)})"]
-        self.each.append(" if now != last: " + "".join(f"{config}.hStream = " for config in configs) + "last = now")
+    def start_kernels(self) -> None:
         grids = {
             f"{config}.gridDim{dim}": size
-            for (step, _), config in zip(bound.launches, configs)
+            for (step, _), config in zip(self.bound.launches, self.configs)
             for dim, size in zip("XYZ", step.grid)
             if symbols_in(size)
         }
-        if grids:
-            self.once.append(f"grids = {_tuple(grids.values())}")
-            self.each.append(f" if grids is not last_grids: {_tuple(grids)} = last_grids = grids")
-        for (step, _), launcher, config in zip(bound.launches, bound.launchers, configs):
-            places = [ctypes.addressof(buffer) + 8 * slot for slot in (*step.buffers, *range(slots, len(buffer)))]
-            self._name(pointers := (ctypes.c_void_p * len(places))(*places))
-            arguments = f"{config}, {self._name(launcher.function)}, {ctypes.addressof(pointers)}, 0"
-            # A thread that has no context yet fails here, and tries again inside the device's.
-            self.each.append(f" if launch({arguments})[0]: in_context('cuLaunchKernelEx', {arguments})")
+        self.once += [f"grids = {as_tuple(grids.values())}"] if grids else []
+        self.launch([*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))], list(grids))
 
     def finish(self, packing: Packing) -> Specialiser:
         names = pack([f"r{slot}" for slot in self.results], packing)
         returned = repr(names).replace("'", "")
-        run = ["def run(words, out):", "global last, last_grids", *self.each, f"return {returned}"]
+        run = ["def run(words, out):", *self.each, f"return {returned}"]
         lines = ["def specialise(dimensions, words):", *self.once, "\n  ".join(run), "return run"]
         exec("\n ".join(lines), self.scope)
         specialise: Specialiser = self.scope["specialise"]
@@ -310,8 +253,3 @@ class _Writer:
 def _dense_strides(slot: Slot) -> list[Formula]:
     shape = slot.shape or ()
     return [multiply(shape[dim + 1 :]) for dim in range(len(shape))]
-
-
-def _in_context(device: devices.Device, name: str, *arguments: Any) -> None:
-    with device.activated():
-        driver.call(name, *arguments)

@@ -1,70 +1,119 @@
 """How Inductor's generated code calls a region.
 
 It does so directly, since PyTorch's dispatcher would double the host's work. Like Inductor's own kernels, a region may
-write a result over an input that nothing needs afterwards, which keeps the peak of memory down.
+write a result over an input that nothing needs afterwards, which keeps the peak of memory down. It also updates the
+graph's inputs itself, such as the running statistics of a batch norm, which saves a launch for each.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+import hashlib
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 from torch._inductor import config, ir, lowering
 from torch._inductor.virtualized import V
 
-from redsched.torch.backend import program
-from redsched.torch.backend.nodes import source_past_views, users_past_views
+from redsched.torch.backend import call_sites, program
+from redsched.torch.backend.nodes import source_past_views, users_past_views, value_of
 
 
-@functools.cache
-def _direct(dead: tuple[int, ...], saved: tuple[int, ...]) -> Callable[..., list[Tensor]]:
-    """Returns the operator as a function. It may overwrite the `dead` inputs, and `saved` ones without a view."""
+class _RegionCall(ir.FallbackKernel):
+    """A call of the operator. With `site`, the keywords of a `CallSite`, it goes through one of those."""
 
-    def call(text: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
-        spare = dead + tuple(number for number in saved if _is_alone(tensors[number])) if saved else dead
-        return program.load(text).run(tensors, sizes, numbers, device, spare)
+    site: dict[str, Any] | None = None
 
-    return call
+    def codegen(self, wrapper: Any) -> None:
+        if self.site is None:
+            wrapper.add_import_once(f"from {program.__name__} import run as run_redsched_region")
+            self.set_python_kernel_name("run_redsched_region")
+        else:
+            operands = [_operand(each)[1] for each in self.inputs]
+            keywords = ", ".join(f"{key}={value}" for key, value in self.site.items())
+            site = f"CallSite({self.constant_args[0]!r}, {operands}, {keywords})"
+            name = f"redsched_region_{hashlib.sha256(site.encode()).hexdigest()[:16]}"  # equal sites share an object
+            wrapper.add_import_once(f"from {call_sites.__name__} import CallSite")
+            wrapper.add_import_once(f"{name} = {site}")
+            self.set_python_kernel_name(f"{name}.run")
+        super().codegen(wrapper)
+
+    def codegen_args(self) -> list[str]:
+        return super().codegen_args() if self.site is None else [_operand(each)[0] for each in self.inputs]
 
 
-def _is_alone(tensor: Tensor) -> bool:
-    """Whether no other tensor has its memory. The two references are its own and the storage object's."""
-    storage = tensor.untyped_storage()
-    return bool(torch._C._storage_Use_Count(storage._cdata) == 2)
+def _operand(tensor: Any) -> tuple[str, tuple[Any, ...]]:
+    """Returns the code for the buffer that holds a tensor, and the fields of its `Operand`."""
+    is_view = isinstance(tensor, ir.ReinterpretView) and tensor.get_dtype() == tensor.data.get_dtype()
+    buffer, offset = tensor, 0
+    if is_view and tensor.data.get_layout().offset == 0:
+        buffer, offset = tensor.data, int(tensor.get_layout().offset)
+    return buffer.codegen_reference(), (
+        tuple(map(int, tensor.get_size())),
+        tuple(map(int, tensor.get_stride())),
+        offset,
+    )
 
 
-def _is_read_only_here(node: fx.Node, call: fx.Node) -> bool:
-    """Whether nothing reads the node's memory but one operand of the call."""
+def _has_fixed_layout(tensor: Any) -> bool:
+    sizes = [*tensor.get_size(), *tensor.get_stride(), tensor.get_layout().offset]
+    return not any(getattr(size, "free_symbols", None) for size in sizes)
+
+
+def _other_readers(node: fx.Node, call: fx.Node) -> list[fx.Node]:
+    """Returns what reads the node's memory, apart from one operand of the call."""
     source = source_past_views(node)
     is_once = sum(source_past_views(each) is source for each in call.args[1]) == 1
-    return is_once and all(user is call for user in users_past_views(source))
+    return [user for user in users_past_views(source) if user is not call or not is_once]
 
 
-def _spare_inputs(call: fx.Node, tensors: list[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _spare_inputs(call: fx.Node, tensors: list[Any]) -> dict[str, tuple[int, ...]]:
     """Returns the numbers of the matrix products, and of the tensors saved for this backward pass, that end here."""
     dead, saved = list[int](), list[int]()
     for number, (node, tensor) in enumerate(zip(call.args[1], tensors)):
-        if config.triton.cudagraphs or config.memory_planning or not _is_read_only_here(node, call):
+        if config.triton.cudagraphs or config.memory_planning or _other_readers(node, call):
             continue
         buffer = V.graph.graph_inputs_original.get(tensor.get_name()) or V.graph.try_get_buffer(tensor.get_name())
         if isinstance(buffer, ir.DonatedBuffer | ir.ExternKernelOut):
             (saved if isinstance(buffer, ir.DonatedBuffer) else dead).append(number)
             V.graph.never_reuse_buffers.add(tensor.get_name())  # Inductor does not know that it may live on
-    return tuple(dead), tuple(saved)
+    return {"dead": tuple(dead), "saved": tuple(saved)}
 
 
-def _lower(*args: Any) -> list[Any]:
-    outputs = ir.FallbackKernel.create(program.fused, *args)
-    if not (V.graph.cpp_wrapper or V.graph.fx_wrapper):
-        kernel = outputs[0].inputs[0]
-        kernel.set_python_kernel_name(
-            f"torch.ops.redsched.fused.direct{_spare_inputs(V.graph.current_node, kernel.inputs)}"
-        )
-    return [ir.TensorBox.create(each) for each in outputs]
+def _updated_inputs(call: fx.Node, tensors: list[Any]) -> dict[int, int]:
+    """Maps each result that is only copied into an input of the graph, which only this call reads, to that operand."""
+    updates = {}
+    for number, (node, tensor) in enumerate(zip(call.args[1], tensors)):
+        readers = _other_readers(node, call)
+        if node.op != "placeholder" or len(readers) != 1 or not isinstance(tensor, ir.InputBuffer):
+            continue
+        copy = readers[0]
+        if copy.target is not torch.ops.aten.copy_.default or copy.args[0] is not node:
+            continue
+        new, old = copy.args[1], value_of(node)
+        if (
+            new in call.users
+            and len(new.users) == 1
+            and (value_of(new).shape, value_of(new).dtype) == (old.shape, old.dtype)
+        ):
+            updates[new.args[1]] = number
+    return updates
 
 
-program.fused.overloadpacket.direct = _direct  # the generated code can only name what it reaches from `torch`
+def _lower(text: str, tensors: list[Any], *others: Any) -> list[Any]:
+    if V.graph.cpp_wrapper or V.graph.fx_wrapper:
+        return [ir.TensorBox.create(each) for each in ir.FallbackKernel.create(program.fused, text, tensors, *others)]
+    outputs = _RegionCall.create(program.fused, text, tensors, *others)
+    results, kernel, call = [ir.TensorBox.create(each) for each in outputs], outputs[0].inputs[0], V.graph.current_node
+    for each in outputs:
+        each.skip_size_stride_alignment_checks = True  # they are allocated from the same description
+    if program.load(text).fixed and all(map(_has_fixed_layout, kernel.inputs)):
+        kernel.site = _spare_inputs(call, kernel.inputs) | {"updates": _updated_inputs(call, kernel.inputs)}
+        for result, operand in kernel.site["updates"].items():
+            layout = ir.NoneLayout(device=kernel.get_device())
+            kernel.mutation_outputs.append(ir.MutationOutput(layout, kernel.inputs[operand], kernel))
+            results[result] = V.graph.env[call.args[1][operand]]  # Inductor drops a copy of a tensor to itself
+    return results
+
+
 lowering.register_lowering(program.fused, type_promotion_kind=None)(_lower)

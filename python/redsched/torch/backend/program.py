@@ -56,7 +56,7 @@ class Program:
         self.steps = [Step(*fields) for fields in data["steps"]]
         self._has_atoms = data["atoms"] > 0
         self._is_dense = all(order == sorted(order) for _, order in self.outputs)
-        self._is_checked = any(step.rule.startswith(("gather", "scatter")) for step in self.steps)
+        self.checks_indices = any(step.rule.startswith(("gather", "scatter")) for step in self.steps)
         # An atom that is the extent of an input is read from that input.
         self._extents = {
             size[1]: (number, dim)
@@ -78,7 +78,7 @@ class Program:
     def for_sizes(self, sizes: Sequence[int]) -> FixedSizes:
         """The region's kernels for just these values of its atoms."""
         results = [(_shape(step.shape, sizes), order, step.dtype) for step, order in self._results()]
-        return FixedSizes(self._body, results + [((), [], "bool")] * self._is_checked)
+        return FixedSizes(self._body, results + [((), [], "bool")] * self.checks_indices)
 
     def _results(self) -> list[tuple[Step, list[int]]]:
         return [(self.steps[number - len(self.inputs)], order) for number, order in self.outputs]
@@ -128,7 +128,7 @@ class Program:
             if self.fixed and not modes.is_batch_invariant():
                 results = self.fixed.run(tensors, device, spare)
             else:
-                out = None if self._is_dense else self.allocate(device, sizes) + [None] * self._is_checked
+                out = None if self._is_dense else self.allocate(device, sizes) + [None] * self.checks_indices
                 results = list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
         except (rs.ArgumentError, rs.DeviceError):
             raise
@@ -136,8 +136,8 @@ class Program:
             shapes = [list(tensor.shape) for tensor in tensors]
             warnings.warn(f"redsched has no kernel for {shapes}, so PyTorch runs this region: {error}", stacklevel=1)
             return self._run_in_pytorch(tensors, sizes, numbers, device)
-        if self._is_checked:
-            library.report_unless(results.pop(), "an index of gather or scatter is out of bounds")
+        if self.checks_indices:
+            report_indices(results.pop())
         return results
 
     def _run_in_pytorch(
@@ -181,9 +181,16 @@ _uniform = Fusion(lambda seed, shape: rs.random_uniform(shape, seed), static=("s
 load = functools.cache(Program)
 
 
-@library.operator(
+def report_indices(are_in_range: Tensor) -> None:
+    library.report_unless(are_in_range, "an index of gather or scatter is out of bounds")
+
+
+def run(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
+    """The operator, as a plain function."""
+    return load(program).run(tensors, sizes, numbers, device)
+
+
+fused = library.operator(
     "fused(str program, Tensor[] tensors, SymInt[] sizes, Device device, Scalar[] numbers) -> Tensor[]",
     fake=lambda program, tensors, sizes, device, numbers: load(program).allocate(device, sizes),
-)
-def fused(program: str, tensors: list[Tensor], sizes: list[int], device: torch.device, numbers: list[Any]) -> Any:
-    return load(program).run(tensors, sizes, numbers, device)
+)(run)

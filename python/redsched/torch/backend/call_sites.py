@@ -1,0 +1,127 @@
+"""A place in Inductor's generated code that calls a region whose sizes and strides never change.
+
+A fusion must recognise each call and check its arrays against each other. A compiled graph has already fixed all of
+that, so a call site only looks at alignment and the stream, allocates, and launches.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from redsched.dialect.extents import round_up
+from redsched.dtypes import as_dtype
+from redsched.errors import Error
+from redsched.frontend import modes
+from redsched.runtime import devices
+from redsched.runtime.arrays import PYTORCH, Primitives
+from redsched.runtime.launch_code import WORKSPACE_ALIGN, LaunchWriter
+from redsched.runtime.layout import ALIGN, Layout
+from redsched.torch.backend import program
+
+_view = torch._C._dynamo.guards._reinterpret_tensor
+
+
+class Operand(NamedTuple):
+    """How the region sees one of the buffers that it is given. Passing the view itself would cost more."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+class CallSite:
+    """The generated code calls `run` with a buffer for each operand, and gets the results.
+
+    A result may take the memory of an operand that is `dead` afterwards, or of one that was `saved` for this backward
+    pass if nothing else refers to it. `updates` maps results to the operands that they must replace.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        operands: Sequence[tuple[Any, ...]],
+        *,
+        dead: tuple[int, ...],
+        saved: tuple[int, ...],
+        updates: dict[int, int],
+    ) -> None:
+        self._program, self._operands = program.load(text), [Operand(*each) for each in operands]
+        self._dead, self._saved, self._updates = dead, saved, updates
+        self._quick: dict[Hashable, Callable[..., Sequence[Tensor]] | None] = {}  # by context and alignments
+        self.run: Callable[..., Sequence[Tensor]] = self._run_slowly
+
+    def _run_slowly(self, *buffers: Tensor) -> Sequence[Tensor]:
+        """Makes any call, and leaves in `run` the quick way to make others like it."""
+        spare = self._dead + tuple(number for number in self._saved if _is_alone(buffers[number]))
+        tensors = [_view(buffer, *operand) for buffer, operand in zip(buffers, self._operands)]
+        device = tensors[0].device
+        results = self._program.run(tensors, [], [], device, spare)
+        for result, operand in self._updates.items():
+            tensors[operand].copy_(results[result])
+        if device.type == "cuda" and not modes.is_batch_invariant() and (primitives := PYTORCH.shortcuts(device.index)):
+            gpu = devices.for_stream(device.index, primitives.stream(device.index))
+            if (key := (gpu, *(each.data_ptr() % ALIGN for each in tensors))) not in self._quick:
+                self._quick[key] = self._write_quick_way(tensors, gpu, primitives)
+            self.run = self._quick[key] or self._run_slowly
+        return results
+
+    def _write_quick_way(
+        self, tensors: list[Tensor], gpu: devices.Device, primitives: Primitives
+    ) -> Callable[..., Sequence[Tensor]] | None:
+        """Returns None if there is no kernel for these tensors, so that PyTorch runs the region."""
+        fixed = self._program.fixed
+        assert fixed is not None
+        layouts = [PYTORCH.view(each).layout for each in tensors]
+        layouts += [Layout(as_dtype(dtype), shape, strides, 0) for shape, strides, dtype in fixed.results]
+        try:
+            bound = fixed.kernel_for(tensors).variants.bind(layouts, False, gpu).call
+        except Error:
+            return None
+        writer, buffers = LaunchWriter(bound, primitives), "".join(f"t{n}, " for n in range(len(tensors)))
+        writer.scope |= {"view": _view, "is_alone": _is_alone, "report": program.report_indices}
+        tests = [writer.context_test(), f"not {writer.name(modes.is_batch_invariant)}()"]
+        for n, (tensor, operand) in enumerate(zip(tensors, self._operands)):
+            start = f"address(t{n})" + (f" + {operand.offset * tensor.itemsize}" if operand.offset else "")
+            tests.append(f"(a{n} := {start}) % {ALIGN} == {tensor.data_ptr() % ALIGN}")
+        writer.each.append(f"if not ({' and '.join(tests)}): return {writer.name(self._run_slowly)}({buffers})")
+
+        parameters, afterwards = [f"a{n}" for n in range(len(tensors))], []
+        homes = fixed.homes(bound.plan, tensors, self._dead + self._saved)
+        for number, (result, home) in enumerate(zip(fixed.results, homes)):
+            made = f"empty({result[0]}, {result[1]}, {writer.name(result[2])})"
+            updated = self._updates.get(number)
+            if updated is not None and fixed.can_overwrite(bound.plan, number, tensors, updated):
+                writer.each.append(f"r{number} = t{updated}")
+                parameters.append(f"a{updated}")
+                continue
+            if updated is not None:
+                afterwards.append(f"view(t{updated}, *{tuple(self._operands[updated])}).copy_(r{number})")
+            elif home is not None:
+                taken = f"view(t{home}, *{tuple(self._operands[home])})"
+                made = taken if home in self._dead else f"{taken} if is_alone(t{home}) else {made}"
+            writer.each.append(f"r{number} = {made}")
+            parameters.append(f"address(r{number})")
+
+        sizes = [round_up(max(1, each.span[1]), WORKSPACE_ALIGN) for each in bound.layouts[len(layouts) :] if each]
+        *offsets, total = itertools.accumulate(sizes, initial=0)
+        if total:
+            writer.each.append(f"start = address(workspace := empty(({total},), (1,), {writer.name(torch.uint8)}))")
+        writer.launch([*parameters, *(f"start + {offset}" for offset in offsets), *map(str, bound.symbols)])
+        names = [f"r{number}" for number in range(len(fixed.results))]
+        afterwards += [f"report({names.pop()})"] if self._program.checks_indices else []
+        exec(
+            "\n ".join([f"def run({buffers}):", *writer.each, *afterwards, f"return {', '.join(names)},"]), writer.scope
+        )
+        run: Callable[..., Sequence[Tensor]] = writer.scope["run"]
+        return run
+
+
+def _is_alone(tensor: Tensor) -> bool:
+    """Whether no other tensor has its memory. The two references are its own and the storage object's."""
+    storage = tensor.untyped_storage()
+    return bool(torch._C._storage_Use_Count(storage._cdata) == 2)
