@@ -27,6 +27,7 @@ def _parser() -> Parser:
     modes.add_argument("--training", action="store_true", help="time cross-entropy through autograd, with its memory")
     modes.add_argument("--host", action="store_true", help="time first calls and later ones on the host")
     modes.add_argument("--graphs", action="store_true", help="time plain PyTorch code with the backend and Inductor")
+    modes.add_argument("--models", action="store_true", help="train whole models with the backend and Inductor")
     parser.add_argument("--jobs", type=int, default=8, help="how many processes compile for --graphs (default: 8)")
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
@@ -40,10 +41,13 @@ def _parser() -> Parser:
 
 def _check(options: argparse.Namespace) -> None:
     """Before anything is measured, so that no figures are lost at the end."""
-    if (options.load and not options.plot) or (options.plot and (options.training or options.host or options.graphs)):
+    own_cases = "--graphs" if options.graphs else "--models" if options.models else None
+    if (options.load and not options.plot) or (options.plot and (options.training or options.host or own_cases)):
         raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
-    if options.graphs and options.case:
-        raise ArgumentError("--graphs runs its own cases, and takes no --case; see --graphs --list")
+    if own_cases and options.case:
+        raise ArgumentError(f"{own_cases} runs its own cases, and takes no --case; see {own_cases} --list")
+    if options.models and not options.list and not all(map(importlib.util.find_spec, ("timm", "transformers"))):
+        raise ArgumentError("--models needs timm and transformers; install redsched with its [bench] extra")
     if options.plot and Path(options.plot).suffix not in (".png", ".svg", ".pdf"):
         raise ArgumentError(f"cannot draw {options.plot}; name a .png, .svg or .pdf file")
     if options.plot and importlib.util.find_spec("matplotlib") is None:
@@ -69,10 +73,10 @@ def _run(options: argparse.Namespace) -> int:
         except (ValueError, KeyError, TypeError, ZeroDivisionError):
             raise ArgumentError(f"{options.load} does not hold bandwidths; write it with --json") from None
         return 0
-    from redsched.bench import graph_cases, graphs, host, table, training, workloads
+    from redsched.bench import graph_cases, graphs, host, models, table, training, workloads
 
-    known: Sequence[Any] = graph_cases.CASES
-    if not options.graphs:
+    known: Sequence[Any] = list(models.MODELS) if options.models else graph_cases.CASES
+    if not (options.graphs or options.models):
         known = workloads.SWEEP if options.sweep else workloads.TRAINING if options.training else workloads.TABLE
     patterns = options.filters or ([] if options.case else [""])
     cases = [case for case in known if any(pattern in str(case) for pattern in patterns)]
@@ -90,6 +94,8 @@ def _run(options: argparse.Namespace) -> int:
         peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
         if options.graphs:
             figures = graphs.run(cases, options.jobs)
+        elif options.models:
+            figures = models.run(cases)
         elif options.host or options.training:
             figures = (host.run if options.host else training.run)(cases)
         else:

@@ -1,4 +1,4 @@
-"""redsched-bench --graphs."""
+"""redsched-bench --graphs and --models."""
 
 import json
 
@@ -40,3 +40,10 @@ def test_a_case_is_measured_three_ways(tmp_path):
     (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert row["redsched"]["regions"] == 2
     assert all(row[way]["error"] < 0.01 < row[way]["device_us"] and row[way]["peak_mib"] > 128 for way in graphs.WAYS)
+
+
+def test_models_are_listed_and_take_no_other_case(capsys):
+    assert bench.main(["--models", "--list", "gpt", "vit"]) == 0
+    assert capsys.readouterr().out.splitlines() == ["vit_base", "gpt2"]
+    assert bench.main(["--models", "--case", "softmax 4x4 float32"]) != 0
+    assert "--models runs its own cases" in capsys.readouterr().err

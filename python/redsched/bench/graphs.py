@@ -7,7 +7,6 @@ import itertools
 import math
 import multiprocessing
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -83,19 +82,10 @@ def _error(results: Sequence[Tensor], reference: Sequence[Tensor]) -> float:
 
 
 def _wall_seconds(steps: dict[str, Step]) -> dict[str, float]:
-    """The median time of a call among several that are made back to back, as in a training loop.
-
-    The ways take turns, so that a host whose speed drifts treats them alike.
-    """
+    """The median over rounds. The ways take turns, so that a host whose speed drifts treats them alike."""
     rounds: dict[str, list[float]] = {way: [] for way in steps}
     for _, (way, step) in itertools.product(range(measure.REPEATS), steps.items()):
-        step()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(_CALLS_IN_A_ROUND):
-            step()
-        torch.cuda.synchronize()
-        rounds[way].append((time.perf_counter() - start) / _CALLS_IN_A_ROUND)
+        rounds[way].append(measure.wall_seconds(step, _CALLS_IN_A_ROUND))
     return {way: statistics.median(times) for way, times in rounds.items()}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -57,6 +58,17 @@ def device_seconds(call: Callable[[], object]) -> float:
     if len(spans) < 2 * REPEATS - 1:
         raise DeviceError("the CUDA profiler recorded too little; another profiler may be attached")
     return float(statistics.median(spans[::-2][:REPEATS])) / 1e6
+
+
+def wall_seconds(call: Callable[[], object], calls: int) -> float:
+    """The time of one call among several that are made back to back, as in a training loop."""
+    call()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / calls
 
 
 def copy_bandwidth() -> float:

@@ -1,0 +1,149 @@
+"""Whole models, built from their configurations and trained with Inductor and with the redsched backend.
+
+Each model and backend has a process of its own, with empty caches. They compile at once, and are timed in turns.
+"""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from redsched.bench import measure
+from redsched.bench.summary import OURS
+
+WAYS = ("inductor", OURS)
+DEVICE = "cuda"
+_COMPARED_STEPS, _STEPS_IN_A_ROUND = 8, 5
+_COLUMNS = {
+    "device_ms": ("device, ms", ".2f"),
+    "wall_ms": ("wall, ms", ".2f"),
+    "peak_mib": ("peak MiB", ".0f"),
+    "compile_seconds": ("first step, s", ".0f"),
+    "loss": (f"loss after {_COMPARED_STEPS} steps", ".4f"),
+}
+
+# A model, and a function that gives the loss of one batch from the compiled model.
+Training = tuple[nn.Module, Callable[[Any], Tensor]]
+
+
+def _classifier(name: str, batch: int, memory_format: torch.memory_format) -> Training:
+    import timm
+
+    images = torch.randn(batch, 3, 224, 224, device=DEVICE).contiguous(memory_format=memory_format)
+    labels = torch.randint(1000, (batch,), device=DEVICE)
+    model = timm.create_model(name).to(DEVICE, memory_format=memory_format)
+    return model, lambda compiled: functional.cross_entropy(compiled(images), labels)
+
+
+def _language_model(kind: str, **settings: int) -> Training:
+    import transformers
+
+    config = transformers.AutoConfig.for_model(kind, use_cache=False, **settings)
+    tokens = torch.randint(config.vocab_size, (8, 1024), device=DEVICE)
+    model = transformers.AutoModelForCausalLM.from_config(config).to(DEVICE)
+    return model, lambda compiled: compiled(input_ids=tokens, labels=tokens).loss
+
+
+_SMALL_LLAMA = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8, "num_attention_heads": 16}
+MODELS: dict[str, Callable[[], Training]] = {
+    "resnet50": lambda: _classifier("resnet50", 128, torch.channels_last),
+    "vit_base": lambda: _classifier("vit_base_patch16_224", 64, torch.contiguous_format),
+    "gpt2": lambda: _language_model("gpt2"),
+    "llama": lambda: _language_model("llama", num_key_value_heads=4, **_SMALL_LLAMA),
+}
+
+
+@functools.cache
+def training_step(name: str, way: str) -> Callable[[], Tensor]:
+    """Returns a function that takes one step of SGD under bfloat16 autocast, and gives the loss."""
+    torch.manual_seed(0)
+    model, loss_of = MODELS[name]()
+    compiled = torch.compile(model.train(), backend=way)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, fused=True)
+
+    def step() -> Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = loss_of(compiled)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def _use_caches_in(folder: str, threads: int) -> None:
+    for variable in ("REDSCHED_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
+        os.environ[variable] = os.path.join(folder, variable)
+    from torch._inductor import config
+
+    config.compile_threads = threads
+
+
+def _first_steps(name: str, way: str) -> dict[str, float]:
+    step, start = training_step(name, way), time.perf_counter()
+    step().item()
+    seconds, losses = time.perf_counter() - start, [step() for _ in range(_COMPARED_STEPS - 1)]
+    torch.cuda.empty_cache()
+    return {"compile_seconds": seconds, "loss": losses[-1].item()}
+
+
+def _on_device(name: str, way: str) -> dict[str, float]:
+    step = training_step(name, way)
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return {"peak_mib": torch.cuda.max_memory_allocated() / 2**20, "device_ms": measure.device_seconds(step) * 1e3}
+
+
+def _wall_milliseconds(name: str, way: str) -> float:
+    return measure.wall_seconds(training_step(name, way), _STEPS_IN_A_ROUND) * 1e3
+
+
+def start_workers(names: Sequence[str], stack: ExitStack) -> dict[tuple[str, str], ProcessPoolExecutor]:
+    """Returns a process for each model and way. They end, and their caches go, when `stack` closes."""
+    threads, workers = max(1, (os.cpu_count() or 1) // (len(names) * len(WAYS))), {}
+    for key in ((name, way) for name in names for way in WAYS):
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="redsched-bench-"))
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_caches_in, (folder, threads))
+        workers[key] = stack.enter_context(pool)
+    return workers
+
+
+def compare(workers: dict[tuple[str, str], ProcessPoolExecutor]) -> list[dict[str, Any]]:
+    """Prints a row for each model, and returns them all."""
+    started = {key: worker.submit(_first_steps, *key) for key, worker in workers.items()}
+    figures, rows = {key: future.result() for key, future in started.items()}, []
+    headings = ["Model", *(heading for heading, _ in _COLUMNS.values())]
+    print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
+    for name in dict.fromkeys(name for name, _ in workers):
+        rounds = [
+            [workers[name, way].submit(_wall_milliseconds, name, way).result() for way in WAYS]
+            for _ in range(measure.REPEATS)
+        ]
+        row: dict[str, Any] = {"case": name}
+        for way, times in zip(WAYS, zip(*rounds)):
+            row[way] = figures[name, way] | workers[name, way].submit(_on_device, name, way).result()
+            row[way]["wall_ms"] = statistics.median(times)
+        cells = [" / ".join(format(row[way][key], form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        rows.append(row)
+    return rows
+
+
+def run(names: Sequence[str]) -> dict[str, Any]:
+    device = torch.cuda.get_device_name()
+    print(f"{device}, PyTorch {torch.__version__}. Cells give Inductor / redsched.\n")
+    with ExitStack() as stack:
+        return {"device": device, "rows": compare(start_workers(names, stack))}
