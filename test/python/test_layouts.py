@@ -77,6 +77,18 @@ def test_the_gradient_may_overwrite_the_logits(run):
     assert_close(x, expected[1], slack=2)
 
 
+@pytest.mark.parametrize(("axis", "schedule"), [(0, None), (1, None), (1, "cluster=2")])
+def test_a_running_total_is_updated_in_place_unless_the_whole_row_needs_it(run, axis, schedule):
+    x = normal((40, 2048))
+    old = normal(x.shape[1 - axis], seed=1)
+    running = rs.fusion(lambda x, old: 0.5 * old + x.mean(axis))
+    shifted = rs.fusion(lambda x, old: (x - old.reshape((-1, 1) if axis else (1, -1))).max(axis))
+    assert running.compile(x, old, target="sm_90a", schedule=schedule).plan.results[0].in_place == (1,)
+    assert shifted.compile(x, old, target="sm_90a", schedule=schedule).plan.results[0].in_place == ()
+    expected = 0.5 * f64(old) + f64(x).mean(axis)
+    assert_close(run(running, x, old, out=old, schedule=schedule), expected)
+
+
 def test_an_input_that_would_be_overwritten_too_early_is_copied(run):
     x = normal((4, 5000))
     expected = f64(x) - f64(x)[:, ::-1]

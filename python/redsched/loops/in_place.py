@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from redsched.analysis.access import Access
 from redsched.analysis.digits import Linear
-from redsched.analysis.graph import Node
-from redsched.analysis.phases import Store
+from redsched.analysis.graph import Node, reachable
+from redsched.analysis.phases import Phase, Store
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.function import Buffer
 from redsched.loops.domain import Domain
@@ -30,9 +30,9 @@ def may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> bo
 def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
     access: Access = load.detail
     level = domain.phase.store_level
-    if store.every != 1:
-        return False
     offset = _with_strides_of(access.buffer, store.access)
+    if store.every != 1:
+        return not store.by_column and access.offset == offset and _only_feeds_row_stores(domain.phase, load)
     if access.offset == offset:  # the thread that stores an element is the one that loads it
         return domain.memory_of(access) in ("registers", "shared") or max(domain.phase.sweeps_reading(access)) <= level
     # One element of the same row, loaded at the row's start. An exchange then stands between it and any store.
@@ -42,6 +42,12 @@ def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
     stored = [(digit.extent, weight) for digit, weight in target.column_part]
     same_row = by_row == target.row_part and picked == stored
     return same_row and not load.by_column and load.level == 0 and level > 0
+
+
+def _only_feeds_row_stores(phase: Phase, load: Node) -> bool:
+    """One thread stores a row's own values, after its loads. If only those need this load, other threads ignore it."""
+    shared = [*phase.reductions, *(store.value for store in phase.stores if store.by_column)]
+    return load.level == 0 and phase.predicate is None and load not in reachable(shared)
 
 
 def _with_strides_of(argument: Buffer, stored: Access) -> Linear:
