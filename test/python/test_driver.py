@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -128,6 +129,15 @@ def test_a_repeated_call_takes_its_own_arrays_scalars_stream_and_captures(mock, 
     factor[0] = 3
     scale(second, 2.5)
     assert len(taken) == 2
+
+
+def test_no_array_of_a_call_is_kept_alive(mock):
+    softmax = rs.fusion(lambda x: rs.ops.softmax(x))
+    for _ in range(3):  # the long way, and each of the shortcuts
+        x, y = (mock.cupy.ndarray((4, 64), "f4") for _ in range(2))
+        watched = [weakref.ref(each) for each in (x, y, softmax(x, out=y), softmax(x))]
+        del x, y
+        assert [each() for each in watched] == [None] * 4
 
 
 def test_a_repeated_call_still_notices_a_result_over_an_input(mock, monkeypatch):

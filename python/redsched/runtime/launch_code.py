@@ -58,8 +58,9 @@ class LaunchWriter:
 
     def context_test(self) -> str:
         """Returns a test of whether the current stream, `now`, is in the context that the kernels were loaded into."""
-        ordinal, context = self.device.ordinal, int(self.device.context)
-        in_context = self.name(lambda stream: devices.for_stream(ordinal, stream) is self.device)
+        device = self.device  # the generated code must not keep the writer, which may hold a call's arrays
+        ordinal, context = device.ordinal, int(device.context)
+        in_context = self.name(lambda stream: devices.for_stream(ordinal, stream) is device)
         current = self.name(driver.api().cuCtxGetCurrent)
         # A default stream belongs to whichever context is current. Any other keeps its own.
         is_known = f"(now == last if now > {devices.LAST_DEFAULT_STREAM} else int({current}()[1]) == {context})"
