@@ -17,7 +17,16 @@ from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.extents import ZERO
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, Reduction, reduction_of
-from redsched.dialect.syntax import attribute, children, create, dtype_of, producer, remove_dead, static_shape
+from redsched.dialect.syntax import (
+    attribute,
+    children,
+    create,
+    dtype_of,
+    producer,
+    remove_dead,
+    splat_value,
+    static_shape,
+)
 
 # A shorter row always stays on chip, where a second sweep costs less than merging four accumulators would.
 LONG_ROW = 16384
@@ -29,7 +38,8 @@ def simplify(module: ir.Operation) -> None:
 
     With m = max(x), the sum of exp(x - m) would need a second sweep and a second exchange. As the running pair
     `max_sum_exp` it needs neither. The same goes for exp((x - m) * c) and exp((x - m) / t), for any c or t that is the
-    same all along a row. Likewise a long sum of (x - mean(x))^2 becomes `m2`.
+    same all along a row, and where a number replaces an infinite m, as in PyTorch's logsumexp.
+    Likewise a long sum of (x - mean(x))^2 becomes `m2`.
 
     The mean that goes with a variance is made exact where all values are equal, so that their norm is 0.
     """
@@ -98,6 +108,8 @@ def _fold_running_pair(total: ir.Operation) -> None:
     if difference is None or difference.name != "arith.subf":
         return
     x, centre = difference.operands[0], _centre(difference, total)
+    guard = _infinity_guard(centre) if centre and scaling is None else None
+    centre = guard.operands[2] if guard else centre
     maximum = centre and producer(centre, "red.reduce")
     if not maximum or maximum.operands[0] != x or centre != maximum.results[0]:
         return
@@ -112,9 +124,35 @@ def _fold_running_pair(total: ir.Operation) -> None:
             if (scale := _row_scale(scaling, total)) is None:
                 return
             pair = _reduce(MAX_SUM_SCALED_EXP, x, total, results=2, parameter=scale)
-    total.result.replace_all_uses_with(pair.results[1])
+    result = pair.results[1]
+    if guard:  # the sum is then infinite, or 0, like the exponential of the maximum
+        with ir.InsertionPoint(total), total.location:
+            limit = create("math.exp", [centre], [result.type]).result
+            result = create("arith.select", [guard.operands[0], limit, result], [result.type]).result
+    total.result.replace_all_uses_with(result)
     if _move_up(pair, maximum):
         centre.replace_all_uses_with(pair.results[0])
+
+
+def _infinity_guard(centre: ir.Value) -> ir.Operation | None:
+    """Returns the select that makes `centre`, if it is where(abs(m) == inf, a finite number, m)."""
+    choice = producer(centre, "arith.select")
+    test = choice and producer(choice.operands[0], "arith.cmpf")
+    if not choice or not test or FLOAT_PREDICATES[attribute(test, "predicate")] != "oeq":
+        return None
+    size, limit, instead = (
+        producer(test.operands[0], "math.absf"),
+        *map(_number, (test.operands[1], choice.operands[1])),
+    )
+    is_guard = size and size.operands[0] == choice.operands[2] and limit == math.inf and math.isfinite(instead)
+    return choice if is_guard else None
+
+
+def _number(value: ir.Value) -> float:
+    """Returns the constant that `value` repeats, or NaN if it is no constant."""
+    spread = producer(value, "red.broadcast")
+    constant = producer(spread.operands[0] if spread else value, "arith.constant")
+    return splat_value(constant) if constant else math.nan
 
 
 def _row_scale(scaling: ir.Operation, total: ir.Operation) -> ir.Value | None:

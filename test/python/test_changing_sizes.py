@@ -185,3 +185,13 @@ def test_a_range_that_the_ir_declares_is_a_guard():
     assert "vector(4)" in kernel.plan.steps[0].summary
     for x in (normal((3, 8)), normal((3, 7))):
         assert_close(kernel.simulate(x), f64(x).sum(0))
+
+
+def test_the_width_of_a_middle_axis_is_compiled_in_until_it_varies():
+    over_channels = rs.fusion(lambda x: x - x.mean(1, keepdims=True))
+    counts = []
+    for shape in [(3, 24, 16), (4, 24, 16), (3, 20, 16), (3, 21, 16), (3, 22, 16)]:
+        x = normal(shape)
+        assert_close(over_channels(x), x - x.astype(np.float64).mean(1, keepdims=True))
+        counts.append(over_channels.compilations)
+    assert counts[0] == counts[1] < counts[2] == counts[4]

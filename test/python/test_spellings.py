@@ -94,3 +94,17 @@ def test_the_sign_of_zero_is_kept(run):
     x = np.array([[0.0, -0.0]], np.float32)
     for function in (lambda x: x + 0.0, lambda x: x - 0.0, lambda x: 0.0 - x, lambda x: x * -1.0):
         np.testing.assert_array_equal(np.signbit(run(rs.fusion(function), x)), np.signbit(function(x)))
+
+
+def test_a_logsumexp_that_replaces_an_infinite_maximum_keeps_one_sweep(run):
+    @rs.fusion
+    def logsumexp(x):
+        peak = x.max(-1, keepdims=True)
+        peak = rs.where(rs.abs(peak) == np.inf, 0, peak)
+        return rs.log(rs.exp(x - peak).sum(-1)) + peak[:, 0]
+
+    x = normal((5, 300))
+    x[0], x[1, 7], x[2, 9], x[3, :200] = -np.inf, np.inf, np.nan, -np.inf
+    assert "sweeps: max_sum_exp\n" in logsumexp.compile(x, target="sm_90a").explain()
+    finite = np.logaddexp.reduce(x[3:].astype(np.float64), -1)
+    np.testing.assert_allclose(run(logsumexp, x), [-np.inf, np.inf, np.nan, *finite], rtol=1e-6)

@@ -30,7 +30,7 @@ def rewritten(function, *args):
 
     module = make_fx(anchored, select_decomp_table(), tracing_mode="fake")(*args)
     module.graph.eliminate_dead_code()
-    take_reductions(module.graph)
+    take_reductions(module.graph, "all")
     module.recompile()
     return module
 

@@ -12,7 +12,7 @@ from redsched.dialect.extents import Extent, product
 from redsched.dialect.syntax import FLAG
 from redsched.driver.compiler import Program
 from redsched.dtypes import as_dtype
-from redsched.errors import ArgumentError, InternalError, at_user
+from redsched.errors import ArgumentError, CompileError, InternalError, at_user
 from redsched.plan import Formula, Launch, Plan, Slot, Step, Triple, evaluate, factors_of, show, symbols_in
 from redsched.runtime import guards
 from redsched.runtime.devices import Device
@@ -103,10 +103,14 @@ class Variants:
             )
         attributes, size_class = self.size_class(extents)
         attributes |= {"red.any_divisor": FLAG} if any_divisor else {}
-        refused, tried = None, set[str]()
+        refused: GridTooLarge | None = None
+        tried = set[str]()
         while True:
             if attributes or not _layouts_fit(plan, call, extents):
-                program = self._variant(call, attributes)
+                try:
+                    program = self._variant(call, attributes)
+                except CompileError as error:  # a fixed schedule cannot shrink, and its grid is then the cause
+                    raise refused or error from None
             resident = _resident_choices(program, extents, device)
             values = _with_strides(program.plan, call, extents)
             values |= {name: choose(evaluate(most, values)) for name, (most, choose) in resident.items()}
@@ -120,9 +124,9 @@ class Variants:
                 return Binding(program, _call(program, call, values, device, resident), tuple(size_class))
             except GridTooLarge as error:
                 sms = program.target.sms * error.resident // math.prod(error.launch.grid)
-                if program.is_scheduled or sms < 1 or error.launch.grid == refused:
+                if program.is_scheduled or sms < 1 or (refused and error.launch.grid == refused.launch.grid):
                     raise
-                refused = error.launch.grid
+                refused = error
                 attributes["red.target"] = asdict(replace(program.target, sms=sms))
 
     def _variant(self, call: list[Measured], attributes: dict[str, object]) -> Program:

@@ -39,7 +39,7 @@ def _count(x: Tensor, axis: Axis) -> Any:
     axes = _axes(x, axis)
     count = product(x.extents[dim] for dim in axes)
     # The rows of a sum over leading axes stay run-time values, as all other row counts do.
-    if x.ndim - 1 in axes:
+    if x.ndim - 1 in axes or 0 not in axes:
         x.trace.pin_width(count, product(x.extents))
     count = x.trace.resolve(count)
     return lift(Size(x.trace, count)) if count.symbols else count.factor
