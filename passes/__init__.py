@@ -4,6 +4,7 @@ from redsched.passes.base import Pass
 from redsched.passes.bind_launch import bind_launch
 from redsched.passes.canonicalize import canonicalize
 from redsched.passes.convert_linalg_to_red import convert_linalg
+from redsched.passes.differentiate import differentiate
 from redsched.passes.elide_grid_split import elide_grid_split
 from redsched.passes.lower_collectives import lower_collectives
 from redsched.passes.lower_copies import lower_copies
@@ -20,6 +21,7 @@ from redsched.passes.validate_clusters import validate_clusters
 
 PIPELINE: tuple[Pass, ...] = (
     convert_linalg,
+    differentiate,
     canonicalize,
     simplify,
     unroll_reductions,

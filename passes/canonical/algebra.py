@@ -51,7 +51,7 @@ class Algebra:
 
         The division cannot move out of the sum, which might then overflow.
         """
-        x, ratio = self._unscaled(term)
+        x, ratio = self.unscaled(term)
         if x == term or not ratio.is_one_over(count, term.term.dtype):
             return term
         element = term.term.element
@@ -103,7 +103,7 @@ class Algebra:
             return self.apply(name, negated, self._like(-factor.number, x))
         if not (last := self._ratio(name, factor)):
             return None
-        total, ratio = self._unscaled(x)
+        total, ratio = self.unscaled(x)
         if total.term.name != "red.reduce" or REDUCTIONS[dict(total.term.attributes)["kind"]] is not SUM:
             return None
         count = product(total.term.operands[0].shape[dim] for dim in dict(total.term.attributes)["axes"])
@@ -120,7 +120,7 @@ class Algebra:
         ratio = Ratio(factor.number) if factor.number is not None else origin and ratio_of(self._function, origin)
         return ratio.inverse() if ratio and name == "arith.divf" else ratio
 
-    def _unscaled(self, value: View) -> tuple[View, Ratio]:
+    def unscaled(self, value: View) -> tuple[View, Ratio]:
         """Returns x and a ratio whose product is `value`, taking off as many factors as it can."""
         ratio = Ratio(1)
         for _ in range(_MAX_SCALINGS):

@@ -16,7 +16,7 @@ def reshape(graph: Graph, source: View, shape: Shape) -> View:
     """Returns `source` in another shape: as a broadcast if that will do, and otherwise by a single reshape."""
     if (view := _as_broadcast(source, shape)) is not None:
         return view
-    if _is_whole(source):
+    if is_whole(source):
         source = View.of(source.term)
         if source.term.name == "red.reshape":
             return reshape(graph, source.term.operands[0], shape)
@@ -34,7 +34,7 @@ def reduce(graph: Graph, source: View, kind: Reduction, axes: Sequence[int], ele
             return [reshape(graph, source, shape)]
         if kind.gives_index:
             return [graph.constant(0, elements[0], shape)]
-    elif _is_whole(source) and source.shape != source.term.shape:
+    elif is_whole(source) and source.shape != source.term.shape:
         # The term is reduced in its own shape. An axis of extent 1 goes with the next longer one, or else the last.
         dims, last = source.dims, source.varying[-1]
         owners = [next((dim for dim in dims[axis:] if dim is not None), last) for axis in range(len(dims))]
@@ -48,7 +48,7 @@ def _long_axes(shape: Shape) -> list[int]:
     return [dim for dim, extent in enumerate(shape) if extent != ONE]
 
 
-def _is_whole(view: View) -> bool:
+def is_whole(view: View) -> bool:
     """Whether a view has each element of its term once, and in the same order."""
     return view.varying == _long_axes(view.shape)
 

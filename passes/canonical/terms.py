@@ -47,6 +47,15 @@ class Term:
         """The type of its elements."""
         return BY_MLIR[str(self.element)]
 
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.element, ir.FloatType)
+
+    def attribute(self, name: str) -> Any:
+        """Returns an attribute of its op as a Python value, or None."""
+        value = dict(self.attributes).get(name)
+        return to_python(value) if isinstance(value, ir.Attribute) else value
+
 
 class View(NamedTuple):
     """A term, broadcast to `shape`. Its axis i becomes axis `dims[i]`, which is None for an axis of extent 1."""

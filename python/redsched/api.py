@@ -46,11 +46,13 @@ from redsched.frontend.elementwise import (
     sigmoid,
     sin,
     sqrt,
+    stop_gradient,
     tanh,
     when,
     where,
 )
 from redsched.frontend.fusion import Fusion, fusion
+from redsched.frontend.gradients import value_and_grad, vjp
 from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take_along_axis
 from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
 from redsched.frontend.random import random_uniform
@@ -134,6 +136,7 @@ __all__ = [
     "split",
     "sqrt",
     "stack",
+    "stop_gradient",
     "sum",
     "take",
     "take_along_axis",
@@ -141,7 +144,9 @@ __all__ = [
     "transpose",
     "uint8",
     "uint32",
+    "value_and_grad",
     "var",
+    "vjp",
     "when",
     "where",
     "xor",

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from redsched.dialect.reductions import REDUCTIONS
 
-AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
+AXIS, LOOP, PHASE, SEED = "!red.dim", "!red.loop", "!red.nest", "!red.pair"
 
 FOLDS = tuple(name for name, each in REDUCTIONS.items() if each.is_fold)
 THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -41,6 +43,7 @@ _CONSTRAINTS = {
     "axis": "irdl.base @red::@dim",
     "loop": "irdl.base @red::@loop",
     "phase": "irdl.base @red::@nest",
+    "seed": "irdl.base @red::@pair",
 }
 
 
@@ -54,6 +57,9 @@ class OpDefinition:
     results: dict[str, str] = field(default_factory=dict)
     required: dict[str, Kind] = field(default_factory=dict)
     optional: dict[str, Kind] = field(default_factory=dict)
+    # The gradients of its operands, from the op and its result's gradient: a `Moving` and a `Gradient` of
+    # passes/gradients. A reduction's rule goes with its kind, and that of a broadcast is a sum over the repeats.
+    derivative: Callable[[Any, Any], Sequence[Any]] | None = None
 
 
 MATHS_OPS = (
@@ -97,6 +103,7 @@ MATHS_OPS = (
         {"source": "tensor", "index": "tensor"},
         {"result": "tensor"},
         {"axis": "size"},
+        derivative=lambda op, g: [op.scattered(g)],
     ),
     OpDefinition(
         "slice",
@@ -106,12 +113,14 @@ MATHS_OPS = (
         {"input": "tensor", "bounds": "variadic index"},
         {"result": "tensor"},
         {"axis": "size", "start": "size"},
+        derivative=lambda op, g: [op.padded(g)],
     ),
     OpDefinition(
         "reshape",
         "The same elements in row-major order, in another shape.",
         {"input": "tensor", "extents": "variadic index"},
         {"result": "tensor"},
+        derivative=lambda op, g: [op.reshaped(g)],
     ),
     OpDefinition(
         "concat",
@@ -119,6 +128,7 @@ MATHS_OPS = (
         {"first": "tensor", "second": "tensor"},
         {"result": "tensor"},
         {"axis": "size"},
+        derivative=lambda op, g: op.parts(g),
     ),
     OpDefinition(
         "bitcast",
@@ -141,6 +151,7 @@ MATHS_OPS = (
         "kernel before it touches them.",
         {"predicate": "tensor", "value": "tensor", "otherwise": "tensor"},
         {"result": "tensor"},
+        derivative=lambda op, g: [None, g.where(holds := op.operands[0].broadcast((), g.shape)), g.where(~holds)],
     ),
     OpDefinition(
         "cut",
@@ -148,6 +159,7 @@ MATHS_OPS = (
         {"input": "tensor"},
         {"result": "tensor"},
         optional={"reason": "string"},
+        derivative=lambda op, g: [g],
     ),
     OpDefinition(
         "read",
@@ -156,6 +168,38 @@ MATHS_OPS = (
         required={"register": REGISTERS},
     ),
 )
+
+GRADIENT_OPS = (
+    OpDefinition(
+        "seed",
+        "Pairs a `value` with its `gradient`, which has its shape.",
+        {"value": "tensor", "gradient": "tensor"},
+        {"seed": "seed"},
+    ),
+    OpDefinition(
+        "gradient",
+        "The gradient of `variable`, which is an argument or a `red.variable`, from the `seeds` of values that are "
+        "computed from it.",
+        {"variable": "tensor", "seeds": "variadic seed"},
+        {"result": "tensor"},
+    ),
+    OpDefinition(
+        "variable",
+        "Its input, as a value of its own. Its gradient counts only its own uses, and not the input's others.",
+        {"input": "tensor"},
+        {"result": "tensor"},
+        derivative=lambda op, g: [g],
+    ),
+    OpDefinition("stop_gradient", "Its input, as a constant.", {"input": "tensor"}, {"result": "tensor"}),
+    OpDefinition(
+        "saved",
+        "Says that `stored` holds the elements of `value`, so that they need not be computed again. Gradients still "
+        "flow through `value`, which is also the result.",
+        {"value": "tensor", "stored": "tensor"},
+        {"result": "tensor"},
+    ),
+)
+GRADIENT_OP_NAMES = frozenset(f"red.{op.name}" for op in GRADIENT_OPS)
 
 SCHEDULE_OPS = (
     OpDefinition(
@@ -298,11 +342,11 @@ KERNEL_OPS = (
     ),
 )
 
-OPS = {f"red.{op.name}": op for op in (*MATHS_OPS, *SCHEDULE_OPS, *KERNEL_OPS)}
+OPS = {f"red.{op.name}": op for op in (*MATHS_OPS, *GRADIENT_OPS, *SCHEDULE_OPS, *KERNEL_OPS)}
 
 
 def irdl_source() -> str:
-    types = "".join(f"  irdl.type @{name}\n" for name in ("dim", "loop", "nest"))
+    types = "".join(f"  irdl.type @{name}\n" for name in ("dim", "loop", "nest", "pair"))
     return "irdl.dialect @red {\n" + types + "".join(_irdl_operation(op) for op in OPS.values()) + "}\n"
 
 

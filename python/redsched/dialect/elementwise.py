@@ -1,11 +1,12 @@
-"""The upstream ops that may stand in a fusion, and what each means in NumPy.
+"""The upstream ops that may stand in a fusion, what each means in NumPy, and its derivative.
 
-The reference evaluator and the simulator both compute with this table.
+The reference evaluator and the simulator both compute with the first table.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -97,6 +98,61 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "math.floor": np.floor,
     "math.ceil": np.ceil,
     "math.roundeven": np.rint,
+}
+
+
+def _of_extremes(g: Any, a: Any, b: Any, is_beaten: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """Equal operands share the gradient."""
+    shared = g * a.like(0.5).where(a.equals(b), 1)
+    return shared.where(~is_beaten(a, b)), shared.where(~is_beaten(b, a))
+
+
+def _of_choice(g: Any, takes_first: Any) -> tuple[Any, Any]:
+    return g.where(takes_first), g.where(~takes_first)
+
+
+def _of_power(g: Any, y: Any, x: Any, p: Any) -> tuple[Any, Any]:
+    of_base = (g * p * x.apply("math.powf", p - 1)).where(p.differs_from(0))
+    return of_base, (g * y * x.apply("math.log")).where(~(x.equals(0) & (p >= 0)))
+
+
+def _sign(x: Any) -> Any:
+    return x.like(1).where(x > 0, x.like(-1).where(x < 0))
+
+
+# The gradients of an op's operands, from its result's gradient g, its result y, and the operands. None means 0.
+# g is a `Gradient` of passes/gradients, and the others are its `Expression`s.
+DERIVATIVES: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "arith.addf": lambda g, y, a, b: (g, g),
+    "arith.subf": lambda g, y, a, b: (g, -g),
+    "arith.mulf": lambda g, y, a, b: (g * b, g * a),
+    "arith.divf": lambda g, y, a, b: (g / b, -g * y / b),
+    "arith.remf": lambda g, y, a, b: (g, -g * ((a - y) / b).apply("math.roundeven")),
+    "arith.negf": lambda g, y, x: (-g,),
+    "arith.maximumf": lambda g, y, a, b: _of_extremes(g, a, b, operator.lt),
+    "arith.minimumf": lambda g, y, a, b: _of_extremes(g, a, b, operator.gt),
+    "arith.maxnumf": lambda g, y, a, b: _of_choice(g, (a >= b) | b.differs_from(b)),
+    "arith.minnumf": lambda g, y, a, b: _of_choice(g, (a <= b) | b.differs_from(b)),
+    "arith.select": lambda g, y, condition, a, b: (None, *_of_choice(g, condition)),
+    "arith.extf": lambda g, y, x: (g,),
+    "arith.truncf": lambda g, y, x: (g,),
+    "math.absf": lambda g, y, x: (g * _sign(x),),
+    "math.copysign": lambda g, y, a, b: (g * _sign(a) * _sign(y), None),
+    "math.fma": lambda g, y, a, b, c: (g * b, g * a, g),
+    "math.exp": lambda g, y, x: (g * y,),
+    "math.exp2": lambda g, y, x: (g * y * math.log(2),),
+    "math.expm1": lambda g, y, x: (g * (y + 1),),
+    "math.log": lambda g, y, x: (g / x,),
+    "math.log2": lambda g, y, x: (g / x * (1 / math.log(2)),),
+    "math.log1p": lambda g, y, x: (g / (x + 1),),
+    "math.powf": _of_power,
+    "math.sqrt": lambda g, y, x: (g * 0.5 / y,),
+    "math.rsqrt": lambda g, y, x: (g * -0.5 * y * y * y,),
+    "math.tanh": lambda g, y, x: (g * (1 - y * y),),
+    "math.erf": lambda g, y, x: (g * (-(x * x)).apply("math.exp") * (2 / math.sqrt(math.pi)),),
+    "math.sin": lambda g, y, x: (g * x.apply("math.cos"),),
+    "math.cos": lambda g, y, x: (-g * x.apply("math.sin"),),
+    **dict.fromkeys(("math.floor", "math.ceil", "math.roundeven"), lambda g, y, x: (None,)),
 }
 
 ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS, "red.bitcast"}

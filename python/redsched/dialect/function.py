@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from redsched.dialect.definition import MATHS_OPS, SCHEDULE_OPS
+from redsched.dialect.definition import GRADIENT_OP_NAMES, MATHS_OPS, SCHEDULE_OPS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import Extent, product
@@ -74,9 +74,9 @@ def is_scheduled(function: ir.Operation) -> bool:
 
 
 class Function:
-    """A reading of a `func.func`. It is stale once the maths ops change."""
+    """A reading of a `func.func`. It is stale once the maths ops change. Gradient ops need `with_gradients`."""
 
-    def __init__(self, op: ir.Operation) -> None:
+    def __init__(self, op: ir.Operation, with_gradients: bool = False) -> None:
         if len(op.regions[0].blocks) != 1:
             raise refuse(op, "a fusion is a single block; choose between values with arith.select")
         self.op = op
@@ -87,7 +87,7 @@ class Function:
         self.results: list[ir.Value] = list(self.terminator.operands)
         if len(self.ops) > MAX_FUSION_OPS:
             raise refuse(op, f"{len(self.ops)} operations are above a fusion's limit of {MAX_FUSION_OPS}; split it")
-        self._check_contents()
+        self._check_contents(with_gradients)
         self.given_widths = self._read_widths()
 
         self.shapes = Shapes(op, self.ops)
@@ -143,8 +143,12 @@ class Function:
                 raise refuse(self.op, "'red.widths' is written as {s1 = array<i64: least, most, divisor>}")
         return {name: Widths(*value) for name, value in given.items()}
 
-    def _check_contents(self) -> None:
+    def _check_contents(self, with_gradients: bool) -> None:
         for op in self.ops:
+            if op.name in GRADIENT_OP_NAMES:
+                if with_gradients:
+                    continue
+                raise refuse(op, f"'{op.name}' is still there; run red-differentiate first")
             if op.name not in _MATHS:
                 raise refuse(op, f"'{op.name}' cannot stand in a fusion; use arith, math and red ops on tensors")
             dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]

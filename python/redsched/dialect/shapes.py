@@ -37,6 +37,7 @@ class Shapes:
 
         self.of: dict[ir.Value, Shape] = {}
         self.slice_starts: dict[ir.Value, Extent] = {}  # by the result of each `red.slice`
+        self._rests: dict[ir.Value, Extent] = {}  # likewise, the elements after it
         self.sizes: dict[ir.Value, Extent] = {}  # the integer arguments that serve as extents
         self.derived: dict[int, Formula] = {}  # the symbols that are sums or quotients of others
         self.assumptions: list[Formula] = []  # each must be 0 or more in every call
@@ -58,6 +59,10 @@ class Shapes:
         """Returns a scalar integer as an extent, if it is a product of the function's symbols."""
         known = self._equalities.resolve(self._integers[value]) if value in self._integers else None
         return self._renumber(known) if known and self._numbers.keys() >= set(known.symbols) else None
+
+    def elements_after(self, sliced: ir.Value) -> int | None:
+        """Returns how many elements of its input follow the result of a `red.slice`, if that is a constant."""
+        return self._equalities.resolve(self._rests[sliced]).static if sliced in self._rests else None
 
     def _read_arguments(self) -> None:
         function, named = self._function, dict[str, Extent]()
@@ -144,6 +149,8 @@ class Shapes:
             if len(operands) == 1 and len(before) == len(dynamic) > 1:
                 self._unify(op, before, dynamic)
             self._unify(op, [product(source)], [product(result)])
+        elif op.name in ("red.seed", "red.gradient"):
+            self._unify(op, source, self.of[operands[1]] if op.name == "red.seed" else result)
         elif op.name == "tensor.dim":
             dim = self.integer(operands[1])
             if dim is None or not 0 <= dim < len(source):
@@ -162,7 +169,8 @@ class Shapes:
         offset, given = self._extent_operands(op, list(op.operands)[1:]) or (ZERO, length)
         self._unify(op, [length], [given])
         start = self.slice_starts[op.result] = self._equalities.add(Extent(attribute(op, "start")), offset)
-        self._assumed += [start, length, self._equalities.subtract(whole, self._equalities.add(start, length))]
+        rest = self._rests[op.result] = self._equalities.subtract(whole, self._equalities.add(start, length))
+        self._assumed += [start, length, rest]
 
     def _compute_integer(self, op: ir.Operation, operands: list[Extent]) -> None:
         equalities = self._equalities

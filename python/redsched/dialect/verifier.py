@@ -12,7 +12,16 @@ from mlir import ir
 from redsched.dialect.definition import KERNEL_OPS, OPS, Kind
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.reductions import reduction_of
-from redsched.dialect.syntax import FLAG, attribute, attributes, descendants, dtype_of, is_tensor, static_shape
+from redsched.dialect.syntax import (
+    FLAG,
+    attribute,
+    attributes,
+    descendants,
+    dtype_of,
+    is_tensor,
+    producer,
+    static_shape,
+)
 from redsched.dtypes import DType, bool_, float32, int32, int64
 
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
@@ -244,6 +253,28 @@ def _verify_unchanged(op: ir.Operation) -> None:
         raise refuse(op, f"'{op.name}' must keep the type {op.operands[0].type}")
 
 
+def _verify_seed(op: ir.Operation) -> None:
+    value, gradient = op.operands
+    if not (dtype_of(value).is_float and dtype_of(gradient).is_float and _agree(*map(static_shape, op.operands))):
+        raise refuse(op, f"a seed is two tensors of floats of one shape, not {value.type} and {gradient.type}")
+
+
+def _verify_gradient(op: ir.Operation) -> None:
+    variable, *seeds = op.operands
+    _verify_unchanged(op)
+    if not dtype_of(variable).is_float or (producer(variable) and not producer(variable, "red.variable")):
+        raise refuse(op, "only an argument or a 'red.variable' has a gradient, and it must hold floats")
+    if not all(producer(seed, "red.seed") for seed in seeds):
+        raise refuse(op, "each seed must be the result of a 'red.seed'")
+
+
+def _verify_saved(op: ir.Operation) -> None:
+    if any(value.type != op.result.type for value in op.operands):
+        raise refuse(op, f"both operands of 'red.saved' must have its result's type, {op.result.type}")
+    if producer(op.operands[1]):
+        raise refuse(op, "what 'red.saved' has stored must be an argument")
+
+
 def _verify_axis(op: ir.Operation) -> None:
     _check_dims(op, "dims", len(static_shape(op.operands[0])))
 
@@ -286,6 +317,11 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.random": _verify_random,
     "red.when": _verify_when,
     "red.cut": _verify_unchanged,
+    "red.seed": _verify_seed,
+    "red.gradient": _verify_gradient,
+    "red.variable": _verify_unchanged,
+    "red.stop_gradient": _verify_unchanged,
+    "red.saved": _verify_saved,
     "red.axis": _verify_axis,
     "red.split": _verify_split,
     "red.place": _verify_place,

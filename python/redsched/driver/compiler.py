@@ -92,12 +92,12 @@ class Program:
 
     def __init__(self, module: ir.Operation) -> None:
         with mlir_context():
-            self._source: str = module.get_asm(enable_debug_info=True)
+            self.source: str = module.get_asm(enable_debug_info=True)
             function, self.target = entry_function(module), Target.load(module)
             self.place = Diagnostic.at(function.location, "").place
             self.is_scheduled = is_scheduled(function) or is_lowered(function)
             self.is_batch_invariant = _is_batch_invariant(function)
-            key = cache.key(self._source if has_line_info(module) else module.get_asm())
+            key = cache.key(self.source if has_line_info(module) else module.get_asm())
             if cached := cache.load(key):
                 self.ptx: str = cached["ptx"]
                 self.plan = Plan.from_json(cached["plan"])
@@ -111,7 +111,7 @@ class Program:
 
     def module(self, after: str | None = None) -> ir.Module:
         """A new copy of the IR, after the named pass."""
-        module = parse(self._source)
+        module = parse(self.source)
         if after is not None:
             PassManager.default(through=after).run(module)
         return module

@@ -23,7 +23,7 @@ from redsched.driver.compiler import Program, configure, entry_function, keep_on
 from redsched.driver.variants import Binding, Variants
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
-from redsched.passes import PIPELINE
+from redsched.passes.differentiate import differentiate
 from redsched.plan import SAFE_DIVISORS, Launch, Plan, evaluate
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
@@ -134,6 +134,11 @@ class Kernel:
         return self._program.ptx
 
     @property
+    def source(self) -> str:
+        """The MLIR text that it was compiled from, with the locations of its ops."""
+        return self._program.source
+
+    @property
     def plan(self) -> Plan:
         """The buffers, launches and guards by which the runtime runs the PTX."""
         return self._program.plan
@@ -236,7 +241,7 @@ class Kernel:
             raise ArgumentError(at_user("the reference evaluator takes NumPy arrays"))
         solve_extents(self.plan, self.measured(arguments), self._program.place)
         with mlir_context():
-            module = self._program.module(PIPELINE[0].name)  # the maths as written, in our own dialect
+            module = self._program.module(differentiate.name)  # the maths as written, in our own dialect
             return self._pack(reference.evaluate(entry_function(module.operation), values))
 
     def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:

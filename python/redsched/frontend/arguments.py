@@ -69,7 +69,7 @@ class Parameters:
         return f"{self.name}{self.signature}"
 
     def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Argument]:
-        return {name: self._classify(name, value) for name, value in self.flatten(args, kwargs).items()}
+        return {name: self.classify(name, value) for name, value in self.flatten(args, kwargs).items()}
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Returns a call's arguments by name, defaults included."""
@@ -86,7 +86,8 @@ class Parameters:
                 args.append(value)
         return self.function(*args, **kwargs)
 
-    def _classify(self, name: str, value: Any) -> Argument:
+    def classify(self, name: str, value: Any) -> Argument:
+        """Returns one flattened argument as an array, a run-time scalar, or a value that is compiled in."""
         kind = kind_of(value)
         if kind or isinstance(value, Spec):
             if name in self._static:

@@ -177,8 +177,26 @@ def when(predicate: Any, value: Any, otherwise: Any) -> Tensor:
 def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tensor:
     """Returns x limited to the range from `a_min` (or `min`) to `a_max` (or `max`). None means no limit."""
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    x = lift(x) if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
+    x = lift(x)
+    clipped = x if low is None else maximum(x, low)
+    clipped = clipped if high is None else minimum(clipped, high)
+    if clipped is x or not (x.trace.is_differentiated and clipped.dtype.is_float):
+        return clipped
+    # As in PyTorch, an element that equals a limit keeps its whole gradient, where `maximum` would share it.
+    low, high, result = -math.inf if low is None else low, math.inf if high is None else high, stop_gradient(clipped)
+    if isinstance(low, Tensor):
+        result = where((x < low) & less(low, high), low, result)
+    if isinstance(high, Tensor):
+        result = where((x > high) | less(high, low), high, result)
+    return where((x >= low) & (x <= high), x, result)
+
+
+def stop_gradient(x: Any) -> Tensor:
+    """Returns x as a constant, through which no gradient flows."""
+    x = lift(x)
+    if not (x.trace.is_differentiated and x.dtype.is_float) or x.record.shape is None:
+        return x
+    return Tensor(x.trace.record("red.stop_gradient", [x.record], x.extents, x.record.element), x.dtype)
 
 
 def _truncated(a: Any, b: Any) -> tuple[Tensor, Tensor]:

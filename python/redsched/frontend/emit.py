@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from redsched.dialect.definition import SEED
 from redsched.dialect.extents import ZERO, Extent
 from redsched.dialect.formulas import to_map
 from redsched.dialect.syntax import create
@@ -59,6 +60,7 @@ class _Builder:
     def __init__(self, trace: Trace, arguments: Sequence[Record], live: Sequence[Record]) -> None:
         self.trace, self.equalities = trace, trace.equalities
         self.values: dict[Record, ir.Value] = {}
+        self._seeds: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
         self._assumed = [
             extent
             for extent in dict.fromkeys(map(trace.resolve, trace.assumptions))
@@ -111,6 +113,8 @@ class _Builder:
             return create("arith.index_cast", [self._index(attrs["extent"])], [kind]).result
         operands = [self.values[operand] for operand in record.operands]
         dynamic = self._dynamic(record)
+        if record.name == "red.gradient":  # after the variable, it has each value and then that value's gradient
+            operands[1:] = map(self._seed, operands[1::2], operands[2::2])
         if record.name == "red.slice":
             start, length = self.trace.resolve(attrs["start"]), self.trace.resolve((record.shape or ())[attrs["axis"]])
             attrs = attrs | {"start": start.static or 0}
@@ -122,6 +126,11 @@ class _Builder:
         if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and is_open):
             operands += map(self._index, dynamic)
         return create("red.broadcast" if record.name == "expand" else record.name, operands, [kind], attrs).result
+
+    def _seed(self, value: ir.Value, gradient: ir.Value) -> ir.Value:
+        if (value, gradient) not in self._seeds:
+            self._seeds[value, gradient] = create("red.seed", [value, gradient], [SEED]).result
+        return self._seeds[value, gradient]
 
     def _dynamic(self, record: Record) -> list[Extent]:
         return [extent for extent in map(self.trace.resolve, record.shape or ()) if extent.symbols]

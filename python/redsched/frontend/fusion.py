@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import numbers
 import operator
 import sys
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 from redsched.dialect.target import Target, as_target
 from redsched.driver.kernel import Kernel, check_together, device_for, target_of
@@ -20,7 +22,7 @@ from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, 
 from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
-from redsched.frontend.tracing import Request
+from redsched.frontend.tracing import Dimension, Request
 from redsched.runtime.arrays import View
 from redsched.runtime.recognition import CallCache
 from redsched.schedule.options import Schedule, as_schedule
@@ -36,6 +38,9 @@ class Fusion:
     The first `exact_widths` widths that it meets are compiled in, and later ones get kernels that serve a range.
     """
 
+    _by_key: ClassVar[weakref.WeakValueDictionary[str, Fusion]] = weakref.WeakValueDictionary()
+    _numbers = itertools.count()
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -47,17 +52,24 @@ class Fusion:
         if not callable(function):
             raise ArgumentError(at_user(f"@rs.fusion decorates a function, not a {type(function).__name__}"))
         functools.update_wrapper(self, function, updated=("__dict__",) * isinstance(function, types.FunctionType))
-        self._parameters, self._declared = (
+        self.parameters, self._declared = (
             Parameters(function, static, optional, dynamic),
             (static, optional, dynamic, exact_widths),
         )
-        self._kernels, self._calls = Kernels(self._parameters, exact_widths), CallCache(self._parameters.dynamic_places)
+        self._kernels, self._calls = Kernels(self.parameters, exact_widths), CallCache(self.parameters.dynamic_places)
         self._attribute: str | None = None  # its name in a class, if it is a method
         self._takes_lists = False  # until it is given one, calls are spared the search
+        self._recorder: Any = None  # likewise, until it is given a PyTorch tensor that requires a gradient
+        self.key = f"fusion{next(self._numbers)}"  # how a graph that PyTorch is tracing refers to it
+        self._by_key[self.key] = self
         modes.watchers.add(self)
 
+    @classmethod
+    def find(cls, key: str) -> Fusion:
+        return cls._by_key[key]
+
     def __repr__(self) -> str:
-        return f"<fusion {self._parameters}>"
+        return f"<fusion {self.parameters}>"
 
     @property
     def compilations(self) -> int:
@@ -65,10 +77,16 @@ class Fusion:
         return self._kernels.compilations
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
-            return torch.compiler.disable(Fusion.__call__)(self, *args, out=out, **kwargs)
-        if self._parameters.has_array_defaults:
-            kwargs = self._parameters.with_array_defaults(args, kwargs)
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            if out is not None or self.parameters.has_array_defaults:  # a graph break
+                return torch.compiler.disable(Fusion.__call__)(self, *args, out=out, **kwargs)
+            from redsched.torch import compiled_fusions
+
+            return compiled_fusions.call(self, args, kwargs)
+        if self.parameters.has_array_defaults:
+            kwargs = self.parameters.with_array_defaults(args, kwargs)
+        if self._recorder and out is None and (results := self._recorder.call(self, args, kwargs)) is not None:
+            return results
         call = lists.as_keywords(args, kwargs) if self._takes_lists else (args, kwargs)
         if out is None and (latest := self._calls.latest) and (results := latest(*call)) is not None:
             return results
@@ -77,14 +95,19 @@ class Fusion:
         if active() is not None:
             if out is not None:
                 raise TraceError(at_user("out= cannot be used inside a fusion"))
-            return self._parameters.function(*args, **kwargs)
-        arguments = self._with_data(args, kwargs)
-        traced = self._kernels.for_call(arguments, _target(arguments), _in_mode(None))
+            return self.parameters.function(*args, **kwargs)
+        arguments = self.read_call(args, kwargs)
+        if not self._recorder and any(getattr(view.array, "requires_grad", False) for view in _views(arguments)):
+            from redsched.torch.fusions import Recorder
+
+            self._recorder = Recorder(self.parameters)
+            return self(*args, out=out, **kwargs)
+        traced = self.trace_call(arguments)
         values = run_time_values(arguments)
         results = traced.kernel.run(values, out)
 
         def arrange(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-            flat = self._parameters.flatten(*lists.from_keywords(args, kwargs))
+            flat = self.parameters.flatten(*lists.from_keywords(args, kwargs))
             return [value for name, value in flat.items() if not isinstance(arguments[name], Static)]
 
         self._takes_lists |= any(
@@ -94,6 +117,21 @@ class Fusion:
         traced.kernel.teach(self._calls, values, arrange, (*call, out), traced.size_class, holds)
         return results
 
+    def trace_call(self, arguments: dict[str, Argument], wanted: tuple[int, ...] = ()) -> Traced:
+        """Returns the kernel for a call. `wanted` numbers the run-time arguments that autograd follows."""
+        return self._kernels.for_call(arguments, _target(arguments), _in_mode(None), wanted)
+
+    def trace_in_graph(
+        self, arguments: dict[str, Argument], wanted: tuple[int, ...], target: Target, varying: set[Dimension]
+    ) -> Traced:
+        """Likewise for specs, of which some dimensions are known to vary."""
+        ranks = [len(each.shape) if isinstance(each, Spec) else 0 for each in run_time_values(arguments)]
+        widths = {(number, rank - 1) for number, rank in enumerate(ranks) if rank == max(ranks) > 1}
+        pins_widths = not (widths and widths <= varying)
+        return self._kernels.trace(
+            Request(arguments, target, _in_mode(None), True, pins_widths, frozenset(varying), wanted=wanted)
+        )
+
     def compile(
         self, *args: Any, target: Target | str | None = None, schedule: Schedule | str | None = None, **kwargs: Any
     ) -> Kernel:
@@ -102,9 +140,9 @@ class Fusion:
         `target` defaults to the GPU present, or else to "sm_90a". `schedule` fixes some choices of the heuristics.
         Scalars that a call of the kernel leaves out are as given here.
         """
-        if "target" in self._parameters.names and target is not None and not isinstance(target, Target | str):
+        if "target" in self.parameters.names and target is not None and not isinstance(target, Target | str):
             kwargs["target"], target = target, None  # the fusion's own argument of that name
-        arguments = self._parameters.read(args, kwargs)
+        arguments = self.parameters.read(args, kwargs)
         chosen = _target(arguments) if target is None else as_target(target)
         return self._kernels.trace(Request(as_specs(arguments), chosen, _in_mode(schedule)), is_for_user=True).kernel
 
@@ -117,7 +155,7 @@ class Fusion:
         """
         if rows is not None and (not isinstance(rows, numbers.Integral) or rows < 1):
             raise ArgumentError(at_user(f"warm_up's rows must be a positive integer or None, not {rows!r}"))
-        arguments = self._parameters.read(args, kwargs)
+        arguments = self.parameters.read(args, kwargs)
         device = device_for(_views(arguments))
         self._kernels.warm_up(Request(as_specs(arguments), target_of(device), _in_mode(None)), rows, device)
         self.forget_calls()
@@ -135,7 +173,7 @@ class Fusion:
         Returns the winner. Later calls with such arrays use it, and a later search on the same kind of GPU finds it on
         disk. With `quiet`, nothing is printed.
         """
-        arguments, fixed = self._with_data(args, kwargs), _in_mode(schedule)
+        arguments, fixed = self.read_call(args, kwargs), _in_mode(schedule)
         request = Request(as_specs(arguments), _target(arguments), fixed, flexible=True)
 
         @functools.cache
@@ -147,34 +185,38 @@ class Fusion:
         self.forget_calls()
         return winner
 
+    def wrapped(self, function: Callable[..., Any]) -> Fusion:
+        """Returns a fusion of another function, in which this one's arguments are static, optional or dynamic alike."""
+        return Fusion(function, *self._declared)
+
     def copy(self) -> Fusion:
         """Returns the same fusion, with no memory of the widths and the tuned schedules that this one has met."""
-        return Fusion(self._parameters.function, *self._declared)
+        return self.wrapped(self.parameters.function)
 
     def forget_calls(self) -> None:
         """Makes each later call choose its kernel again. Nothing is compiled again."""
         self._calls.clear()
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = name if next(iter(self._parameters.names), None) == "self" else None
+        self._attribute = name if next(iter(self.parameters.names), None) == "self" else None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Fusion:
         """A fusion that is defined in a class with a first parameter `self` is a method. Each instance gets its own."""
         if instance is None or self._attribute is None:
             return self
-        bound = Fusion(types.MethodType(self._parameters.function, instance), *self._declared)
+        bound = Fusion(types.MethodType(self.parameters.function, instance), *self._declared)
         if hasattr(instance, "__dict__"):
             instance.__dict__.setdefault(self._attribute, bound)
         return bound
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Fusion:
         """A copy of a fusion of a bound method is bound to the copied object. Plain functions are shared."""
-        function = copy.deepcopy(self._parameters.function, memo)
-        return self if function is self._parameters.function else Fusion(function, *self._declared)
+        function = copy.deepcopy(self.parameters.function, memo)
+        return self if function is self.parameters.function else Fusion(function, *self._declared)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Like a function, it is pickled by name if its module has it under that name. No kernel is stored."""
-        function, name = self._parameters.function, getattr(self, "__qualname__", "")
+        function, name = self.parameters.function, getattr(self, "__qualname__", "")
         if isinstance(function, types.MethodType):
             if isinstance(method := getattr(type(function.__self__), function.__name__, None), Fusion):
                 return method.__get__, (function.__self__,)
@@ -182,10 +224,11 @@ class Fusion:
             return name
         return Fusion, (function, *self._declared)
 
-    def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Argument]:
-        arguments = self._parameters.read(args, kwargs)
+    def read_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Argument]:
+        """Returns the arguments of a call by name. Its arrays must be real, and all in one place."""
+        arguments = self.parameters.read(args, kwargs)
         if any(isinstance(argument, Spec) for argument in arguments.values()):
-            raise ArgumentError(at_user(f"a Spec has no data to run on; use {self._parameters.name}.compile(...)"))
+            raise ArgumentError(at_user(f"a Spec has no data to run on; use {self.parameters.name}.compile(...)"))
         if views := _views(arguments):
             check_together(views)
         return arguments

@@ -43,6 +43,8 @@ class Traced:
     row_dimensions: tuple[Dimension, ...]
     batch: int | None
     watch: captures.Watch
+    packing: Packing
+    results: int  # the function's own; the kernel's others are statistics
 
     @cached_property
     def size_class(self) -> list[Guard]:
@@ -89,11 +91,14 @@ class Kernels:
                 kernel = Kernel(program, binder, packing=recording.packing, dynamic=dynamic, on_compile=self._count)
                 self._count()
                 self._by_text |= {} if is_for_user else {key: kernel}
-        return Traced(kernel, request, recording.row_dimensions, recording.batch, recording.watch)
+        details = recording.row_dimensions, recording.batch, recording.watch, recording.packing, recording.results
+        return Traced(kernel, request, *details)
 
-    def for_call(self, arguments: dict[str, Argument], target: Target, schedule: Schedule) -> Traced:
+    def for_call(
+        self, arguments: dict[str, Argument], target: Target, schedule: Schedule, wanted: tuple[int, ...] = ()
+    ) -> Traced:
         """Returns the kernel for a call, and traces the function again only if none serves it."""
-        family, specs, call = self._family(arguments, target), as_specs(arguments), _measured(arguments)
+        family, specs, call = self._family(arguments, target, wanted), as_specs(arguments), _measured(arguments)
         for known in (self._preferred.get(family, []), self._families.setdefault(family, [])):
             fitting = [each for each in known if each.extents(call) is not None]
             if traced := next((each for each in fitting if each.watch.holds()), None):
@@ -107,7 +112,7 @@ class Kernels:
                     known[:] = [each for each in known if each is not old]
                 if traced.extents(call) is not None:
                     return traced
-        request = _request_after(known, Request(specs, target, schedule, flexible=True), self._exact_widths)
+        request = _request_after(known, Request(specs, target, schedule, True, wanted=wanted), self._exact_widths)
         known.append(traced := self.trace(request))
         del known[:-_MAX_TRACES]
         return traced
@@ -156,8 +161,9 @@ class Kernels:
         self.compilations += 1
 
     @staticmethod
-    def _family(arguments: dict[str, Argument], target: Target) -> Hashable:
-        return target, modes.is_batch_invariant(), *((name, family_key(each)) for name, each in arguments.items())
+    def _family(arguments: dict[str, Argument], target: Target, wanted: tuple[int, ...] = ()) -> Hashable:
+        keys = ((name, family_key(each)) for name, each in arguments.items())
+        return target, modes.is_batch_invariant(), wanted, *keys
 
 
 def _request_after(known: list[Traced], request: Request, exact_widths: int) -> Request:

@@ -40,6 +40,7 @@ class Trace:
 
     def __init__(self, pins_widths: bool) -> None:
         self.pins_widths = pins_widths  # whether the extents that reductions run over are compiled in
+        self.is_differentiated = False  # whether a gradient may be taken of what is being recorded
         self.largest_argument = 0  # in elements
         self.records: list[Record] = []
         self.assumptions: list[Extent] = []  # each must be 0 or more in every call of the kernel

@@ -12,6 +12,7 @@ from redsched.dialect.context import mlir_context
 from redsched.dialect.extents import Extent
 from redsched.dialect.target import Target
 from redsched.driver.compiler import configure, layout_attrs
+from redsched.driver.training import add_statistics
 from redsched.dtypes import float32, float64, int64
 from redsched.errors import TraceError, at_user, user_place
 from redsched.frontend import captures, methods  # noqa: F401 (importing `methods` is what gives values their methods)
@@ -41,6 +42,7 @@ class Request:
     pins_widths: bool = True  # whether a flexible kernel has the widths of its rows compiled in
     varying: frozenset[Dimension] = frozenset()  # these are known to vary, so a reduction over them leaves them open
     batch: int | None = None  # the row class to tune for, where the specs leave the rows open
+    wanted: tuple[int, ...] = ()  # the run-time arguments whose gradients autograd will ask for
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Recording:
 
     module: ir.Module
     packing: Packing
+    results: int  # the function's own; any others are statistics for its backward pass
     row_dimensions: tuple[Dimension, ...]  # those whose product decides the row class
     batch: int | None  # the row class, if the rows may vary
     watch: captures.Watch
@@ -57,6 +60,7 @@ class Recording:
 def trace_function(parameters: Parameters, request: Request) -> Recording:
     """Runs the function on traced values, and returns its IR, with the target and the schedule written in."""
     trace, arguments = Trace(request.pins_widths), request.arguments
+    trace.is_differentiated = bool(request.wanted)
     with trace.recording():
         records = _argument_records(trace, request)
         values = {name: _value(trace, each, records.get(name)) for name, each in arguments.items()}
@@ -76,7 +80,9 @@ def trace_function(parameters: Parameters, request: Request) -> Recording:
         inputs = [(record, _attrs(name, arguments[name])) for name, record in records.items()]
         module = build_module(trace, parameters.name, _place(parameters), inputs, results, {"red.batch": batch})
         configure(module.operation, request.target, request.schedule)
-    return Recording(module, packing, tuple(rows), batch, watch)
+    if request.wanted:
+        add_statistics(module, request.wanted)
+    return Recording(module, packing, len(results), tuple(rows), batch, watch)
 
 
 def _row_dimensions(trace: Trace, arguments: list[Record]) -> dict[Dimension, Extent]:

@@ -21,9 +21,9 @@ HOST = -1
 LOW_ADDRESS = 2**38
 
 _LOST_GRADIENT = (
-    "a fusion was given a tensor that requires a gradient, but autograd does not record fusions, so no gradient will "
-    "flow through its results. Use the operations of redsched.torch, or call the fusion in a torch.autograd.Function. "
-    "If no gradient is wanted, pass tensor.detach() or call it under torch.no_grad()"
+    "a tensor requires a gradient, but autograd does not record a call with out= or a call of a compiled kernel, so no "
+    "gradient will flow through the results. Call the fusion itself, without out=. If no gradient is wanted, pass "
+    "tensor.detach() or call it under torch.no_grad()"
 )
 _kept_for_graphs: list[Any] = []
 

@@ -51,8 +51,9 @@ class Reduction:
     combining_ops: tuple[str, ...] = ()  # the upstream ops that spell it in the body of a linalg reduction
     has_special_functions: bool = False  # whether each element costs an exponential or the like
     safe_divisors: tuple[int, ...] = ()  # the results that lie between 1 and the width, so have a normal reciprocal
-    # Builds the gradient of the input from the op and the gradients of its results. None if it has no rule.
-    derivative: Callable[[ir.Operation, Sequence[ir.Value]], ir.Value] | None = None
+    # The gradients of its operands, from the op and the gradients of its results: a `Reducing` and `Gradient`s of
+    # passes/gradients, all in the shape of the input. None if it has no rule.
+    derivative: Callable[..., Sequence[Any]] | None = None
 
     def __post_init__(self) -> None:
         REDUCTIONS[self.name] = self
@@ -92,6 +93,7 @@ def fold(
     identity: float,
     ufunc: np.ufunc,
     combining_ops: tuple[str, ...] = (),
+    derivative: Callable[..., Sequence[Any]] | None = None,
     **traits: bool,
 ) -> Reduction:
     """Declares a reduction with one accumulator and one associative, commutative operation.
@@ -111,9 +113,8 @@ def fold(
         return [ufunc.reduce(x, -1).astype(x.dtype)]
 
     empty = None if math.isinf(identity) else identity
-    return Reduction(
-        name, summary, takes, ("value",), combiner, meaning, empty=empty, identity=identity, combining_ops=combining_ops
-    )
+    details: dict[str, Any] = {"identity": identity, "combining_ops": combining_ops, "derivative": derivative}
+    return Reduction(name, summary, takes, ("value",), combiner, meaning, empty=empty, **details)
 
 
 def _fold_of(reduction: Reduction, element: str, lanes: int) -> Fold:
@@ -134,19 +135,49 @@ def _position_of(name: str, extreme: Reduction, find: Callable[[Array, int], Arr
     )
 
 
-SUM = fold("sum", "The sum.", "fi", operator.add, 0, np.add, ("arith.addf", "arith.addi"), adds=True)
-PROD = fold("prod", "The product.", "fi", operator.mul, 1, np.multiply, ("arith.mulf", "arith.muli"))
+def _of_extreme(op: Any, g: Any, position: Reduction) -> Any:
+    """The elements that tie for a maximum or a minimum share its gradient."""
+    is_winner = op.is_extreme(position)
+    return (g / op.total(SUM, op.x.like(1).where(is_winner))).where(is_winner)
+
+
+def _of_product(op: Any, g: Any) -> list[Any]:
+    """Each element's is the product of the others, which cannot be had by dividing where it is 0."""
+    x, is_zero = op.x, op.x.equals(0)
+    zeros, others = op.total(SUM, x.like(1).where(is_zero)), op.total(PROD, x.where(~is_zero, 1))
+    partner = op.total(SUM, x.where(is_zero)) - x  # 0, but that it makes the second derivative right
+    at_zero = (others * x.like(1).where(zeros.equals(1), partner)).where(zeros <= 2)
+    return [g * at_zero.where(is_zero, op.results[0] / x.where(~is_zero, 1))]
+
+
+def _of_running_pair(op: Any, of_maximum: Any, of_sum: Any) -> list[Any]:
+    (maximum, total), scale = op.results, op.parameters[0] if op.parameters else op.x.like(1)
+    terms = ((op.x - maximum) * scale).apply("math.exp")
+    of_input = of_sum * terms * scale + _of_extreme(op, of_maximum - of_sum * total * scale, ARGMAX)
+    return [of_input, of_sum * op.total(SUM, (terms * (op.x - maximum)).where(terms > 0))][: 1 + len(op.parameters)]
+
+
+def _of_deviations(op: Any, of_squares: Any, of_mean: Any = None) -> list[Any]:
+    of_input = of_squares * 2 * (op.x - op.total(SUM, op.x) / op.count)
+    return [of_input if of_mean is None else of_input + of_mean / op.count]
+
+
+SUM = fold("sum", "The sum.", "fi", operator.add, 0, np.add, ("arith.addf", "arith.addi"), lambda op, g: [g], adds=True)
+PROD = fold("prod", "The product.", "fi", operator.mul, 1, np.multiply, ("arith.mulf", "arith.muli"), _of_product)
 MAX = fold(
     *("max", "The maximum, or NaN if there is one.", "fi", Val.max, -math.inf, np.maximum),
     combining_ops=("arith.maximumf", "arith.maxsi", "arith.maxnumf"),
+    derivative=lambda op, g: [_of_extreme(op, g, ARGMAX)],
     picks=True,
 )
 MIN = fold(
     *("min", "The minimum, or NaN if there is one.", "fi", Val.min, math.inf, np.minimum),
     combining_ops=("arith.minimumf", "arith.minsi", "arith.minnumf"),
+    derivative=lambda op, g: [_of_extreme(op, g, ARGMIN)],
     picks=True,
 )
-ARGMAX, ARGMIN = _position_of("argmax", MAX, np.argmax), _position_of("argmin", MIN, np.argmin)
+ARGMAX: Reduction = _position_of("argmax", MAX, np.argmax)
+ARGMIN: Reduction = _position_of("argmin", MIN, np.argmin)
 ANY = fold("any", "Whether any element is true.", "b", operator.or_, 0, np.logical_or, ("arith.ori",))
 ALL = fold("all", "Whether every element is true.", "b", operator.and_, 1, np.logical_and, ("arith.andi",))
 XOR = fold("xor", "The bitwise exclusive or.", "i", operator.xor, 0, np.bitwise_xor, ("arith.xori",))
@@ -160,6 +191,7 @@ MAX_SUM_EXP = Reduction(
     results=(2,),
     has_special_functions=True,
     safe_divisors=(1,),
+    derivative=_of_running_pair,
 )
 MAX_SUM_SCALED_EXP = Reduction(
     "max_sum_scaled_exp",
@@ -171,6 +203,7 @@ MAX_SUM_SCALED_EXP = Reduction(
     results=(2,),
     has_parameter=True,
     has_special_functions=True,
+    derivative=_of_running_pair,
 )
 M2 = Reduction(
     "m2",
@@ -180,4 +213,5 @@ M2 = Reduction(
     lambda types, lanes: Deviations(_fold_of(SUM, types[0], lanes)),
     lambda x: [np.square(x - x.mean(-1, keepdims=True)).sum(-1), x.mean(-1)],
     results=(1, 2),
+    derivative=_of_deviations,
 )

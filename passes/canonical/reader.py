@@ -1,0 +1,69 @@
+"""Reading the ops of a function as a graph of canonical terms."""
+
+from __future__ import annotations
+
+from mlir import ir
+from redsched.passes.canonical import axes
+from redsched.passes.canonical.algebra import Algebra
+from redsched.passes.canonical.extents import Extents
+from redsched.passes.canonical.terms import Graph, View
+
+from redsched.dialect.elementwise import ELEMENTWISE
+from redsched.dialect.extents import product
+from redsched.dialect.function import Function
+from redsched.dialect.reductions import SUM, reduction_of
+from redsched.dialect.syntax import attribute, is_tensor, splat_value
+
+
+class Reader:
+    """Builds the `graph` of a function."""
+
+    def __init__(self, function: Function) -> None:
+        self.function, self.graph = function, Graph(function.op.location)
+        self.arguments = [self._argument(number, value) for number, value in enumerate(function.arguments)]
+        self.extents = Extents(self.graph, function, self.arguments)
+        self.algebra = Algebra(self.graph, function, self.extents)
+        self.views = dict(zip(function.arguments, self.arguments))  # of the values that have been read
+
+    def results(self) -> list[View]:
+        """Reads every op, and returns what the function returns."""
+        views = self.views
+        for op in self.function.ops:
+            self.graph.location = op.location
+            for value, view in zip(op.results, self.read(op, [views[operand] for operand in op.operands])):
+                views[value], view.term.origin = view, view.term.origin or value
+        return [views[value] for value in self.function.results]
+
+    def _argument(self, number: int, value: ir.Value) -> View:
+        shape, attributes = self.function.shape(value), (("number", number),)
+        (view,) = self.graph.add("argument", (), attributes, shape, [_element(value)], not is_tensor(value))
+        view.term.arguments, view.term.origin = 1 << number, value
+        return view
+
+    def read(self, op: ir.Operation, operands: list[View]) -> list[View]:
+        """Returns the results of one op."""
+        name, graph, result = op.name, self.graph, op.results[0]
+        shape = self.function.shape(result)
+        if name == "red.broadcast":
+            return [operands[0].broadcast(attribute(op, "dims"), shape)]
+        if name == "red.reshape":
+            return [axes.reshape(graph, operands[0], shape)]
+        elements = [_element(value) for value in op.results]
+        if name in ELEMENTWISE:
+            operands = [each if each.shape else each.broadcast((), shape) for each in operands]  # a scalar condition
+            return [self.algebra.apply(name, *operands, element=elements[0], predicate=attribute(op, "predicate"))]
+        if name == "arith.constant":
+            return [graph.constant(splat_value(op), elements[0], shape)]
+        if name == "red.reduce" and len(operands) == 1:
+            source, kind, dims = operands[0], reduction_of(op), attribute(op, "axes")
+            if kind is SUM:
+                source = self.algebra.summand(source, product(source.shape[dim] for dim in dims))
+            return axes.reduce(graph, source, kind, dims, elements)
+        attributes = tuple((op.attributes[i].name, op.attributes[i].attr) for i in range(len(op.attributes)))
+        return graph.add(
+            name, () if name == "red.iota" else operands, attributes, shape, elements, not is_tensor(result)
+        )
+
+
+def _element(value: ir.Value) -> ir.Type:
+    return value.type.element_type if is_tensor(value) else value.type

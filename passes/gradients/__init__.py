@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, on the graph of canonical terms."""

@@ -1,0 +1,168 @@
+"""Terms with Python's operators, which is how the rules of differentiation are written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+from redsched.passes.canonical import axes as canonical_axes
+from redsched.passes.canonical.algebra import Algebra
+from redsched.passes.canonical.extents import Extents
+from redsched.passes.canonical.terms import Graph, View
+
+from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
+from redsched.dialect.extents import ONE, Extent, product
+from redsched.dialect.reductions import SUM, Reduction
+from redsched.dialect.shapes import Shape
+from redsched.dtypes import DType, bool_, int64
+
+
+def element_type(dtype: DType) -> ir.Type:
+    return ir.Type.parse(dtype.mlir)
+
+
+@dataclass(frozen=True, eq=False)
+class Builder:
+    """Adds terms to the graph of one function."""
+
+    graph: Graph
+    algebra: Algebra
+    extents: Extents
+
+    def read(self, view: View) -> Expression:
+        """Returns a view in the type that it is computed in."""
+        value = Expression(self, view)
+        return value.astype(value.dtype.compute) if value.dtype.is_float else value
+
+    def number(self, value: float, dtype: DType, shape: Shape) -> Expression:
+        return Expression(self, self.graph.constant(value, element_type(dtype), shape))
+
+    def size(self, extent: Extent, dtype: DType, shape: Shape) -> Expression:
+        """Returns an extent as a number, which is a float or an int64."""
+        if extent.static is not None:
+            return self.number(extent.static, dtype, shape)
+        if dtype.is_float:
+            return Expression(self, self.extents.count(extent, element_type(dtype)).broadcast((), shape))
+        return Expression(self, self.extents.index(extent).broadcast((), shape)).cast("arith.index_cast", int64)
+
+    def positions(self, shape: Shape, axes: Sequence[int]) -> Expression:
+        """Returns each element's row-major position within these axes."""
+        total = None
+        for axis in axes:
+            (iota,) = self.graph.add("red.iota", (), (("axis", 0),), (shape[axis],), [element_type(int64)])
+            own = Expression(self, iota.broadcast([axis], shape))
+            total = own if total is None else total * self.size(shape[axis], int64, shape) + own
+        assert total is not None
+        return total
+
+    def op(self, name: str, operands: Sequence[View], shape: Shape, **attributes: int) -> Expression:
+        """Returns an op that moves the elements of its first operand."""
+        (view,) = self.graph.add(name, operands, tuple(attributes.items()), shape, [operands[0].term.element])
+        return Expression(self, view)
+
+
+def _arithmetic(stem: str, for_integers: str, swap: bool = False) -> Callable[[Expression, Any], Expression]:
+    def method(self: Expression, other: Any) -> Expression:
+        a, b = (self.like(other), self) if swap else (self, self.like(other))
+        return a.apply(f"arith.{stem}f" if self.dtype.is_float else f"arith.{for_integers}", b)
+
+    return method
+
+
+def _comparison(for_floats: str, for_integers: str) -> Callable[[Expression, Any], Expression]:
+    def method(self: Expression, other: Any) -> Expression:
+        name, predicate = "arith.cmpi", INT_PREDICATES.index(for_integers)
+        if self.dtype.is_float:
+            name, predicate = "arith.cmpf", FLOAT_PREDICATES.index(for_floats)
+        operands, flag = (self.view, self.like(other).view), element_type(bool_)
+        return Expression(self.builder, self.builder.algebra.apply(name, *operands, element=flag, predicate=predicate))
+
+    return method
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A view. The other operand of an operator is a number, or an expression of the same shape and type."""
+
+    builder: Builder
+    view: View
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.view.term.dtype
+
+    @property
+    def varying(self) -> frozenset[int]:
+        """The axes along which its elements may differ."""
+        return frozenset(self.view.varying)
+
+    __add__ = __radd__ = _arithmetic("add", "addi")
+    __mul__ = __rmul__ = _arithmetic("mul", "muli")
+    __sub__, __rsub__ = _arithmetic("sub", "subi"), _arithmetic("sub", "subi", swap=True)
+    __truediv__, __rtruediv__ = _arithmetic("div", "divsi"), _arithmetic("div", "divsi", swap=True)
+    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
+    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    equals, differs_from = _comparison("oeq", "eq"), _comparison("une", "ne")
+
+    def __neg__(self) -> Expression:
+        return self.apply("arith.negf")
+
+    def __and__(self, other: Expression) -> Expression:
+        return self.apply("arith.andi", other)
+
+    def __or__(self, other: Expression) -> Expression:
+        return self.apply("arith.ori", other)
+
+    def __invert__(self) -> Expression:
+        return self.apply("arith.xori", self.like(1))
+
+    def like(self, other: Any) -> Expression:
+        """Returns an expression as it is, and a number in the shape and type of this one."""
+        return other if isinstance(other, Expression) else self.builder.number(other, self.dtype, self.shape)
+
+    def apply(self, name: str, *others: Expression) -> Expression:
+        """Returns the elementwise op `name` of this and the other operands."""
+        return Expression(self.builder, self.builder.algebra.apply(name, self.view, *(each.view for each in others)))
+
+    def where(self, condition: Expression, otherwise: Any = 0) -> Expression:
+        return condition.apply("arith.select", self, self.like(otherwise))
+
+    def cast(self, name: str, dtype: DType) -> Expression:
+        return Expression(self.builder, self.builder.algebra.apply(name, self.view, element=element_type(dtype)))
+
+    def astype(self, dtype: DType) -> Expression:
+        """Converts a float to another floating type, or widens an index."""
+        if dtype is self.dtype:
+            return self
+        if not dtype.is_float:
+            return self.cast("arith.extsi", dtype)
+        if self.dtype.is_narrow and dtype is not self.dtype.compute:
+            return self.astype(self.dtype.compute).astype(dtype)
+        return self.cast("arith.extf" if dtype.itemsize > self.dtype.itemsize else "arith.truncf", dtype)
+
+    def operands(self, name: str) -> list[Expression]:
+        """Returns its operands if it is the elementwise op `name`, and otherwise none."""
+        return [Expression(self.builder, each) for each in self.view.operands(name)]
+
+    def broadcast(self, dims: Sequence[int | None], shape: Shape) -> Expression:
+        return Expression(self.builder, self.view.broadcast(dims, shape))
+
+    def reshape(self, shape: Shape) -> Expression:
+        return Expression(self.builder, canonical_axes.reshape(self.builder.graph, self.view, shape))
+
+    def reduce(self, kind: Reduction, axes: Sequence[int]) -> Expression:
+        """Returns the totals along `axes`, repeated to this shape. A total that many rows share is computed once."""
+        kept = [dim for dim in range(len(self.shape)) if dim not in axes]
+        skipped = [dim for dim in range(len(self.shape)) if dim not in self.varying and (kind is SUM or dim in kept)]
+        narrow = self.view._replace(shape=tuple(ONE if dim in skipped else e for dim, e in enumerate(self.shape)))
+        element = element_type(kind.result_type(self.dtype))
+        (total,) = canonical_axes.reduce(self.builder.graph, narrow, kind, sorted(axes), [element])
+        result = Expression(self.builder, total.broadcast(kept, self.shape))
+        repeats = product(self.shape[dim] for dim in skipped if dim in axes)
+        return result if repeats == ONE else result * self.builder.size(repeats, self.dtype, self.shape)

@@ -1,0 +1,179 @@
+"""What the rule of an op that is not elementwise may ask of it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from redsched.passes.canonical.terms import Term, View
+from redsched.passes.gradients.expressions import Builder, Expression
+from redsched.passes.gradients.sums import Gradient
+
+from redsched.dialect.extents import ONE, ZERO, Extent, product
+from redsched.dialect.reductions import Reduction
+from redsched.dialect.shapes import Shape, Shapes
+from redsched.dtypes import int64
+
+# Every kernel gets the same bits from these. Other arithmetic may be approximated, or fused, in different ways.
+_REPEATABLE = frozenset(
+    (
+        *("argument", "red.variable", "red.stop_gradient", "red.cut", "red.reshape", "red.slice", "red.concat"),
+        *("red.gather", "arith.constant", "arith.extf", "arith.truncf", "arith.select", "arith.negf", "math.absf"),
+        *("arith.maximumf", "arith.minimumf"),
+    )
+)
+
+
+class Reducing:
+    """A reduction. Its operands, and its results, are seen in the shape of its input."""
+
+    def __init__(self, builder: Builder, term: Term) -> None:
+        self._builder, self._axes = builder, term.attribute("axes")
+        self.x = builder.read(term.operands[0])
+        self.kept = [dim for dim in range(len(self.x.shape)) if dim not in self._axes]
+        self.results = [builder.read(View.of(each).broadcast(self.kept, self.x.shape)) for each in term.siblings]
+        self.parameters = [builder.read(each.broadcast(self.kept, self.x.shape)) for each in term.operands[1:]]
+
+    @property
+    def count(self) -> Expression:
+        """The number of elements in each total."""
+        return self._builder.size(product(self.x.shape[dim] for dim in self._axes), self.x.dtype, self.x.shape)
+
+    def total(self, kind: Reduction, value: Expression) -> Expression:
+        """Returns another reduction along the same axes."""
+        return value.reduce(kind, self._axes)
+
+    def is_extreme(self, position: Reduction) -> Expression:
+        """Returns whether each element equals the first result, which is the one that `position` finds.
+
+        An element that another kernel computes again may differ in its last bit. So that the gradient is not lost, the
+        one at that position then counts in any case.
+        """
+        is_equal = self.x.equals(self.results[0])
+        if _is_repeatable(self.x.view.term):
+            return is_equal
+        return is_equal | self._builder.positions(self.x.shape, self._axes).equals(self.total(position, self.x))
+
+
+def _is_repeatable(term: Term) -> bool:
+    seen, pending = set[Term](), [term]
+    while pending:
+        if (each := pending.pop()) not in seen and each.is_float and not each.is_scalar:
+            seen.add(each)
+            pending += (view.term for view in each.operands)
+    return all(each.name in _REPEATABLE for each in seen)
+
+
+class Moving:
+    """An op that moves elements. Each method takes the gradient of its result back to where the elements came from."""
+
+    def __init__(self, builder: Builder, shapes: Shapes, term: Term) -> None:
+        self._builder, self._shapes, self._term = builder, shapes, term
+        self.operands = [Expression(builder, view) for view in term.operands]
+        self._source, self._axis = term.operands[0].shape, term.attribute("axis")
+
+    def _with_extent(self, extent: Extent) -> Shape:
+        return *self._source[: self._axis], extent, *self._source[self._axis + 1 :]
+
+    def reshaped(self, gradient: Gradient) -> Gradient:
+        return Gradient.of(gradient.value().reshape(self._source))
+
+    def parts(self, gradient: Gradient) -> list[Gradient]:
+        """Returns the slices of the gradient that belong to the operands of a concatenation."""
+        whole, parts = gradient.value(), []
+        for start, operand in zip((ZERO, self._source[self._axis]), self.operands):
+            length = operand.shape[self._axis]
+            if self._axis not in whole.varying:
+                parts.append(whole.broadcast(range(len(operand.shape)), operand.shape))
+                continue
+            bounds = (start if start.symbols else ZERO, length) if start.symbols or length.symbols else ()
+            operands = [whole.view, *map(self._builder.extents.index, bounds)]
+            parts.append(
+                self._builder.op("red.slice", operands, operand.shape, axis=self._axis, start=start.static or 0)
+            )
+        return [Gradient.of(part) for part in parts]
+
+    def padded(self, gradient: Gradient) -> Gradient:
+        """Returns the gradient of a slice, with zeros on both sides. Joining them keeps loads wide."""
+        builder, term, axis = self._builder, self._term, self._axis
+        whole, length, start = self._source[axis], term.shape[axis], term.attribute("start")
+        is_fixed = len(term.operands) == 1 or term.operands[1].number == 0
+        is_open = whole.symbols or length.symbols
+        rest = self._shapes.elements_after(term.origin) if is_open else whole.factor - length.factor - start
+        if not is_fixed or rest is None or (start and rest and length.symbols) or length == ZERO:
+            first = builder.number(start, int64, self._source)
+            for offset in self.operands[1:2]:
+                first += offset.broadcast((), self._source).cast("arith.index_cast", int64)
+            return self._from_places(gradient, builder.positions(self._source, [axis]) - first, 1)
+        value = gradient.value()
+        if start:
+            zeros = builder.number(0, value.dtype, self._with_extent(Extent(start)))
+            shape = self._with_extent(Extent(start + length.factor)) if rest else self._source
+            value = builder.op("red.concat", [zeros.view, value.view], shape, axis=axis)
+        if rest:
+            zeros = builder.number(0, value.dtype, self._with_extent(Extent(rest)))
+            value = builder.op("red.concat", [value.view, zeros.view], self._source, axis=axis)
+        return Gradient.of(value)
+
+    def _from_places(self, gradient: Gradient, distance: Expression, step: int) -> Gradient:
+        """Gives each element the gradient at `distance / step` along the axis, or 0 if there is no such place."""
+        length, shape = gradient.shape[self._axis], self._source
+        if length == ZERO:
+            return Gradient(self._builder, shape, gradient.dtype)
+        place = distance if step == 1 else distance / step
+        exists = (place >= 0) & (place < self._builder.size(length, int64, shape))
+        exists = exists if abs(step) == 1 else exists & (place * step).equals(distance)
+        picked = self._builder.op(
+            "red.gather", [gradient.value().view, place.where(exists).view], shape, axis=self._axis
+        )
+        return Gradient.of(picked).where(exists)
+
+    def scattered(self, gradient: Gradient) -> Gradient:
+        """Returns the gradient of a gather's source. Each of its elements compares its position with the indices."""
+        builder, axis, shape = self._builder, self._axis, self._source
+        index, same = self.operands[1].astype(int64), range(len(shape))
+        positions, width = builder.positions(shape, [axis]), builder.size(shape[axis], int64, shape)
+        if index.shape[axis] != ONE and (line := _as_line(index, axis)):
+            step, first = line[0], line[1].broadcast(same, shape)
+            count, start = index.shape[axis].static, first.view.number
+            may_wrap = start is None or start < 0 or (step < 0 and (count is None or start + step * (count - 1) < 0))
+            targets = [positions, positions - width][: 1 + may_wrap]
+            return functools.reduce(operator.add, (self._from_places(gradient, each - first, step) for each in targets))
+        index = index.where(index >= 0, index + width.broadcast(same, index.shape))
+        if index.shape[axis] == ONE:
+            return gradient.broadcast(same, shape).where(positions.equals(index.broadcast(same, shape)))
+        pairs, last = (*shape, index.shape[axis]), len(shape)  # every position, with every index
+        moved = [last if dim == axis else dim for dim in same]
+        matches = positions.broadcast(same, pairs).equals(index.broadcast(moved, pairs))
+        total = gradient.broadcast(moved, pairs).where(matches).summed(frozenset([last]))
+        return total.broadcast([*same, None], shape)
+
+
+def _as_line(index: Expression, axis: int) -> tuple[int, Expression] | None:
+    """Returns the step and the first value of indices that are evenly spaced along the axis."""
+    term = index.view.term
+    if term.name == "red.iota" and index.varying == {axis}:
+        return 1, index.like(0)
+    if term.name not in ("arith.addi", "arith.subi", "arith.muli"):
+        return None
+    a, b = index.operands(term.name)
+    sign = 1
+    if axis in b.varying:
+        a, b, sign = b, a, -1 if term.name == "arith.subi" else 1
+    if axis in b.varying or (line := _as_line(a, axis)) is None:
+        return None
+    step, first = line
+    if term.name == "arith.muli":
+        return (step * b.view.number, _folded(operator.mul, first, b)) if b.view.number else None
+    if term.name == "arith.addi":
+        return step, _folded(operator.add, first, b)
+    return step * sign, _folded(operator.sub, *(first, b)[::sign])
+
+
+def _folded(function: Callable[[Any, Any], Any], a: Expression, b: Expression) -> Expression:
+    """Returns function(a, b), as a constant if both are."""
+    numbers = a.view.number, b.view.number
+    result: Expression = function(a, b) if None in numbers else a.like(function(*numbers))
+    return result

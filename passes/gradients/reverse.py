@@ -1,0 +1,82 @@
+"""The walk from some results back to some inputs, which applies each op's rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from redsched.passes.canonical.terms import Term, View
+from redsched.passes.gradients.centres import needless_centres
+from redsched.passes.gradients.expressions import Builder, Expression
+from redsched.passes.gradients.operations import Moving, Reducing
+from redsched.passes.gradients.sums import Gradient
+
+from redsched.dialect.definition import OPS
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.elementwise import DERIVATIVES
+from redsched.dialect.reductions import REDUCTIONS
+from redsched.dialect.shapes import Shapes
+
+Flows = Iterable[tuple[View, Gradient | None]]  # operands, each with its share of a gradient
+
+
+def gradients(
+    builder: Builder, shapes: Shapes, seeds: Sequence[tuple[View, View]], inputs: Sequence[Term]
+) -> dict[Term, Expression]:
+    """Returns the gradient of each input, in its own type. `seeds` pairs each result with its gradient."""
+    terms = _between(builder.graph.terms, inputs, [result.term for result, _ in seeds])
+    found = {term: Gradient(builder, term.shape, term.dtype.compute) for term in (*inputs, *terms)}
+    for centre in needless_centres(builder, terms, {result.term for result, _ in seeds}) - set(inputs):
+        found.pop(centre, None)
+
+    def receive(flows: Flows) -> None:
+        for view, gradient in flows:
+            if gradient is not None and view.term in found:
+                found[view.term] += gradient.of_term(view).astype(view.term.dtype.compute)
+
+    receive((result, Gradient.of(builder.read(seed))) for result, seed in seeds)
+    for term in reversed(terms):
+        own = [found.get(each) or Gradient(builder, each.shape, each.dtype.compute) for each in term.siblings]
+        if term is term.siblings[0] and any(each.products for each in own):
+            builder.graph.location = term.location
+            receive(_flows(builder, shapes, term, own))
+    return {term: found[term].value().astype(term.dtype) for term in inputs}
+
+
+def _between(terms: Sequence[Term], inputs: Sequence[Term], results: Sequence[Term]) -> list[Term]:
+    """Returns the terms through which a gradient can flow from the results to the inputs, operands first."""
+    varied = set(inputs)
+    for term in terms:
+        if term.is_float and term.name != "red.stop_gradient" and any(view.term in varied for view in term.operands):
+            varied.add(term)
+    needed = varied.intersection(results)
+    for term in reversed(terms):
+        if term in needed:
+            needed.update(term.siblings, varied.intersection(view.term for view in term.operands))
+    return [term for term in terms if term in needed and any(view.term in needed for view in term.operands)]
+
+
+def _flows(builder: Builder, shapes: Shapes, term: Term, own: list[Gradient]) -> Flows:
+    """Applies the rule of the term's op to the gradients of its results."""
+    result = builder.read(View.of(term))
+    if exponent := _exponent_of_sigmoid(Expression(builder, View.of(term))):
+        denominator = builder.read(term.operands[1])
+        return [(term.operands[0], own[0] / denominator), (exponent.view, -own[0] * result * (1 - 1 / denominator))]
+    if term.name in DERIVATIVES:
+        return zip(term.operands, DERIVATIVES[term.name](own[0], result, *map(builder.read, term.operands)))
+    if term.name == "red.reduce" and (derivative := REDUCTIONS[term.attribute("kind")].derivative):
+        op = Reducing(builder, term)
+        of_input, *others = derivative(op, *(each.broadcast(op.kept, op.x.shape) for each in own))
+        places = [op.kept.index(dim) if dim in op.kept else None for dim in range(len(op.x.shape))]
+        return zip(term.operands, [of_input, *(each.broadcast(places, term.shape) for each in others)])
+    if term.name in OPS and (derivative := OPS[term.name].derivative):
+        return zip(term.operands, derivative(Moving(builder, shapes, term), own[0]))
+    name = f"a '{term.attribute('kind')}' reduction" if term.name == "red.reduce" else f"'{term.name}'"
+    raise refuse(term.location, f"{name} has no gradient; if none should flow through it, use rs.stop_gradient")
+
+
+def _exponent_of_sigmoid(value: Expression) -> Expression | None:
+    """Returns u, if the value is a / (1 + exp(u)). Op by op, its gradient would be NaN where exp(u) overflows."""
+    quotient = value.operands("arith.divf")
+    total = quotient and quotient[1].operands("arith.addf")
+    power = total and total[1].view.number == 1 and total[0].operands("math.exp")
+    return power[0] if power else None

@@ -1,0 +1,155 @@
+"""A fusion's call inside `torch.compile`, as one operator in each of the forward and the backward graph.
+
+The operator holds the function's IR as text, so a graph that has it may be cached.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dynamo.source import GlobalStateSource
+
+from redsched.driver.kernel import default_target
+from redsched.driver.training import Forward
+from redsched.dtypes import DType, as_dtype
+from redsched.errors import ArgumentError, at_user
+from redsched.frontend.arguments import Argument, Static
+from redsched.frontend.fusion import Fusion
+from redsched.frontend.spec import Spec
+from redsched.plan import Plan, evaluate
+from redsched.runtime import guards
+from redsched.runtime.arrays import HOST
+from redsched.runtime.shortcuts import pack
+from redsched.schedule.classes import row_class
+from redsched.torch import library
+from redsched.torch.backend.sizes import hint
+from redsched.torch.fusions import Recorded, kernel_of, wanted_gradients
+
+_OURS = "redsched."  # before the name of a DType, which a graph cannot hold as it is
+
+
+def call(fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Dynamo traces this. Arguments that a graph cannot hold make it a graph break."""
+    if not _fits_in_graph([*args, *kwargs.values()]):
+        return torch.compiler.disable(Fusion.__call__)(fusion, *args, **kwargs)
+    args, kwargs = tuple(map(_encoded, args)), {name: _encoded(value) for name, value in kwargs.items()}
+    return _call_in_graph(fusion.key, args, kwargs)
+
+
+def _fits_in_graph(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(_fits_in_graph(item) for item in value)
+    return value is None or isinstance(value, (Tensor, int, float, str, torch.dtype, DType))
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)([_encoded(item) for item in value])
+    return _OURS + value.name if isinstance(value, DType) else value
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_decoded, value))
+    if isinstance(value, Tensor):
+        return _Described(value)
+    if isinstance(value, str) and value.startswith(_OURS):
+        return as_dtype(value.removeprefix(_OURS))
+    return float(value) if isinstance(value, torch.SymFloat) else value
+
+
+class _Described(Spec):
+    """A traced tensor, as the array that it is in the call that is being compiled."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__([hint(size) for size in tensor.shape], tensor.dtype)
+        object.__setattr__(self, "tensor", tensor)
+
+    tensor: Tensor
+
+
+@torch.compiler.allow_in_graph
+def _call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Runs on fake tensors, when Dynamo and then AOTAutograd trace the graph."""
+    fusion = Fusion.find(key)
+    parameters, arguments, values = fusion.parameters, dict[str, Argument](), list[Any]()
+    for name, value in parameters.flatten(_decoded(args), {k: _decoded(v) for k, v in kwargs.items()}).items():
+        if isinstance(value, torch.SymInt):  # unless it is a run-time scalar, the graph is guarded on its value
+            is_static = isinstance(parameters.classify(name, hint(value)), Static)
+            arguments[name] = Static(int(value)) if is_static else hint(value)
+        elif isinstance(value, _Described):
+            arguments[name], value = Spec(value.shape, value.dtype), value.tensor
+        else:
+            arguments[name] = parameters.classify(name, value)
+        values += [] if isinstance(arguments[name], Static) else [value]
+    devices = list(dict.fromkeys(value.device for value in values if isinstance(value, Tensor)))
+    if len(devices) != 1:
+        raise ArgumentError(at_user(f"in compiled code, {parameters.name} needs tensors on one device, not {devices}"))
+
+    shapes = [getattr(value, "shape", ()) for value in values]
+    varying = {
+        (n, dim) for n, shape in enumerate(shapes) for dim, size in enumerate(shape) if not isinstance(size, int)
+    }
+    wanted, target = wanted_gradients(values), default_target(HOST if devices[0].index is None else devices[0].index)
+    traced = fusion.trace_in_graph(arguments, wanted, target, varying)
+    _guard_on_shapes(traced.kernel.plan, values)
+    if not traced.watch.is_constant:
+        _guard_on(traced.watch.holds, f"what {parameters.name} reads from outside is unchanged")
+
+    rows = math.prod(shapes[number][dim] for number, dim in traced.row_dimensions) if traced.batch else 0
+    launch, text = functools.partial(_launch, rows), traced.kernel.source
+    results = Recorded.apply(Forward(text, traced.results, wanted), launch, *values) if wanted else launch(text, values)
+    return pack(results, traced.packing)
+
+
+def _extents(plan: Plan, values: Sequence[Any]) -> dict[str, Any]:
+    """Returns the plan's extents in terms of the graph's sizes."""
+    measured = {f"value{number}": value for number, value in enumerate(values) if not isinstance(value, Tensor)}
+    for number, value in enumerate(values):
+        measured |= {f"shape{number}_{dim}": size for dim, size in enumerate(getattr(value, "shape", ()))}
+    return guards.apply_definitions(guards.define_extents(plan), measured)
+
+
+def _guard_on_shapes(plan: Plan, values: Sequence[Any]) -> None:
+    """Testing a symbolic size makes the answer a guard of the graph."""
+    of_shapes = [guard for number, slot in enumerate(plan.arguments) for guard in guards.shape_guards(slot, number)]
+    is_served = guards.all_hold([*of_shapes, *guards.assumption_guards(plan)], _extents(plan, values))
+    assert is_served, "it was traced for these very sizes"
+
+
+def _guard_on(holds: Callable[[], bool], description: str) -> None:
+    def add(builder: Any, guard: Any) -> None:
+        builder.guard_manager.root.add_lambda_guard(lambda _: holds(), [description], None)
+
+    if context := torch._guards.TracingContext.try_get():
+        context.guards_context.dynamo_guards.add(GlobalStateSource().make_guard(add), collect_debug_stack=False)
+
+
+def _launch(rows: Any, text: str, values: Sequence[Any]) -> Any:
+    tensors, numbers = ([each for each in values if isinstance(each, Tensor) == kind] for kind in (True, False))
+    return _run(text, tensors, numbers, rows)
+
+
+def _in_order(plan: Plan, tensors: list[Tensor], numbers: list[Any]) -> list[Any]:
+    arrays, scalars = iter(tensors), iter(numbers)
+    return [next(scalars if slot.shape is None else arrays) for slot in plan.arguments]
+
+
+def _allocate(text: str, tensors: list[Tensor], numbers: list[Any], rows: int) -> list[Tensor]:
+    plan = kernel_of(text).plan
+    extents = _extents(plan, _in_order(plan, tensors, numbers))
+    shapes = [[evaluate(extent, extents) for extent in slot.shape or ()] for slot in plan.results]
+    return [tensors[0].new_empty(shape, dtype=getattr(torch, slot.dtype)) for shape, slot in zip(shapes, plan.results)]
+
+
+@library.operator("fusion(str ir, Tensor[] tensors, Scalar[] numbers, SymInt rows) -> Tensor[]", fake=_allocate)
+def _run(text: str, tensors: list[Tensor], numbers: list[Any], rows: int) -> list[Tensor]:
+    """`rows` chooses the size class, or is 0 to leave that as the IR has it."""
+    kernel = kernel_of(text, row_class(rows) if rows else None)
+    with torch.no_grad():
+        return list(kernel(*_in_order(kernel.plan, tensors, numbers)))

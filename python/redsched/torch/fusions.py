@@ -1,0 +1,135 @@
+"""Recording the calls of any fusion with autograd."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from redsched.dialect.context import mlir_context
+from redsched.dialect.parser import parse
+from redsched.dialect.syntax import to_attribute
+from redsched.driver.compiler import Program, entry_function
+from redsched.driver.kernel import Kernel
+from redsched.driver.training import Forward, add_statistics
+from redsched.frontend import lists, modes
+from redsched.frontend.arguments import Parameters, Static, family_key
+from redsched.frontend.fusion import Fusion
+from redsched.frontend.kernels import Traced
+from redsched.runtime.recognition import remember
+from redsched.runtime.shortcuts import pack
+
+# Runs some IR on its arguments, and returns its results.
+Launch = Callable[[str, Sequence[Any]], Sequence[Tensor]]
+
+
+@functools.cache
+def kernel_of(text: str, batch: int | None = None) -> Kernel:
+    """Returns a kernel that takes the IR's arguments by position, and gives a tuple. `batch` is a row class."""
+    with mlir_context():
+        module = parse(text)
+        if batch:
+            entry_function(module.operation).attributes["red.batch"] = to_attribute(batch)
+        program = Program(module.operation)
+    scalars = [number for number, slot in enumerate(program.plan.arguments) if slot.shape is None]
+    return Kernel(program, as_tuple=True, dynamic=scalars)
+
+
+def _launch(text: str, values: Sequence[Any]) -> Any:
+    return kernel_of(text)(*values)
+
+
+_backward_text = functools.cache(Forward.backward)
+
+
+@functools.cache
+def _as_forward(text: str, results: int, wanted: tuple[int, ...]) -> Forward:
+    module = parse(text)
+    add_statistics(module, wanted)
+    return Forward(module.operation.get_asm(enable_debug_info=True), results, wanted)
+
+
+def wanted_gradients(values: Sequence[Any]) -> tuple[int, ...]:
+    """Returns the numbers of the values that autograd follows."""
+    numbers = (number for number, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad)
+    return tuple(numbers) if torch.is_grad_enabled() else ()
+
+
+class Recorded(torch.autograd.Function):
+    """One call of a forward function. It saves the arguments and the statistics."""
+
+    @staticmethod
+    def forward(ctx: Any, forward: Forward, launch: Launch, *values: Any) -> tuple[Tensor, ...]:
+        outputs = launch(forward.text, values)
+        results = tuple(outputs[: forward.results])
+        ctx.forward, ctx.launch = forward, launch
+        ctx.numbers = [None if isinstance(value, Tensor) else value for value in values]
+        ctx.save_for_backward(*(value for value in values if isinstance(value, Tensor)), *outputs[forward.results :])
+        ctx.mark_non_differentiable(*(result for result in results if not result.is_floating_point()))
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        forward, saved = ctx.forward, iter(ctx.saved_tensors)
+        values = [next(saved) if number is None else number for number in ctx.numbers]
+        given = tuple(number for number, each in enumerate(upstream) if each is not None and each.is_floating_point())
+        cotangents = [upstream[number] for number in given]
+        if not given:
+            gradients: Sequence[Tensor] = ()
+        elif wanted := wanted_gradients(values + cotangents):
+            # With create_graph=True the statistics are computed again, so that gradients flow through them too.
+            second = _as_forward(_backward_text(forward, given, False), len(forward.wanted), wanted)
+            gradients = Recorded.apply(second, ctx.launch, *values, *cotangents)
+        else:
+            gradients = ctx.launch(_backward_text(forward, given), [*values, *saved, *cotangents])
+        found = dict(zip(forward.wanted, gradients))
+        return None, None, *map(found.get, range(len(values)))
+
+
+class _Known(NamedTuple):
+    """What serves the calls with some shapes."""
+
+    traced: Traced
+    forward: Forward
+    names: list[str]  # of the run-time arguments
+
+
+class Recorder:
+    """Makes those calls of one fusion that autograd must record."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters = parameters
+        self._known: dict[Hashable, _Known] = {}
+
+    def call(self, fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Returns the results, or None if the call needs no gradient."""
+        if not (torch.is_grad_enabled() and _needs_gradient((*args, *kwargs.values()))):
+            return None
+        flat = self._parameters.flatten(args, kwargs)
+        key = modes.is_batch_invariant(), *((name, self._key(name, value)) for name, value in flat.items())
+        known = self._known.get(key)
+        if known is None or not known.traced.watch.holds():
+            arguments = fusion.read_call(args, kwargs)
+            names = [name for name, each in arguments.items() if not isinstance(each, Static)]
+            wanted = wanted_gradients([flat[name] for name in names])
+            traced = fusion.trace_call(arguments, wanted)
+            known = _Known(traced, Forward(traced.kernel.source, traced.results, wanted), names)
+            if all(slot.size is None for slot in traced.kernel.plan.arguments):  # or else an int's value matters
+                remember(self._known, key, known)
+        return pack(Recorded.apply(known.forward, _launch, *map(flat.get, known.names)), known.traced.packing)
+
+    def _key(self, name: str, value: Any) -> Hashable:
+        if isinstance(value, Tensor):
+            return value.dtype, value.shape, value.device, value.requires_grad
+        return family_key(self._parameters.classify(name, value))
+
+
+def _needs_gradient(values: Sequence[Any]) -> bool:
+    for value in values:
+        if value.requires_grad if isinstance(value, Tensor) else lists.is_list(value) and _needs_gradient(value):
+            return True
+    return False
