@@ -28,6 +28,7 @@ def _parser() -> Parser:
     modes.add_argument("--host", action="store_true", help="time first calls and later ones on the host")
     modes.add_argument("--graphs", action="store_true", help="time plain PyTorch code with the backend and Inductor")
     modes.add_argument("--models", action="store_true", help="train whole models with the backend and Inductor")
+    modes.add_argument("--gradients", action="store_true", help="time derived gradients, chunked losses and patch()")
     parser.add_argument("--jobs", type=int, default=8, help="how many processes compile for --graphs (default: 8)")
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
@@ -39,9 +40,13 @@ def _parser() -> Parser:
     return parser
 
 
+def _mode_with_own_cases(options: argparse.Namespace) -> str | None:
+    return next((f"--{mode}" for mode in ("graphs", "models", "gradients") if getattr(options, mode)), None)
+
+
 def _check(options: argparse.Namespace) -> None:
     """Before anything is measured, so that no figures are lost at the end."""
-    own_cases = "--graphs" if options.graphs else "--models" if options.models else None
+    own_cases = _mode_with_own_cases(options)
     if (options.load and not options.plot) or (options.plot and (options.training or options.host or own_cases)):
         raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
     if own_cases and options.case:
@@ -73,10 +78,12 @@ def _run(options: argparse.Namespace) -> int:
         except (ValueError, KeyError, TypeError, ZeroDivisionError):
             raise ArgumentError(f"{options.load} does not hold bandwidths; write it with --json") from None
         return 0
-    from redsched.bench import graph_cases, graphs, host, models, table, training, workloads
+    from redsched.bench import gradients, graph_cases, graphs, host, models, table, training, workloads
 
-    known: Sequence[Any] = list(models.MODELS) if options.models else graph_cases.CASES
-    if not (options.graphs or options.models):
+    known: Sequence[Any] = (
+        [*models.MODELS] if options.models else [*gradients.CASES] if options.gradients else graph_cases.CASES
+    )
+    if not _mode_with_own_cases(options):
         known = workloads.SWEEP if options.sweep else workloads.TRAINING if options.training else workloads.TABLE
     patterns = options.filters or ([] if options.case else [""])
     cases = [case for case in known if any(pattern in str(case) for pattern in patterns)]
@@ -94,8 +101,8 @@ def _run(options: argparse.Namespace) -> int:
         peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
         if options.graphs:
             figures = graphs.run(cases, options.jobs)
-        elif options.models:
-            figures = models.run(cases)
+        elif options.models or options.gradients:
+            figures = (models.run if options.models else gradients.run)(cases)
         elif options.host or options.training:
             figures = (host.run if options.host else training.run)(cases)
         else:

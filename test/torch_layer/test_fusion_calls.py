@@ -25,14 +25,16 @@ def warmed(device):
 
 def test_a_lost_gradient_is_warned_of_on_every_path(device):
     double, x = warmed(device), torch.ones(4, 8, device=device, requires_grad=True)
-    for _ in range(4):
-        with pytest.warns(UserWarning, match="no gradient will flow.*redsched.torch.*detach") as caught:
-            double(x)
+    out, kernel = torch.empty(4, 8, device=device), double.compile(x)
+    for call in [lambda x: double(x, out=out)] * 4 + [lambda x: kernel(x)] * 4:
+        with pytest.warns(UserWarning, match="no gradient will flow.*without out=.*detach") as caught:
+            call(x)
         assert caught[0].filename == __file__
         with warnings.catch_warnings(action="error"):
-            double(x.detach())
+            call(x.detach())
+            assert double(x).requires_grad
             with torch.no_grad():
-                double(x)
+                call(x)
 
 
 def freed(device, offset):

@@ -89,14 +89,6 @@ def _wall_seconds(steps: dict[str, Step]) -> dict[str, float]:
     return {way: statistics.median(times) for way, times in rounds.items()}
 
 
-def _peak_bytes(step: Step) -> int:
-    """The most memory that a call uses beyond its inputs."""
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    step()
-    return int(torch.cuda.max_memory_allocated() - before)
-
-
 def _measure(case: GraphCase) -> dict[str, Any]:
     """Returns the case's row: its figures for each way."""
     torch.compiler.reset()
@@ -112,7 +104,7 @@ def _measure(case: GraphCase) -> dict[str, Any]:
             continue
         steps[way], row[way] = step, {"error": None if reference is None else _error(results, reference)}
         del results
-        row[way] |= {"device_us": measure.device_seconds(step) * 1e6, "peak_mib": _peak_bytes(step) / 2**20}
+        row[way] |= {"device_us": measure.device_seconds(step) * 1e6, "peak_mib": measure.peak_bytes(step) / 2**20}
         if way == OURS:
             row[way] |= {"regions": counters["inductor"][TAKEN], "declined": counters["inductor"][DECLINED]}
     for way, seconds in _wall_seconds(steps).items():

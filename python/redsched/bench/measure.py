@@ -71,6 +71,14 @@ def wall_seconds(call: Callable[[], object], calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most memory that a call uses beyond its inputs."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
 def copy_bandwidth() -> float:
     """Bytes a second of a large device-to-device copy, reads and writes both counted."""
     source = torch.randint(256, (COPY_BYTES,), dtype=torch.uint8, device="cuda")

@@ -78,11 +78,9 @@ class Fusion:
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            if out is not None or self.parameters.has_array_defaults:  # a graph break
-                return torch.compiler.disable(Fusion.__call__)(self, *args, out=out, **kwargs)
             from redsched.torch import compiled_fusions
 
-            return compiled_fusions.call(self, args, kwargs)
+            return compiled_fusions.call(self, *args, out=out, **kwargs)
         if self.parameters.has_array_defaults:
             kwargs = self.parameters.with_array_defaults(args, kwargs)
         if self._recorder and out is None and (results := self._recorder.call(self, args, kwargs)) is not None:
@@ -204,10 +202,16 @@ class Fusion:
         """A fusion that is defined in a class with a first parameter `self` is a method. Each instance gets its own."""
         if instance is None or self._attribute is None:
             return self
-        bound = Fusion(types.MethodType(self.parameters.function, instance), *self._declared)
-        if hasattr(instance, "__dict__"):
-            instance.__dict__.setdefault(self._attribute, bound)
-        return bound
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            from redsched.torch import compiled_fusions
+
+            return functools.partial(compiled_fusions.call_method, self, instance)  # type: ignore[return-value]
+        return self.bound_to(instance, self._attribute)
+
+    def bound_to(self, instance: Any, attribute: str) -> Fusion:
+        """Returns this method's fusion for an instance, which keeps it in that attribute if it can."""
+        bound = self.wrapped(types.MethodType(self.parameters.function, instance))
+        return instance.__dict__.setdefault(attribute, bound) if hasattr(instance, "__dict__") else bound
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Fusion:
         """A copy of a fusion of a bound method is bound to the copied object. Plain functions are shared."""

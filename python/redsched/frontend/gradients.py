@@ -59,7 +59,7 @@ class _Gradients:
             raise ArgumentError(at_user(f"there is no argument of {self._name} to give the gradient of"))
 
     def as_fusion(self, suffix: str, signature: inspect.Signature, body: Callable[..., Any]) -> Fusion:
-        return self._fusion.wrapped(_Named(f"{self._name}_{suffix}", signature, body))
+        return self._fusion.wrapped(_Named(f"{self._name}_{suffix}", signature, body, self._fusion))
 
     def from_cotangent(self, cotangent: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         returned, variables = self._call(args, kwargs)
@@ -150,8 +150,9 @@ def _as_variables(value: Any) -> tuple[Any, list[Tensor]]:
 class _Named:
     """A function with another name and signature. Unlike a closure, it can be pickled."""
 
-    def __init__(self, name: str, signature: inspect.Signature, body: Callable[..., Any]) -> None:
+    def __init__(self, name: str, signature: inspect.Signature, body: Callable[..., Any], inner: Fusion) -> None:
         self.__name__, self.__signature__, self._body = name, signature, body
+        self.__wrapped__ = inner  # this is how what the inner fusion reads from outside is found, and watched
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._body(*args, **kwargs)

@@ -6,6 +6,8 @@ if find_spec("torch") is None:
     raise ModuleNotFoundError("redsched.torch needs PyTorch; install redsched with its [torch] extra", name="torch")
 
 from redsched.torch.distributed import vocab_parallel_cross_entropy
+from redsched.torch.hugging_face import patch, unpatch
+from redsched.torch.linear_losses import linear_cross_entropy, linear_loss
 from redsched.torch.losses import cross_entropy
 from redsched.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
 from redsched.torch.norms import layer_norm, rms_norm
@@ -20,9 +22,13 @@ __all__ = [
     "Softmax",
     "cross_entropy",
     "layer_norm",
+    "linear_cross_entropy",
+    "linear_loss",
     "log_softmax",
+    "patch",
     "rms_norm",
     "softmax",
     "token_logprobs_and_entropy",
+    "unpatch",
     "vocab_parallel_cross_entropy",
 ]

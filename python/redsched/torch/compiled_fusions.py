@@ -33,12 +33,35 @@ from redsched.torch.fusions import Recorded, kernel_of, wanted_gradients
 _OURS = "redsched."  # before the name of a DType, which a graph cannot hold as it is
 
 
-def call(fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Dynamo traces this. Arguments that a graph cannot hold make it a graph break."""
-    if not _fits_in_graph([*args, *kwargs.values()]):
-        return torch.compiler.disable(Fusion.__call__)(fusion, *args, **kwargs)
-    args, kwargs = tuple(map(_encoded, args)), {name: _encoded(value) for name, value in kwargs.items()}
-    return _call_in_graph(fusion.key, args, kwargs)
+def call(fusion: Fusion, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """Dynamo traces this. `out=`, and arguments that a graph cannot hold, make it a graph break."""
+    if not _is_traceable(fusion, out, [*args, *kwargs.values()]):
+        return torch.compiler.disable(Fusion.__call__)(fusion, *args, out=out, **kwargs)
+    return _call_in_graph(fusion.key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
+
+
+def call_method(method: Fusion, instance: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """Likewise, for a method that its instance has not yet used. Taking the `id` guards the graph on the instance."""
+    if not (hasattr(instance, "__dict__") and _is_traceable(method, out, [*args, *kwargs.values()])):
+        return _call_outside_graph(method, instance, *args, out=out, **kwargs)
+    key = _key_of_bound(method.key, instance, id(instance))
+    return _call_in_graph(key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
+
+
+@torch.compiler.disable
+def _call_outside_graph(method: Fusion, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return method.__get__(instance)(*args, **kwargs)
+
+
+@torch.compiler.assume_constant_result
+def _key_of_bound(key: str, instance: Any, identity: int) -> str:
+    """The method's own attribute stays unset, since the graph is guarded on that."""
+    method = Fusion.find(key)
+    return method.bound_to(instance, f"_compiled_{getattr(method, '__name__', key)}").key
+
+
+def _is_traceable(fusion: Fusion, out: Any, values: list[Any]) -> bool:
+    return out is None and not fusion.parameters.has_array_defaults and _fits_in_graph(values)
 
 
 def _fits_in_graph(value: Any) -> bool:

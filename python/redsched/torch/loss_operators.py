@@ -11,7 +11,7 @@ import redsched as rs
 from redsched.ops.losses import OPTIONS, CrossEntropy
 from redsched.torch import library
 
-_OPTIONS = "int ignore_index, float label_smoothing, float z_loss, float softcap"
+OPTIONS_SCHEMA = "int ignore_index, float label_smoothing, float z_loss, float softcap"
 
 
 class Options(NamedTuple):
@@ -22,11 +22,12 @@ class Options(NamedTuple):
 
 
 @rs.fusion(static="dtype")
-def census(target: Any, weight: Any, classes: int, ignore_index: int, dtype: torch.dtype) -> tuple[Any, Any]:
-    """What a mean divides by, and whether every target is a class or ignored."""
+def census(target: Any, weight: Any, classes: int, ignore_index: int, dtype: torch.dtype, divisor: Any) -> Any:
+    """What the sum is divided by, unless a `divisor` says so, and whether every target is a class or ignored."""
     is_class, is_kept = (target >= 0) & (target < classes), target != ignore_index
     weights = 1 if weight is None else rs.take(weight.astype(dtype), target)
-    return rs.where(is_class & is_kept, weights, 0).sum().astype(dtype), (is_class | ~is_kept).all()
+    count = rs.where(is_class & is_kept, weights, 0).sum() if divisor is None else divisor
+    return count.astype(dtype), (is_class | ~is_kept).all()
 
 
 @rs.fusion(static="dtype")
@@ -41,7 +42,7 @@ def row_scale(upstream: Any, count: Any) -> Any:
 
 
 @rs.fusion(static="dtype", optional=OPTIONS)
-def _losses(
+def row_losses(
     x: Any,
     target: Any,
     weight: Any,
@@ -60,7 +61,7 @@ def _losses(
 
 
 @rs.fusion(optional=OPTIONS)
-def _gradient(
+def logits_gradient(
     guess: Any,
     upstream: Any,
     x: Any,
@@ -84,9 +85,16 @@ def _rescaled(guess: Any, upstream: Any) -> Any:
     return rs.when(upstream != 1, guess * upstream, guess)
 
 
-def checked_count(target: Tensor, weight: Tensor | None, classes: int, ignore_index: int, dtype: torch.dtype) -> Tensor:
-    """What a mean divides by. A target that is out of range is reported."""
-    count, valid = census(target, weight, classes, ignore_index, dtype)
+def checked_count(
+    target: Tensor,
+    weight: Tensor | None,
+    classes: int,
+    ignore_index: int,
+    dtype: torch.dtype,
+    divisor: Tensor | None = None,
+) -> Tensor:
+    """What a mean divides by, or else the `divisor`. A target that is out of range is reported."""
+    count, valid = census(target, weight, classes, ignore_index, dtype, divisor)
     message = f"a target of cross_entropy is out of bounds: t >= 0 && t < {classes} failed"
     if not valid.is_cuda and not valid:
         wrong = target[((target < 0) | (target >= classes)) & (target != ignore_index)]
@@ -98,11 +106,11 @@ def checked_count(target: Tensor, weight: Tensor | None, classes: int, ignore_in
 def _forward(
     gradient: Tensor | None, x: Tensor, target: Tensor, weight: Tensor | None, reduction: str, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    (dtype, *options), wide = rest, library.wide_type(x.dtype)
-    count = checked_count(target, weight, x.shape[-1], options[0], wide)
-    divisor = count if reduction == "mean" else None
+    dtype, options, given, wide = rest[0], rest[1:5], rest[5:], library.wide_type(x.dtype)
+    count = checked_count(target, weight, x.shape[-1], options[0], wide, *given)
+    divisor = count if reduction == "mean" or given else None  # PyTorch leaves out a last argument that is None
     settings = dtype if reduction == "none" else wide, gradient is not None, *options
-    losses = _losses(x, target, weight, divisor, *settings, out=None if gradient is None else (None, gradient))[0]
+    losses = row_losses(x, target, weight, divisor, *settings, out=None if gradient is None else (None, gradient))[0]
     return losses if reduction == "none" else total(losses, divisor, dtype), count
 
 
@@ -114,8 +122,8 @@ def _fake_forward(
 
 
 @library.operator(
-    f"cross_entropy(Tensor x, Tensor target, Tensor? weight, str reduction, ScalarType dtype, {_OPTIONS}) "
-    "-> (Tensor, Tensor)",
+    f"cross_entropy(Tensor x, Tensor target, Tensor? weight, str reduction, ScalarType dtype, {OPTIONS_SCHEMA}, "
+    "Tensor? divisor=None) -> (Tensor, Tensor)",
     fake=_fake_forward,
 )
 def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -125,7 +133,7 @@ def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 @library.operator(
     "cross_entropy_with_grad(Tensor(a!) gradient, Tensor? x, Tensor target, Tensor? weight, str reduction, "
-    f"ScalarType dtype, {_OPTIONS}) -> (Tensor, Tensor)",
+    f"ScalarType dtype, {OPTIONS_SCHEMA}, Tensor? divisor=None) -> (Tensor, Tensor)",
     fake=lambda gradient, x, *rest: _fake_forward(gradient, *rest),
 )
 def forward_with_gradient(gradient: Tensor, x: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -135,21 +143,21 @@ def forward_with_gradient(gradient: Tensor, x: Tensor | None, *rest: Any) -> tup
 
 @library.operator(
     "cross_entropy_backward(Tensor upstream, Tensor x, Tensor target, Tensor? weight, Tensor? count, "
-    f"{_OPTIONS}) -> Tensor",
+    f"{OPTIONS_SCHEMA}) -> Tensor",
     fake=lambda upstream, x, *rest: torch.empty_like(x),
 )
 def backward(upstream: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    return _gradient(None, upstream, x, *rest, out=torch.empty_like(x))
+    return logits_gradient(None, upstream, x, *rest, out=torch.empty_like(x))
 
 
 @library.operator(
     "cross_entropy_backward_into(Tensor(a!) gradient, Tensor upstream, Tensor? x, Tensor target, Tensor? weight, "
-    f"Tensor? count, {_OPTIONS}) -> ()",
+    f"Tensor? count, {OPTIONS_SCHEMA}) -> ()",
     fake=lambda *arguments: None,
 )
 def backward_into(gradient: Tensor, upstream: Tensor, x: Tensor | None, *rest: Any) -> None:
     """With x, `gradient` is right already if upstream is 1. Without x, it holds the logits."""
-    _gradient(None if x is None else gradient, upstream, gradient if x is None else x, *rest, out=gradient)
+    logits_gradient(None if x is None else gradient, upstream, gradient if x is None else x, *rest, out=gradient)
 
 
 @library.operator("rescale(Tensor(a!) gradient, Tensor upstream) -> ()", fake=lambda gradient, upstream: None)

@@ -36,11 +36,11 @@ def _plain(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, target, weight, ctx.reduction, ctx.dtype, *options = inputs
+    x, target, weight, ctx.reduction, ctx.dtype, *options, divisor = inputs
     ctx.options, count = Options(*options), output[1]
     ctx.mark_non_differentiable(count)
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(x, target, weight, count if ctx.reduction == "mean" else None)
+    ctx.save_for_backward(x, target, weight, count if ctx.reduction == "mean" or divisor is not None else None)
 
 
 def _gradient(ctx: Any, upstream: Tensor | None) -> Tensor | None:
@@ -51,12 +51,20 @@ def _gradient(ctx: Any, upstream: Tensor | None) -> Tensor | None:
         return loss_operators.backward(upstream, x, target, weight, count, *ctx.options)
 
     def plain(x: Tensor) -> Tensor:
-        return _plain(x.movedim(-1, min(1, x.dim() - 1)), target.long(), weight, ctx.reduction, ctx.dtype, ctx.options)
+        loss = _plain(x.movedim(-1, min(1, x.dim() - 1)), target.long(), weight, ctx.reduction, ctx.dtype, ctx.options)
+        return (loss / count).to(loss.dtype) if ctx.reduction == "sum" and count is not None else loss
 
     return library.differentiable_backward(plain, [x], upstream)[0]
 
 
-library.differentiate(loss_operators.forward, _save, lambda ctx, upstream, _: (_gradient(ctx, upstream), *[None] * 8))
+def _only_first(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+    """Returns the gradients of all inputs, of which only the logits have one."""
+    return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+library.differentiate(
+    loss_operators.forward, _save, lambda ctx, upstream, _: _only_first(ctx, _gradient(ctx, upstream))
+)
 
 
 class _Early(torch.autograd.Function):
@@ -77,9 +85,9 @@ class _Early(torch.autograd.Function):
         # Autograd copies a gradient that anything else refers to. A second backward pass makes its own.
         gradient, ctx.guess = ctx.guess, None
         if gradient is None or upstream is None or not library.takes_gradients(upstream):
-            return _gradient(ctx, upstream), *[None] * 8
+            return _only_first(ctx, _gradient(ctx, upstream))
         loss_operators.backward_into(gradient, upstream, *ctx.saved_tensors, *ctx.options)
-        return gradient, *[None] * 8
+        return _only_first(ctx, gradient)
 
 
 class _InPlace(torch.autograd.Function):
@@ -101,24 +109,46 @@ class _InPlace(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise rs.ArgumentError(at_user("create_graph=True needs the logits; call cross_entropy without inplace"))
         if upstream is None:
-            return (None,) * 10
+            return _only_first(ctx, None)
         if not library.takes_gradients(upstream):  # a batch of gradients does not fit in the logits' memory
-            return memory * upstream if ctx.is_early else _gradient(ctx, upstream), *[None] * 9
+            return _only_first(ctx, memory * upstream if ctx.is_early else _gradient(ctx, upstream))
         if ctx.is_early:
             loss_operators.rescale(memory, upstream)
         else:
             loss_operators.backward_into(memory, upstream, None, *rest, *ctx.options)
-        return memory.detach(), *[None] * 9
+        return _only_first(ctx, memory.detach())
+
+
+def fits_classes(target: Any, weight: Tensor | None, classes: int, device: torch.device) -> bool:
+    """Whether the kernels take these targets and class weights."""
+    if weight is not None and (weight.shape != (classes,) or weight.requires_grad):
+        return False
+    return library.is_plain(target) and target.device == device and target.dtype in (torch.int64, torch.int32)
 
 
 def _fits(x: Tensor, target: Any, weight: Tensor | None) -> bool:
-    if not (library.takes(x, weight) and x.dim() and library.is_plain(target)) or target.device != x.device:
+    if not (
+        library.takes(x, weight) and x.dim() and fits_classes(target, weight, x.shape[min(1, x.dim() - 1)], x.device)
+    ):
         return False
-    classes = x.shape[min(1, x.dim() - 1)]
-    if weight is not None and (weight.shape != (classes,) or weight.requires_grad):
-        return False
-    rows = x.shape[:1] + x.shape[2:] if x.dim() > 1 else ()
-    return target.dtype in (torch.int64, torch.int32) and target.shape == rows
+    return bool(target.shape == (x.shape[:1] + x.shape[2:] if x.dim() > 1 else ()))
+
+
+def checked_divisor(divisor: Any, reduction: str, x: Tensor) -> Tensor | None:
+    """Returns the `divisor=` of a loss as a 0-d tensor beside x."""
+    if divisor is None:
+        return None
+    if reduction != "sum":
+        raise rs.ArgumentError(at_user(f"divisor= divides a sum, so it needs reduction='sum', not {reduction!r}"))
+    if not isinstance(divisor, Tensor):
+        return torch.full((), divisor, dtype=library.wide_type(x.dtype), device=x.device)
+    if divisor.numel() != 1:
+        raise rs.ArgumentError(at_user(f"divisor= is one number, not a tensor of {list(divisor.shape)}"))
+    return divisor.reshape(()).to(x.device, non_blocking=x.is_cuda)
+
+
+def is_constant(divisor: Tensor | None) -> bool:
+    return divisor is None or (library.is_plain(divisor) and not divisor.requires_grad)
 
 
 def cross_entropy(
@@ -136,6 +166,7 @@ def cross_entropy(
     dtype: torch.dtype | None = None,
     inplace: bool = False,
     grad_in_forward: bool | None = None,
+    divisor: float | Tensor | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.cross_entropy`. A DTensor that is sharded by class is never gathered.
 
@@ -145,17 +176,32 @@ def cross_entropy(
     inplace: lets the gradient overwrite the input.
     grad_in_forward: whether the gradient of a sum or a mean is made with it, which saves a read of the input if the
         upstream gradient is 1 and costs a write if not. By default it is, except in float16, whose losses are scaled.
+    divisor: with reduction="sum", a number or a 0-d tensor that the sum is divided by. Unlike a later division, it
+        leaves the upstream gradient at 1.
     """
     if size_average is not None or reduce is not None:
         reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
-    if is_sharded_by_class(input):
-        extras: dict[str, Any] = {"z_loss": z_loss, "softcap": softcap, "dtype": dtype}
-        return vocab_parallel_cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing, **extras)
-    options = Options(ignore_index, label_smoothing, z_loss, softcap or 0.0)
-    if not (_fits(input, target, weight) and reduction in ("none", "sum", "mean") and 0 <= label_smoothing <= 1):
-        return _plain(input, target, weight, reduction, dtype, options)
+    divisor, options = (
+        checked_divisor(divisor, reduction, input),
+        Options(ignore_index, label_smoothing, z_loss, softcap or 0.0),
+    )
+    is_sharded, is_usual = (
+        is_sharded_by_class(input),
+        reduction in ("none", "sum", "mean") and 0 <= label_smoothing <= 1,
+    )
+    if is_sharded or not (_fits(input, target, weight) and is_usual and is_constant(divisor)):
+        # A 16-bit sum may overflow where the quotient would not.
+        sum_type = dtype if divisor is None else library.wide_type(dtype or input.dtype)
+        if is_sharded:
+            extras: dict[str, Any] = {"z_loss": z_loss, "softcap": softcap, "dtype": sum_type}
+            loss = vocab_parallel_cross_entropy(
+                input, target, weight, ignore_index, reduction, label_smoothing, **extras
+            )
+        else:
+            loss = _plain(input, target, weight, reduction, sum_type, options)
+        return loss if divisor is None else (loss / divisor).to(dtype or library.result_type("nll_loss", input))
     x = input.movedim(1, -1) if input.dim() > 2 else input
-    rest = target, weight, reduction, dtype or library.result_type("nll_loss", x), *options
+    rest = target, weight, reduction, dtype or library.result_type("nll_loss", x), *options, divisor
     # A compiled graph may not write to what its forward pass saved, and hooks such as checkpointing must see all of it.
     if torch.compiler.is_compiling() or not (x.requires_grad and torch.is_grad_enabled()) or _has_saving_hooks():
         return loss_operators.forward(x, *rest)[0]

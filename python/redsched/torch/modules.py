@@ -43,7 +43,7 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
         self.z_loss, self.softcap, self.loss_dtype = z_loss, softcap, dtype
         self.inplace, self.grad_in_forward = inplace, grad_in_forward
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+    def forward(self, input: Tensor, target: Tensor, *, divisor: float | Tensor | None = None) -> Tensor:
         return cross_entropy(
             input,
             target,
@@ -56,6 +56,7 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
             dtype=self.loss_dtype,
             inplace=self.inplace,
             grad_in_forward=self.grad_in_forward,
+            divisor=divisor,
         )
 
 
