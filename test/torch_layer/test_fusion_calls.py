@@ -161,3 +161,12 @@ def test_in_a_new_process(name):
     code = "import torch, redsched as rs, redsched.runtime.devices" + SCRIPTS[name]
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_tensor_that_is_mapped_at_an_odd_address(monkeypatch):
+    monkeypatch.setenv("REDSCHED_SIMULATE", "1")
+    x = torch.frombuffer(bytearray(b"\0" + torch.arange(8.0).numpy().tobytes()), dtype=torch.float32, offset=1)
+    square = rs.fusion(lambda x: x * x)
+    assert torch.autograd.grad(square(x.requires_grad_()).sum(), x)[0].tolist() == list(range(0, 16, 2))
+    with pytest.raises(rs.ArgumentError, match="out= is not aligned"):
+        square(torch.ones(8), out=x.detach())

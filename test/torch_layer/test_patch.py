@@ -109,3 +109,18 @@ def test_what_is_not_recognised_is_left_and_reported(device):
     torch.testing.assert_close(step(model, **batch), want, rtol=1e-4, atol=1e-5)
     with pytest.warns(UserWarning, match="of Sequential: 0, the loss$"):
         assert rt.patch(torch.nn.Sequential(torch.nn.LayerNorm(4))) == []
+
+
+def test_the_trainer_accumulates_the_same_gradients(device, tmp_path):
+    pytest.importorskip("accelerate")
+    histories = []
+    for is_patched in (False, True):
+        model, batch = make("gpt2", device)
+        assert not is_patched or rt.patch(model)
+        settings = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "use_cpu": device == "cpu"}
+        arguments = transformers.TrainingArguments(tmp_path, max_steps=2, logging_steps=1, report_to="none", **settings)
+        examples = [{name: each[row].cpu() for name, each in batch.items()} for row in range(2)]
+        trainer = transformers.Trainer(model, arguments, train_dataset=examples)
+        trainer.train()
+        histories.append([(entry["loss"], entry["grad_norm"]) for entry in trainer.state.log_history[:2]])
+    torch.testing.assert_close(*histories, rtol=1e-3, atol=0)

@@ -26,7 +26,7 @@ from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
 from redsched.passes.differentiate import differentiate
 from redsched.plan import SAFE_DIVISORS, Launch, Plan, evaluate
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import HOST, NUMPY, View, kind_of
+from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, View, kind_of
 from redsched.runtime.devices import Device
 from redsched.runtime.executors import DeviceExecutor, Executor, HostExecutor
 from redsched.runtime.guards import Guard, Measured, define_extents, solve_extents
@@ -323,6 +323,10 @@ class Kernel:
         if len(arrays) != count or any(kind is None and array is not None for kind, array in zip(kinds, arrays)):
             raise ArgumentError(at_user(f"out= takes an array, or None, for each of the {count} results"))
         views = [kind.view(array) if kind else None for kind, array in zip(kinds, arrays)]
+        if any(
+            view and view.kind is PYTORCH and array.data_ptr() % array.itemsize for view, array in zip(views, arrays)
+        ):
+            raise ArgumentError(at_user("a tensor in out= is not aligned to its own type; pass a copy"))
         for a, b in itertools.combinations(filter(None, views), 2):
             if overlaps(a.layout, b.layout, a.address - b.address):
                 raise ArgumentError(at_user("out= names the same memory for two results"))

@@ -149,6 +149,8 @@ class _PyTorch(Kind):
             array = array.trigger_wait()
         if flaw := _flaw_of_tensor(array):
             raise ArgumentError(at_user(flaw))
+        if array.data_ptr() % array.itemsize:  # as a weight may be that is mapped from a file
+            array = array.clone()
         address = array.data_ptr()
         layout = Layout(_dtype(array.dtype), tuple(array.shape), array.stride(), address % ALIGN)
         return View(array, self, array.get_device(), address, layout)
@@ -197,6 +199,8 @@ def _flaw_of_tensor(tensor: Any) -> str | None:
         return f"a {name} stands for other data, or for none; pass a plain tensor"
     if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout != torch.strided or tensor.is_nested:
         return f"a tensor must be a plain one on a CUDA device or the CPU, not a {tensor.layout} one on {tensor.device}"
+    if tensor.is_cuda and tensor.data_ptr() % tensor.itemsize:
+        return f"this tensor is not aligned to its own {tensor.dtype}; pass a copy"
     if tensor.is_neg():
         return "this tensor is a negated view; pass its resolve_neg()"
     if not has_memory(tensor):
