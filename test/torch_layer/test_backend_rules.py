@@ -68,7 +68,7 @@ UNARY = """
     x.exp(), x.exp2(), x.expm1(), x.log(), x.log2(), x.log10(), x.log1p()
     x.sqrt(), x.rsqrt(), x.reciprocal(), x.sigmoid(), x.tanh(), x.erf()
     x.clamp(-1, 2), x.clamp(2, -1), x.clamp(min=0.5)
-    x.clamp(max=nan)
+    x.clamp_max(nan)
     x**0, x**1, x**2, x**3
     x.abs() ** 0.5, x.abs() ** -0.5, x**-2.0, 0.5**x
     x + 1, x * 2.5, x / 0, x * True, x + 1e39

@@ -40,7 +40,8 @@ def test_generated_fusions(device, seed):
 
 def test_it_saves_the_inputs_and_one_number_a_row(device):
     args = inputs(device, dtype=torch.bfloat16)
-    *saved, statistic = gated_norm(*args).grad_fn.saved_tensors
+    result = gated_norm(*args)
+    *saved, statistic = result.grad_fn.saved_tensors
     assert [each.data_ptr() for each in saved] == [each.data_ptr() for each in args]
     assert (statistic.numel(), statistic.dtype) == (6, torch.float32)
 

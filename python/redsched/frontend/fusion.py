@@ -38,7 +38,7 @@ class Fusion:
     The first `exact_widths` widths that it meets are compiled in, and later ones get kernels that serve a range.
     """
 
-    _by_key: ClassVar[weakref.WeakValueDictionary[str, Fusion]] = weakref.WeakValueDictionary()
+    by_key: ClassVar[weakref.WeakValueDictionary[str, Fusion]] = weakref.WeakValueDictionary()
     _numbers = itertools.count()
 
     def __init__(
@@ -61,12 +61,8 @@ class Fusion:
         self._takes_lists = False  # until it is given one, calls are spared the search
         self._recorder: Any = None  # likewise, until it is given a PyTorch tensor that requires a gradient
         self.key = f"fusion{next(self._numbers)}"  # how a graph that PyTorch is tracing refers to it
-        self._by_key[self.key] = self
+        self.by_key[self.key] = self
         modes.watchers.add(self)
-
-    @classmethod
-    def find(cls, key: str) -> Fusion:
-        return cls._by_key[key]
 
     def __repr__(self) -> str:
         return f"<fusion {self.parameters}>"

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.comptime import comptime
 from torch._dynamo.source import GlobalStateSource
 
 from redsched.driver.kernel import default_target
@@ -44,7 +45,8 @@ def call_method(method: Fusion, instance: Any, /, *args: Any, out: Any = None, *
     """Likewise, for a method that its instance has not yet used. Taking the `id` guards the graph on the instance."""
     if not (hasattr(instance, "__dict__") and _is_traceable(method, out, [*args, *kwargs.values()])):
         return _call_outside_graph(method, instance, *args, out=out, **kwargs)
-    key = _key_of_bound(method.key, instance, id(instance))
+    comptime(_bind)
+    key = f"{method.key} of {id(instance)}"
     return _call_in_graph(key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
 
 
@@ -53,11 +55,13 @@ def _call_outside_graph(method: Fusion, instance: Any, /, *args: Any, **kwargs: 
     return method.__get__(instance)(*args, **kwargs)
 
 
-@torch.compiler.assume_constant_result
-def _key_of_bound(key: str, instance: Any, identity: int) -> str:
-    """The method's own attribute stays unset, since the graph is guarded on that."""
-    method = Fusion.find(key)
-    return method.bound_to(instance, f"_compiled_{getattr(method, '__name__', key)}").key
+def _bind(context: Any) -> None:
+    """Runs while Dynamo traces `call_method`. The method's own attribute stays unset: the graph is guarded on that."""
+    method, instance = (
+        context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().value
+        for name in ("method", "instance")
+    )
+    Fusion.by_key[f"{method.key} of {id(instance)}"] = method.bound_to(instance, f"_compiled_{method.__name__}")
 
 
 def _is_traceable(fusion: Fusion, out: Any, values: list[Any]) -> bool:
@@ -99,7 +103,7 @@ class _Described(Spec):
 @torch.compiler.allow_in_graph
 def _call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Runs on fake tensors, when Dynamo and then AOTAutograd trace the graph."""
-    fusion = Fusion.find(key)
+    fusion = Fusion.by_key[key]
     parameters, arguments, values = fusion.parameters, dict[str, Argument](), list[Any]()
     for name, value in parameters.flatten(_decoded(args), {k: _decoded(v) for k, v in kwargs.items()}).items():
         if isinstance(value, torch.SymInt):  # unless it is a run-time scalar, the graph is guarded on its value
@@ -155,7 +159,7 @@ def _guard_on(holds: Callable[[], bool], description: str) -> None:
 
 def _launch(rows: Any, text: str, values: Sequence[Any]) -> Any:
     tensors, numbers = ([each for each in values if isinstance(each, Tensor) == kind] for kind in (True, False))
-    return _run(text, tensors, numbers, rows)
+    return _run(text.replace("\n", " "), tensors, numbers, rows)  # Inductor quotes it in comments of one line
 
 
 def _in_order(plan: Plan, tensors: list[Tensor], numbers: list[Any]) -> list[Any]:
