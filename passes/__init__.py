@@ -6,6 +6,7 @@ from redsched.passes.canonicalize import canonicalize
 from redsched.passes.convert_linalg_to_red import convert_linalg
 from redsched.passes.differentiate import differentiate
 from redsched.passes.elide_grid_split import elide_grid_split
+from redsched.passes.expand_selection import expand_selection
 from redsched.passes.lower_collectives import lower_collectives
 from redsched.passes.lower_copies import lower_copies
 from redsched.passes.lower_to_gpu import lower_to_gpu
@@ -23,6 +24,7 @@ PIPELINE: tuple[Pass, ...] = (
     convert_linalg,
     differentiate,
     canonicalize,
+    expand_selection,
     simplify,
     unroll_reductions,
     stage_reductions,

@@ -17,7 +17,8 @@ from redsched.schedule.classes import ROW_CLASSES
 LONG_CHAIN, MANY_LEVELS = 24, 8
 MANY_POSITIONS = 8
 LARGE, MANY_REPEATS = 2**22, 16  # elements of a reduction, and rows that share a total, from which a launch pays
-_ENDS = ("red.cut", "red.reduce", "red.partial")  # their inputs are computed once for each of their own elements
+# Their inputs are computed once for each of their own elements.
+_ENDS = ("red.cut", "red.reduce", "red.partial", "red.scan", "red.search")
 
 Position = tuple[int | None, frozenset[tuple[Hashable, int]]]
 
@@ -49,7 +50,7 @@ def _cut_long_chains(function: Function) -> None:
     for op in (op for op in function.ops if op.name != "red.cut"):
         depth = max((depths.get(value, 0) for value in op.operands), default=0) + (op.name == "red.reduce")
         depths |= dict.fromkeys(op.results, depth)
-        if op.name == "red.reduce" or product(function.shape(op.results[0])) not in sizes:
+        if op.name in ("red.reduce", "red.scan", "red.search") or product(function.shape(op.results[0])) not in sizes:
             continue
         before = [(chains[v][0], chains[v][1] + (depth > depths[v])) for v in op.operands if v in chains]
         length, levels = (max(counts) for counts in zip((0, 0), *before))

@@ -7,11 +7,11 @@ from collections.abc import Hashable
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.canonical import axes
+from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.extents import declare_ties
 from redsched.passes.canonical.reader import Reader
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.canonical.writer import write
-from redsched.passes.gradients.expressions import Builder, Expression
 from redsched.passes.gradients.reverse import gradients
 
 from redsched.dialect.definition import GRADIENT_OP_NAMES

@@ -12,7 +12,7 @@ from redsched.passes.emit import levels, nvvm
 from redsched.passes.emit.control import expand, guarded, loop, when
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.reductions import REDUCTIONS
+from redsched.dialect.reductions import REDUCTIONS, Reduction, custom
 from redsched.dialect.reductions.combiners import AcrossLanes, Combine, Combiner, State
 from redsched.dialect.syntax import attribute
 from redsched.dialect.target import WARP
@@ -47,6 +47,14 @@ def lower_collectives(module: ir.Operation) -> None:
     )
 
 
+def _kind_named(name: str) -> Reduction | None:
+    """A user's own reduction is named by its whole definition."""
+    try:
+        return REDUCTIONS.get(name) or custom(name)
+    except (ValueError, TypeError):
+        return None
+
+
 def _open_cluster(op: ir.Operation, block: Sequence[int]) -> None:
     nvvm.init_barriers(wrap(op.operands[0]), attribute(op, "count"), 1, block)
     nvvm.cluster_arrive()
@@ -70,11 +78,12 @@ class _Collective:
         self.states: list[State] = []
         fields = struct_fields(self.partials)
         for name in attribute(op, "kinds"):
-            count = len(REDUCTIONS[name].accumulators) if name in REDUCTIONS else len(fields) + 1
+            kind = _kind_named(name)
+            count = len(kind.accumulators) if kind else len(fields) + 1
             state, fields = tuple(fields[:count]), fields[count:]
-            if len(state) < count or any(bit_width(value.element) < 32 for value in state):
+            if not kind or len(state) < count or any(bit_width(value.element) < 32 for value in state):
                 raise refuse(op, f"the partials hold no 32- or 64-bit accumulators for a '{name}' reduction")
-            self.combiners.append(REDUCTIONS[name].combiner([value.element for value in state], state[0].lanes))
+            self.combiners.append(kind.combiner([value.element for value in state], state[0].lanes))
             self.states.append(state)
         if fields or not self.states:
             raise refuse(op, "the partials must be a struct of exactly the accumulators of 'kinds'")

@@ -38,7 +38,7 @@ def unroll_reductions(module: ir.Operation) -> None:
 
 def _is_short_expansion(function: Function, reduction: ir.Operation) -> bool:
     count, source = reduced_width(function, reduction).static, reduction.operands[0]
-    if not reduction_of(reduction).is_fold or dtype_of(source).is_narrow or not 1 < (count or 0) <= MOST_TERMS:
+    if not reduction_of(reduction).combining_ops or dtype_of(source).is_narrow or not 1 < (count or 0) <= MOST_TERMS:
         return False
     dimensions, axes = Dimensions(function, source), set(attribute(reduction, "axes"))
     is_expansion = not dimensions.matrices and sum(bool(dims & axes) for dims in dimensions.side_operands) > 1

@@ -13,7 +13,7 @@ from redsched.passes.canonical.terms import COMMUTATIVE, Attributes, Graph, View
 from redsched.dialect.elementwise import COMPARISONS
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.function import Function
-from redsched.dialect.reductions import REDUCTIONS, SUM
+from redsched.dialect.reductions import SUM
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _MAX_SCALINGS = 4  # how many factors and signs in a row the rules look through
@@ -104,7 +104,7 @@ class Algebra:
         if not (last := self._ratio(name, factor)):
             return None
         total, ratio = self.unscaled(x)
-        if total.term.name != "red.reduce" or REDUCTIONS[dict(total.term.attributes)["kind"]] is not SUM:
+        if total.term.name != "red.reduce" or total.term.attribute("kind") != SUM.name:
             return None
         count = product(total.term.operands[0].shape[dim] for dim in dict(total.term.attributes)["axes"])
         if not ratio.times(last).is_one_over(count, total.term.dtype):

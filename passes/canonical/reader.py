@@ -54,7 +54,7 @@ class Reader:
             return [self.algebra.apply(name, *operands, element=elements[0], predicate=attribute(op, "predicate"))]
         if name == "arith.constant":
             return [graph.constant(splat_value(op), elements[0], shape)]
-        if name == "red.reduce" and len(operands) == 1:
+        if name == "red.reduce" and len(operands) == 1 and not reduction_of(op).definition:
             source, kind, dims = operands[0], reduction_of(op), attribute(op, "axes")
             if kind is SUM:
                 source = self.algebra.summand(source, product(source.shape[dim] for dim in dims))

@@ -117,7 +117,7 @@ class Graph:
                 arguments |= operand.term.arguments
             depths = [operand.term.depth for operand in operands]
             depth = None
-            if None not in depths and name not in ("red.reduce", "red.partial"):
+            if None not in depths and name not in ("red.reduce", "red.partial", "red.cutoff", "red.search"):
                 depth = max(filter(None, depths), default=0) + (name in ELEMENTWISE)
             results = self._known[key] = []
             for element in elements:

@@ -14,7 +14,7 @@ from redsched.dialect.reductions import Reduction
 from redsched.dialect.reductions.combiners import Combiner, Deviations, FixedCentreDeviations, State, Term
 from redsched.dialect.syntax import FLAG
 from redsched.dialect.values import Val, constant, emit, make_struct, struct_fields
-from redsched.loops.storage import GridScratch
+from redsched.loops.storage import GridScratch, grid_crossings
 
 MOST_ABOUT_ONE_CENTRE = 2048  # terms of one thread
 
@@ -41,9 +41,9 @@ def regroup(combiners: Sequence[Combiner], values: Sequence[Val]) -> list[State]
 
 def reduce_across_threads(frame: Frame, level: int, partials: list[Val], iteration: Val) -> list[Val]:
     """The totals of a sweep's reductions, in every thread of the row. `iteration` counts this block's earlier rows."""
-    domain, reductions = frame.domain, frame.phase.sweeps[level].reductions
+    domain, reductions = frame.domain, frame.phase.sweeps[level].merged
     attrs = {
-        "kinds": [node.detail.name for node in reductions],
+        "kinds": [node.detail.definition or node.detail.name for node in reductions],
         "threads": domain.threads,
         "rows": domain.rows_per_block,
         "stride": domain.thread_stride if domain.thread_stride > 1 else None,
@@ -52,7 +52,7 @@ def reduce_across_threads(frame: Frame, level: int, partials: list[Val], iterati
         struct = make_struct(partials)
         for step in frame.layout.exchange_steps[level]:
             if step.slots is None:
-                name, operands = "red.grid_gather", _grid_operands(frame, level, iteration)
+                name, operands = "red.grid_gather", grid_operands(frame, level, iteration)
             else:
                 name = "red.all_reduce"
                 operands = [frame.shared.offset(step.slots.offset), frame.shared.offset(step.barriers), iteration]
@@ -61,10 +61,11 @@ def reduce_across_threads(frame: Frame, level: int, partials: list[Val], iterati
         return struct_fields(struct)
 
 
-def _grid_operands(frame: Frame, level: int, iteration: Val) -> list[Val]:
+def grid_operands(frame: Frame, crossing: Node | int, iteration: Val) -> list[Val]:
+    """Returns the slots and the counter of one of `grid_crossings`, and how many have come before it."""
     assert frame.scratch is not None
-    scratch, levels = GridScratch(frame.domain), list(frame.layout.exchange_steps)
-    crossed, block = iteration * len(levels) + levels.index(level), nvvm.read("ctaid.x")
+    scratch, crossings = GridScratch(frame.domain), grid_crossings(frame.phase)
+    crossed, block = iteration * len(crossings) + crossings.index(crossing), nvvm.read("ctaid.x")
     slots = frame.scratch.offset((block * 2 + (crossed & 1)) * scratch.pitch + scratch.slots)
     return [slots, frame.scratch.offset(block * scratch.COUNTER_BYTES), crossed]
 

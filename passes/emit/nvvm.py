@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from redsched.passes.emit.control import when
 
@@ -116,6 +117,23 @@ def wait(barrier: Val, parity: Val, on_other_blocks: bool = False) -> None:
 def wait_in_cluster(barrier: Val, parity: Val, nanoseconds: Val) -> None:
     """What a wait with `CLUSTER_SCOPE` becomes, since upstream's op always acquires at the scope of the block."""
     _inline_effect(ptx.WAIT_IN_CLUSTER, "r,r,r", [barrier.cast("llvm.ptrtoint", "i32"), parity, nanoseconds])
+
+
+@contextmanager
+def cluster_exchange(barriers: Val, iteration: Val, size: int, block: Sequence[int]) -> Iterator[Val]:
+    """Gives the barrier that pushes count on, and then waits for `size` bytes. Iterations alternate between two."""
+    barrier = barriers.offset((iteration & 1) * BARRIER_BYTES)
+    with when(thread_number(block).eq(0)):
+        arrive_and_expect(barrier, constant(size, "i32"))
+    yield barrier
+    wait(barrier, (iteration >> 1) & 1, on_other_blocks=True)
+
+
+def add_if_below(counter: Val, amount: Val, index: Val, limit: int) -> None:
+    """An atomic addition in shared memory, if the index, taken without a sign, is below the limit."""
+    _inline_effect(
+        ptx.ADD_IF_BELOW, "r,r,r,r", [counter.cast("llvm.ptrtoint", "i32"), amount, index, index.like(limit)]
+    )
 
 
 def bulk_copy(target: Val, source: Val, size: Val, barrier: Val) -> None:

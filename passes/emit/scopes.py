@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from redsched.passes.emit import levels, maths, nvvm, random
@@ -305,6 +305,11 @@ class TileScope(Scope):
         else:
             leads = (tile.first % store.every).eq(0) if store.every > self.vector else True
             self._store(store.access, value, all_of(live, tile.valid, leads), tile)
+
+    def terms(self, nodes: Sequence[Node]) -> Term:
+        """What this tile brings to a reduction or a scan of a tuple."""
+        first, *others = (self.value(node).splat(self.vector) for node in nodes)
+        return Term(self.tile, first, others=tuple(others))
 
     def term(self, node: Node, parameter: Node | None = None) -> Term:
         """What this tile brings to a reduction of `node`."""

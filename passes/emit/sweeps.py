@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from redsched.passes.emit import levels, nvvm, transposition
@@ -10,15 +12,17 @@ from redsched.passes.emit.control import all_of, loop, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import to_stored
 from redsched.passes.emit.partials import Partials
+from redsched.passes.emit.scans import Scanner
 from redsched.passes.emit.scopes import RowScope, TileScope
+from redsched.passes.emit.searches import Searcher
 from redsched.passes.emit.spans import Span
 from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Stretch, Tile, stretches
 
 from redsched.analysis.access import Access
-from redsched.analysis.graph import reachable
+from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Store
-from redsched.dialect.reductions.combiners import State
+from redsched.dialect.reductions.combiners import State, Term
 from redsched.dialect.values import Val, bit_width, elements, emit_effect
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 
@@ -36,6 +40,8 @@ class Sweeper:
         self.slabs = Stages(frame, list(layout.slabs), layout.copy_barriers) if domain.held_in("shared") else None
         ringed = {level for access in domain.held_in("ring") for level in self.phase.sweeps_reading(access)}
         self.rings = {level: Ring(frame, level) for level in sorted(ringed)}
+        self.scanners = {prefix: Scanner(frame, prefix) for prefix in layout.scans}
+        self.searcher = Searcher(frame) if self.phase.searches else None
         self.scalar_loads = [n for n in self.phase.nodes if n.op == "load" and not n.by_column and n.level == 0]
 
     def take_row(self, row: RowScope, iteration: Val, stage: Val, parity: Val) -> None:
@@ -118,16 +124,29 @@ class Sweeper:
 
     def _sweep(self, row: RowScope, first: Val, level: int, iteration: Val) -> None:
         sweep, ring = self.phase.sweeps[level], self.rings.get(level)
+        if not self.domain.sharing:  # no block comes before this one, so its scans need no sweep of their own
+            for prefix in sweep.prefixes:
+                row.set_totals(prefix, self.scanners[prefix].identity)
+            sweep = replace(sweep, reductions=tuple(node for node in sweep.reductions if node not in sweep.prefixes))
+            if self.phase.sweeps[level].prefixes and not (sweep.reductions or sweep.stores):
+                return
         if ring:
             ring.prime(row)
         if level:
             self._forget_widened(row, level)
         row.prepare(sweep.nodes)
         row.open_windows(sweep.loads + [store.access for store in sweep.stores if not store.fold])
-        combiners = [levels.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.reductions]
+        combiners = [levels.combiner_for(self.frame, node.detail, node.operands[0]) for node in sweep.merged]
+        # A scan carries its block's running total, which begins at its prefix. Finding a prefix begins at nothing.
+        scans = {node.operands[0].operands[0]: node for node in sweep.nodes if node.op == "scan"}
+        starts = {
+            prefix: tuple(map(row.value, node.operands[: len(prefix.operands)])) for prefix, node in scans.items()
+        }
+        starts = dict(sorted(starts.items(), key=lambda item: item[0].number))
+        starts |= {prefix: self.scanners[prefix].identity for prefix in sweep.prefixes}
 
         def take(stretch: Stretch, start: Val, states: Sequence[State | None]) -> list[State]:
-            """One iteration of the loop along the row."""
+            """One iteration of the loop along the row. The states of the scans follow those of the combiners."""
             if ring:
                 ring.enter(row, start, iteration)
             scopes = self.tiles(row, first + start, stretch)
@@ -141,34 +160,59 @@ class Sweeper:
                         scope.value(node)
             if ring:
                 ring.leave(row, start)
-            self._store(scopes, sweep.stores)
-            return [
-                combiner.absorb(state, [scope.term(*node.operands) for scope in scopes])
-                for node, combiner, state in zip(sweep.reductions, combiners, states)
+            running = [
+                (self.scanners[prefix].scan if prefix in scans else self.scanners[prefix].absorb)(scopes, state or ())
+                for prefix, state in zip(starts, states[len(combiners) :])
             ]
+            self._store(scopes, sweep.stores)
+            for node, scope in itertools.product(sweep.searches, scopes):
+                assert self.searcher is not None
+                self.searcher.count(node, scope)
+            return [
+                combiner.absorb(state, [self._term(scope, node) for scope in scopes])
+                for node, combiner, state in zip(sweep.merged, combiners, states)
+            ] + running
+
+        def flatten(states: Sequence[State | None]) -> list[Val]:
+            return levels.flatten(combiners, states) + [v for each in states[len(combiners) :] for v in each or ()]
+
+        def regroup(values: Sequence[Val]) -> list[State]:
+            left, sizes = iter(values), [*(each.identity() for each in combiners), *starts.values()]
+            return [tuple(itertools.islice(left, len(each))) for each in sizes]
 
         backwards = self.domain.goes_backwards(level)
 
         def step(stretch: Stretch, start: Val, carried: list[Val]) -> list[Val]:
             start = 2 * stretch.start + (stretch.count - 1) * stretch.step - start if backwards else start
-            return levels.flatten(combiners, take(stretch, start, levels.regroup(combiners, carried)))
+            return flatten(take(stretch, start, regroup(carried)))
 
-        states: Sequence[State | None] = [None] * len(combiners)
+        states: Sequence[State | None] = [*[None] * len(combiners), *starts.values()]
         for stretch in reversed(self.stretches) if backwards else self.stretches:
             start, stop = first.like(stretch.start), first.like(stretch.start + stretch.count * stretch.step)
             if stretch.count == 1:
                 states = take(stretch, start, states)
             else:
-                carried = loop(start, stop, stretch.step, levels.flatten(combiners, states), partial(step, stretch))
-                states = levels.regroup(combiners, carried)
-        if not combiners:
+                states = regroup(loop(start, stop, stretch.step, flatten(states), partial(step, stretch)))
+        if not sweep.reductions:
             return
 
-        if self.layout.exchanges and not self.domain.row_loop and level == min(self.layout.exchange_steps):
+        is_first = not any(each.reductions for each in self.phase.sweeps[:level])
+        if self.layout.exchanges and not self.domain.row_loop and is_first:
             emit_effect("red.cluster_ready")  # as late as possible, so that it overlaps the first loads
-        partials = levels.flatten(combiners, states)
-        if level == self.phase.store_level - 1 and not self.slabs:
-            partials[0] = self._after_picks(row, partials[0])
-        totals = levels.reduce_across_threads(self.frame, level, partials, iteration)
-        for node, combiner, state in zip(sweep.reductions, combiners, levels.regroup(combiners, totals)):
-            row.set_totals(node, combiner.finish(state))
+        if combiners:
+            partials = levels.flatten(combiners, states)
+            if level == self.phase.store_level - 1 and not self.slabs:
+                partials[0] = self._after_picks(row, partials[0])
+            totals = levels.reduce_across_threads(self.frame, level, partials, iteration)
+            for node, combiner, state in zip(sweep.merged, combiners, levels.regroup(combiners, totals)):
+                row.set_totals(node, combiner.finish(state))
+        for prefix, total in zip(starts, states[len(combiners) :]):
+            if prefix not in scans:
+                row.set_totals(prefix, self.scanners[prefix].start_of_block(total or (), iteration))
+        for node in sweep.searches:
+            assert self.searcher is not None
+            row.set_totals(node, self.searcher.finish(node, row, iteration))
+
+    @staticmethod
+    def _term(scope: TileScope, node: Node) -> Term:
+        return scope.terms(node.operands) if node.detail.definition else scope.term(*node.operands)

@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from redsched.passes.canonical.expressions import Builder
 from redsched.passes.canonical.terms import Term, View
-from redsched.passes.gradients.expressions import Builder
 
 from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.reductions import MAX, MIN, REDUCTIONS, SUM
@@ -146,7 +146,7 @@ def _change_of_choice(term: Term, a: Change, b: Change) -> Change | None:
 
 
 def _change_of_total(builder: Builder, term: Term, change: Change, d: Term) -> Change | None:
-    kind, axes, x = REDUCTIONS[term.attribute("kind")], term.attribute("axes"), term.operands[0]
+    kind, axes, x = REDUCTIONS.get(term.attribute("kind")), term.attribute("axes"), term.operands[0]
     amount = change.amount
     if kind is SUM and not change.scales:  # the changes add up, each with the weights that differ along the axes
         amount = {}

@@ -7,14 +7,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.terms import Term, View
-from redsched.passes.gradients.expressions import Builder, Expression
 from redsched.passes.gradients.sums import Gradient
 
 from redsched.dialect.extents import ONE, ZERO, Extent, product
-from redsched.dialect.reductions import Reduction
+from redsched.dialect.reductions import ARGMIN, CUSTOM, SUM, Reduction
 from redsched.dialect.shapes import Shape, Shapes
-from redsched.dtypes import int64
+from redsched.dialect.syntax import FLAG, to_attribute
+from redsched.dtypes import float64, int64
 
 # Every kernel gets the same bits from these. Other arithmetic may be approximated, or fused, in different ways.
 _REPEATABLE = frozenset(
@@ -57,6 +58,44 @@ class Reducing:
         return is_equal | self._builder.positions(self.x.shape, self._axes).equals(self.total(position, self.x))
 
 
+class Scanning:
+    """A scan. Its rule takes and gives expressions."""
+
+    # Adds up the runs of equal keys. A negative key is that of the identity.
+    _SUM_BY_KEY = (
+        "%zero = arith.constant 0.0 : f64",
+        "%is_empty = arith.cmpf olt, %arg2, %zero : f64",
+        "%is_same = arith.cmpf oeq, %arg0, %arg2 : f64",
+        "%goes_on = arith.ori %is_empty, %is_same : i1",
+        "%key = arith.select %is_empty, %arg0, %arg2 : f64",
+        "%so_far = arith.select %goes_on, %arg1, %zero : f64",
+        "%sum = arith.addf %so_far, %arg3 : f64",
+        "return %key, %sum : f64, f64",
+    )
+    _NO_KEY = ("%key = arith.constant -1.0 : f64", "%sum = arith.constant 0.0 : f64", "return %key, %sum : f64, f64")
+
+    def __init__(self, builder: Builder, term: Term) -> None:
+        (self._axis,), self._is_reversed = term.attribute("axes"), term.attribute("reverse") is not None
+        self.x, self.result = builder.read(term.operands[0]), builder.read(View.of(term))
+
+    def scan(self, kind: Reduction, value: Expression) -> Expression:
+        """Returns another scan along the same axis, in the same direction."""
+        return value.scan(kind, self._axis, self._is_reversed)
+
+    def scan_back(self, kind: Reduction, value: Expression) -> Expression:
+        return value.scan(kind, self._axis, not self._is_reversed)
+
+    def sum_back_to(self, is_start: Expression, value: Expression) -> Expression:
+        """Returns the sum from each element on, in the direction of the scan, up to the next start."""
+        builder, wide = value.builder, value.astype(float64)
+        run = self.scan(SUM, builder.number(1, int64, value.shape).where(is_start)).cast("arith.sitofp", float64)
+        attributes = {"kind": CUSTOM, "axes": (self._axis,), "reverse": None if self._is_reversed else FLAG}
+        attributes |= {"combine": to_attribute([*self._SUM_BY_KEY]), "identity": to_attribute([*self._NO_KEY])}
+        elements = [wide.view.term.element] * 2
+        _, sums = builder.graph.add("red.scan", [run.view, wide.view], tuple(attributes.items()), value.shape, elements)
+        return Expression(builder, sums).astype(value.dtype)
+
+
 def _is_repeatable(term: Term) -> bool:
     seen, pending = set[Term](), [term]
     while pending:
@@ -76,6 +115,17 @@ class Moving:
 
     def _with_extent(self, extent: Extent) -> Shape:
         return *self._source[: self._axis], extent, *self._source[self._axis + 1 :]
+
+    def at_result(self, gradient: Gradient) -> Gradient:
+        """Returns the gradient of the input of an op that picks one element of each line. Equal ones share it."""
+        x, (axis,) = self.operands[0], self._term.attribute("axes")
+        kept = [dim for dim in range(len(x.shape)) if dim != axis]
+        result = Expression(self._builder, View.of(self._term).broadcast(kept, x.shape))
+        is_picked = x.equals(result)
+        if not _is_repeatable(x.view.term):  # as for a maximum, the nearest counts in any case
+            distance = (x - result).apply("math.absf").where(~is_picked)
+            is_picked |= self._builder.positions(x.shape, [axis]).equals(distance.reduce(ARGMIN, [axis]))
+        return (gradient.broadcast(kept, x.shape) / x.like(1).where(is_picked).reduce(SUM, [axis])).where(is_picked)
 
     def reshaped(self, gradient: Gradient) -> Gradient:
         return Gradient.of(gradient.value().reshape(self._source))

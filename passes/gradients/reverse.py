@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.gradients.centres import needless_centres
-from redsched.passes.gradients.expressions import Builder, Expression
-from redsched.passes.gradients.operations import Moving, Reducing
+from redsched.passes.gradients.operations import Moving, Reducing, Scanning
 from redsched.passes.gradients.sums import Gradient
 
 from redsched.dialect.definition import OPS
@@ -63,14 +63,17 @@ def _flows(builder: Builder, shapes: Shapes, term: Term, own: list[Gradient]) ->
         return [(term.operands[0], own[0] / denominator), (exponent.view, -own[0] * result * (1 - 1 / denominator))]
     if term.name in DERIVATIVES:
         return zip(term.operands, DERIVATIVES[term.name](own[0], result, *map(builder.read, term.operands)))
-    if term.name == "red.reduce" and (derivative := REDUCTIONS[term.attribute("kind")].derivative):
+    kind = REDUCTIONS.get(term.attribute("kind"))
+    if term.name == "red.scan" and kind and kind.running_derivative:
+        return [(term.operands[0], Gradient.of(kind.running_derivative(Scanning(builder, term), own[0].value())))]
+    if term.name == "red.reduce" and kind and (derivative := kind.derivative):
         op = Reducing(builder, term)
         of_input, *others = derivative(op, *(each.broadcast(op.kept, op.x.shape) for each in own))
         places = [op.kept.index(dim) if dim in op.kept else None for dim in range(len(op.x.shape))]
         return zip(term.operands, [of_input, *(each.broadcast(places, term.shape) for each in others)])
     if term.name in OPS and (derivative := OPS[term.name].derivative):
         return zip(term.operands, derivative(Moving(builder, shapes, term), own[0]))
-    name = f"a '{term.attribute('kind')}' reduction" if term.name == "red.reduce" else f"'{term.name}'"
+    name = f"a '{term.attribute('kind')}' {term.name[4:]}" if term.attribute("kind") else f"'{term.name}'"
     raise refuse(term.location, f"{name} has no gradient; if none should flow through it, use rs.stop_gradient")
 
 

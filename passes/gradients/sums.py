@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.terms import View
-from redsched.passes.gradients.expressions import Builder, Expression
 
 from redsched.dialect.elementwise import INT_PREDICATES
 from redsched.dialect.extents import ONE, product

@@ -22,6 +22,7 @@ from redsched.dtypes import (
 )
 from redsched.dtypes import bool_ as bool
 from redsched.errors import ArgumentError, CompileError, DeviceError, Error, InternalError, SimulationError, TraceError
+from redsched.frontend.combiners import reduce, scan
 from redsched.frontend.elementwise import (
     abs,
     ceil,
@@ -57,8 +58,10 @@ from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take
 from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
 from redsched.frontend.random import random_uniform
 from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var, xor
+from redsched.frontend.scans import cummax, cummin, cumprod, cumsum, logcumsumexp
+from redsched.frontend.selection import cutoff, topk
 from redsched.frontend.spec import Spec
-from redsched.frontend.structure import concatenate, split, stack, transpose
+from redsched.frontend.structure import concatenate, materialize, split, stack, transpose
 from redsched.pipeline.manager import PassManager
 from redsched.plan import Launch
 from redsched.schedule.options import Schedule
@@ -93,6 +96,11 @@ __all__ = [
     "compile",
     "concatenate",
     "cos",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "cutoff",
     "erf",
     "exp",
     "exp2",
@@ -117,6 +125,8 @@ __all__ = [
     "log",
     "log1p",
     "log2",
+    "logcumsumexp",
+    "materialize",
     "max",
     "maximum",
     "mean",
@@ -127,9 +137,11 @@ __all__ = [
     "power",
     "prod",
     "random_uniform",
+    "reduce",
     "reshape",
     "rint",
     "rsqrt",
+    "scan",
     "set_batch_invariant",
     "sigmoid",
     "sin",
@@ -141,6 +153,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "tanh",
+    "topk",
     "transpose",
     "uint8",
     "uint32",

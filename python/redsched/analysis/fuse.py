@@ -17,7 +17,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import DEFAULT_ALIGN, Buffer, Function
-from redsched.dialect.reductions import reduction_of
+from redsched.dialect.reductions import SEARCH, prefix_of, reduction_of
 from redsched.dialect.shapes import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
 from redsched.dialect.target import WARP
@@ -44,6 +44,7 @@ class Fuser:
         self._known: dict[Element, Node] = {}
         self._positions: dict[ir.Value, Buffer] = {}
         self._groups: set[int] = set()
+        self._directions: set[bool] = set()  # whether each scan is reversed
 
     def element(self, value: ir.Value, indices: tuple[Index, ...]) -> Node:
         stack = [((value, indices), self._rule(value, indices))]
@@ -100,6 +101,13 @@ class Fuser:
 
     def _number(self, index: Index, location: ir.Location) -> Node:
         terms = weigh([index], [ONE])
+        if (
+            len(terms) == 1
+            and (digit := terms[0][0]).source.op == "constant"
+            and not digit.is_offset
+            and digit.total.static
+        ):
+            return self._constant(digit.source.detail // digit.step.factor % digit.extent.factor, int64, location)
         if len(terms) == 1 and terms[0][0].extent == terms[0][0].total:
             return terms[0][0].source
         return self.graph.add("linear", int64, (digit.source for digit, _ in terms), terms, location)
@@ -154,6 +162,12 @@ class Fuser:
                         raise refuse(op, f"'{reduction_of(op)}' over an empty axis has no value")
                     return self._constant(empty, dtype, location)
                 return (yield from self._reduce(op, value, indices))
+            case "red.search":
+                return (yield from self._reduce(op, value, indices))
+            case "red.scan":
+                return (yield from self._scan(op, value, indices))
+            case "red.cutoff" | "red.topk":
+                raise refuse(op, f"'{op.name}' is still there; run red-expand-selection first")
         nodes = []
         for operand in operands:
             nodes.append((yield operand, indices if self.function.shape(operand) else ()))
@@ -215,13 +229,17 @@ class Fuser:
         return make("arith.select", dtype, inside, picked, missing)
 
     def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
-        source, axes, kind = op.operands[0], attribute(op, "axes"), reduction_of(op)
+        source, axes, kind = (
+            op.operands[0],
+            attribute(op, "axes"),
+            SEARCH if op.name == "red.search" else reduction_of(op),
+        )
         shape, width = self.function.shape(source), reduced_width(self.function, op)
         (columns,) = whole(self.graph.column, self.width) or (None,)
         others = tuple(digit for digit in join(indices) if digit.source.op != "row")
         groups = self.width.over(width)
         grouped = columns and groups and is_group(width) and others == (replace(columns, step=width, extent=groups),)
-        grouped = grouped and not kind.has_parameter
+        grouped = grouped and len(op.operands) == 1 and not kind.definition
         if width != self.width and not grouped:
             raise NeedsCut(value, f"it reduces {width} elements, and the kernel that uses it {self.width}")
         if others and not grouped:
@@ -234,13 +252,36 @@ class Fuser:
         kept = iter(indices)
         position = (replace(columns, extent=width),) if columns else ()
         reduced = iter(self.delinearize(position, tuple(shape[dim] for dim in axes), op.location))
-        operand = yield source, tuple(next(reduced if dim in axes else kept) for dim in range(len(shape)))
+        inside = tuple(next(reduced if dim in axes else kept) for dim in range(len(shape)))
+        operand = yield source, inside
         if grouped:
             detail = kind, width.factor, value.result_number
             return self.graph.add("group", dtype_of(value), [operand], detail, op.location)
-        operands = [operand, (yield op.operands[1], indices)] if kind.has_parameter else [operand]
+        operands = [operand]
+        for other in list(op.operands)[1:]:
+            operands.append((yield other, inside if len(self.function.shape(other)) == len(shape) else indices))
         totals = self.graph.add("reduce", operand.dtype, operands, kind, op.location)
         return self.graph.add("total", dtype_of(value), [totals], value.result_number, op.location)
+
+    def _scan(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        (axis,), is_reversed, add = attribute(op, "axes"), "reverse" in op.attributes, self.graph.add
+        others = join(index for dim, index in enumerate(indices) if dim != axis)
+        is_in_place = join([indices[axis]]) == whole(self.graph.column, self.width)
+        if (
+            reduced_width(self.function, op) != self.width
+            or not is_in_place
+            or any(d.source.op != "row" for d in others)
+        ):
+            raise NeedsCut(value, "the kernel that uses it does not take its elements in the order of the scan")
+        if self._directions - {is_reversed}:
+            raise NeedsCut(value, "the kernel that uses it scans in the other direction")
+        self._directions.add(is_reversed)
+        operands, dtype = [], dtype_of(value)
+        for operand in op.operands:
+            operands.append((yield operand, indices))
+        prefix = add("reduce", dtype, operands, prefix_of(reduction_of(op), is_reversed), op.location)
+        starts = [add("total", dtype, [prefix], number, op.location) for number in range(len(operands))]
+        return add("scan", dtype, [*starts, *operands], value.result_number, op.location)
 
 
 class Probe(Fuser):
@@ -254,6 +295,11 @@ class Probe(Fuser):
         yield from ()
         self.found.append((value, indices))
         return self.graph.add("total", dtype_of(value), [self.graph.row], len(self.found), op.location)
+
+    def _scan(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        return self._reduce(
+            op, value, tuple(each for dim, each in enumerate(indices) if dim not in attribute(op, "axes"))
+        )
 
 
 def _positions(value: ir.Value, shape: Shape, rows: int) -> Buffer:

@@ -27,6 +27,7 @@ class Node:
     | random | an Access that gives its position; its operands are the seed, the offset and that access's sources |
     | reduce | the Reduction; its value is a tuple |
     | group | the Reduction, the size and the result of a reduction over aligned groups of columns |
+    | scan | which entry of the tuple; its operands are the totals of a `Prefix`, and then that prefix's operands |
     | total | which of its operand's values |
     | red.when | |
     | an upstream op's name | a comparison's predicate |
@@ -62,7 +63,8 @@ class Graph:
                 detail,
                 location,
                 by_row=op in ("row", "register") or any(node.by_row for node in operands),
-                by_column=op in ("column", "group") or (op != "reduce" and any(node.by_column for node in operands)),
+                by_column=op in ("column", "group", "scan")
+                or (op != "reduce" and any(node.by_column for node in operands)),
                 level=max((node.level for node in operands), default=0) + (op == "reduce"),
             )
         return self._nodes[key]

@@ -17,11 +17,12 @@ from redsched.analysis.masks import Mask, masked_loads
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function
-from redsched.dialect.reductions import Reduction, reduction_of
+from redsched.dialect.reductions import SEARCH, Prefix, Reduction, reduction_of
 from redsched.dialect.syntax import attribute, producer
 from redsched.dtypes import DType, int32, int64
 
 _SHORTEST_PLAIN_ROW = 32
+_MOST_BESIDE_A_ROW = 16  # values of a whole row that its first thread may store, such as its best few elements
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Root:
     fold: Reduction | None = None  # if the buffer takes partials of `value` down the columns, their kind
     row_groups: Extent = ONE  # how many groups of rows have partials of their own
     layout: Frame | None = None  # if no reduction feeds it, the rows and columns that `red.columns` gives it
+    per_row: int = 1  # how many values of the whole row it holds, if it does not have the row's columns
 
     @property
     def domain(self) -> Frame | None:
@@ -85,6 +87,20 @@ class Sweep:
     def __str__(self) -> str:
         return ", ".join([node.detail.name for node in self.reductions] + ["store"] * bool(self.stores))
 
+    @property
+    def merged(self) -> list[Node]:
+        """The reductions whose accumulators the threads of a row merge."""
+        return [node for node in self.reductions if node.detail.accumulators]
+
+    @property
+    def searches(self) -> list[Node]:
+        return [node for node in self.reductions if node.detail is SEARCH]
+
+    @property
+    def prefixes(self) -> list[Node]:
+        """The scans for which this sweep finds each block's total."""
+        return [node for node in self.reductions if isinstance(node.detail, Prefix)]
+
     @cached_property
     def nodes(self) -> list[Node]:
         """What is computed for each column, and the values of the whole row that go into it."""
@@ -108,10 +124,13 @@ class Phase:
         self.row_groups = max((root.row_groups for root in roots), key=lambda extent: extent.magnitude)
         if any(root.fold and root.row_groups != self.row_groups for root in roots):
             raise refuse(self.frame.location, "the partials of one kernel must all have the same groups of rows")
-        self.stores = [self._store(fuser, root) for root in roots]
+        self.buffers = [root.buffer for root in roots]
+        self.stores = [self._store(fuser, root, place) for root in roots for place in range(root.per_row)]
         self.nodes = reachable(store.value for store in self.stores)
         self.reductions = [node for node in self.nodes if node.op == "reduce"]
         self.groups = [node for node in self.nodes if node.op == "group"]
+        self.scans = [node for node in self.nodes if node.op == "scan"]
+        self.searches = [node for node in self.reductions if node.detail is SEARCH]
         self.loads: list[Access] = [node.detail for node in self.nodes if node.op == "load"]
 
         self.partials = [store for store in self.stores if store.fold]
@@ -125,7 +144,7 @@ class Phase:
             for level in range(max([self.store_level + 1, *(node.level for node in self.reductions)]))
         ]
 
-    def _store(self, fuser: Fuser, root: Root) -> Store:
+    def _store(self, fuser: Fuser, root: Root, place: int) -> Store:
         shape, location = root.buffer.shape, self.frame.location
         if not _fits(root, self.frame):
             raise refuse(root.value, f"{root.buffer.name} does not lie over {self.rows} rows of {self.columns} columns")
@@ -135,8 +154,8 @@ class Phase:
             row = group + within
         if root.fold:
             indices = fuser.delinearize(row + column, self.function.shape(root.value), location)
-            place = fuser.delinearize(whole(self.graph.cluster, shape[0] * self.row_groups) + column, shape, location)
-            return Store(fuser.access(root.buffer, place), fuser.element(root.value, indices), 1, root.fold)
+            part = fuser.delinearize(whole(self.graph.cluster, shape[0] * self.row_groups) + column, shape, location)
+            return Store(fuser.access(root.buffer, part), fuser.element(root.value, indices), 1, root.fold)
         pieces, every = root.pieces, 0
         if root.layout:
             ranks = {dim: rank for rank, dim in enumerate(root.layout.row_dims)}
@@ -151,7 +170,14 @@ class Phase:
         column_extents = tuple(extent for extent, rank in pieces if rank is None)
         by_element = product(column_extents) != ONE
         rows = fuser.delinearize(row, row_extents, location)
-        columns = iter(fuser.delinearize(column if by_element else (), column_extents, location))
+        if root.per_row > 1:
+            by_element, column = (
+                False,
+                whole(self.graph.add("constant", int64, (), place, location), Extent(root.per_row)),
+            )
+        elif not by_element:
+            column = ()
+        columns = iter(fuser.delinearize(column, column_extents, location))
         indices = fuser.delinearize(
             join(next(columns) if rank is None else rows[rank] for _, rank in pieces), shape, location
         )
@@ -160,7 +186,12 @@ class Phase:
     @property
     def stored(self) -> tuple[int, ...]:
         """The `stores` attribute of its `red.phase`."""
-        return tuple(store.access.buffer.number - len(self.function.inputs) for store in self.stores)
+        return tuple(buffer.number - len(self.function.inputs) for buffer in self.buffers)
+
+    @property
+    def scans_backwards(self) -> bool:
+        """Whether its scans, which all have one direction, run from the end of the row."""
+        return any(node.detail.is_reversed for sweep in self.sweeps for node in sweep.prefixes)
 
     @property
     def resident(self) -> Extent | None:
@@ -270,11 +301,17 @@ def find_root(function: Function, buffer: Buffer) -> Root:
             pieces.append((digit.extent, digits.index(digit)))
             reached = digit.step * digit.extent
     uses = product(extent for extent, rank in pieces if rank is None)
-    if uses not in (ONE, width):
+    is_short = uses not in (ONE, width) and op.name == "red.reduce" and _is_joined_from_totals(probe, uses)
+    if uses not in (ONE, width) and not is_short:
         raise NeedsCut(reduced, f"each total comes from {width} elements, but goes into {uses}")
     frame = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
-    root = Root(buffer, value, frame, tuple(reversed(pieces)))
-    return _with_host(function, root) if is_group(width) else root
+    root = Root(buffer, value, frame, tuple(reversed(pieces)), per_row=uses.factor if is_short else 1)
+    return _with_host(function, root) if is_group(width) and not is_short else root
+
+
+def _is_joined_from_totals(probe: Probe, count: Extent) -> bool:
+    """Whether a row's few elements are chosen among as many totals, as the best few elements are."""
+    return count.static is not None and count.factor <= min(_MOST_BESIDE_A_ROW, len({each for each, _ in probe.found}))
 
 
 def _with_host(function: Function, root: Root) -> Root:
@@ -360,7 +397,7 @@ def _fits(root: Root, frame: Frame) -> bool:
         return False
     if own.width == frame.width:
         return own.rows == frame.rows
-    blocks = frame.width.over(own.width)
+    blocks = frame.width.over(own.width) if root.per_row == 1 else None
     return blocks is not None and is_group(own.width) and own.rows == frame.rows * blocks
 
 
@@ -378,7 +415,8 @@ def _runs_alike(function: Function, own: Frame | None, frame: Frame) -> bool:
 
 def _can_fuse(function: Function, root: Root, members: list[Root], frame: Frame) -> bool:
     try:
-        if Phase(function, [root], frame).groups:  # their sizes must suit the others' too
+        alone = Phase(function, [root], frame)
+        if alone.groups or alone.scans:  # their sizes, and their directions, must suit the others' too
             Phase(function, [root, *members], frame)
     except NeedsCut:
         return False

@@ -42,8 +42,8 @@ def check_order(phases: Sequence[Phase], places: Sequence[ir.Operation]) -> set[
     for phase, place in zip(phases, places):
         for buffer in phase.needs - stored:
             raise refuse(place, f"a phase loads {buffer.name}, which no earlier phase stores")
-        for store in phase.stores:
-            if store.access.buffer in stored:
-                raise refuse(place, f"{store.access.buffer.name} is stored twice")
-            stored.add(store.access.buffer)
+        for buffer in phase.buffers:
+            if buffer in stored:
+                raise refuse(place, f"{buffer.name} is stored twice")
+            stored.add(buffer)
     return stored

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from redsched.dialect.reductions import REDUCTIONS
+from redsched.dialect.reductions import CUSTOM, REDUCTIONS
 
 AXIS, LOOP, PHASE, SEED = "!red.dim", "!red.loop", "!red.nest", "!red.pair"
 
@@ -66,10 +66,48 @@ MATHS_OPS = (
     OpDefinition(
         "reduce",
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
-        "The kinds are listed under Reductions. One of them takes a `parameter`, with the type of its result.",
-        {"input": "tensor", "parameter": "optional tensor"},
+        "The kinds are listed under Reductions. One of them takes a parameter in `others`, of its result's type. "
+        "A `custom` one takes a tuple of tensors of one type. `combine` and `identity` are then the lines of functions "
+        "on scalars: from two tuples, which are %arg0 and on, to one; and from nothing to the tuple that changes none.",
+        {"input": "tensor", "others": "variadic tensor"},
         {"results": "variadic tensor"},
-        {"kind": tuple(REDUCTIONS), "axes": "integers"},
+        {"kind": (*REDUCTIONS, CUSTOM), "axes": "integers"},
+        {"combine": "strings", "identity": "strings"},
+    ),
+    OpDefinition(
+        "scan",
+        "Each element is the total of those up to it along the one axis in `axes`, or with `reverse` from it to the "
+        "end. A `custom` one is as for `red.reduce`. Its first tuple is that which the scan meets first.",
+        {"inputs": "variadic tensor"},
+        {"results": "variadic tensor"},
+        {"kind": (*FOLDS, CUSTOM), "axes": "integers"},
+        {"reverse": "flag", "combine": "strings", "identity": "strings"},
+    ),
+    OpDefinition(
+        "topk",
+        "The i64 positions of as many of the largest elements, or the `smallest`, as the result has along the one axis "
+        "in `axes`, best first. Of equal elements the earlier is better, and NaN is the largest.",
+        {"input": "tensor"},
+        {"positions": "tensor"},
+        {"axes": "integers"},
+        {"smallest": "flag"},
+    ),
+    OpDefinition(
+        "cutoff",
+        "The largest element t along the one axis in `axes` for which the `weights` of the elements from t up reach "
+        "the f64 `amount`, or else the least element. Weights default to 1, and count as 0 unless they are positive.",
+        {"input": "tensor", "amount": "tensor", "weights": "optional tensor"},
+        {"result": "tensor"},
+        {"axes": "integers"},
+        derivative=lambda op, g: [op.at_result(g)],
+    ),
+    OpDefinition(
+        "search",
+        "Adds the `weights` into 256 `bins`, along the one axis in `axes`; others are ignored. Gives the highest bin "
+        "from which on they reach `amount`, or -1, and the weight above it. All are i32, and no sum may overflow.",
+        {"bins": "tensor", "amount": "tensor", "weights": "tensor"},
+        {"bin": "tensor", "above": "tensor"},
+        {"axes": "integers"},
     ),
     OpDefinition(
         "partial",

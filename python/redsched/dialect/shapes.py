@@ -119,10 +119,17 @@ class Shapes:
             self._unify(op, dynamic, given)
             self._assumed += given
 
-        if op.name == "red.reduce":
+        if op.name in ("red.reduce", "red.cutoff", "red.search"):
             kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
             for value in (*op.results, *operands[1:]):
-                self._unify(op, kept, self.of[value])
+                self._unify(op, source if len(self.of[value]) == len(source) else kept, self.of[value])
+        elif op.name == "red.scan":
+            for value in (*op.results, *operands):
+                self._unify(op, source, self.of[value])
+        elif op.name == "red.topk":
+            (axis,) = attribute(op, "axes")
+            self._unify(op, source[:axis] + source[axis + 1 :], result[:axis] + result[axis + 1 :])
+            self._assumed.append(self._equalities.subtract(source[axis], result[axis]))
         elif op.name == "red.partial":
             kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
             self._unify(op, (self._groups, *kept), result)

@@ -11,7 +11,8 @@ from mlir import ir
 
 from redsched.dialect.definition import KERNEL_OPS, OPS, Kind
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.reductions import reduction_of
+from redsched.dialect.reductions import CUSTOM, Reduction, reduction_of
+from redsched.dialect.selection import MOST_SELECTED
 from redsched.dialect.syntax import (
     FLAG,
     attribute,
@@ -22,7 +23,7 @@ from redsched.dialect.syntax import (
     producer,
     static_shape,
 )
-from redsched.dtypes import DType, bool_, float32, int32, int64
+from redsched.dtypes import DType, bool_, float32, float64, int32, int64
 
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "string": ("a string", lambda v: isinstance(v, str)),
@@ -120,8 +121,69 @@ def _is_small_integer(dtype: DType) -> bool:
     return dtype.kind == "i" and dtype is not dtype.compute
 
 
+def _checked_kind(op: ir.Operation) -> Reduction:
+    is_custom = attribute(op, "kind") == CUSTOM
+    if ("combine" in op.attributes, "identity" in op.attributes) != (is_custom, is_custom):
+        raise refuse(op, f"'combine' and 'identity' go together, and only with the kind '{CUSTOM}'")
+    if is_custom:
+        _check_wide(op, op.operands[0])
+        if any(value.type != op.operands[0].type for value in op.operands):
+            raise refuse(op, f"the entries of a tuple must all have one type, such as {op.operands[0].type}")
+    try:
+        return reduction_of(op)
+    except ValueError as error:
+        raise refuse(op, f"'combine' or 'identity' is not the body of such a function: {error}") from None
+
+
+def _check_wide(op: ir.Operation, value: ir.Value) -> None:
+    if dtype_of(value) not in (float32, float64, int32, int64):
+        raise refuse(op, f"'{op.name}' takes f32, f64, i32 or i64, not {dtype_of(value).mlir}; convert the input first")
+
+
+def _one_axis(op: ir.Operation) -> tuple[int, tuple[int | None, ...]]:
+    """Returns the axis of an op that works along one, and the shape of its input."""
+    if not op.operands or len(axes := _check_dims(op, "axes", len(static_shape(op.operands[0])))) != 1:
+        raise refuse(op, f"'{op.name}' takes an input, and works along one axis of it")
+    _check_wide(op, op.operands[0])
+    return axes[0], static_shape(op.operands[0])
+
+
+def _verify_scan(op: ir.Operation) -> None:
+    _one_axis(op)
+    kind, types = _checked_kind(op), [value.type for value in op.operands]
+    if [value.type for value in op.results] != types or len(types) != len(kind.accumulators):
+        raise refuse(op, f"a '{kind}' scan takes and gives {len(kind.accumulators)} tensor(s), all of one type")
+    if dtype_of(op.operands[0]).kind not in kind.takes:
+        raise refuse(op, f"a '{kind}' scan cannot take {dtype_of(op.operands[0]).mlir}; convert the input first")
+
+
+def _verify_topk(op: ir.Operation) -> None:
+    (axis, shape), result = _one_axis(op), static_shape(op.result)
+    if dtype_of(op.result) is not int64 or not _agree((*shape[:axis], None, *shape[axis + 1 :]), result):
+        raise refuse(op, f"the result must be i64, and match the input {_show(shape)} except along axis {axis}")
+    most = min(MOST_SELECTED, MOST_SELECTED if shape[axis] is None else shape[axis] or 0)
+    if (count := result[axis]) is None or count > most:
+        raise refuse(op, f"this takes a constant number of elements, at most {most}, not {_show((count,))}")
+
+
+def _verify_weighing(op: ir.Operation) -> None:
+    """A cutoff or a search."""
+    (axis, shape), (source, amount, *weights) = _one_axis(op), op.operands
+    kept, is_search = (*shape[:axis], *shape[axis + 1 :]), op.name == "red.search"
+    if not all(_agree(kept, static_shape(value)) for value in (amount, *op.results)) or shape[axis] == 0:
+        raise refuse(op, f"the axis must have elements, and the amount and the results the shape {_show(kept)}")
+    for value in weights:
+        _check_wide(op, value)
+        if not _agree(shape, static_shape(value)):
+            raise refuse(op, f"the weights must have the shape {_show(shape)}")
+    if is_search and any(dtype_of(value) is not int32 for value in (*op.operands, *op.results)):
+        raise refuse(op, "'red.search' takes and gives only i32")
+    if not is_search and (dtype_of(amount), dtype_of(op.result)) != (float64, dtype_of(source)):
+        raise refuse(op, "the amount must be f64, and the result must have the input's type")
+
+
 def _verify_reduce(op: ir.Operation) -> None:
-    kind, shape, dtype = reduction_of(op), static_shape(op.operands[0]), dtype_of(op.operands[0])
+    kind, shape, dtype = _checked_kind(op), static_shape(op.operands[0]), dtype_of(op.operands[0])
     axes = _check_dims(op, "axes", len(shape))
     if not axes or list(axes) != sorted(axes):
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
@@ -133,7 +195,7 @@ def _verify_reduce(op: ir.Operation) -> None:
     kept = tuple(size for dim, size in enumerate(shape) if dim not in axes)
     if dtype_of(op.results[0]) is not expected or not _agree(kept, static_shape(op.results[0])):
         raise refuse(op, f"the result must have shape {_show(kept)} and type {expected.mlir}, not {op.results[0].type}")
-    if [value.type for value in op.operands][1:] != [op.results[0].type] * kind.has_parameter:
+    if not kind.definition and [value.type for value in op.operands][1:] != [op.results[0].type] * kind.has_parameter:
         raise refuse(
             op, f"a '{kind}' reduction takes {'one' if kind.has_parameter else 'no'} parameter, of its result's type"
         )
@@ -306,6 +368,10 @@ def _verify_launch(op: ir.Operation) -> None:
 
 _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.reduce": _verify_reduce,
+    "red.scan": _verify_scan,
+    "red.topk": _verify_topk,
+    "red.cutoff": _verify_weighing,
+    "red.search": _verify_weighing,
     "red.partial": _verify_partial,
     "red.broadcast": _verify_broadcast,
     "red.iota": _verify_iota,

@@ -111,7 +111,11 @@ class _Builder:
             attrs = {"value": number.get(kind, attrs["value"])}
         elif record.name == "extent":
             return create("arith.index_cast", [self._index(attrs["extent"])], [kind]).result
+        elif record.name == "entry":  # of an op that has several results
+            return self.values[record.operands[0]].owner.results[attrs["number"]]
         operands = [self.values[operand] for operand in record.operands]
+        if "combine" in attrs:
+            return create(record.name, operands, [kind] * len(operands), attrs).results[0]
         dynamic = self._dynamic(record)
         if record.name == "red.gradient":  # after the variable, it has each value and then that value's gradient
             operands[1:] = map(self._seed, operands[1::2], operands[2::2])

@@ -24,7 +24,7 @@ def lift(value: Any) -> Tensor:
     trace = current()
     if isinstance(value, Tensor):
         if value.trace is not trace:
-            raise error("this value was traced in another call; a traced value cannot be kept outside its fusion")
+            raise error(trace.no_outsiders)
         return value
     if isinstance(value, Size):
         return Tensor(trace.record("extent", [], None, int64, extent=value.extent), int64, weak=True)

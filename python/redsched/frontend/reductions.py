@@ -26,7 +26,7 @@ def normalise_axis(axis: Any, rank: int) -> int:
     return int(axis) % rank
 
 
-def _axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
+def normalise_axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
     given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
     axes = sorted(normalise_axis(each, x.ndim) for each in given)
     if len(set(axes)) < len(axes):
@@ -34,9 +34,9 @@ def _axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
     return tuple(axes)
 
 
-def _count(x: Tensor, axis: Axis) -> Any:
+def reduced_count(x: Tensor, axis: Axis) -> Any:
     """How many elements go into each total: an integer, or a traced one if that is a run-time value."""
-    axes = _axes(x, axis)
+    axes = normalise_axes(x, axis)
     count = product(x.extents[dim] for dim in axes)
     # The rows of a sum over leading axes stay run-time values, as all other row counts do.
     if x.ndim - 1 in axes or 0 not in axes:
@@ -50,8 +50,8 @@ def _reduce(kind: Reduction, x: Tensor, axis: Axis, keepdims: bool, dtype: DType
     dtype = dtype or x.dtype
     if dtype.kind not in kind.takes:
         raise error(f"{kind} does not take {dtype}; convert with astype first")
-    axes, record = _axes(x, axis), convert(x.record, dtype.compute)
-    if isinstance(count := _count(x, axis), int) and count == 0 and kind.empty is None:
+    axes, record = normalise_axes(x, axis), convert(x.record, dtype.compute)
+    if isinstance(count := reduced_count(x, axis), int) and count == 0 and kind.empty is None:
         raise error(f"{kind} over an empty axis has no value")
     if not axes:
         return Tensor(stretch(lift(0).record, x.extents), int64) if kind.gives_index else Tensor(record, dtype)
@@ -121,14 +121,14 @@ def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 def mean(x: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """Returns the mean of x along `axis`, after a cast to `dtype` if that is given."""
     value = lift(x) if dtype is None else astype(x, dtype)
-    return sum(value, axis, keepdims=keepdims) / _count(value, axis)
+    return sum(value, axis, keepdims=keepdims) / reduced_count(value, axis)
 
 
 def var(x: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """Returns the variance of x along `axis`: the sum of the squared deviations, over their count minus `ddof`."""
     value = lift(x) if dtype is None else astype(x, dtype)
     deviation = value - mean(value, axis, keepdims=True)
-    degrees = _count(value, axis) - ddof
+    degrees = reduced_count(value, axis) - ddof
     if not isinstance(degrees, Tensor | Size):
         degrees = builtins.max(degrees, 0)
     elif not isinstance(ddof, numbers.Real) or ddof > 1:  # a run-time count is at least 1

@@ -1,4 +1,4 @@
-"""Operations that reorder, join and split arrays, spelled as in NumPy. None of them copies anything."""
+"""Operations that reorder, join and split arrays, spelled as in NumPy. Only `materialize` copies."""
 
 from __future__ import annotations
 
@@ -77,6 +77,13 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
         indices_or_sections = [Size.of(x.trace, length) * part for part in range(1, int(count))]
     bounds = itertools.pairwise([None, *indices_or_sections, None])
     return [x[(*[slice(None)] * at, slice(start, stop))] for start, stop in bounds]
+
+
+def materialize(x: Any) -> Tensor:
+    """Returns x, which one kernel stores and later ones load. What uses the original x still computes it."""
+    x = lift(x)
+    record = stretch(x.record, x.extents)
+    return Tensor(x.trace.record("red.cut", [record], x.extents, record.element, reason="it is materialized"), x.dtype)
 
 
 def _lifted(arrays: Sequence[Any], name: str) -> list[Tensor]:

@@ -85,6 +85,7 @@ class Tensor:
     sum, prod, max, min = (_forward(name) for name in ("sum", "prod", "max", "min"))
     mean, var, any, all = (_forward(name) for name in ("mean", "var", "any", "all"))
     argmax, argmin = _forward("argmax"), _forward("argmin")
+    cumsum, cumprod = _forward("cumsum"), _forward("cumprod")
 
     def reshape(self, *shape: Any) -> Tensor:
         return _forward("reshape")(self, shape[0] if len(shape) == 1 else shape)

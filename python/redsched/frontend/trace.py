@@ -41,6 +41,7 @@ class Trace:
     def __init__(self, pins_widths: bool) -> None:
         self.pins_widths = pins_widths  # whether the extents that reductions run over are compiled in
         self.is_differentiated = False  # whether a gradient may be taken of what is being recorded
+        self.no_outsiders = "this value was traced in another call; a traced value cannot be kept outside its fusion"
         self.largest_argument = 0  # in elements
         self.records: list[Record] = []
         self.assumptions: list[Extent] = []  # each must be 0 or more in every call of the kernel
@@ -175,7 +176,7 @@ class Trace:
 
     def reduced_symbols(self) -> set[int]:
         """Returns the free symbols of the axes that the function's main reductions run over."""
-        shapes = [(each.operands[0].shape or (), each) for each in self.records if each.name == "red.reduce"]
+        shapes = [(each.operands[0].shape or (), each) for each in self.records if "axes" in each.attributes]
         # A last mean over the rows' losses does not make the rows a width.
         largest = max((self.resolve(product(shape)).magnitude for shape, _ in shapes), default=None)
         shapes = [pair for pair in shapes if self.resolve(product(pair[0])).magnitude == largest]

@@ -213,8 +213,11 @@ class Domain:
     def goes_backwards(self, level: int) -> bool:
         """Whether a sweep starts at the row's end, which the sweep before it has just left in the L2 cache.
 
-        One with a reduction does not, since that would change the order of its terms.
+        One with a reduction does not, since that would change the order of its terms. Scans have their own direction.
         """
+        sweep = self.phase.sweeps[level]
+        if sweep.prefixes or any(node.op == "scan" for node in sweep.nodes):
+            return self.phase.scans_backwards
         is_streamed = not (self.held_in("ring") or self.held_in("shared")) and len(self.iterations) > 1
         return level > 0 and is_streamed and not self.phase.sweeps[level].reductions
 

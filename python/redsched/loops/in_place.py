@@ -20,10 +20,12 @@ def may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> bo
     overwritten = False
     for domain in domains:
         loads = [node for node in domain.phase.nodes if node.op == "load" and node.detail.buffer is argument]
-        store = next((store for store in domain.phase.stores if store.access.buffer is result), None)
-        if (overwritten and loads) or (store and not all(_comes_first(domain, load, store) for load in loads)):
+        stores = [store for store in domain.phase.stores if store.access.buffer is result]
+        if loads and (overwritten or len(stores) > 1):
             return False
-        overwritten |= store is not None
+        if not all(_comes_first(domain, load, store) for load in loads for store in stores):
+            return False
+        overwritten |= bool(stores)
     return True
 
 
@@ -41,7 +43,8 @@ def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
     target = replace(store.access, offset=offset)
     stored = [(digit.extent, weight) for digit, weight in target.column_part]
     same_row = by_row == target.row_part and picked == stored
-    return same_row and not load.by_column and load.level == 0 and level > 0
+    is_exchanged = level > 0 and bool(domain.phase.sweeps[level - 1].merged)
+    return same_row and not load.by_column and load.level == 0 and is_exchanged
 
 
 def _only_feeds_row_stores(phase: Phase, load: Node) -> bool:

@@ -15,7 +15,7 @@ from redsched.dialect.formulas import from_map
 from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP, Target
-from redsched.loops.domain import Domain, Placement
+from redsched.loops.domain import IN_THREAD, Domain, Placement
 from redsched.loops.launch import derive_launch, find_launch
 from redsched.loops.storage import shared_bytes, shared_layout
 from redsched.plan import Formula, show
@@ -38,6 +38,8 @@ def check(domain: Domain, target: Target) -> None:
     _check_cluster(domain, target)
     _check_placements(domain, target)
     _check_partials(domain)
+    _check_scans(domain)
+    _check_searches(domain)
     _check_residency(domain, target)
     _check_reservations(domain)
     needed = max(shared_bytes(domain), attribute(launch, "shared_bytes") if launch else 0)
@@ -99,6 +101,25 @@ def _check_loops(domain: Domain) -> None:
         raise refuse(domain.op, "the threads of a row must be evenly spaced: do not bind rows between two column axes")
     if math.prod(domain.block) > MAX_THREADS or domain.block[2] > 64:
         raise refuse(domain.op, f"a block of {domain.block} is too large: at most {MAX_THREADS} threads, 64 along z")
+
+
+def _check_scans(domain: Domain) -> None:
+    nesting = ("blockIdx.y", "clusterCtaIdx.x", "serial", "unroll", *reversed(THREAD_INDICES), "vector")
+    loops = [loop for loop in domain.columns if loop.extent != 1]
+    in_thread = [loop for loop in domain.loops if loop in loops and loop.to in IN_THREAD]
+    for node in domain.phase.scans[:1]:
+        depths = [nesting.index(loop.to) for loop in loops]
+        if depths != sorted(depths) or in_thread != [loop for loop in loops if loop in in_thread]:
+            order = "blocks, a serial loop, unrolling, threads and the vector"
+            raise refuse(node.location, f"a scan needs its row split into {order}, in that order")
+        if domain.phase.scans_backwards and domain.held_in("ring"):
+            raise refuse(node.location, "a reverse scan cannot go through a ring; use tma=False, or a larger cluster")
+
+
+def _check_searches(domain: Domain) -> None:
+    is_alone = domain.rows_per_block == 1 and domain.alignment.along == "columns" and not domain.joins
+    for node in domain.phase.searches[:1] if domain.threads % WARP or domain.spread > 1 or not is_alone else ():
+        raise refuse(node.location, "a search needs one row a block, whole warps along it, and no grid barrier")
 
 
 def _check_residency(domain: Domain, target: Target) -> None:

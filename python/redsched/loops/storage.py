@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 from redsched.analysis.access import Access
 from redsched.analysis.alignment import WIDEST_ACCESS
+from redsched.analysis.graph import Node
+from redsched.analysis.phases import Phase
 from redsched.dialect.definition import THREAD_INDICES
 from redsched.dialect.extents import round_up
+from redsched.dialect.selection import HISTOGRAM_BYTES, TOTALS_BYTES
 from redsched.dialect.syntax import attribute
 from redsched.dialect.target import WARP
 from redsched.loops.domain import Domain
@@ -57,6 +60,25 @@ class ExchangeStep:
     barriers: int = 0
 
 
+class ScanSlots(NamedTuple):
+    """Where the parts of a scan meet. Each is an offset, but for the `size` of one total."""
+
+    size: int
+    of_warps: int  # [tile][warp][row]
+    of_blocks: int  # [set][block][row]
+    barriers: int
+
+
+class SearchMemory(NamedTuple):
+    """What the searches of a phase take in turn."""
+
+    histograms: int  # how many one sweep fills
+    counters: int
+    totals: int  # the block's, and then the cluster's
+    slots: int  # [set][block][bin]
+    barriers: dict[Node, int]
+
+
 class SharedLayout:
     """Slabs of [stage][row], each sweep's exchange slots, the barriers, and the spans of results with short rows.
 
@@ -83,10 +105,19 @@ class SharedLayout:
             size = pitch * domain.rows_per_block * self.stages
             self.slabs[access] = Region(self._take(f"stages of {access.buffer.name}", size, 128), pitch)
 
-        levels = [level for level, sweep in enumerate(domain.phase.sweeps) if sweep.reductions]
-        self.exchanges = len(levels) * self.sets if domain.blocks > 1 else 0
+        levels = [level for level, sweep in enumerate(domain.phase.sweeps) if sweep.merged]
+        others = [node for node in domain.phase.reductions if not node.detail.accumulators]
+        self.exchanges = (len(levels) + len(others)) * self.sets if domain.blocks > 1 else 0
         self.exchange_barriers = self._take("exchange barriers", self.exchanges * BARRIER_BYTES, BARRIER_BYTES)
         self.exchange_steps = {level: self._exchange_steps(level, count) for count, level in enumerate(levels)}
+        first = self.exchange_barriers + len(levels) * self.sets * BARRIER_BYTES
+        barriers = {node: first + count * self.sets * BARRIER_BYTES for count, node in enumerate(others)}
+        self.scans = {
+            node: self._scan_slots(node, barriers[node]) for node in others if node not in domain.phase.searches
+        }
+        self.searches = self._search_memory(
+            {node: barriers[node] for node in sorted(domain.phase.searches, key=_in_turn)}
+        )
         # A ring starts afresh in each sweep, on barriers of that sweep's own.
         rounds = len(domain.phase.sweeps) if self.is_ring else 1
         self.copy_barriers = self._take("copy barriers", rounds * self.stages * BARRIER_BYTES, BARRIER_BYTES)
@@ -115,6 +146,22 @@ class SharedLayout:
         self.allocations[name], self.bytes = Allocation(offset, size, align), max(self.bytes, offset + size)
         return offset
 
+    def _scan_slots(self, prefix: Node, barriers: int) -> ScanSlots:
+        domain, size = self._domain, _total_bytes(self._domain, prefix)
+        groups = domain.threads // shuffle_lanes(domain.threads, domain.thread_stride)
+        tiles, row = domain.size("unroll", role="columns"), size * domain.rows_per_block
+        of_warps = self._take("a scan's totals of warps", tiles * groups * row * (groups > 1))
+        of_blocks = self._take("a scan's totals of blocks", self.sets * domain.blocks * row * (domain.blocks > 1))
+        return ScanSlots(size, of_warps, of_blocks, barriers)
+
+    def _search_memory(self, barriers: dict[Node, int]) -> SearchMemory:
+        phase, blocks = self._domain.phase, self._domain.blocks
+        histograms = max((len(sweep.searches) for sweep in phase.sweeps), default=0)
+        sizes = histograms * HISTOGRAM_BYTES, 2 * TOTALS_BYTES, 2 * blocks * TOTALS_BYTES * (blocks > 1)
+        names = "counters of histograms", "totals of a histogram", "slots of histograms"
+        counters, totals, slots = (self._take(name, size * bool(barriers)) for name, size in zip(names, sizes))
+        return SearchMemory(histograms, counters, totals, slots, barriers)
+
     def _exchange_steps(self, level: int, count: int) -> list[ExchangeStep]:
         domain = self._domain
         groups = domain.threads // shuffle_lanes(domain.threads, domain.thread_stride)
@@ -132,6 +179,24 @@ class SharedLayout:
         if domain.blocks > 1 and domain.thread_stride > 1:  # a slot for every warp of the cluster would be too many
             return [step(1), step(domain.blocks, merged=True)]
         return [step(domain.blocks)]
+
+
+def _in_turn(node: Node) -> tuple[int, int]:
+    return node.level, node.number
+
+
+def _total_bytes(domain: Domain, prefix: Node) -> int:
+    """The size of one total of a scan."""
+    lanes = domain.vector // domain.alignment.columns
+    return 4 * slot_words(lanes * len(prefix.operands) * prefix.dtype.itemsize)
+
+
+def grid_crossings(phase: Phase) -> list[Node | int]:
+    """What crosses a grid barrier for each row, in that order: the number of a sweep for its totals, or a prefix."""
+    crossings: list[Node | int] = []
+    for level, sweep in enumerate(phase.sweeps):
+        crossings += [level, *sweep.prefixes] if sweep.merged else sweep.prefixes
+    return crossings
 
 
 def _short_results(domain: Domain) -> Iterator[Access]:
@@ -179,7 +244,8 @@ class GridScratch:
         if domain.ending:  # one barrier of the whole grid, and no slots
             self.pitch, self.slots, self.bytes = 0, self.COUNTER_BYTES, self.COUNTER_BYTES
             return
-        largest = max(slot_bytes(domain, level) for level in range(len(domain.phase.sweeps)))
+        crossings = grid_crossings(domain.phase)
+        largest = max(slot_bytes(domain, n) if isinstance(n, int) else _total_bytes(domain, n) for n in crossings)
         self.pitch = round_up(largest * domain.spread * domain.rows_per_block, WIDEST_ACCESS)
         self.slots = (domain.row_blocks or 1) * self.COUNTER_BYTES
         self.bytes = self.slots + (domain.row_blocks or 1) * 2 * self.pitch

@@ -24,7 +24,7 @@ def choose_columns(phase: Phase, target: Target, may_search: bool) -> dict[Buffe
     that give the best estimate.
     """
     function, frame = phase.function, phase.frame
-    roots = [find_root(function, store.access.buffer) for store in phase.stores]
+    roots = [find_root(function, buffer) for buffer in phase.buffers]
     if may_search and not any(root.frame for root in roots):
         frame = _fastest_frame(phase, roots, target)
     if frame is phase.frame and frame.column_dims == tuple(

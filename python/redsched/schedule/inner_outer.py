@@ -14,6 +14,7 @@ from redsched.dialect.target import Target
 from redsched.schedule.heuristics.inner_outer import partials_fit
 
 NARROWEST_IN_GROUPS = 256  # a block then takes one row at a time, and a shorter one leaves it waiting for memory
+_APART = ("red.partial", "red.search", "red.scan")  # a function with one of these gets no new partials
 
 
 class Matrix(NamedTuple):
@@ -41,7 +42,7 @@ def riding_reductions(function: Function, target: Target, by_groups: bool) -> li
     # A single row has no partials to keep, so rows that ride with them would be summed otherwise than one alone.
     schedule = attribute(function.op, "red.schedule", {})
     choices = [each for each in (schedule if isinstance(schedule, list) else [schedule]) if isinstance(each, dict)]
-    if any(each.get("batch_invariant") for each in choices) or any(op.name == "red.partial" for op in function.ops):
+    if any(each.get("batch_invariant") for each in choices) or any(op.name in _APART for op in function.ops):
         return []
     reductions = [op for op in function.ops if op.name == "red.reduce"]
     matrices = {op: matrix for op in reductions if (matrix := as_matrix(function, op)) and _may_ride(op, matrix)}

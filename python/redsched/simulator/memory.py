@@ -122,6 +122,7 @@ class SharedMemory:
         self.data, self._written = np.zeros(size, np.uint8), np.zeros(size, bool)
         self._reads: list[Touch] = []
         self._writes: list[Touch] = []
+        self._additions: list[Touch] = []  # atomic ones, which race with any access but each other
         self._unfenced: list[Touch] = []  # threads' own accesses, which a bulk copy can overtake
 
     def check(self, starts: Array, size: int, what: str, align: int) -> None:
@@ -132,7 +133,7 @@ class SharedMemory:
 
     def load(self, touch: Touch, known: Array, warps: Array) -> Array:
         self.check(touch.starts, touch.size, touch.what, touch.size)
-        self._find_race(touch, touch.threads, self._writes, known, warps)
+        self._find_race(touch, touch.threads, self._writes + self._additions, known, warps)
         cells = touch.starts // touch.size
         written = _cells(self._written.view(np.uint8), 0, touch.size)[cells].view(bool)
         if not written.all():
@@ -147,9 +148,20 @@ class SharedMemory:
         self.check(touch.starts, touch.size, touch.what, min(touch.size, 16))
         if len(np.unique(touch.starts)) < len(touch.starts):
             raise Fault("race: two threads store to the same shared memory at once")
-        self._find_race(touch, issuers, self._writes + self._reads, known, warps)
+        self._find_race(touch, issuers, self._writes + self._reads + self._additions, known, warps)
         self._writes.append(touch)
         self._note_unfenced(touch)
+
+    def add(self, touch: Touch, amounts: Array, known: Array, warps: Array) -> None:
+        """Atomic additions to 32-bit words."""
+        self.check(touch.starts, touch.size, touch.what, touch.size)
+        self._find_race(touch, touch.threads, self._writes + self._reads, known, warps)
+        if not self._written[touch.starts].all():
+            raise Fault(
+                f"atomic addition to unwritten shared memory at {touch.starts[~self._written[touch.starts]][0]}"
+            )
+        self._additions.append(touch)
+        np.add.at(_cells(self.data, 0, 4).view(np.int32), touch.starts // 4, amounts)
 
     def _note_unfenced(self, touch: Touch) -> None:
         if self._takes_copies and touch.threads[0] != _NO_THREAD:
@@ -176,12 +188,12 @@ class SharedMemory:
 
     def forget(self, common: Array) -> None:
         """Drops the accesses that every warp already knows to be over."""
-        for log in (self._reads, self._writes):
+        for log in (self._reads, self._writes, self._additions):
             log[:] = [touch for touch in log if (touch.stamps > common[touch.agents]).any()]
 
     @property
     def logged(self) -> int:
-        return len(self._reads) + len(self._writes)
+        return len(self._reads) + len(self._writes) + len(self._additions)
 
     def _find_race(self, new: Touch, issuers: Array, log: list[Touch], known: Array, warps: Array) -> None:
         """`known[warps[i]]` is the vector clock of the thread behind the new access's i-th start."""

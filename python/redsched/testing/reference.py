@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 
 from redsched import plan
-from redsched.dialect import elementwise, philox
+from redsched.dialect import elementwise, philox, selection
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.formulas import formula
@@ -68,6 +68,8 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
     match op.name:
         case "red.reduce":
             return _reduce(op, *operands)
+        case "red.scan" | "red.topk" | "red.cutoff" | "red.search":
+            return _along_one_axis(op, operands, shape)
         case "red.partial":
             result = _reduce(op, operands[0])[0][None]
         case "red.broadcast":
@@ -111,11 +113,24 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
     return [result]
 
 
-def _reduce(op: ir.Operation, x: Array, *parameter: Array) -> Sequence[Array]:
+def _reduce(op: ir.Operation, *operands: Array) -> Sequence[Array]:
     axes = attribute(op, "axes")
-    rows = np.moveaxis(x, axes, range(-len(axes), 0))
-    rows = rows.reshape(*rows.shape[: -len(axes)], math.prod(rows.shape[-len(axes) :]))
-    return reduction_of(op).meaning(rows, *parameter)
+
+    def as_rows(x: Array) -> Array:
+        rows = np.moveaxis(x, axes, range(-len(axes), 0))
+        return rows.reshape(*rows.shape[: -len(axes)], math.prod(rows.shape[-len(axes) :]))
+
+    return reduction_of(op).meaning(*(as_rows(x) if x.ndim == operands[0].ndim else x for x in operands))
+
+
+def _along_one_axis(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> Sequence[Array]:
+    (axis,), step = attribute(op, "axes"), -1 if "reverse" in op.attributes else 1
+    rows = [np.moveaxis(x, axis, -1)[..., ::step] if x.ndim == operands[0].ndim else x for x in operands]
+    if op.name in ("red.cutoff", "red.search"):
+        return [selection.cutoff(*rows)] if op.name == "red.cutoff" else selection.search(*rows)
+    running = reduction_of(op).running if op.name == "red.scan" else None
+    results = running(*rows) if running else [selection.topk(rows[0], shape[axis], "smallest" in op.attributes)]
+    return [np.moveaxis(each[..., ::step], -1, axis) for each in results]
 
 
 def _gather(source: Array, index: Array, axis: int) -> Array:

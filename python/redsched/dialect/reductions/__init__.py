@@ -6,10 +6,12 @@ merge, and the results. Every kind of kernel builds its warp, block, cluster and
 
 from __future__ import annotations
 
+import json
 import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,18 +26,20 @@ from redsched.dialect.reductions.combiners import (
     MaxSumExp,
     MaxSumScaledExp,
 )
-from redsched.dialect.syntax import attribute
-from redsched.dialect.values import Val, bit_width
+from redsched.dialect.reductions.programs import Custom, Program, scan_arrays
+from redsched.dialect.syntax import attribute, dtype_of
+from redsched.dialect.values import Val, bit_width, exp
 from redsched.dtypes import DType, bool_, int32, int64
 
 Array = Any
 
 REDUCTIONS: dict[str, Reduction] = {}  # by name, which is the `kind` of a `red.reduce`
+CUSTOM = "custom"  # the kind of an op that brings its own way to combine
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduction:
-    """One kind of reduction. Making one adds it to `REDUCTIONS`."""
+    """One kind of reduction. Making one that has a summary adds it to `REDUCTIONS`."""
 
     name: str
     summary: str  # for the dialect's reference
@@ -54,9 +58,13 @@ class Reduction:
     # The gradients of its operands, from the op and the gradients of its results: a `Reducing` and `Gradient`s of
     # passes/gradients, all in the shape of the input. None if it has no rule.
     derivative: Callable[..., Sequence[Any]] | None = None
+    running: Callable[..., Sequence[Array]] | None = None  # its inclusive scan in NumPy, if it has one
+    running_derivative: Callable[..., Any] | None = None  # as `derivative`, from a `Scanning`
+    definition: str | None = None  # a user's own has this, in place of an entry in the table
 
     def __post_init__(self) -> None:
-        REDUCTIONS[self.name] = self
+        if self.summary:
+            REDUCTIONS[self.name] = self
 
     def __repr__(self) -> str:
         return self.name
@@ -80,9 +88,56 @@ class Reduction:
         return int64 if self.gives_index else element
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Prefix(Reduction):
+    """The total of the blocks that take a row before this one, from which its part of a scan starts."""
+
+    of: Reduction
+    is_reversed: bool
+
+
+def _has_no_combiner(*arguments: Any) -> Any:
+    raise TypeError("a prefix and a search are not merged as other reductions are")
+
+
+@cache
+def prefix_of(kind: Reduction, is_reversed: bool) -> Prefix:
+    name = f"prefix {kind.name}"
+    return Prefix(name, "", kind.takes, (), _has_no_combiner, _has_no_combiner, of=kind, is_reversed=is_reversed)
+
+
+SEARCH = Reduction("search", "", "i", (), _has_no_combiner, _has_no_combiner)  # what a `red.search` is in a kernel
+
+
 def reduction_of(op: ir.Operation) -> Reduction:
-    """Returns the kind of a `red.reduce` or a `red.partial`."""
-    return REDUCTIONS[attribute(op, "kind")]
+    """Returns the kind of a `red.reduce`, a `red.scan` or a `red.partial`. A faulty custom one raises ValueError."""
+    if (name := attribute(op, "kind")) != CUSTOM:
+        return REDUCTIONS[name]
+    lines = attribute(op, "combine", []), attribute(op, "identity", [])
+    return custom(json.dumps([dtype_of(op.operands[0]).mlir, len(op.operands), *lines]))
+
+
+@cache
+def custom(definition: str) -> Reduction:
+    """Returns a user's reduction. The JSON has its type, its number of entries, and the lines of its two programs."""
+    element, count, *lines = json.loads(definition)
+    combine, identity = (Program.read(each, element, given, count) for each, given in zip(lines, (2 * count, 0)))
+
+    def meaning(*arrays: Array) -> list[Array]:
+        first = [np.broadcast_to(each, (*arrays[0].shape[:-1], 1)) for each in identity.on_arrays()]
+        return [each[..., -1] for each in scan_arrays(combine, *map(partial(np.append, axis=-1), first, arrays))]
+
+    return Reduction(
+        CUSTOM,
+        "",
+        "fi",
+        ("value",) * count,
+        lambda types, lanes: Custom(combine, identity, lanes),
+        meaning,
+        results=(count,),
+        running=partial(scan_arrays, combine),
+        definition=definition,
+    )
 
 
 def fold(
@@ -94,6 +149,7 @@ def fold(
     ufunc: np.ufunc,
     combining_ops: tuple[str, ...] = (),
     derivative: Callable[..., Sequence[Any]] | None = None,
+    running_derivative: Callable[..., Any] | None = None,
     **traits: bool,
 ) -> Reduction:
     """Declares a reduction with one accumulator and one associative, commutative operation.
@@ -114,6 +170,10 @@ def fold(
 
     empty = None if math.isinf(identity) else identity
     details: dict[str, Any] = {"identity": identity, "combining_ops": combining_ops, "derivative": derivative}
+    details |= {
+        "running": lambda x: [ufunc.accumulate(x, -1).astype(x.dtype)],
+        "running_derivative": running_derivative,
+    }
     return Reduction(name, summary, takes, ("value",), combiner, meaning, empty=empty, **details)
 
 
@@ -162,18 +222,58 @@ def _of_deviations(op: Any, of_squares: Any, of_mean: Any = None) -> list[Any]:
     return [of_input if of_mean is None else of_input + of_mean / op.count]
 
 
-SUM = fold("sum", "The sum.", "fi", operator.add, 0, np.add, ("arith.addf", "arith.addi"), lambda op, g: [g], adds=True)
-PROD = fold("prod", "The product.", "fi", operator.mul, 1, np.multiply, ("arith.mulf", "arith.muli"), _of_product)
+def _of_running_product(op: Any, g: Any) -> Any:
+    """The first zero's is found with a 1 in its place. Later zeros have none."""
+    x, is_zero = op.x, op.x.equals(0)
+    is_first = is_zero & op.scan(SUM, x.like(1).where(is_zero)).equals(1)
+    at_first = op.scan_back(SUM, g * op.scan(PROD, x.where(~is_first, 1))).where(is_first)
+    return at_first.where(is_zero, op.scan_back(SUM, g * op.result) / x.where(~is_zero, 1))
+
+
+def _of_running_extreme(op: Any, g: Any) -> Any:
+    """An element that sets or ties the record gets the gradients of all results until the next one that does."""
+    is_record = op.x.equals(op.result) | op.x.differs_from(op.x)
+    return op.sum_back_to(is_record, g).where(is_record)
+
+
+def _of_running_logarithm(op: Any, g: Any) -> Any:
+    """The sum of g * exp(x - y) over the later results y, with each sign of g apart so that it has a logarithm."""
+    parts = []
+    for part in (g, -g):
+        logarithms = (part.where(part > 0, 1).apply("math.log") - op.result).where(part > 0, -math.inf)
+        parts.append((op.scan_back(LOG_SUM_EXP, logarithms) + op.x).apply("math.exp"))
+    return (parts[0] - parts[1]).where(op.x.differs_from(-math.inf))
+
+
+def _add_exponentials(a: Val, b: Val) -> Val:
+    """Returns log(exp(a) + exp(b)). Equal infinities have no difference, but stay as they are."""
+    larger = a.max(b)
+    return larger + exp(a.eq(b).select(a.like(0.0), a.min(b) - larger)).apply("math.log1p")
+
+
+SUM: Reduction = fold(
+    *("sum", "The sum.", "fi", operator.add, 0, np.add, ("arith.addf", "arith.addi")),
+    derivative=lambda op, g: [g],
+    running_derivative=lambda op, g: op.scan_back(SUM, g),
+    adds=True,
+)
+PROD = fold(
+    *("prod", "The product.", "fi", operator.mul, 1, np.multiply, ("arith.mulf", "arith.muli")),
+    derivative=_of_product,
+    running_derivative=_of_running_product,
+)
 MAX = fold(
     *("max", "The maximum, or NaN if there is one.", "fi", Val.max, -math.inf, np.maximum),
     combining_ops=("arith.maximumf", "arith.maxsi", "arith.maxnumf"),
     derivative=lambda op, g: [_of_extreme(op, g, ARGMAX)],
+    running_derivative=_of_running_extreme,
     picks=True,
 )
 MIN = fold(
     *("min", "The minimum, or NaN if there is one.", "fi", Val.min, math.inf, np.minimum),
     combining_ops=("arith.minimumf", "arith.minsi", "arith.minnumf"),
     derivative=lambda op, g: [_of_extreme(op, g, ARGMIN)],
+    running_derivative=_of_running_extreme,
     picks=True,
 )
 ARGMAX: Reduction = _position_of("argmax", MAX, np.argmax)
@@ -181,6 +281,18 @@ ARGMIN: Reduction = _position_of("argmin", MIN, np.argmin)
 ANY = fold("any", "Whether any element is true.", "b", operator.or_, 0, np.logical_or, ("arith.ori",))
 ALL = fold("all", "Whether every element is true.", "b", operator.and_, 1, np.logical_and, ("arith.andi",))
 XOR = fold("xor", "The bitwise exclusive or.", "i", operator.xor, 0, np.bitwise_xor, ("arith.xori",))
+LOG_SUM_EXP = fold(
+    *(
+        "log_sum_exp",
+        "log(sum(exp(x))), pair by pair, as a scan needs it.",
+        "f",
+        _add_exponentials,
+        -math.inf,
+        np.logaddexp,
+    ),
+    derivative=lambda op, g: [g * (op.x - op.results[0]).apply("math.exp")],
+    running_derivative=_of_running_logarithm,
+)
 MAX_SUM_EXP = Reduction(
     "max_sum_exp",
     "Two results from one sweep: m = max(x), and sum(exp(x - m)).",

@@ -40,6 +40,7 @@ class Term:
     packed: Val | None = None  # if the value was widened from 16 bits
     columns: Val | None = None  # what argmax counts, if not the tile's columns
     parameter: Val | None = None  # the reduction's second operand, which is the same all along a row
+    others: tuple[Val, ...] = ()  # the other entries of a user's tuple
 
 
 class Combiner(ABC):
@@ -56,6 +57,10 @@ class Combiner(ABC):
     @abstractmethod
     def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
         """Merges a thread's states, and those of the lanes that `across_lanes` covers."""
+
+    def pair(self, earlier: State, later: State) -> State:
+        """Merges two states in this order, as a scan must."""
+        return self.merge([earlier, later], lambda value, combine: value)
 
     def finish(self, state: State) -> State:
         """The results."""

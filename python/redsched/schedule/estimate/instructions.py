@@ -27,6 +27,7 @@ _COSTS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("math.powf", "arith.remf"), (70, 3)),
     "random": (14, 0),
     "linear": (3, 0),
+    "scan": (10, 0),
 }
 
 
@@ -88,7 +89,7 @@ class Maths:
             return 1
         return (
             self._vector
-            if node.op in ("column", "load", "linear")
+            if node.op in ("column", "load", "linear", "scan")
             else max(map(self._lanes.__getitem__, node.operands))
         )
 

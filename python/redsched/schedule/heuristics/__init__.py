@@ -9,6 +9,7 @@ from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
 from redsched.schedule.heuristics.invariant import InvariantChooser
 from redsched.schedule.heuristics.outer import OuterChooser, transposed_columns
+from redsched.schedule.heuristics.searches import SearchChooser
 from redsched.schedule.options import Schedule
 
 
@@ -16,6 +17,8 @@ def complete(phase: Phase, target: Target, given: Schedule, is_users: bool = Tru
     """A schedule that keeps every choice of `given`, and the reasons for the rest."""
     if phase.partials:
         return InnerOuterChooser(phase, target, given).complete(is_users)
+    if phase.searches:
+        return SearchChooser(phase, target, given).complete(is_users)
     along = given.along or _contiguous_role(phase, given)
     if given.batch_invariant and along == "columns" and phase.reductions:
         return InvariantChooser(phase, target, given).complete(is_users)

@@ -156,7 +156,12 @@ class InnerChooser(Chooser):
     def _memory_for_long_rows(self, slab_bytes: int) -> str:
         if not self._may_copy():
             return "streamed"
-        return "shared" if self._is_reread and self._fits_shared(slab_bytes) else "ring"
+        return "shared" if self._is_reread and self._fits_shared(slab_bytes) else self._stream
+
+    @property
+    def _stream(self) -> str:
+        """How a row that does not stay on chip arrives. A ring goes only forwards."""
+        return "streamed" if self.phase.scans_backwards and not self._wants_copies else "ring"
 
     def _deal(self, share: int, blocks: int, memory: str) -> tuple[int, int]:
         """How many threads of a block share `share` vectors, and how many each gets."""

@@ -26,6 +26,8 @@ GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a g
 
 def transposed_columns(phase: Phase) -> int:
     """The consecutive columns that a thread should take, for the sake of accesses that are contiguous along them."""
+    if phase.scans:  # which need the threads of a row side by side
+        return 1
     alignment = Alignment(phase, 1, "rows")
     runs = {access: WIDEST_ACCESS // max(2, access.buffer.dtype.itemsize) for access in phase.accesses}
     return max((run for access, run in runs.items() if alignment.is_transposed(access, run)), default=1)

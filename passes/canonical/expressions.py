@@ -1,4 +1,4 @@
-"""Terms with Python's operators, which is how the rules of differentiation are written."""
+"""Terms with Python's operators, for the passes that write new maths."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.extents import ONE, Extent, product
 from redsched.dialect.reductions import SUM, Reduction
 from redsched.dialect.shapes import Shape
+from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, int64
 
 
@@ -40,12 +41,16 @@ class Builder:
         return Expression(self, self.graph.constant(value, element_type(dtype), shape))
 
     def size(self, extent: Extent, dtype: DType, shape: Shape) -> Expression:
-        """Returns an extent as a number, which is a float or an int64."""
+        """Returns an extent as a number, of any type that is computed in."""
         if extent.static is not None:
             return self.number(extent.static, dtype, shape)
         if dtype.is_float:
             return Expression(self, self.extents.count(extent, element_type(dtype)).broadcast((), shape))
-        return Expression(self, self.extents.index(extent).broadcast((), shape)).cast("arith.index_cast", int64)
+        return (
+            Expression(self, self.extents.index(extent).broadcast((), shape))
+            .cast("arith.index_cast", int64)
+            .astype(dtype)
+        )
 
     def positions(self, shape: Shape, axes: Sequence[int]) -> Expression:
         """Returns each element's row-major position within these axes."""
@@ -57,7 +62,7 @@ class Builder:
         assert total is not None
         return total
 
-    def op(self, name: str, operands: Sequence[View], shape: Shape, **attributes: int) -> Expression:
+    def op(self, name: str, operands: Sequence[View], shape: Shape, **attributes: Any) -> Expression:
         """Returns an op that moves the elements of its first operand."""
         (view,) = self.graph.add(name, operands, tuple(attributes.items()), shape, [operands[0].term.element])
         return Expression(self, view)
@@ -120,7 +125,13 @@ class Expression:
         return self.apply("arith.ori", other)
 
     def __invert__(self) -> Expression:
-        return self.apply("arith.xori", self.like(1))
+        return self.apply("arith.xori", self.like(1 if self.dtype is bool_ else -1))
+
+    def __lshift__(self, distance: Any) -> Expression:
+        return self if distance == 0 else self.apply("arith.shli", self.like(distance))
+
+    def __rshift__(self, distance: Any) -> Expression:
+        return self if distance == 0 else self.apply("arith.shrsi", self.like(distance))
 
     def like(self, other: Any) -> Expression:
         """Returns an expression as it is, and a number in the shape and type of this one."""
@@ -137,11 +148,11 @@ class Expression:
         return Expression(self.builder, self.builder.algebra.apply(name, self.view, element=element_type(dtype)))
 
     def astype(self, dtype: DType) -> Expression:
-        """Converts a float to another floating type, or widens an index."""
+        """Converts a float to another floating type, or an integer to another signed one."""
         if dtype is self.dtype:
             return self
         if not dtype.is_float:
-            return self.cast("arith.extsi", dtype)
+            return self.cast("arith.extsi" if dtype.itemsize > self.dtype.itemsize else "arith.trunci", dtype)
         if self.dtype.is_narrow and dtype is not self.dtype.compute:
             return self.astype(self.dtype.compute).astype(dtype)
         return self.cast("arith.extf" if dtype.itemsize > self.dtype.itemsize else "arith.truncf", dtype)
@@ -155,6 +166,33 @@ class Expression:
 
     def reshape(self, shape: Shape) -> Expression:
         return Expression(self.builder, canonical_axes.reshape(self.builder.graph, self.view, shape))
+
+    def without(self, axis: int) -> Expression:
+        """Drops an axis along which it does not vary."""
+        dims = [None if dim == axis else dim - (dim > axis) for dim in range(len(self.shape))]
+        return self.broadcast(dims, (*self.shape[:axis], *self.shape[axis + 1 :]))
+
+    def element(self, axis: int, place: int) -> Expression:
+        """Returns the slice of length 1 at that place."""
+        shape = (*self.shape[:axis], ONE, *self.shape[axis + 1 :])
+        return self.builder.op("red.slice", [self.view], shape, axis=axis, start=place)
+
+    def stored(self, reason: str) -> Expression:
+        """Returns the same elements, which one kernel stores and later ones load."""
+        return self.builder.op("red.cut", [self.view], self.shape, reason=reason)
+
+    def scan(self, kind: Reduction, axis: int, is_reversed: bool = False) -> Expression:
+        direction = {"reverse": FLAG} if is_reversed else {}
+        return self.builder.op("red.scan", [self.view], self.shape, kind=kind.name, axes=(axis,), **direction)
+
+    def search(self, amount: Expression, weights: Expression, axis: int) -> list[Expression]:
+        """Returns the results of a `red.search` of these bins, repeated to this shape."""
+        operands, kept = [self.view, amount.without(axis).view, weights.view], amount.without(axis).shape
+        results = self.builder.graph.add(
+            "red.search", operands, (("axes", (axis,)),), kept, [self.view.term.element] * 2
+        )
+        dims = [dim for dim in range(len(self.shape)) if dim != axis]
+        return [Expression(self.builder, each.broadcast(dims, self.shape)) for each in results]
 
     def reduce(self, kind: Reduction, axes: Sequence[int]) -> Expression:
         """Returns the totals along `axes`, repeated to this shape. A total that many rows share is computed once."""

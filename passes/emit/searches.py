@@ -1,0 +1,120 @@
+"""`red.search`: a histogram in shared memory, added up across the cluster, and the bin at which it reaches an amount.
+
+The weights are integers, so the order of the atomic additions changes nothing. Each bin has a counter for each pair of
+lanes. A row of equal values thus takes no longer than any other.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import operator
+from collections.abc import Iterator
+from functools import reduce
+
+from redsched.passes.emit import nvvm
+from redsched.passes.emit.control import when
+from redsched.passes.emit.frame import Frame
+from redsched.passes.emit.scopes import RowScope, TileScope
+
+from redsched.analysis.graph import Node, reachable
+from redsched.dialect.selection import BINS, COUNTERS_OF_A_BIN, HISTOGRAM_BYTES, TOTALS_BYTES
+from redsched.dialect.target import WARP
+from redsched.dialect.values import Val, constant, elements
+
+_PIECE = 16  # bytes, or four counters
+_BIN_BYTES = 4 * COUNTERS_OF_A_BIN
+
+
+class Searcher:
+    """Builds all searches of a phase. The block's threads are whole warps, and share one row."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame, self._layout = frame, frame.layout.searches
+        self._thread, self._threads = nvvm.thread_number(frame.domain.block), frame.domain.threads
+        for piece in self._dealt(self._layout.histograms * HISTOGRAM_BYTES // _PIECE):
+            frame.shared.offset(piece * _PIECE + self._layout.counters).store(constant(0, "i32", 4))
+        nvvm.block_barrier()
+
+    def _dealt(self, count: int) -> Iterator[Val]:
+        """Yields this thread's share of the numbers below `count`. What is built with each runs only if it exists."""
+        for done in range(0, count, self._threads):
+            number = self._thread + done
+            with when(done + self._threads <= count or number.lt(count)):
+                yield number
+
+    def _counters(self, node: Node) -> Val:
+        number = self._frame.phase.sweeps[node.level - 1].searches.index(node)
+        return self._frame.shared.offset(self._layout.counters + number * HISTOGRAM_BYTES)
+
+    def count(self, node: Node, scope: TileScope) -> None:
+        """Adds a tile's weights to their bins. Later searches take few elements, so only those compute a weight."""
+        bins, _, weight = node.operands
+        places, inside = scope.value(bins).splat(scope.vector), scope.tile.lanes or scope.tile.valid
+        places = inside.select(places, -1) if isinstance(inside, Val) else places
+        for each in reachable([weight], stop=lambda each: each in scope.known):
+            if each.op == "group":  # its shuffles need the whole warp
+                scope.value(each)
+        first = self._counters(node).offset(self._thread % COUNTERS_OF_A_BIN * 4)
+        with when(reduce(Val.__or__, elements(places.compare("ult", BINS)))):
+            branch = copy.copy(scope)
+            branch.known = dict(scope.known)
+            for place, amount in zip(elements(places), elements(branch.value(weight).splat(scope.vector))):
+                nvvm.add_if_below(first.offset(place * _BIN_BYTES), amount, place, BINS)
+
+    def finish(self, node: Node, row: RowScope, iteration: Val) -> tuple[Val, Val]:
+        """Returns the search's results. It leaves the counters at 0 for the next."""
+        totals, counters = self._frame.shared.offset(self._layout.totals), self._counters(node)
+        nvvm.block_barrier()
+        for place in self._dealt(BINS):
+            # Neighbouring threads begin at different pieces of their bins, which lie in different banks.
+            turns = [(place // 2 + turn) % (_BIN_BYTES // _PIECE) for turn in range(_BIN_BYTES // _PIECE)]
+            pieces = [counters.offset(place * _BIN_BYTES + turn * _PIECE) for turn in turns]
+            total = reduce(operator.add, [piece.load("i32", 4) for piece in pieces])
+            for piece in pieces:
+                piece.store(constant(0, "i32", 4))
+            totals.offset(place * 4).store(reduce(operator.add, elements(total)))
+        nvvm.block_barrier()
+        if self._frame.domain.blocks > 1:
+            totals = self._add_across_cluster(node, totals, iteration)
+        return self._find(totals, row.value(node.operands[1]))
+
+    def _add_across_cluster(self, node: Node, totals: Val, iteration: Val) -> Val:
+        """Every block sends its totals to every block. Consecutive searches alternate between two sets of slots."""
+        frame, layout, blocks = self._frame, self._layout, self._frame.domain.blocks
+        order, size, pieces = list(layout.barriers), blocks * TOTALS_BYTES, TOTALS_BYTES // _PIECE
+        slots = frame.shared.offset(((iteration * len(order) + order.index(node)) & 1) * size + layout.slots)
+        rank, barriers = nvvm.index_in_cluster("x", blocks), frame.shared.offset(layout.barriers[node])
+        with nvvm.cluster_exchange(barriers, iteration, size, frame.domain.block) as barrier:
+            for number in self._dealt(blocks * pieces):
+                offset, peer = number % pieces * _PIECE, nvvm.read("cluster.ctarank") - rank + number // pieces
+                words = elements(totals.offset(offset).load("i32", 4))
+                nvvm.push(words, slots.offset(rank * TOTALS_BYTES + offset), barrier, peer)
+        summed = totals.offset(TOTALS_BYTES)
+        for place in self._dealt(BINS):
+            parts = [slots.offset(place * 4 + sender * TOTALS_BYTES).load("i32") for sender in range(blocks)]
+            summed.offset(place * 4).store(reduce(operator.add, parts))
+        nvvm.block_barrier()
+        return summed
+
+    def _find(self, totals: Val, amount: Val) -> tuple[Val, Val]:
+        """Every warp does this for itself, and each lane takes a run of bins."""
+        lane, run, everyone = self._thread % WARP, BINS // WARP, constant(-1, "i32")
+        own = [
+            each
+            for at in range(0, 4 * run, _PIECE)
+            for each in elements(totals.offset(lane * 4 * run + at).load("i32", 4))
+        ]
+        from_here_up = list(itertools.accumulate(reversed(own), operator.add))
+        total, higher = from_here_up[-1], constant(0, "i32")
+        for bit in range(WARP.bit_length() - 1):
+            other = nvvm.butterfly(total, 1 << bit, everyone)
+            total, higher = total + other, higher + (lane & (1 << bit)).eq(0).select(other, 0)
+        # These sums rise as the bins fall. So the bins that reach the amount are the lowest, and the rest lie above.
+        sums = [higher + each for each in from_here_up]
+        reaching = reduce(operator.add, [each.compare("sge", amount).cast("arith.extui", "i32") for each in sums])
+        above = reduce(Val.max, [each.lt(amount).select(each, 0) for each in sums])
+        for bit in range(WARP.bit_length() - 1):
+            reaching = reaching + nvvm.butterfly(reaching, 1 << bit, everyone)
+            above = above.max(nvvm.butterfly(above, 1 << bit, everyone))
+        return reaching - 1, above

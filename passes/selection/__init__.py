@@ -1,0 +1,1 @@
+"""Selection, written with reductions, scans and gathers."""

@@ -1,0 +1,46 @@
+"""Keys: signed integers that are ordered as the values are, with NaN above all and the two zeros equal."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+from redsched.passes.canonical.expressions import Expression
+
+from redsched.dtypes import int32, int64
+
+
+class Keys:
+    """The keys of x. If it was widened, they leave out the bits that are always 0, so `bits` may be below 32."""
+
+    def __init__(self, x: Expression, is_reversed: bool = False) -> None:
+        self._dtype, self._is_reversed = x.dtype, is_reversed
+        self._integer, self._size = int32 if x.dtype.itemsize == 4 else int64, 8 * x.dtype.itemsize
+        narrow = x.operands("arith.extf") or x.operands("arith.extsi")
+        self._spare, self.bits = 0, self._size
+        if narrow and x.dtype.is_float:
+            self._spare = int(ml_dtypes.finfo(x.dtype.numpy).nmant - ml_dtypes.finfo(narrow[0].dtype.numpy).nmant)
+            self._spare = min(self._spare, self._size // 2)  # so that NaN keeps a bit of its own
+            self.bits -= self._spare
+        elif narrow:
+            self.bits = 8 * narrow[0].dtype.itemsize
+        keys = x
+        if x.dtype.is_float:
+            nan = int(np.array(np.nan, x.dtype.numpy).view(self._integer.numpy))
+            raw = (x + 0.0).cast("red.bitcast", self._integer).where(x.equals(x), nan)
+            keys = self._with_negatives_flipped(raw >> self._spare)
+        self.values = ~keys if is_reversed else keys
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the least and the greatest number of their type are no keys."""
+        return self._dtype.is_float or self.bits < self._size
+
+    def _with_negatives_flipped(self, raw: Expression) -> Expression:
+        """A float's bits give its sign and its magnitude, so those of negative ones rise as the values fall."""
+        return raw.apply("arith.xori", (raw >> (self._size - 1)) & raw.like(2 ** (self.bits - 1) - 1))
+
+    def value_of(self, key: Expression) -> Expression:
+        key = ~key if self._is_reversed else key
+        if not self._dtype.is_float:
+            return key
+        return (self._with_negatives_flipped(key) << self._spare).cast("red.bitcast", self._dtype)

@@ -1,0 +1,159 @@
+"""A user's own way to combine tuples, which an op holds as the lines of two small MLIR functions on scalars.
+
+`combine` takes one tuple as %arg0 and on, then a second, and returns a third. `identity` takes nothing. All the
+entries of a tuple have one type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from mlir import ir
+
+from redsched.dialect import elementwise
+from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, State, Term
+from redsched.dialect.syntax import attribute, children, splat_value
+from redsched.dialect.values import Val, concatenate, constant, elements, vector_of
+from redsched.dtypes import BY_MLIR, DType
+
+Array = Any
+TYPES = ("f32", "f64", "i32", "i64", "i1")
+
+
+class Step(NamedTuple):
+    name: str
+    operands: tuple[int, ...]  # values are numbered with the arguments first, and the steps after them
+    types: tuple[DType, ...]  # of its operands, and then of its result
+    detail: Any  # a constant's value, or a comparison's predicate
+
+
+@dataclass(frozen=True)
+class Program:
+    """Straight-line arithmetic."""
+
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+    @classmethod
+    def read(cls, lines: Sequence[str], element: str, arguments: int, results: int) -> Program:
+        """Raises ValueError, with the cause, unless the lines are the body of such a function."""
+        inputs, outputs = ", ".join(f"%arg{n}: {element}" for n in range(arguments)), ", ".join([element] * results)
+        try:
+            module = ir.Module.parse("\n".join([f"func.func @body({inputs}) -> ({outputs}) {{", *lines, "}"]))
+        except ir.MLIRError as error:
+            raise ValueError(error.error_diagnostics[0].message) from None
+        function = children(module.operation)[0]
+        *ops, end = children(function)
+        numbers, steps = {value: n for n, value in enumerate(function.regions[0].blocks[0].arguments)}, []
+        for op in ops:
+            types = [str(value.type) for value in (*op.operands, *op.results)]
+            is_known = op.name in elementwise.ELEMENTWISE or op.name == "arith.constant"
+            if not is_known or set(types) - set(TYPES) or not all(each in numbers for each in op.operands):
+                raise ValueError(
+                    f"'{op.name}' on {', '.join(types)} is not arithmetic on scalars of {', '.join(TYPES)}"
+                )
+            detail = splat_value(op) if op.name == "arith.constant" else attribute(op, "predicate")
+            steps.append(
+                Step(op.name, tuple(map(numbers.__getitem__, op.operands)), (*map(BY_MLIR.__getitem__, types),), detail)
+            )
+            numbers[op.result] = len(numbers)
+        return cls(tuple(steps), tuple(map(numbers.__getitem__, end.operands)))
+
+    def _run(self, arguments: Sequence[Any], apply: Callable[[Step, list[Any]], Any]) -> list[Any]:
+        values = list(arguments)
+        for step in self.steps:
+            values.append(apply(step, [values[number] for number in step.operands]))
+        return [values[number] for number in self.results]
+
+    def on_arrays(self, *arguments: Array) -> list[Array]:
+        """Runs it in NumPy, with floats in float64."""
+
+        def apply(step: Step, operands: list[Array]) -> Array:
+            dtype = step.types[-1]
+            wide = np.dtype(np.float64) if dtype.is_float else dtype.numpy
+            if step.name == "arith.constant":
+                return np.array(step.detail).astype(wide)
+            if step.name == "red.bitcast":
+                return operands[0].astype(step.types[0].numpy).view(dtype.numpy).astype(wide)
+            if step.name in elementwise.COMPARISONS:
+                return elementwise.compare(step.name, step.detail, *operands)
+            if step.name in elementwise.CASTS:
+                return elementwise.cast(step.name, operands[0], wide)
+            return elementwise.FUNCTIONS[step.name](*operands)
+
+        return self._run(arguments, lambda step, operands: np.asarray(apply(step, operands)))
+
+    def on_values(self, arguments: Sequence[Val], lanes: int) -> State:
+        """Builds it in a kernel, on scalars or on vectors of so many lanes."""
+
+        def apply(step: Step, operands: list[Val]) -> Val:
+            element = step.types[-1].mlir
+            if step.name == "arith.constant":
+                return constant(step.detail, element, lanes)
+            if step.name == "red.bitcast":
+                return operands[0].bits_as(element, lanes)
+            if step.name == "math.absi":
+                return operands[0].max(0 - operands[0])
+            return operands[0].apply(step.name, *operands[1:], result=element, predicate=step.detail)
+
+        return tuple(self._run(arguments, apply))
+
+
+@dataclass(frozen=True)
+class Custom(Combiner):
+    """The accumulators of a user's reduction. With `lanes`, each of so many lanes of a vector has its own."""
+
+    combine: Program
+    neutral: Program
+    lanes: int
+
+    def identity(self) -> State:
+        return self.neutral.on_values((), self.lanes)
+
+    def pair(self, earlier: State, later: State) -> State:
+        return self.combine.on_values((*earlier, *later), earlier[0].lanes)
+
+    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+        total = reduce(self.pair, (masked(term, self.neutral.on_values((), 0)) for term in terms))
+        if not self.lanes:
+            total = reduce(self.pair, zip(*map(elements, total)))
+        return self.pair(state, total) if state else total
+
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        """The entries travel between lanes as one vector."""
+        count, width = len(states[0]), self.lanes
+
+        def packed(state: State) -> Val:
+            return concatenate(state) if width else vector_of(state)
+
+        def unpacked(vector: Val) -> State:
+            return (
+                (*(vector.pick(range(n * width, (n + 1) * width)) for n in range(count)),)
+                if width
+                else (*elements(vector),)
+            )
+
+        own = packed(reduce(self.pair, states))
+        return unpacked(across_lanes(own, lambda a, b: packed(self.pair(unpacked(a), unpacked(b)))))
+
+
+def masked(term: Term, identity: State) -> State:
+    """Returns a term's values, with the identity in the lanes that lie outside the row."""
+    inside = term.tile.lanes or term.tile.valid
+    values = term.value, *term.others
+    return tuple(map(inside.select, values, identity)) if isinstance(inside, Val) else values
+
+
+def scan_arrays(combine: Program, *arrays: Array) -> list[Array]:
+    """Returns the inclusive scan along the last axis. Each round doubles the run that an element has combined."""
+    values, distance = [np.array(each) for each in arrays], 1
+    while distance < values[0].shape[-1]:
+        pairs = [each[..., :-distance] for each in values] + [each[..., distance:] for each in values]
+        for each, new in zip(values, [np.array(result) for result in combine.on_arrays(*pairs)]):
+            each[..., distance:] = new
+        distance *= 2
+    return values

@@ -1,0 +1,72 @@
+"""The built-in inclusive scans."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from redsched.dialect import reductions as table
+from redsched.dialect.reductions import Reduction
+from redsched.dialect.syntax import FLAG
+from redsched.dtypes import DType, bool_, int32, int64
+from redsched.frontend.indexing import reshape
+from redsched.frontend.promotion import astype, convert, floating, lift, stretch
+from redsched.frontend.reductions import normalise_axis, reduced_count
+from redsched.frontend.tensor import Tensor
+from redsched.frontend.trace import Record
+
+
+def one_axis(x: Tensor, axis: Any) -> int:
+    """Returns the axis that an op works along, and compiles its width in where that of a reduction would be."""
+    at = normalise_axis(axis, x.ndim)
+    reduced_count(x, at)
+    return at
+
+
+def widened(x: Tensor) -> Record:
+    """Returns x as a tensor of 32- or 64-bit numbers."""
+    return stretch(convert(x.record, int32 if x.dtype is bool_ else x.dtype.compute), x.extents)
+
+
+def with_type(record: Record, dtype: DType) -> Tensor:
+    """The inverse of `widened`. Floats are not rounded yet, and small integers wrap."""
+    return Tensor(record if dtype.is_float else convert(record, dtype), dtype)
+
+
+def _scan(kind: Reduction, x: Tensor, axis: int | None, reverse: bool) -> Tensor:
+    x = reshape(x, -1) if axis is None else x
+    at, record = one_axis(x, axis or 0), widened(x)
+    attrs = {"kind": kind.name, "axes": (at,), "reverse": FLAG if reverse else None}
+    return with_type(x.trace.record("red.scan", [record], x.extents, record.element, **attrs), x.dtype)
+
+
+def _accumulated(x: Any) -> Tensor:
+    return lift(x) if lift(x).dtype.is_float else astype(x, int64)
+
+
+def cumsum(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:
+    """Returns the sum of the elements up to each one along `axis`. Integers and booleans are summed as int64.
+
+    As for every scan, `reverse` takes those from each one to the end, and an `axis` of None flattens x first.
+    """
+    return _scan(table.SUM, _accumulated(x), axis, reverse)
+
+
+def cumprod(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:
+    """Returns the product of the elements up to each one along `axis`."""
+    return _scan(table.PROD, _accumulated(x), axis, reverse)
+
+
+def cummax(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:
+    """Returns the largest of the elements up to each one along `axis`, or NaN from the first NaN on."""
+    return _scan(table.MAX, lift(x), axis, reverse)
+
+
+def cummin(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:
+    """Returns the smallest of the elements up to each one along `axis`, or NaN from the first NaN on."""
+    return _scan(table.MIN, lift(x), axis, reverse)
+
+
+def logcumsumexp(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:
+    """Returns log(cumsum(exp(x))) along `axis`, without overflow."""
+    x = lift(x)
+    return _scan(table.LOG_SUM_EXP, x if x.dtype.is_float else astype(x, floating(x.dtype, False)), axis, reverse)

@@ -1,0 +1,59 @@
+"""`topk` and `cutoff`. Both take NaN as the largest value."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from redsched.dialect.extents import ONE, ZERO, Extent
+from redsched.dialect.selection import MOST_SELECTED
+from redsched.dialect.syntax import FLAG
+from redsched.dtypes import float64, int64
+from redsched.frontend.indexing import broadcast_to, reshape
+from redsched.frontend.promotion import astype, lift, stretch
+from redsched.frontend.scans import one_axis, widened, with_type
+from redsched.frontend.size import Size
+from redsched.frontend.tensor import Tensor
+from redsched.frontend.trace import error
+
+
+def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """Returns the k largest elements along `axis`, or the smallest, and their int64 positions, best first.
+
+    Of equal elements the earlier comes first. k is compiled in, and is at most 1024.
+    """
+    x = lift(x)
+    at, trace, k = one_axis(x, axis), x.trace, k.number() if isinstance(k, Size) else k
+    if not isinstance(k, numbers.Integral) or not 0 <= (k := int(k)) <= MOST_SELECTED:
+        way_out = "for a larger k, or one that varies, keep what is at least rs.cutoff(x, k)"
+        raise error(f"topk takes a constant k from 0 to {MOST_SELECTED}, not {k!r}; {way_out}")
+    if not trace.assume(trace.subtract(x.extents[at], Extent(k))):
+        raise error(f"topk cannot take {k} elements from an axis of {trace.example(x.extents[at])}")
+    source, shape = widened(x), (*x.extents[:at], Extent(k), *x.extents[at + 1 :])
+    positions = trace.record("red.topk", [source], shape, int64, axes=(at,), smallest=None if largest else FLAG)
+    values = trace.record("red.gather", [source, positions], shape, source.element, axis=at)
+    return with_type(values, x.dtype), Tensor(positions, int64)
+
+
+def cutoff(x: Any, amount: Any, weights: Any = None, axis: int = -1, keepdims: bool = False) -> Tensor:
+    """Returns the largest t in x for which the weights of the elements >= t reach `amount`, else the least element.
+
+    Weights default to 1, which gives the k-th largest element. `weights=x` gives top-p's threshold. A weight that is
+    not positive counts as 0. `amount` is a number, or has one for each line along `axis`, with or without that axis.
+    """
+    x, amount = lift(x), astype(amount, float64)
+    at, trace = one_axis(x, axis), x.trace
+    if x.extents[at] == ZERO:
+        raise error("cutoff over an empty axis has no value")
+    kept = [dim for dim in range(x.ndim) if dim != at]
+    if amount.ndim == x.ndim:
+        if amount.extents[at] != ONE:
+            raise error(f"cutoff takes one amount for each line along axis {at}, not {trace.show(amount.extents)}")
+        amount = reshape(amount, [amount.shape[dim] for dim in kept])
+    amount = broadcast_to(amount, [x.shape[dim] for dim in kept])
+    operands = [widened(x), stretch(amount.record, amount.extents)]
+    operands += [] if weights is None else [widened(broadcast_to(weights, x.shape))]
+    record = trace.record("red.cutoff", operands, amount.extents, operands[0].element, axes=(at,))
+    if keepdims:
+        record = stretch(record, (*x.extents[:at], ONE, *x.extents[at + 1 :]), kept)
+    return with_type(record, x.dtype)

@@ -1,0 +1,52 @@
+"""Schedules of phases that search histograms. They sweep each row many times, and are bound by instructions."""
+
+from __future__ import annotations
+
+import math
+
+from redsched.dialect.selection import HISTOGRAM_BYTES, TOTALS_BYTES
+from redsched.dialect.target import WARP
+from redsched.schedule.classes import power_of_two
+from redsched.schedule.heuristics.inner import SMALL_SLAB_BYTES, InnerChooser
+
+LEAST_THREADS, MOST_THREADS, VECTORS_PER_THREAD = 256, 512, 4
+SLOT_ROOM = 5 * 1024  # for the exchanges of the other reductions
+
+
+class SearchChooser(InnerChooser):
+    def _blocks(self) -> tuple[int, int]:
+        """The fewest blocks of which two fit on an SM, so that one works while the other waits. Few rows get more."""
+        given = self.given
+        if given.cooperative or (given.spread or 1) > 1 or (given.rows_per_block or 1) > 1:
+            raise self._refuse("a histogram takes one row a block, and cannot cross the grid")
+        sizes = [1 << bit for bit in range(self.target.max_cluster.bit_length())]
+        fitting = (
+            size for per_sm in (2, 1) for size in sizes if self._bytes(size) <= self.target.shared_per_block // per_sm
+        )
+        wide = min(self.target.sms // self.rows, self.row_bytes // (4 * SMALL_SLAB_BYTES))
+        self._cluster, _ = self._share(max(next(fitting, sizes[-1]), power_of_two(wide + 1) // 2), 1)
+        if self._cluster > 1:
+            self.reasons.append(f"a row of {self.row_bytes} bytes is cut into slabs for a cluster")
+        return self._cluster, 1
+
+    def _search_bytes(self, blocks: int) -> int:
+        return (
+            max(len(sweep.searches) for sweep in self.phase.sweeps) * HISTOGRAM_BYTES + 2 * (1 + blocks) * TOTALS_BYTES
+        )
+
+    def _bytes(self, blocks: int) -> int:
+        return math.ceil(self.row_bytes / blocks) + self._search_bytes(blocks) + SLOT_ROOM
+
+    def _fits_shared(self, slab_bytes: int) -> bool:
+        return super()._fits_shared(slab_bytes + self._search_bytes(self._cluster))
+
+    def _memory(self, slab_bytes: int) -> str:
+        """A row in registers would have every sweep unrolled, and keep all that they compute."""
+        return self.given.memory or self._memory_for_long_rows(slab_bytes)
+
+    def _threads(self, share: int, memory: str) -> int:
+        wanted = power_of_two(math.ceil(share / VECTORS_PER_THREAD))
+        return max(WARP, min(max(LEAST_THREADS, min(MOST_THREADS, wanted)), power_of_two(share)))
+
+    def _rows_per_block(self, threads: int, blocks: int, memory: str) -> int:
+        return 1

@@ -1,0 +1,179 @@
+"""`topk` and `cutoff`, and the samplers and the router that are written with them."""
+
+import numpy as np
+import pytest
+from helpers import assert_close, bf16, f64, labels, normal, softmax
+
+import redsched as rs
+from redsched.ops import route, sample, top_k_top_p
+
+
+def awkward(width, dtype=np.float32):
+    """Rows that are random, full of ties, constant, sorted, nearly all masked, and with NaN, infinities and zeros."""
+    x = normal((6, width))
+    x[1], x[2], x[3], x[4, 2:] = np.round(x[1]), -1.5, np.sort(x[3]), -np.inf
+    x[5] = np.random.default_rng(0).choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40], width)
+    return x.astype(dtype) if np.dtype(dtype).kind != "i" else np.nan_to_num(x * 3).clip(-100, 100).astype(dtype)
+
+
+def best_first(row, largest=True):
+    sign = -1 if largest else 1
+    return sorted(range(len(row)), key=lambda at: (sign * np.isnan(row[at]), sign * np.nan_to_num(row[at]), at))
+
+
+@rs.fusion
+def best(x, k, axis=-1, largest=True):
+    return rs.topk(x, k, axis, largest)
+
+
+def test_reported_cases(run):
+    assert run(best, np.float32([0.25, 0.125, 0.375, 0.25]), 2)[1].tolist() == [2, 0]
+    assert run(best, np.float32([-np.inf, 2, -np.inf, -np.inf]), 3)[1].tolist() == [1, 0, 2]
+    assert_close(run(top_k_top_p, np.log(np.float32([[1, 4, 1, 2]])), p=0.76), [[0.125, 0.5, 0.125, 0.25]])
+    kept = run(top_k_top_p, normal((3, 5)), k=np.array([0, 1, 6])) > 0
+    assert kept.sum(-1).tolist() == [5, 1, 5]
+
+
+@pytest.mark.parametrize(
+    ("width", "k", "dtype", "largest", "schedule"),
+    [
+        (7, 7, np.float32, True, ""),
+        (256, 8, bf16, True, ""),
+        (100, 3, np.int32, False, ""),
+        (100, 1, np.float64, False, ""),
+        (3001, 4, np.float32, True, "cluster=3"),
+        (200, 33, np.float16, False, ""),
+        (2100, 50, np.float32, True, "cluster=2"),
+        (1500, 20, np.int8, True, ""),
+        (9, 0, np.float32, True, ""),
+    ],
+)
+def test_topk(run, width, k, dtype, largest, schedule):
+    x = awkward(width, dtype)
+    values, places = run(best, x, k, -1, largest, schedule=schedule)
+    assert places.tolist() == [best_first(row, largest)[:k] for row in f64(x)]
+    np.testing.assert_array_equal(f64(values), np.take_along_axis(f64(x), places, -1))
+
+
+@pytest.mark.parametrize("k", [3, 20])
+def test_topk_along_the_first_axis(run, k):
+    x = awkward(90).T.copy()
+    assert run(best, x, k, 0)[1].T.tolist() == [best_first(row)[:k] for row in f64(x.T)]
+
+
+@pytest.mark.parametrize(("k", "cause"), [(1025, "from 0 to 1024.*rs.cutoff"), (9, "9 elements from an axis of 8")])
+def test_topk_refuses(k, cause):
+    with pytest.raises(rs.TraceError, match=cause):
+        best.compile(normal((2, 8)), k, target="sm_90a")
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize(
+    ("width", "dtype", "schedule"),
+    [
+        (50, np.float32, ""),
+        (300, bf16, ""),
+        (1100, np.float32, ""),
+        (3001, bf16, "cluster=3"),
+        (2048, np.float32, "cluster=2,memory=ring"),
+        (1030, np.float64, ""),
+        (1030, np.int64, ""),
+        (2000, np.float32, "spread=2"),
+    ],
+)
+def test_cutoff(run, width, dtype, schedule, is_weighted):
+    x, weights = awkward(width, dtype), (labels((6, width), 5) - 1).astype(np.float32) / 4
+    amounts = np.array([width // 9, 17, 1e9, 0, 3, width // 5], np.float32)
+    found = rs.fusion(lambda x, amounts, weights: rs.cutoff(x, amounts, weights if is_weighted else None))
+    want = []
+    for row, amount, own in zip(f64(x), amounts, weights.clip(0) if is_weighted else np.ones(x.shape)):
+        order = best_first(row)
+        want.append(row[order[min(width - 1, np.searchsorted(own[order].cumsum(), amount))]])
+    np.testing.assert_array_equal(f64(run(found, x, amounts, weights, schedule=schedule)), want)
+
+
+def filtered(x, k=0, p=1.0, min_p=0.0, temperature=1.0):
+    rows = []
+    for row, *options in zip(f64(x), *(np.broadcast_to(each, len(x)) for each in (k, p, min_p, temperature))):
+        row, falling = row / options[3], np.sort(row / options[3])[::-1]
+        row = np.where(row >= falling[min(options[0] or len(row), len(row)) - 1], row, -np.inf)
+        crossing = np.searchsorted(np.sort(softmax(row))[::-1].cumsum(), options[1]) if options[1] < 1 else -1
+        row = np.where((row >= falling[crossing]) & (np.exp(row - row.max()) >= options[2]), row, -np.inf)
+        rows.append(softmax(row))
+    return np.array(rows)
+
+
+@pytest.mark.parametrize("width", [90, 2500])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"p": 0.9},
+        {"k": 50},
+        {"min_p": 0.05, "temperature": 0.7},
+        {"k": np.array([0, 1, 40, 7, 9999]), "p": np.float32([0.5, 0.3, 1, 0, 0.9]), "temperature": 1.3},
+    ],
+    ids=["p", "k", "min_p", "each row"],
+)
+def test_top_k_top_p(run, width, options):
+    x = awkward(width)[:5] * 2
+    got, want = run(top_k_top_p, x, **options), filtered(x, **options)
+    np.testing.assert_array_equal(got > 0, want > 0)
+    assert_close(got, want)
+
+
+@pytest.mark.parametrize(("width", "rows"), [(12, 2000), (1100, 240)])
+@pytest.mark.parametrize("options", [{}, {"p": 0.8, "temperature": 1.5}], ids=["plain", "filtered"])
+def test_draws_follow_the_probabilities(run, width, rows, options):
+    row = np.full(width, -np.inf, np.float32)
+    row[[0, 1, 5, width // 2, width - 2, width - 1]] = [0.3, 1, 0, 0.8, -0.5, 0.5]
+    counts = np.bincount(run(sample, np.tile(row, (rows, 1)), 11, **options), minlength=width)
+    expected = filtered(row[None], **options)[0] * rows
+    assert not counts[expected == 0].any()
+    chi_squared = ((counts - expected)[expected > 0] ** 2 / expected[expected > 0]).sum()
+    assert chi_squared < 20.5  # which 5 degrees of freedom pass 999 times in 1000
+
+
+@pytest.mark.parametrize("width", [40, 1300])
+def test_temperature_zero_is_argmax(run, width):
+    x = awkward(width)[:5]
+    assert run(sample, x, 3, temperature=0.0).tolist() == x.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("width", [40, 1300])
+def test_a_row_with_its_own_seed_ignores_its_batch(run, width):
+    x, seeds = normal((7, width)), np.arange(7) + 100
+    together = run(sample, x, seeds, p=0.95)
+    assert run(sample, x[[5, 2]], seeds[[5, 2]], p=0.95).tolist() == together[[5, 2]].tolist()
+
+
+def test_changing_the_options_compiles_nothing():
+    x = normal((2, 64))
+    first = sample(x, 1, k=5, p=0.9, temperature=1.0), sample.compilations
+    draws = {tuple(sample(x, 1, offset, k=9 + offset, p=1 - offset / 9, temperature=2.0)) for offset in range(3)}
+    assert len(draws | {tuple(first[0])}) > 1
+    assert sample.compilations == first[1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"renormalize": False},
+        {"scoring": "sigmoid", "bias": normal(64, seed=1)},
+        {"scoring": "sigmoid", "bias": normal(64, seed=1), "groups": 8, "top_groups": 3, "renormalize": False},
+    ],
+    ids=["softmax", "as it is", "bias", "groups"],
+)
+def test_route(run, options):
+    x = normal((9, 64))
+    scores = 1 / (1 + np.exp(-f64(x))) if "scoring" in options else softmax(x)
+    ranked = scores + options.get("bias", 0)
+    if "groups" in options:
+        of_groups = np.sort(ranked.reshape(9, 8, 8))[..., -2:].sum(-1)
+        ranked = np.where(np.repeat(of_groups >= np.sort(of_groups)[:, -3:-2], 8, -1), ranked, -np.inf)
+    weights, experts = run(route, x, 6, **options)
+    assert_close(experts, np.argsort(-ranked)[:, :6])
+    want = np.take_along_axis(scores, experts, -1)
+    assert_close(weights, want / want.sum(-1, keepdims=True) if options.get("renormalize", True) else want)
+    if "groups" not in options:
+        assert len(route.compile(x, 6, target="sm_90a", **options).launches_for(x, 6, **options)) == 1
