@@ -65,6 +65,23 @@ def standardise(x, weight, axis):
     return (((z - z.mean(axis)) * rs.rsqrt(z.var(axis)) * weight).astype(x.dtype),)
 
 
+@rs.fusion
+def running(x, weight, axis):
+    z = x.astype(rs.float32)
+    _, decayed = rs.scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (rs.sigmoid(z), z), (1.0, 0.0), axis)
+    return rs.ops.softmax(z, axis).cumsum(axis), decayed, rs.cummax(z, axis, reverse=True)
+
+
+@rs.fusion
+def filtered(x, weight, axis):
+    return (rs.ops.top_k_top_p(x, k=200, p=0.9),)
+
+
+@rs.fusion
+def best(x, weight, axis):
+    return *rs.topk(x, 4, axis), *rs.topk(-x, 40, axis)
+
+
 PATHS = {
     "warp": (normalise, (37, 101), -1, ""),
     "spans, stages": (normalise, (20000, 257), -1, "stages=2,rows_per_block=2,threads=32,vector=8"),
@@ -93,6 +110,13 @@ PATHS = {
     "joined and random": (rotated_and_dropped, (300, 128), -1, ""),
     "unrolled reduction": (densities, (3000, 3), -1, ""),
     "many totals, backwards": (standardise, (9000, 128), 0, "spread=40,vector=8,threads=4,rows_per_block=16,unroll=4"),
+    "scans, block": (running, (5, 4099), -1, ""),
+    "scans, cluster": (running, (5, 20001), -1, "cluster=3"),
+    "scans, grid": (running, (2, 50001), -1, "spread=20"),
+    "scans, across rows": (running, (900, 64), 0, "cluster=2"),
+    "searches, cluster": (filtered, (5, 50257), -1, ""),
+    "searches, stages": (filtered, (700, 3001), -1, "cluster=2,memory=shared,stages=2"),
+    "top-k": (best, (20, 3001), -1, ""),
 }
 
 

@@ -29,6 +29,7 @@ def _parser() -> Parser:
     modes.add_argument("--graphs", action="store_true", help="time plain PyTorch code with the backend and Inductor")
     modes.add_argument("--models", action="store_true", help="train whole models with the backend and Inductor")
     modes.add_argument("--gradients", action="store_true", help="time derived gradients, chunked losses and patch()")
+    modes.add_argument("--selection", action="store_true", help="time top-k, top-p, sampling, routing and scans")
     parser.add_argument("--jobs", type=int, default=8, help="how many processes compile for --graphs (default: 8)")
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
@@ -41,7 +42,8 @@ def _parser() -> Parser:
 
 
 def _mode_with_own_cases(options: argparse.Namespace) -> str | None:
-    return next((f"--{mode}" for mode in ("graphs", "models", "gradients") if getattr(options, mode)), None)
+    modes = "graphs", "models", "gradients", "selection"
+    return next((f"--{mode}" for mode in modes if getattr(options, mode)), None)
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -78,11 +80,11 @@ def _run(options: argparse.Namespace) -> int:
         except (ValueError, KeyError, TypeError, ZeroDivisionError):
             raise ArgumentError(f"{options.load} does not hold bandwidths; write it with --json") from None
         return 0
-    from redsched.bench import gradients, graph_cases, graphs, host, models, table, training, workloads
+    from redsched.bench import gradients, graph_cases, graphs, host, models, selection, table, training, workloads
 
-    known: Sequence[Any] = (
-        [*models.MODELS] if options.models else [*gradients.CASES] if options.gradients else graph_cases.CASES
-    )
+    named: dict[str | None, Any] = {"--models": models, "--gradients": gradients, "--selection": selection}
+    module = named.get(_mode_with_own_cases(options))
+    known: Sequence[Any] = [*(models.MODELS if options.models else module.CASES)] if module else graph_cases.CASES
     if not _mode_with_own_cases(options):
         known = workloads.SWEEP if options.sweep else workloads.TRAINING if options.training else workloads.TABLE
     patterns = options.filters or ([] if options.case else [""])
@@ -101,8 +103,8 @@ def _run(options: argparse.Namespace) -> int:
         peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
         if options.graphs:
             figures = graphs.run(cases, options.jobs)
-        elif options.models or options.gradients:
-            figures = (models.run if options.models else gradients.run)(cases)
+        elif module:
+            figures = module.run(cases)
         elif options.host or options.training:
             figures = (host.run if options.host else training.run)(cases)
         else:

@@ -16,7 +16,7 @@ from redsched.passes.emit.sweeps import Sweeper
 
 from redsched.dialect.function import Buffer
 from redsched.dialect.syntax import FLAG, create, is_tensor
-from redsched.dialect.target import WARP, Target
+from redsched.dialect.target import MAX_THREADS, WARP, Target
 from redsched.dialect.values import (
     GLOBAL,
     SHARED,
@@ -30,6 +30,7 @@ from redsched.dialect.values import (
     wrap,
 )
 from redsched.loops.domain import Domain, Loop
+from redsched.loops.storage import shared_bytes
 from redsched.schedule.heuristics.chooser import THREADS_PER_SM_ALONG_ROWS, expected_rows
 
 
@@ -83,6 +84,8 @@ def _blocks_per_sm(domain: Domain, target: Target) -> int | None:
         return min(math.ceil((domain.row_blocks or 1) * domain.spread / target.sms), target.threads_per_sm // threads)
     if domain.alignment.along == "rows":
         return max(1, THREADS_PER_SM_ALONG_ROWS // max(WARP, threads))
+    if domain.phase.searches:  # one block should work while another waits for its cluster
+        return 2 if threads <= MAX_THREADS // 2 and 2 * shared_bytes(domain) < target.shared_per_block else 1
     blocks = math.ceil(expected_rows(domain.phase) / domain.rows_per_block) * domain.blocks * domain.spread
     return 1 if blocks <= target.sms and not domain.phase.partials else None
 

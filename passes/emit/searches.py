@@ -68,7 +68,10 @@ class Searcher:
         nvvm.block_barrier()
         for place in self._dealt(BINS):
             # Neighbouring threads begin at different pieces of their bins, which lie in different banks.
-            turns = [(place // 2 + turn) % (_BIN_BYTES // _PIECE) for turn in range(_BIN_BYTES // _PIECE)]
+            turns = [
+                (place * _BIN_BYTES // (4 * WARP) + turn) % (_BIN_BYTES // _PIECE)
+                for turn in range(_BIN_BYTES // _PIECE)
+            ]
             pieces = [counters.offset(place * _BIN_BYTES + turn * _PIECE) for turn in turns]
             total = reduce(operator.add, [piece.load("i32", 4) for piece in pieces])
             for piece in pieces:

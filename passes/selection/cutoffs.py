@@ -34,14 +34,19 @@ def cutoff(
 
 
 def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line: Line) -> Expression:
-    if weights is not None:
-        weights = weights.apply("arith.maxnumf" if weights.dtype.is_float else "arith.maxsi", weights.like(0))
     amount = amount.where(amount.equals(amount), float("inf"))
+    if weights is None:
+        width = amount.builder.size(amount.shape[line.axis], float64, amount.shape)
+        amount = amount.apply("arith.minimumf", width).apply("arith.maximumf", amount.like(1))
+    elif weights.like(0).view not in [each.view for each in weights.operands("arith.maxsi")]:
+        weights = weights.apply("arith.maxnumf" if weights.dtype.is_float else "arith.maxsi", weights.like(0))
     if line.is_searched and line.longest < 2**_TOTAL_BITS and (weights is None or weights.dtype is not float64):
         found = _by_histograms(keys, *_in_fixed_point(amount, weights, line), line)
         found = found.where(amount > 0, 2 ** (keys.bits - 1) - 1)
     else:
         found = _by_sums(keys, amount, weights, line)
+    if weights is None:
+        return found
     # An amount that is never reached has left the least key that there could be, and one of 0 the greatest.
     least, greatest = (keys.values.reduce(kind, [line.axis]) for kind in (MIN, MAX))
     return found.apply("arith.maxsi", least).apply("arith.minsi", greatest)
@@ -103,9 +108,9 @@ def _in_fixed_point(amount: Expression, weights: Expression | None, line: Line) 
 def _by_histograms(keys: Keys, amount: Expression, weights: Expression, line: Line) -> Expression:
     """Each search takes the elements whose keys begin with the bits that have been found, by their next eight."""
     shifts = range((keys.bits - 1) // _SEARCHED_BITS * _SEARCHED_BITS, -1, -_SEARCHED_BITS)
-    first, reached = keys.values.like(-(2 ** (keys.bits - shifts[0] - 1))), []
+    first, reached = keys.values.like(-(2 ** (keys.bits - shifts[0] - 1))), list[Expression]()
     for shift in shifts:
-        bins = (keys.values >> shift) - first
+        bins = keys.differences(first << shift) >> shift if reached else (keys.values >> shift) - first
         if bins.dtype is int64:
             bins = bins.where((bins >= 0) & (bins < BINS), -1).astype(int32)
         found, above = bins.search(amount, weights, line.axis)

@@ -23,11 +23,11 @@ class Keys:
             self.bits -= self._spare
         elif narrow:
             self.bits = 8 * narrow[0].dtype.itemsize
-        keys = x
+        self._raw = keys = x
         if x.dtype.is_float:
             nan = int(np.array(np.nan, x.dtype.numpy).view(self._integer.numpy))
-            raw = (x + 0.0).cast("red.bitcast", self._integer).where(x.equals(x), nan)
-            keys = self._with_negatives_flipped(raw >> self._spare)
+            self._raw = (x + 0.0).cast("red.bitcast", self._integer).where(x.equals(x), nan) >> self._spare
+            keys = self._with_negatives_flipped(self._raw)
         self.values = ~keys if is_reversed else keys
 
     @property
@@ -39,8 +39,14 @@ class Keys:
         """A float's bits give its sign and its magnitude, so those of negative ones rise as the values fall."""
         return raw.apply("arith.xori", (raw >> (self._size - 1)) & raw.like(2 ** (self.bits - 1) - 1))
 
-    def value_of(self, key: Expression) -> Expression:
+    def _raw_of(self, key: Expression) -> Expression:
         key = ~key if self._is_reversed else key
-        if not self._dtype.is_float:
-            return key
-        return (self._with_negatives_flipped(key) << self._spare).cast("red.bitcast", self._dtype)
+        return self._with_negatives_flipped(key) if self._dtype.is_float else key
+
+    def differences(self, key: Expression) -> Expression:
+        """Returns the bits in which each key differs from this one, or a negative number if the sign is among them."""
+        return self._raw.apply("arith.xori", self._raw_of(key))
+
+    def value_of(self, key: Expression) -> Expression:
+        raw = self._raw_of(key)
+        return (raw << self._spare).cast("red.bitcast", self._dtype) if self._dtype.is_float else raw

@@ -15,6 +15,7 @@ from redsched.dialect.shapes import Shape
 from redsched.dtypes import float64, int16, int32, int64
 
 MOST_STEPS = 16  # each takes a sweep. Where a cutoff has histograms, it is worth half as many.
+_LONGEST_STRUCK_OUT = 2048  # a row in registers remembers which elements are taken; any other would ask again each time
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Request:
         columns, lowest = self.x.builder.positions(self.x.shape, axes), -(2 ** (8 * values.dtype.itemsize - 1))
         is_left, best = None, values
         for _ in range(self.count):
+            if keys.has_room and self.line.longest <= _LONGEST_STRUCK_OUT:
+                values = values.where(columns.differs_from(found[-1]), lowest) if found else values
+                found.append(values.reduce(ARGMAX, axes))
+                continue
             if found and keys.has_room:  # after the last position, an equal key is left too
                 is_left = values < (best + 1).where(columns > found[-1], best)
             elif found:

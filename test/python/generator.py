@@ -67,6 +67,29 @@ EXACT = [
     lambda x, axis: x.argmax(axis if isinstance(axis, int) else None),
     lambda x, axis: x.argmin(axis if isinstance(axis, int) else None),
 ]
+# Scans and selections. A selection takes an input as it is, and an axis that is a number.
+SCANS = [
+    lambda a, axis, reverse: rs.cumsum(a, axis, reverse) / rs.sqrt(rs.cumsum(a * 0 + 1, axis, reverse)),
+    lambda a, axis, reverse: rs.cummax(a, axis, reverse),
+    lambda a, axis, reverse: rs.logcumsumexp(a, axis, reverse) / 4,
+    lambda a, axis, reverse: rs.scan(decayed, (rs.sigmoid(a) * 0.9, rs.tanh(a)), (1.0, 0.0), axis, reverse)[1],
+    lambda a, axis, reverse: a - rs.reduce(bounds, (a, a), (np.inf, -np.inf), axis, keepdims=True)[int(reverse)],
+]
+SELECTIONS = [
+    lambda x, axis, k: rs.topk(x, k, axis, k % 3 > 0)[1],
+    lambda x, axis, k: rs.topk(x, k, axis)[0],
+    lambda x, axis, k: x >= rs.cutoff(x, k, axis=axis, keepdims=True),
+    lambda x, axis, k: rs.cutoff(x, k * 9.5, rs.where(x > 0, 0.5, 2.0), axis),
+    lambda x, axis, k: rs.cumsum(x > 0, axis, k % 2 > 0),
+]
+
+
+def decayed(a, b):
+    return a[0] * b[0], a[1] * b[0] + b[1]
+
+
+def bounds(a, b):
+    return rs.minimum(a[0], b[0]), rs.maximum(a[1], b[1])
 
 
 def draw_shape(pick, most):
@@ -89,11 +112,20 @@ def draw_body(seed, shape):
         def axis():
             return main if pick.random() < 0.85 else pick.choice([-1, *others])
 
+        def one_axis():
+            return chosen if isinstance(chosen := axis(), int) else -1
+
+        def selection(axis):
+            return pick.choice(SELECTIONS)(x, axis, min(max(1, shape[axis]), pick.choice([1, 2, 5, 12, 40])))
+
+        is_ordered = seed % 3 == 2  # a third of the seeds scan and select
         small = [weight.astype(wide), row.astype(wide)[..., None], scale]
         values = [x.astype(wide), *[y.astype(wide)] * pick.randint(0, 1)]
         for _ in range(pick.randint(1, 6)):
             a, kind = pick.choice(values[-2:]), pick.random()
-            if kind < 0.1:
+            if is_ordered and pick.random() < 0.3:
+                a = pick.choice(SCANS)(a, one_axis(), pick.random() < 0.3)
+            elif kind < 0.1:
                 a = pick.choice(STRUCTURES)(a, small[0], labels)
             elif kind < 0.28:
                 a = pick.choice(UNARY)(a)
@@ -117,7 +149,9 @@ def draw_body(seed, shape):
             lambda: pick.choice(values).sum(max(0, rank - 2)),
             lambda: (x[..., start:].astype(wide) * last[..., : shape[-1] - start]).max(-1),
         ]
-        return tuple(make() for make in pick.choices(results, [6, 3, 3, 2, 1, 0.5], k=pick.randint(1, 3)))
+        makers = pick.choices(results, [6, 3, 3, 2, 1, 0.5], k=pick.randint(1, 3))
+        selected = [selection(one_axis())] if is_ordered and pick.random() < 0.6 else []
+        return (*selected, *(make() for make in makers[len(selected) :]))
 
     return body
 
@@ -200,6 +234,8 @@ def kinds_of(kernel, launches):
             "prefetch": "prefetched into L2",
             "span": "stored as one span",
             "batch-invariant": "is batch-invariant",
+            "scan": "prefix ",
+            "search": "search",
         },
     )
     kinds = {kind for kind, word in words.items() if word in text}
@@ -252,9 +288,9 @@ def run_case(seed, gpu=False):
             runs = [launch(kernel, inputs, outs, gpu, order) for order in range(1 + (gpu or seed % 8 == 0))]
             break
         except (rs.TraceError, rs.ArgumentError) as error:  # an extent that the specs left open is needed, or is 0
-            if "over an empty axis has no value" in str(error):
+            if "over an empty axis has no value" in str(error) or "elements from an axis of 0" in str(error):
                 return {"refused as empty"}
-            if given is host or (isinstance(error, rs.ArgumentError) and 0 not in shape):
+            if given is host or (isinstance(error, rs.ArgumentError) and 0 not in shape and shape[-1] > 1):
                 raise
             given = host
         except (rs.CompileError, rs.DeviceError) as error:  # a choice that cannot be honoured; the default always can

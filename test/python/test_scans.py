@@ -87,6 +87,13 @@ def test_scans_of_scans(run):
         assert_close(got, want)
 
 
+@pytest.mark.parametrize("shape", [(1,), (5, 1), (0, 4), (4, 0)], ids=str)
+def test_lines_of_one_element_or_none(run, shape):
+    x = labels(shape, 9)
+    assert_close(run(scanned, x, "cumprod", -1, False), x.cumprod(-1))
+    assert_close(run(recurrence, x * 0, x, -1, False), x)
+
+
 def test_parts_of_a_scan(run):
     parts = rs.fusion(lambda x: (x.cumsum(-1)[:, -1], x.cumsum(-1)[:, 3:40].T, x.cumsum(), (x > 0).cumsum(-1)))
     x = labels((6, 77), 9) - 4

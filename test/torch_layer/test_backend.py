@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 
@@ -106,11 +107,11 @@ def test_an_index_out_of_range_is_reported(monkeypatch):
 
 
 def test_what_is_left_is_logged_with_its_reason(device, log):
-    function = lambda x: (x.to(torch.complex64).sum(-1), x.sum(-1).cumsum(0))  # noqa: E731
+    function = lambda x: (x.to(torch.complex64).sum(-1), x.sum(-1).sort().values)  # noqa: E731
     x = torch.randn(4, 9, device=device) * 9
     torch.testing.assert_close(torch.compile(function, backend=without_inductor([]))(x), function(x))
     assert "of complex64[4, 9], because torch.complex64" in log("left")[0]
-    assert "aten.cumsum.default, because there is no rule" in log("left")[-1]
+    assert re.search("aten.sort.*because there is no rule", log("left")[-1])
     assert log("taken")[0].startswith("taken: sum_2 of float32[4, 9]")
 
 

@@ -212,7 +212,7 @@ def test_results_take_the_memory_of_inputs_that_end_at_a_region(device):
     def function(x, w):
         y = functional.layer_norm(x @ w, w.shape[1:])
         kept = y @ w
-        return kept.softmax(-1) @ w + kept.cumsum(0)
+        return kept.softmax(-1) @ w + kept.sort(0).values
 
     args = leaf(6, 32, device=device, dtype=torch.float64), leaf(32, 32, device=device, dtype=torch.float64, scale=0.2)
     compiled = torch.compile(function, backend="redsched", options=TAKE_ALL | {"fx_graph_cache": False})

@@ -94,6 +94,13 @@ REDUCTIONS = """
     x.mean(()), x.var(()), x.var(0, correction=0.5), torch.var_mean(x, -1, correction=100, keepdim=True)
     x.mean(-1, dtype=torch.float32)
 """
+SCANS_AND_SELECTIONS = """
+    x.cumsum(-1), x.cumsum(0, dtype=torch.float64), x.cumprod(-1)
+    x.cummax(-1), x.cummin(0)
+    x[:1].logcumsumexp(-1)
+    x.topk(3).values, x.topk(1, 0, largest=False).values, (x + torch.arange(4, device=x.device) / 8)[:1].topk(4)
+    x.kthvalue(2).values, x.kthvalue(2, 0, keepdim=True).values, x[:1].kthvalue(1)
+"""
 
 
 @pytest.mark.parametrize("dtype", [*TYPES[:2], *slow(*TYPES[2:])], ids=str)
@@ -122,6 +129,12 @@ def test_reductions(device, dtype, shape):
     assert_like_eager(REDUCTIONS, torch.tensor(values[: math.prod(shape)], device=device).to(dtype).view(shape))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.bfloat16, torch.int32, torch.bool)], ids=str)
+def test_scans_and_selections(device, dtype):
+    values = [[0, 3, 3, -2], [1, math.nan, math.inf, math.nan] if dtype.is_floating_point else [0, 0, 7, 1]]
+    assert_like_eager(SCANS_AND_SELECTIONS, torch.tensor(values, device=device).to(dtype))
+
+
 def test_pytorch_computes_a_region_as_its_kernel_does(device):
     def function(x, index):
         later = torch.arange(2, 7, device=x.device) > torch.full((3, 1), 3, device=x.device)
@@ -139,6 +152,7 @@ def test_pytorch_computes_a_region_as_its_kernel_does(device):
 OPINFO_NAMES = """
     add sub mul div pow clamp where maximum sum prod mean amax amin max min argmax argmin any all var var_mean std
     logsumexp nansum count_nonzero gather scatter scatter_add masked_fill linalg.vector_norm nn.functional.nll_loss
+    cumsum cumprod cummax cummin logcumsumexp
 """
 
 

@@ -165,6 +165,8 @@ class Fuser:
             case "red.search":
                 return (yield from self._reduce(op, value, indices))
             case "red.scan":
+                if reduced_width(self.function, op) == ONE:
+                    return (yield operands[value.result_number], indices)
                 return (yield from self._scan(op, value, indices))
             case "red.cutoff" | "red.topk":
                 raise refuse(op, f"'{op.name}' is still there; run red-expand-selection first")

@@ -1,7 +1,7 @@
 """How long Inductor would take over a region, estimated from the way it is known to fuse.
 
 It fuses reductions along rows with the elementwise work on both sides of them. Any other reduction gets a kernel of
-its own, and what uses its totals reads the inputs again.
+its own, and what uses its totals reads the inputs again. It leaves selections to ATen.
 """
 
 from __future__ import annotations
@@ -17,11 +17,12 @@ from redsched.schedule.estimate import H100
 from redsched.torch.backend import nodes, regions
 from redsched.torch.backend.encoding import Region
 from redsched.torch.backend.nodes import elements, is_reduction, name_of, stored_bytes, value_of
-from redsched.torch.backend.rules import GENERATORS, VIEWS
+from redsched.torch.backend.rules import GENERATORS, SCANS, SELECTIONS, VIEWS
 from redsched.torch.backend.sizes import hint
 
 # The shares of the best bandwidth that Triton's kernels reach on an H100, in the cases of `redsched-bench --graphs`.
 _ALONG_ROWS, _DOWN_COLUMNS, _REGROUPED = 0.95, 0.85, 0.5
+_SCANNED, _IN_ATEN = 0.88, 0.09
 _ONE_PASS = 1.3
 _LONGEST_CACHED_ROW = 64 * 1024  # bytes; a longer row has left the L2 cache before the next sweep reads it
 # The instructions for one element, where it is not one.
@@ -37,7 +38,7 @@ def inductor_microseconds(region: Region) -> float:
     """Returns Inductor's time for the region's members."""
     members, target = set(region.members), region.target
     size = max(map(regions.work_of, members))
-    stored = {node for node in region.outputs if elements(node) == size}
+    stored = {node for node in region.outputs if elements(node) == size and name_of(node) != "getitem"}
     levels: dict[fx.Node, int] = {}  # how many kernels must end before a node can be computed
     kernels: dict[Hashable, set[fx.Node]] = defaultdict(set)
     for node in region.members:
@@ -72,14 +73,15 @@ def is_one_pass(region: Region, microseconds: float) -> bool:
 
 
 def _ends_kernel(node: fx.Node, target: Target) -> bool:
-    """Whether it is a reduction that is not over the last axes, or whose rows are too few to fill the GPU."""
-    if not is_reduction(node):
-        return False
+    """Whether it is ATen's, or a reduction that is not over the last axes, or whose rows are too few for the GPU."""
+    if not is_reduction(node) or name_of(node) in SELECTIONS:
+        return is_reduction(node)
     x, dims = value_of(node.args[0]), nodes.arguments(node).get("dim")
     dims = range(x.dim()) if dims is None or dims == [] else [dims] if isinstance(dims, int) else dims
     reduced = {dim % max(1, x.dim()) for dim in dims}
     kept = [dim for dim, size in enumerate(x.shape) if hint(size) > 1 and dim not in reduced]
-    is_few = elements(node) < 2 * target.sms and regions.work_of(node) > 8192 * elements(node)
+    rows = math.prod(hint(x.shape[dim]) for dim in kept)
+    is_few = rows < 2 * target.sms and regions.work_of(node) > 8192 * rows
     return is_few or max(kept, default=-1) > min(reduced, default=0)
 
 
@@ -103,6 +105,10 @@ def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: T
     share = _DOWN_COLUMNS if is_apart and rows > 1 else _ALONG_ROWS
     if any(_changes_last_axis(node) and elements(node) == max(map(regions.work_of, roots)) for node in steps):
         share = _REGROUPED
+    if any(name_of(node) in SCANS for node in roots):
+        share = min(share, _SCANNED)
+    if any(name_of(node) in SELECTIONS for node in roots):
+        share = _IN_ATEN
     memory = moved / H100.bandwidth(target) / share
     instructions = sum(_INSTRUCTIONS.get(str(name_of(node)), 1) * regions.work_of(node) for node in steps)
     issue = instructions / (WARP * H100.issue_rate * target.sms)

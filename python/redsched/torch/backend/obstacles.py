@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from redsched.dtypes import BY_NAME
 from redsched.torch import library
 from redsched.torch.backend.nodes import arguments, is_random, is_reduction, is_tensor, name_of, value_of
-from redsched.torch.backend.rules import STRUCTURAL, VIEWS
+from redsched.torch.backend.rules import SCANS, SELECTIONS, STRUCTURAL, VIEWS
 from redsched.torch.backend.sizes import always_equal, constant_value
 
 
@@ -48,7 +48,17 @@ def obstacle(node: fx.Node) -> str | None:
         return "it cuts or joins an axis at places that vary, or by steps"
     if name == "pow" and not value.is_floating_point() and not (type(node.args[1]) is int and node.args[1] >= 0):
         return "it raises integers to a power that varies or is negative"
+    if name in SCANS | SELECTIONS and not value_of(node.args[0]).dim():
+        return "it has no axis to work along"
+    if name in SELECTIONS and not _has_fixed_rank(node):
+        return "its k or its width varies, or k is out of range"
     return _index_obstacle(node) if name.startswith(("gather", "scatter")) else None
+
+
+def _has_fixed_rank(node: fx.Node) -> bool:
+    options = arguments(node)
+    width = constant_value(value_of(node.args[0]).shape[options["dim"]])
+    return isinstance(options["k"], int) and 1 <= options["k"] <= (width or 0)
 
 
 def _has_fixed_places(node: fx.Node) -> bool:

@@ -15,7 +15,7 @@ from torch._inductor import config
 from torch.utils.checkpoint import CheckpointPolicy
 
 from redsched.torch.backend.nodes import is_random, is_tensor, is_view, name_of, value_of
-from redsched.torch.backend.rules import COMPARISONS, STRUCTURAL
+from redsched.torch.backend.rules import COMPARISONS, SELECTIONS, STRUCTURAL
 
 aten = torch.ops.aten
 
@@ -60,15 +60,16 @@ def _is_discontinuous(node: fx.Node) -> bool:
     name = name_of(node)
     if name in COMPARISONS:
         return not any(isinstance(operand, float) and math.isinf(operand) for operand in node.args)
-    return name in ("floor", "ceil", "round", "isinf") or (name == "convert_element_type" and not _is_float(node))
+    is_to_integer = name == "convert_element_type" and not _is_float(node)
+    return is_to_integer or name in ("floor", "ceil", "round", "isinf", "cummax", "cummin", *SELECTIONS)
 
 
 def settle_compared_values(graph: fx.Graph) -> None:
     """Makes comparisons in a joint forward and backward graph see the values that they see in eager PyTorch.
 
-    A 16-bit value that is compared, or turned into an integer, is rounded first. A value that is compared with its own
-    maximum, as in the gradient of `amax`, is not computed again in the backward pass: a result that differed in its
-    last bit would equal the maximum nowhere, and the gradient would be 0 / 0.
+    A 16-bit value that is compared, ranked or turned into an integer is rounded first. A value that is compared with
+    its own maximum, as in the gradient of `amax`, is not computed again in the backward pass: a result that differed in
+    its last bit would equal the maximum nowhere, and the gradient would be 0 / 0.
     """
     _compare_wide_random_numbers(graph)
     for node in filter(_is_discontinuous, graph.nodes):

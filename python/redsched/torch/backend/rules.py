@@ -114,6 +114,34 @@ def _extreme_and_place(*functions: Callable[..., Any]) -> Rule:
     return lambda result, x, dim, keepdim=False: tuple(each(x, _axes(x, dim), keepdims=keepdim) for each in functions)
 
 
+def _scan(function: Callable[..., Any]) -> Rule:
+    def rule(result: Result, x: Any, dim: int, *, dtype: Any = None) -> Any:
+        return function(x if x.dtype is result.dtype else x.astype(result.dtype), dim)
+
+    return rule
+
+
+def _places(x: Any, dim: int) -> Any:
+    return rs.arange(x.shape[dim])[(..., *[None] * (x.ndim - 1 - dim % x.ndim))]
+
+
+def _records(function: Callable[..., Any]) -> Rule:
+    """`cummax` and `cummin`. Their index is that of the last element which sets or ties the record, or is NaN."""
+
+    def rule(result: Result, x: Any, dim: int) -> tuple[Any, Any]:
+        records = function(x, dim)
+        return records, rs.cummax(rs.where((x == records) | (x != x), _places(x, dim), 0), dim)
+
+    return rule
+
+
+def _kth_value(result: Result, x: Any, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Any, Any]:
+    rank = x.shape[dim] - k + 1  # from the top, where NaN is
+    value = rs.cutoff(x, rank, axis=dim, keepdims=True)
+    is_there = (x == value) | ((x != x) & (value != value))
+    return rs.cutoff(x, rank, axis=dim, keepdims=keepdim), rs.argmax(is_there.astype(rs.int32), dim, keepdims=keepdim)
+
+
 def _gather(result: Result, x: Any, dim: int, index: Any, *, sparse_grad: bool = False) -> Any:
     result.checks.append((index >= 0) & (index < x.shape[dim]))
     return rs.take_along_axis(x, index, dim)
@@ -122,8 +150,7 @@ def _gather(result: Result, x: Any, dim: int, index: Any, *, sparse_grad: bool =
 def _scatter(result: Result, x: Any, dim: int, index: Any, source: Any) -> Any:
     """One element of each line along `dim`, as in the gradient of a gather."""
     result.checks.append((index >= 0) & (index < x.shape[dim]))
-    places = rs.arange(x.shape[dim])[(..., *[None] * (x.ndim - 1 - dim % x.ndim))]
-    return _where(result, places == index, source, x)
+    return _where(result, _places(x, dim) == index, source, x)
 
 
 def _reshape(result: Result, x: Any, units: list[bool] | None) -> Any:
@@ -258,7 +285,18 @@ GENERATORS: dict[str, Rule] = {
     "scalar_tensor": lambda result, value, **options: _fill(result, value),
     "iota": _iota,
 }
+SCANS: dict[str, Rule] = {
+    **{name: _scan(getattr(rs, name)) for name in ("cumsum", "cumprod", "logcumsumexp")},
+    **{name: _records(getattr(rs, name)) for name in ("cummax", "cummin")},
+}
+SELECTIONS: dict[str, Rule] = {
+    "topk": lambda result, x, k, dim=-1, largest=True, sorted=True: rs.topk(x, k, dim, largest),
+    "kthvalue": _kth_value,
+}
+# All that combine the elements of a line.
 REDUCTIONS: dict[str, Rule] = {
+    **SCANS,
+    **SELECTIONS,
     **{name: _reduction(getattr(rs, name), casts=True) for name in ("sum", "prod", "mean")},
     **{name: _truth(getattr(rs, name)) for name in ("any", "all")},
     **{name: _reduction(getattr(rs, name)) for name in ("max", "min", "argmax", "argmin")},
