@@ -113,6 +113,7 @@ class Expression:
     __truediv__, __rtruediv__ = _arithmetic("div", "divsi"), _arithmetic("div", "divsi", swap=True)
     __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
     __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    is_not_above = _comparison("ule", "sle")  # which holds for NaN too
     equals, differs_from = _comparison("oeq", "eq"), _comparison("une", "ne")
 
     def __neg__(self) -> Expression:

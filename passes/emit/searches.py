@@ -1,7 +1,7 @@
 """`red.search`: a histogram in shared memory, added up across the cluster, and the bin at which it reaches an amount.
 
-The weights are integers, so the order of the atomic additions changes nothing. Each bin has a counter for each pair of
-lanes. A row of equal values thus takes no longer than any other.
+The weights are integers, so the order of the atomic additions changes nothing. Each bin has a counter for every four
+lanes. A row of equal values thus takes little longer than any other.
 """
 
 from __future__ import annotations
@@ -13,17 +13,27 @@ from collections.abc import Iterator
 from functools import reduce
 
 from redsched.passes.emit import nvvm
-from redsched.passes.emit.control import when
+from redsched.passes.emit.control import Condition, all_of, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import RowScope, TileScope
 
 from redsched.analysis.graph import Node, reachable
+from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.selection import BINS, COUNTERS_OF_A_BIN, HISTOGRAM_BYTES, TOTALS_BYTES
 from redsched.dialect.target import WARP
 from redsched.dialect.values import Val, constant, elements
 
 _PIECE = 16  # bytes, or four counters
 _BIN_BYTES = 4 * COUNTERS_OF_A_BIN
+
+
+def _holds_in_any_lane(condition: Node, scope: TileScope) -> Val:
+    """LLVM packs a vector of booleans into bits before it tests them, so an upper bound asks only the least lane."""
+    is_bound = condition.op == "arith.cmpf" and FLOAT_PREDICATES[condition.detail] == "ule"
+    if is_bound and not condition.operands[1].by_column and not condition.operands[0].dtype.is_narrow:
+        values, bound = (elements(scope.value(each).splat(scope.vector)) for each in condition.operands)
+        return reduce(Val.min, values).compare("ule", bound[0])
+    return reduce(Val.__or__, elements(scope.value(condition).splat(scope.vector)))
 
 
 class Searcher:
@@ -48,18 +58,21 @@ class Searcher:
         return self._frame.shared.offset(self._layout.counters + number * HISTOGRAM_BYTES)
 
     def count(self, node: Node, scope: TileScope) -> None:
-        """Adds a tile's weights to their bins. Later searches take few elements, so only those compute a weight."""
+        """Adds a tile's weights to their bins. If a condition chooses the bins, tiles that fail it are skipped."""
         bins, _, weight = node.operands
-        places, inside = scope.value(bins).splat(scope.vector), scope.tile.lanes or scope.tile.valid
-        places = inside.select(places, -1) if isinstance(inside, Val) else places
-        for each in reachable([weight], stop=lambda each: each in scope.known):
+        is_wanted: Condition = True
+        if bins.op == "arith.select" and (bins.operands[2].op, bins.operands[2].detail) == ("constant", -1):
+            is_wanted = _holds_in_any_lane(bins.operands[0], scope)
+        for each in reachable([bins, weight], stop=lambda each: each in scope.known):
             if each.op == "group":  # its shuffles need the whole warp
                 scope.value(each)
         first = self._counters(node).offset(self._thread % COUNTERS_OF_A_BIN * 4)
-        with when(reduce(Val.__or__, elements(places.compare("ult", BINS)))):
+        with when(all_of(is_wanted, scope.tile.valid)):
             branch = copy.copy(scope)
             branch.known = dict(scope.known)
-            for place, amount in zip(elements(places), elements(branch.value(weight).splat(scope.vector))):
+            places, amounts = (branch.value(each).splat(scope.vector) for each in (bins, weight))
+            places = scope.tile.lanes.select(places, -1) if scope.tile.lanes else places
+            for place, amount in zip(elements(places), elements(amounts)):
                 nvvm.add_if_below(first.offset(place * _BIN_BYTES), amount, place, BINS)
 
     def finish(self, node: Node, row: RowScope, iteration: Val) -> tuple[Val, Val]:

@@ -113,6 +113,8 @@ def _by_histograms(keys: Keys, amount: Expression, weights: Expression, line: Li
         bins = keys.differences(first << shift) >> shift if reached else (keys.values >> shift) - first
         if bins.dtype is int64:
             bins = bins.where((bins >= 0) & (bins < BINS), -1).astype(int32)
+        if reached:  # few elements are left
+            bins = bins.where(keys.may_lie_between(first << shift, ((first + BINS) << shift) - 1), -1)
         found, above = bins.search(amount, weights, line.axis)
         reached.append(found >= 0)
         amount, known = amount - above, first + found.astype(first.dtype)

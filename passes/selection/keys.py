@@ -13,7 +13,7 @@ class Keys:
     """The keys of x. If it was widened, they leave out the bits that are always 0, so `bits` may be below 32."""
 
     def __init__(self, x: Expression, is_reversed: bool = False) -> None:
-        self._dtype, self._is_reversed = x.dtype, is_reversed
+        self._x, self._dtype, self._is_reversed = x, x.dtype, is_reversed
         self._integer, self._size = int32 if x.dtype.itemsize == 4 else int64, 8 * x.dtype.itemsize
         narrow = x.operands("arith.extf") or x.operands("arith.extsi")
         self._spare, self.bits = 0, self._size
@@ -46,6 +46,15 @@ class Keys:
     def differences(self, key: Expression) -> Expression:
         """Returns the bits in which each key differs from this one, or a negative number if the sign is among them."""
         return self._raw.apply("arith.xori", self._raw_of(key))
+
+    def may_lie_between(self, first: Expression, last: Expression) -> Expression:
+        """Returns a test that holds at least for the keys from `first` to `last`, and costs less than a key does."""
+        if not self._dtype.is_float:
+            return (self.values >= first) & (self.values <= last)
+        ends = self.value_of(first), self.value_of(last)
+        middle = ends[0] * 0.5 + ends[1] * 0.5
+        reach, other, distance = ((each - middle).apply("math.absf") for each in (*ends, self._x))
+        return distance.is_not_above(reach.apply("arith.maximumf", other))
 
     def value_of(self, key: Expression) -> Expression:
         raw = self._raw_of(key)

@@ -175,3 +175,36 @@ func.func @f(%x: tensor<?x1024xf32>) -> tensor<?xf32> {
       : (!red.loop, !red.loop, !red.loop) -> !red.nest
   return %sum : tensor<?xf32>
 }
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>) -> tensor<4x8xf32> {
+  // expected-error @below {{'red.scan' takes an input, and works along one axis of it}}
+  %0 = "red.scan"(%x) {kind = "sum", axes = array<i64: 0, 1>} : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return %0 : tensor<4x8xf32>
+}
+
+// -----
+
+func.func @f(%x: tensor<8xf32>) -> tensor<8xf32> {
+  // expected-error @below {{'combine' or 'identity' is not the body of such a function}}
+  %0 = "red.scan"(%x) {kind = "custom", axes = array<i64: 0>, combine = ["return %arg2 : f32"], identity = ["return"]}
+    : (tensor<8xf32>) -> tensor<8xf32>
+  return %0 : tensor<8xf32>
+}
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>) -> tensor<4x9xi64> {
+  // expected-error @below {{this takes a constant number of elements, at most 8}}
+  %0 = "red.topk"(%x) {axes = array<i64: 1>} : (tensor<4x8xf32>) -> tensor<4x9xi64>
+  return %0 : tensor<4x9xi64>
+}
+
+// -----
+
+func.func @f(%x: tensor<4x8xf32>, %k: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @below {{the amount must be f64}}
+  %0 = "red.cutoff"(%x, %k) {axes = array<i64: 1>} : (tensor<4x8xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}

@@ -9,7 +9,7 @@ import numpy as np
 Array = Any
 
 BINS = 256  # of a `red.search`
-COUNTERS_OF_A_BIN = 16  # in a block's shared memory
+COUNTERS_OF_A_BIN = 8  # in a block's shared memory
 TOTALS_BYTES = 4 * BINS
 HISTOGRAM_BYTES = TOTALS_BYTES * COUNTERS_OF_A_BIN
 MOST_SELECTED = 1024  # by a `red.topk`

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dtypes import float32, float64, int32
-from redsched.frontend.elementwise import exp, isinf, log, maximum, minimum, where
+from redsched.dtypes import float32, float64, int32, int64
+from redsched.frontend.elementwise import exp2, isinf, isnan, log2, maximum, minimum, where
 from redsched.frontend.fusion import fusion
-from redsched.frontend.indexing import arange, take_along_axis
+from redsched.frontend.indexing import broadcast_to, take_along_axis
 from redsched.frontend.promotion import lift
 from redsched.frontend.random import random_uniform
 from redsched.frontend.selection import cutoff
@@ -19,7 +19,7 @@ from redsched.frontend.tensor import Tensor
 from redsched.ops.checks import expect_shape, floating_rows, wide
 
 _OPTIONS = ("k", "p", "min_p", "temperature")
-_CHUNK, _CHUNKS_FROM = 128, 1024  # a long row draws a chunk of so many tokens, and then one token of that chunk
+_CHUNK, _CHUNKS_FROM = 128, 1024  # in tokens
 
 
 def _for_each_row(name: str, value: Any, logits: Tensor) -> Tensor:
@@ -40,16 +40,24 @@ class _Distribution:
         self.logits = wide(floating_rows("logits", logits))
         temperature = _for_each_row("temperature", temperature, logits).astype(self.logits.dtype)
         self.is_greedy = ~(temperature > 0)
-        largest = float(np.finfo(np.float32).max)
-        self.scale = where(self.is_greedy, largest, minimum(1 / temperature, largest))
+        least, largest = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+        self.scale = where(self.is_greedy, largest, (math.log2(math.e) / temperature).clip(least, largest))
 
     def relative(self, logits: Tensor, peak: Tensor) -> Tensor:
-        """Returns the logarithm of each probability over that of the peak."""
+        """Returns the binary logarithm of each probability over that of the peak."""
         return (logits - where(isinf(peak), 0, peak)) * self.scale
 
     def weights(self, logits: Tensor, peak: Tensor, bits: int) -> Tensor:
         """Returns those ratios as integers, of which the peak's is 2^bits."""
-        return (exp(self.relative(logits, peak)) * 2.0**bits + 0.5).astype(int32)
+        return (exp2(self.relative(logits, peak)) * 2.0**bits + 0.5).astype(int32)
+
+    def draw(self, logits: Tensor, uniform: Tensor, shares: Any = 2.0**23) -> Tensor:
+        """Returns the first place whose running weight passes that part of the total. Its own weight is not 0."""
+        peak = logits.max(-1, keepdims=True)
+        weights = (exp2(self.relative(logits, peak)) * shares * 2.0**8).astype(int64)
+        weights = where(self.is_greedy | ~(abs(peak) < math.inf), (logits == peak) | isnan(logits), weights)
+        passed = where(self.is_greedy, 0, uniform.astype(float64) * weights.sum(-1, keepdims=True)).astype(int64)
+        return (weights.cumsum(-1) <= passed).sum(-1, keepdims=True)
 
     def least_kept(self, k: Any, p: Any, min_p: Any) -> Tensor | None:
         """Returns None if there is no filter. The best token is always kept."""
@@ -66,7 +74,7 @@ class _Distribution:
             least = reached if least is None else maximum(least, reached)
         if min_p is not None:
             ratio = _for_each_row("min_p", min_p, logits).astype(logits.dtype).clip(0, 1)
-            bound = where(isinf(peak) | ~(ratio > 0), -math.inf, peak + log(ratio) / self.scale)
+            bound = where(isinf(peak) | ~(ratio > 0), -math.inf, peak + log2(ratio) / self.scale)
             least = bound if least is None else maximum(least, bound)
         return least
 
@@ -84,7 +92,7 @@ def top_k_top_p(logits: Tensor, k: Any = None, p: Any = None, min_p: Any = None,
     """
     tokens = _Distribution(logits, temperature)
     least, peak = tokens.least_kept(k, p, min_p), tokens.logits.max(-1, keepdims=True)
-    terms = exp(tokens.relative(tokens.logits, peak))
+    terms = exp2(tokens.relative(tokens.logits, peak))
     terms = terms if least is None else where(tokens.logits < least, 0, terms)
     return (terms * (1 / terms.sum(-1, keepdims=True))).astype(float32)
 
@@ -99,16 +107,11 @@ def sample(
     """
     tokens = _Distribution(logits, temperature)
     least, (*rows, width) = tokens.least_kept(k, p, min_p), logits.shape
-
-    def race(values: Tensor, uniform: Tensor, shares: Any = 1.0) -> Tensor:
-        """The largest of the logarithms of some probabilities, each plus Gumbel noise, is a draw from them."""
-        scores = tokens.relative(values, values.max(-1, keepdims=True)) + log(shares / -log(uniform))
-        return where(tokens.is_greedy | isinf(values), values, scores).argmax(-1, keepdims=True)
-
+    uniform = random_uniform((*rows, 2), seed, offset)
     if width < _CHUNKS_FROM:
-        return race(_kept(tokens.logits, least), random_uniform(logits.shape, seed, offset))[..., 0]
+        return tokens.draw(_kept(tokens.logits, least), uniform[..., :1])[..., 0]
 
-    # Random numbers cost more than reading the logits does. So the chunks race first, and only the winner's tokens.
+    # A draw takes several sweeps. So it first draws a chunk, by totals that take one, and then a token of that chunk.
     least = None if least is None else materialize(least)
     kept, whole = _kept(tokens.logits, least), width // _CHUNK
     parts = [kept[..., : whole * _CHUNK].reshape(*rows, whole, _CHUNK)]
@@ -121,8 +124,9 @@ def sample(
         concatenate([materialize(each) for each in kind], -1) for kind in ([p[..., 0] for p in peaks], shares)
     )
 
-    count = peak.shape[-1]
-    uniform = random_uniform((*rows, count + _CHUNK), seed, offset)
-    places = materialize(race(peak, uniform[..., :count], share.astype(float32))) * _CHUNK + arange(_CHUNK)
-    candidates = where(places < width, take_along_axis(kept, minimum(places, width - 1)), -math.inf)
-    return (places[..., :1] + race(candidates, uniform[..., count:]))[..., 0]
+    chunk = materialize(tokens.draw(peak, uniform[..., :1], share.astype(float32)))
+    candidates = take_along_axis(parts[0], minimum(chunk, whole - 1)[..., None], -2)[..., 0, :]
+    if len(parts) > 1:
+        padding = broadcast_to(-math.inf, (*rows, (whole + 1) * _CHUNK - width)).astype(kept.dtype)
+        candidates = where(chunk < whole, candidates, concatenate([parts[1][..., 0, :], padding], -1))
+    return minimum(chunk * _CHUNK + tokens.draw(candidates, uniform[..., 1:]), width - 1)[..., 0]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from redsched.dialect.selection import HISTOGRAM_BYTES, TOTALS_BYTES
-from redsched.dialect.target import WARP
+from redsched.dialect.target import MAX_THREADS, WARP
 from redsched.schedule.classes import power_of_two
-from redsched.schedule.heuristics.inner import SMALL_SLAB_BYTES, InnerChooser
+from redsched.schedule.heuristics.inner import PORTABLE_CLUSTER, SMALL_SLAB_BYTES, InnerChooser
 
-LEAST_THREADS, MOST_THREADS, VECTORS_PER_THREAD = 256, 512, 4
-SLOT_ROOM = 5 * 1024  # for the exchanges of the other reductions
+BLOCK_THREADS, VECTORS_PER_THREAD, UNROLL = 256, 4, 2
+SPARE_ROOM = 8 * 1024  # for the exchanges of the other reductions, and for rounding a slab up
 
 
 class SearchChooser(InnerChooser):
@@ -20,11 +20,11 @@ class SearchChooser(InnerChooser):
         if given.cooperative or (given.spread or 1) > 1 or (given.rows_per_block or 1) > 1:
             raise self._refuse("a histogram takes one row a block, and cannot cross the grid")
         sizes = [1 << bit for bit in range(self.target.max_cluster.bit_length())]
-        fitting = (
-            size for per_sm in (2, 1) for size in sizes if self._bytes(size) <= self.target.shared_per_block // per_sm
-        )
+        room = self.target.shared_per_block
+        fitting = [size for size in sizes if size <= PORTABLE_CLUSTER and 2 * self._bytes(size) <= room]
+        fitting += [size for size in sizes if self._bytes(size) <= room]
         wide = min(self.target.sms // self.rows, self.row_bytes // (4 * SMALL_SLAB_BYTES))
-        self._cluster, _ = self._share(max(next(fitting, sizes[-1]), power_of_two(wide + 1) // 2), 1)
+        self._cluster, _ = self._share(max([*fitting, sizes[-1]][0], power_of_two(wide + 1) // 2), 1)
         if self._cluster > 1:
             self.reasons.append(f"a row of {self.row_bytes} bytes is cut into slabs for a cluster")
         return self._cluster, 1
@@ -35,7 +35,7 @@ class SearchChooser(InnerChooser):
         )
 
     def _bytes(self, blocks: int) -> int:
-        return math.ceil(self.row_bytes / blocks) + self._search_bytes(blocks) + SLOT_ROOM
+        return math.ceil(self.row_bytes / blocks) + self._search_bytes(blocks) + SPARE_ROOM
 
     def _fits_shared(self, slab_bytes: int) -> bool:
         return super()._fits_shared(slab_bytes + self._search_bytes(self._cluster))
@@ -45,8 +45,15 @@ class SearchChooser(InnerChooser):
         return self.given.memory or self._memory_for_long_rows(slab_bytes)
 
     def _threads(self, share: int, memory: str) -> int:
-        wanted = power_of_two(math.ceil(share / VECTORS_PER_THREAD))
-        return max(WARP, min(max(LEAST_THREADS, min(MOST_THREADS, wanted)), power_of_two(share)))
+        """A block gets more warps in a single wave, and the most if it fills its SM."""
+        most = BLOCK_THREADS * (2 if self.rows * self._cluster <= 2 * self.target.sms else 1)
+        if memory == "shared" and 2 * self._bytes(self._cluster) > self.target.shared_per_block:
+            most = MAX_THREADS
+        wanted = max(BLOCK_THREADS, power_of_two(math.ceil(share / VECTORS_PER_THREAD)))
+        return max(WARP, min(most, wanted, power_of_two(share)))
+
+    def _unroll(self, memory: str, per_thread: int, most: int) -> int:
+        return super()._unroll(memory, per_thread, UNROLL if memory == "shared" else most)
 
     def _rows_per_block(self, threads: int, blocks: int, memory: str) -> int:
         return 1
