@@ -127,7 +127,7 @@ class Searcher:
             other = nvvm.butterfly(total, 1 << bit, everyone)
             total, higher = total + other, higher + (lane & (1 << bit)).eq(0).select(other, 0)
         # These sums rise as the bins fall. So the bins that reach the amount are the lowest, and the rest lie above.
-        sums = [higher + each for each in from_here_up]
+        sums, amount = [higher + each for each in from_here_up], amount.min(total).max(1)
         reaching = reduce(operator.add, [each.compare("sge", amount).cast("arith.extui", "i32") for each in sums])
         above = reduce(Val.max, [each.lt(amount).select(each, 0) for each in sums])
         for bit in range(WARP.bit_length() - 1):

@@ -92,6 +92,15 @@ def test_cutoff(run, width, dtype, schedule, is_weighted):
     np.testing.assert_array_equal(f64(run(found, x, amounts, weights, schedule=schedule)), want)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+def test_amounts_at_the_ends_of_the_weights(run, dtype):
+    """The ends of the row have no weight. Amounts of 0 and above the total give them all the same."""
+    x, amounts = np.arange(1100, dtype=np.float32), np.array([-np.inf, 0, 1e-9, 2**30, 2**30 * 900.0, 1e12, np.nan])
+    weights = np.where((x >= 100) & (x < 1000), 2**30, -1).astype(dtype)
+    found = rs.fusion(lambda x, amounts, weights: rs.cutoff(rs.broadcast_to(x, (7, 1100)), amounts, weights))
+    assert run(found, x, amounts, weights).tolist() == [1099, 1099, 999, 999, 100, 0, 0]
+
+
 def filtered(x, k=0, p=1.0, min_p=0.0, temperature=1.0):
     rows = []
     for row, *options in zip(f64(x), *(np.broadcast_to(each, len(x)) for each in (k, p, min_p, temperature))):

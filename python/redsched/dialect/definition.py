@@ -104,7 +104,8 @@ MATHS_OPS = (
     OpDefinition(
         "search",
         "Adds the `weights` into 256 `bins`, along the one axis in `axes`; others are ignored. Gives the highest bin "
-        "from which on they reach `amount`, or -1, and the weight above it. All are i32, and no sum may overflow.",
+        "from which on they reach `amount`, or their total if that is less, and the weight above it. With no weight "
+        "the bin is -1. All are i32, and no sum may overflow.",
         {"bins": "tensor", "amount": "tensor", "weights": "tensor"},
         {"bin": "tensor", "above": "tensor"},
         {"axes": "integers"},

@@ -37,6 +37,7 @@ def search(bins: Array, amount: Array, weights: Array) -> tuple[Array, Array]:
     totals, inside = np.zeros((len(rows), BINS + 1), np.int64), (rows >= 0) & (rows < BINS)
     np.add.at(totals, (np.nonzero(inside)[0], rows[inside]), weights.reshape(rows.shape)[inside])
     from_here_up = totals[:, ::-1].cumsum(-1)[:, ::-1]
-    found = (from_here_up[:, :BINS] >= amount.reshape(-1, 1)).sum(-1) - 1
+    needed = np.maximum(1, np.minimum(amount.reshape(-1, 1), from_here_up[:, :1]))
+    found = (from_here_up[:, :BINS] >= needed).sum(-1) - 1
     above = np.take_along_axis(from_here_up, found[:, None] + 1, -1)
     return found.astype(np.int32).reshape(amount.shape), above.astype(np.int32).reshape(amount.shape)
