@@ -45,6 +45,7 @@ def test_reported_cases(run):
         (200, 33, np.float16, False, ""),
         (2100, 50, np.float32, True, "cluster=2"),
         (1500, 20, np.int8, True, ""),
+        pytest.param(1100, 1024, np.float32, True, "", marks=pytest.mark.slow),
         (9, 0, np.float32, True, ""),
     ],
 )
@@ -161,6 +162,15 @@ def test_changing_the_options_compiles_nothing():
     draws = {tuple(sample(x, 1, offset, k=9 + offset, p=1 - offset / 9, temperature=2.0)) for offset in range(3)}
     assert len(draws | {tuple(first[0])}) > 1
     assert sample.compilations == first[1]
+
+
+@pytest.mark.slow
+def test_widths_that_keep_changing():
+    for width in (*range(1020, 1034), 1152, 1153, 3):
+        x = normal((2, width), seed=width)
+        assert sample(x, 1, k=3, temperature=0.0).tolist() == x.argmax(-1).tolist()
+        assert_close(top_k_top_p(x, p=0.5), filtered(x, p=0.5))
+        assert best(x, 3)[1].tolist() == np.argsort(-x)[:, :3].tolist()
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,8 @@ UNARY = """
     x.clamp(-1, 2), x.clamp(2, -1), x.clamp(min=0.5)
     x.clamp_max(nan)
     x**0, x**1, x**2, x**3
-    x.abs() ** 0.5, x.abs() ** -0.5, x**-2.0, 0.5**x
+    x.abs() ** 0.5, x.abs() ** -0.5, 0.5**x
+    torch.where(x == 257, 4, x) ** -2.0  # eager CUDA squares it in float16, where that overflows
     x + 1, x * 2.5, x / 0, x * True, x + 1e39
     3 - x
     x == 0.1, x > -1e4, x >= 257, x != nan, x < 1e39

@@ -16,6 +16,7 @@ DERIVED = {
     "topk": (lambda x: rs.topk(x, 3)[0], lambda x: x.sort(stable=True, descending=True).values[:, :3]),
     "long topk": (lambda x: rs.topk(x, 20)[0], lambda x: x.sort(stable=True, descending=True).values[:, :20]),
     "cutoff": (lambda x: rs.cutoff(x, 1), lambda x: x.amax(-1)),
+    "materialize": (lambda x: rs.materialize(x * x) * x, lambda x: x**3),
     "route": (
         lambda x: rs.ops.route(x + rs.arange(40) / 999, 4)[0].astype(x.dtype),
         lambda x: (x + torch.arange(40, device=x.device) / 999).topk(4).values.softmax(-1),
@@ -51,6 +52,19 @@ def test_the_backend_takes_the_work_around_them(device, function):
         x = torch.randn(rows, 1100, device=device)
         torch.testing.assert_close(compiled(x), function(x))
     assert [len(programs(graph)) for graph in graphs] == [1, 1]
+
+
+@pytest.mark.slow
+def test_scans_through_the_backend_at_changing_sizes(device):
+    def function(x):
+        return x.cumsum(-1) * x.logcumsumexp(0) + x.cummax(-1).values + x.sigmoid().cumprod(1)
+
+    compiled = torch.compile(function, backend=without_inductor([]), dynamic=True)
+    for shape in [(3, 5), (4, 70), (1, 9), (6, 1), (0, 4), (2, 2)]:
+        x = torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+        got, want = compiled(x), function(x)
+        torch.testing.assert_close(got, want)
+        torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (got, want)))
 
 
 @pytest.mark.gpu

@@ -45,10 +45,10 @@ class SearchChooser(InnerChooser):
         return self.given.memory or self._memory_for_long_rows(slab_bytes)
 
     def _threads(self, share: int, memory: str) -> int:
-        """A block gets more warps in a single wave, and the most if it fills its SM."""
-        most = BLOCK_THREADS * (2 if self.rows * self._cluster <= 2 * self.target.sms else 1)
-        if memory == "shared" and 2 * self._bytes(self._cluster) > self.target.shared_per_block:
-            most = MAX_THREADS
+        """The blocks that fit in an SM's shared memory share about as many threads as one block may have."""
+        blocks = self.target.shared_per_block // self._bytes(self._cluster) if memory == "shared" else 2
+        is_one_wave = self.rows * self._cluster <= 2 * self.target.sms
+        most = MAX_THREADS if blocks < 2 else MAX_THREADS // 2 if blocks == 2 or is_one_wave else BLOCK_THREADS
         wanted = max(BLOCK_THREADS, power_of_two(math.ceil(share / VECTORS_PER_THREAD)))
         return max(WARP, min(most, wanted, power_of_two(share)))
 
