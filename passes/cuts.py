@@ -15,7 +15,7 @@ from redsched.dialect.syntax import attribute, create, producer
 from redsched.schedule.classes import ROW_CLASSES
 
 LONG_CHAIN, MANY_LEVELS = 24, 8
-MANY_POSITIONS = 8
+MANY_POSITIONS, SHORT_ROW = 8, 16
 LARGE, MANY_REPEATS = 2**22, 16  # elements of a reduction, and rows that share a total, from which a launch pays
 # Their inputs are computed once for each of their own elements.
 _ENDS = ("red.cut", "red.reduce", "red.partial", "red.scan", "red.search")
@@ -78,7 +78,7 @@ def _cut_repeated_work(function: Function) -> None:
     asked |= {value: {start} for value in function.results}
     for op in reversed(function.ops) if shifted else ():
         positions = set().union(*(asked[value] for value in op.results))
-        if len(positions) > MANY_POSITIONS and op.name in ELEMENTWISE and op.result in shifted:
+        if op.name in ELEMENTWISE and op.result in shifted and len(positions) > _most_positions(function, op.result):
             cut(op.result, f"it is made from shifted elements, and is used at {len(positions)} positions", function)
             positions = {start}
         for number, operand in enumerate(op.operands):
@@ -86,6 +86,12 @@ def _cut_repeated_work(function: Function) -> None:
                 _moved(function, op, each) if number == 0 or op.name == "red.concat" else each for each in positions
             ]
             asked[operand].update([start] if op.name in _ENDS else moves)
+
+
+def _most_positions(function: Function, value: ir.Value) -> int:
+    """A short row, such as the best few of a long one, may be used whole and at each element. So may its totals."""
+    width = (function.shape(value) or (ONE,))[-1].static or 0
+    return SHORT_ROW + 1 if 0 < width <= SHORT_ROW else MANY_POSITIONS
 
 
 def _moved(function: Function, op: ir.Operation, position: Position) -> Position:

@@ -196,3 +196,10 @@ def test_route(run, options):
     assert_close(weights, want / want.sum(-1, keepdims=True) if options.get("renormalize", True) else want)
     if "groups" not in options:
         assert len(route.compile(x, 6, target="sm_90a", **options).launches_for(x, 6, **options)) == 1
+
+
+@pytest.mark.parametrize("k", [10, 16])
+def test_more_experts_are_normalised_in_the_same_launch(run, k):
+    x = normal((3, 64))
+    assert_close(run(route, x, k)[0], softmax(-np.sort(-x)[:, :k]))
+    assert len(route.compile(x, k, target="sm_90a").launches_for(x, k)) == 1
