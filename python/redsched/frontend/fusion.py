@@ -212,7 +212,7 @@ class Fusion:
     def __deepcopy__(self, memo: dict[int, Any]) -> Fusion:
         """A copy of a fusion of a bound method is bound to the copied object. Plain functions are shared."""
         function = copy.deepcopy(self.parameters.function, memo)
-        return self if function is self.parameters.function else Fusion(function, *self._declared)
+        return self if function is self.parameters.function else self.wrapped(function)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Like a function, it is pickled by name if its module has it under that name. No kernel is stored."""

@@ -190,8 +190,7 @@ def _slice_scatter(
 
 def _select_scatter(result: Result, x: Any, source: Any, dim: int, index: int) -> Any:
     length = int(x.shape[dim])
-    places = rs.arange(length)[(..., *[None] * (x.ndim - 1 - dim % x.ndim))]
-    return _where(result, places == index % length, source[(*[slice(None)] * (dim % x.ndim), None)], x)
+    return _where(result, _places(x, dim) == index % length, source[(*[slice(None)] * (dim % x.ndim), None)], x)
 
 
 def _pad(result: Result, x: Any, pad: list[int], value: Any = 0) -> Any:
