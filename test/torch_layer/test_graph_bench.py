@@ -6,7 +6,8 @@ import pytest
 import torch
 from redsched.tools import bench
 
-from redsched.bench import graph_cases, graphs
+import redsched as rs
+from redsched.bench import graph_cases, graph_fusions, graphs
 
 
 def test_every_case_runs_and_its_results_match_its_reference_in_shape(monkeypatch):
@@ -16,6 +17,17 @@ def test_every_case_runs_and_its_results_match_its_reference_in_shape(monkeypatc
         assert [each.shape for each in results] == [each.shape for each in reference], case
         assert not {each.dtype for each in reference} & {torch.bfloat16, torch.float32}, case
         assert len(results) > 1 or not case.trains, case
+
+
+@pytest.mark.parametrize("name", graph_fusions.FUSIONS)
+def test_a_case_written_as_a_fusion_has_the_same_results_in_shape_and_type(name):
+    (case,) = (each for each in graph_cases.CASES if str(each) == name)
+    function, inputs = case.build("meta")
+    kernel = graph_fusions.FUSIONS[name].compile(*(rs.Spec(each.shape, each.dtype) for each in inputs))
+    results = graphs.make_step(function, inputs, trains=False)()
+    assert [(slot.shape, f"torch.{slot.dtype}") for slot in kernel.plan.results] == [
+        (each.shape, str(each.dtype)) for each in results
+    ]
 
 
 def test_filters_choose_cases(capsys):

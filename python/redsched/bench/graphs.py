@@ -18,10 +18,12 @@ from torch._inductor import config
 
 from redsched.bench import measure
 from redsched.bench.graph_cases import CASES, GraphCase
+from redsched.bench.graph_fusions import FUSIONS
 from redsched.bench.summary import OURS
 from redsched.torch.backend.rewrite import DECLINED, TAKEN
 
 WAYS = ("eager", "inductor", OURS)
+FUSION = "fusion"  # a fourth way, for the cases that have one
 DEVICE = "cuda"
 # Inductor would otherwise keep the launch settings that it chose while other processes were using the GPU.
 _OPTIONS = {"autotune_local_cache": False}
@@ -109,6 +111,10 @@ def _measure(case: GraphCase) -> dict[str, Any]:
             row[way] |= {"regions": counters["inductor"][TAKEN], "declined": counters["inductor"][DECLINED]}
     for way, seconds in _wall_seconds(steps).items():
         row[way]["wall_us"] = seconds * 1e6
+    if str(case) in FUSIONS:
+        step = make_step(FUSIONS[str(case)], case.build(DEVICE)[1], trains=False)
+        row[FUSION] = {"error": reference and _error(step(), reference)}
+        row[FUSION]["device_us"] = measure.device_seconds(step) * 1e6
     return row
 
 
@@ -134,6 +140,7 @@ def _line(row: dict[str, Any]) -> str:
     cells += [
         _cell(_speedup(row, "device_us"), ".2f"),
         *(_cell(row[OURS].get(key), "d") for key in ("regions", "declined")),
+        *(_cell(row.get(FUSION, {}).get(key), _COLUMNS[key][1]) for key in ("device_us", "error")),
     ]
     return f"| {row['case']} | {' | '.join(cells)} |"
 
@@ -161,6 +168,7 @@ def run(cases: Sequence[GraphCase], jobs: int) -> dict[str, Any]:
     device = torch.cuda.get_device_name()
     print(f"{device}, PyTorch {torch.__version__}. Cells give eager / Inductor / redsched.\n")
     headings = ["Case", *(heading for heading, _ in _COLUMNS.values()), "speed over Inductor's", "taken", "declined"]
+    headings += ["as a fusion, us", "its error"]
     print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
     rows = []
     for case in cases:
