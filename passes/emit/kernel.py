@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
+import numpy as np
 from mlir import ir
 from redsched.passes.emit import staging
 from redsched.passes.emit.control import Condition, guarded, loop, when
@@ -15,7 +16,7 @@ from redsched.passes.emit.scopes import RowScope
 from redsched.passes.emit.sweeps import Sweeper
 
 from redsched.dialect.function import Buffer
-from redsched.dialect.syntax import FLAG, create, is_tensor
+from redsched.dialect.syntax import FLAG, create, is_tensor, table_value
 from redsched.dialect.target import MAX_THREADS, WARP, Target
 from redsched.dialect.values import (
     GLOBAL,
@@ -34,12 +35,32 @@ from redsched.loops.storage import shared_bytes
 from redsched.schedule.heuristics.chooser import THREADS_PER_SM_ALONG_ROWS, expected_rows
 
 
-def parameters(domain: Domain) -> list[Buffer]:
-    """The buffers and scalars that a phase's kernel takes. Any scratch for the grid, and the extents, follow them."""
+def _used_buffers(domain: Domain) -> list[Buffer]:
     phases = [each.phase for each in (domain, domain.ending) if each]
     used = {access.buffer for phase in phases for access in phase.accesses}
     used |= {node.detail for phase in phases for node in phase.nodes if node.op == "scalar"}
     return sorted(used, key=lambda buffer: buffer.number)
+
+
+def parameters(domain: Domain) -> list[Buffer]:
+    """The buffers and scalars that a phase's kernel takes. Any scratch for the grid, and the extents, follow them."""
+    return [buffer for buffer in _used_buffers(domain) if buffer not in domain.phase.function.tables]
+
+
+def _define_table(name: str, table: Buffer) -> str:
+    """Puts a table's bytes into global memory, under that name, and returns the name."""
+    data = table_value(table.value.owner.operation).reshape(-1).view(np.int8)
+    attrs = {
+        "sym_name": name,
+        "global_type": parsed(f"!llvm.array<{data.size} x i8>"),
+        "value": ir.DenseElementsAttr.get(data),
+        "constant": FLAG,
+        "linkage": parsed("#llvm.linkage<internal>"),
+        "addr_space": parsed("1 : i32"),
+        "alignment": table.align,
+    }
+    create("llvm.mlir.global", attrs=attrs, regions=1)
+    return name
 
 
 def emit_kernel(name: str, domain: Domain, target: Target) -> None:
@@ -54,6 +75,7 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
         "alignment": 128,
     }
     create("llvm.mlir.global", attrs=memory, regions=1)
+    tables = {each: _define_table(f"{name}_{each.name}", each) for each in _used_buffers(domain) if each not in buffers}
     attrs = {
         "sym_name": name,
         "function_type": ir.TypeAttr.get(ir.FunctionType.get(types, [])),
@@ -67,7 +89,10 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
         arguments = [wrap(argument) for argument in entry.arguments]
         shared = emit("llvm.mlir.addressof", [], SHARED, 0, {"global_name": parsed(f"@{name}_shared")})
         scratch = arguments.pop(len(buffers)) if has_scratch else None
-        given = Parameters(dict(zip(buffers, arguments)), scratch, arguments[len(buffers) :], shared, domain.block)
+        pointers = dict(zip(buffers, arguments))
+        for table, symbol in tables.items():
+            pointers[table] = emit("llvm.mlir.addressof", [], GLOBAL, 0, {"global_name": parsed(f"@{symbol}")})
+        given = Parameters(pointers, scratch, arguments[len(buffers) :], shared, domain.block)
         frame = Frame(domain, target, given)
         with when(_has_work(frame)):
             _Kernel(frame).emit()

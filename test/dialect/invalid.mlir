@@ -113,17 +113,9 @@ func.func @f(%x: f32) -> tensor<?xf32> {
 // -----
 
 func.func @f(%x: tensor<4x8xf32>) -> tensor<4x8xf32> {
-  // expected-error @below {{'tensor.empty' cannot stand in a fusion}}
   %0 = tensor.empty() : tensor<4x8xf32>
+  // expected-error @below {{'func.return' reads a tensor.empty, whose elements are undefined}}
   return %0 : tensor<4x8xf32>
-}
-
-// -----
-
-func.func @f() -> tensor<2xf32> {
-  // expected-error @below {{a constant tensor must have one value throughout}}
-  %0 = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
-  return %0 : tensor<2xf32>
 }
 
 // -----
@@ -207,4 +199,12 @@ func.func @f(%x: tensor<4x8xf32>, %k: tensor<4xf32>) -> tensor<4xf32> {
   // expected-error @below {{the amount must be f64}}
   %0 = "red.cutoff"(%x, %k) {axes = array<i64: 1>} : (tensor<4x8xf32>, tensor<4xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
+}
+
+// -----
+
+func.func @short_table() -> tensor<2xf32> {
+  // expected-error @below {{'bytes' the elements of tensor<2xf32>}}
+  %0 = "red.table"() {bytes = "0000803f"} : () -> tensor<2xf32>
+  return %0 : tensor<2xf32>
 }

@@ -44,8 +44,72 @@ func.func @not_associative(%x: tensor<4x64xf32>, %start: tensor<4xf32>) -> tenso
 
 // -----
 
-func.func @convolution(%x: tensor<10xf32>, %w: tensor<3xf32>, %y: tensor<8xf32>) -> tensor<8xf32> {
-  // expected-error @below {{the indexing map (d0, d1) -> (d0 + d1) does more than pick loops}}
-  %0 = linalg.conv_1d ins(%x, %w : tensor<10xf32>, tensor<3xf32>) outs(%y : tensor<8xf32>) -> tensor<8xf32>
-  return %0 : tensor<8xf32>
+#all = affine_map<(i, j) -> (i, j)>
+func.func @overlapping_results(%x: tensor<8x3xf32>, %y: tensor<10xf32>) -> tensor<10xf32> {
+  // expected-error @below {{the indexing map (d0, d1) -> (d0 + d1) of a result must only pick loops}}
+  %0 = linalg.generic {indexing_maps = [#all, affine_map<(i, j) -> (i + j)>], iterator_types = ["parallel", "parallel"]}
+      ins(%x : tensor<8x3xf32>) outs(%y : tensor<10xf32>) {
+  ^bb0(%a: f32, %b: f32):
+    linalg.yield %a : f32
+  } -> tensor<10xf32>
+  return %0 : tensor<10xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @shapes_become_guards
+// CHECK-SAME: %arg0: tensor<?xf32> {red.extents = [[SAME:.*]]}, %arg1: tensor<?xf32> {red.extents = [[SAME]]}
+// CHECK-SAME: red.assume
+// CHECK: "red.slice"
+// CHECK-NOT: red.gather
+func.func @shapes_become_guards(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %c2 = arith.constant 2 : index
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  %m = tensor.dim %y, %c0 : tensor<?xf32>
+  %same = arith.cmpi eq, %n, %m : index
+  cf.assert %same, "the lengths differ"
+  %first = arith.minsi %n, %c2 : index
+  %rest = arith.subi %n, %first : index
+  %tail = tensor.extract_slice %y[%first] [%rest] [1] : tensor<?xf32> to tensor<?xf32>
+  return %tail : tensor<?xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_table
+// CHECK: "red.table"() {bytes = "0000803f000000c0"}
+func.func @a_table(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %table = arith.constant dense<[1.0, -2.0]> : tensor<2xf32>
+  %y = arith.mulf %x, %table : tensor<2xf32>
+  return %y : tensor<2xf32>
+}
+
+// -----
+
+func.func @elided(%x: tensor<2xf32>) -> tensor<2xf32> {
+  // expected-error @below {{does not hold the 2 elements of tensor<2xf32>; print the module without eliding}}
+  %table = arith.constant dense_resource<__elided__> : tensor<2xf32>
+  %y = arith.mulf %x, %table : tensor<2xf32>
+  return %y : tensor<2xf32>
+}
+
+// -----
+
+func.func @assertion_on_data(%x: tensor<2xi1>) -> tensor<2xi1> {
+  %c0 = arith.constant 0 : index
+  %flag = tensor.extract %x[%c0] : tensor<2xi1>
+  // expected-error @below {{this assertion depends on data, and a kernel cannot stop}}
+  cf.assert %flag, "not set"
+  return %x : tensor<2xi1>
+}
+
+// -----
+
+func.func @shape_from_data(%x: tensor<i64>, %fill: f32) -> tensor<?xf32> {
+  %count = tensor.extract %x[] : tensor<i64>
+  %n = arith.index_cast %count : i64 to index
+  // expected-error @below {{a kernel's shapes cannot depend on data}}
+  %y = tensor.splat %fill[%n] : tensor<?xf32>
+  return %y : tensor<?xf32>
 }

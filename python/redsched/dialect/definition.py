@@ -136,6 +136,13 @@ MATHS_OPS = (
         {"axis": "size"},
     ),
     OpDefinition(
+        "table",
+        "Constant elements, which become part of the PTX. `bytes` holds them in hexadecimal, in row-major order, each "
+        "with its lowest byte first.",
+        results={"result": "tensor"},
+        required={"bytes": "string"},
+    ),
+    OpDefinition(
         "gather",
         "Picks from `source` along `axis`, as `take_along_axis` does. A negative index wraps; one out of range "
         "gives NaN, or 0 for integers.",

@@ -20,6 +20,7 @@ FLOAT_PREDICATES = (
 )
 INT_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 COMPARISONS = {"arith.cmpf": FLOAT_PREDICATES, "arith.cmpi": INT_PREDICATES}
+LOGIC = ("arith.andi", "arith.ori", "arith.xori")
 CASTS = (
     *("arith.extf", "arith.truncf", "arith.sitofp", "arith.uitofp", "arith.fptosi"),
     *("arith.extsi", "arith.extui", "arith.trunci", "arith.index_cast"),
@@ -43,8 +44,13 @@ def _as_unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda a, b: function(unsigned(a), unsigned(b)).astype(a.dtype)
 
 
-def _erf(a: Array) -> Array:
-    return np.vectorize(math.erf, otypes=[np.float64])(a).astype(a.dtype)
+def _on_each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    return lambda a: np.vectorize(function, otypes=[np.float64])(a).astype(a.dtype)
+
+
+def _round_halves_away(a: Array) -> Array:
+    whole = np.trunc(a)
+    return np.where(np.abs(a - whole) >= 0.5, whole + np.sign(a), whole)
 
 
 def _fma(a: Array, b: Array, c: Array) -> Array:
@@ -71,6 +77,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "arith.remui": _as_unsigned(np.remainder),
     "arith.maxsi": np.maximum,
     "arith.minsi": np.minimum,
+    "arith.maxui": _as_unsigned(np.maximum),
+    "arith.minui": _as_unsigned(np.minimum),
     "arith.andi": np.bitwise_and,
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
@@ -92,9 +100,23 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "math.sqrt": np.sqrt,
     "math.rsqrt": lambda a: 1 / np.sqrt(a),
     "math.tanh": np.tanh,
-    "math.erf": _erf,
+    "math.erf": _on_each(math.erf),
+    "math.erfc": _on_each(math.erfc),
     "math.sin": np.sin,
     "math.cos": np.cos,
+    "math.tan": np.tan,
+    "math.asin": np.arcsin,
+    "math.acos": np.arccos,
+    "math.atan": np.arctan,
+    "math.atan2": np.arctan2,
+    "math.sinh": np.sinh,
+    "math.cosh": np.cosh,
+    "math.asinh": np.arcsinh,
+    "math.acosh": np.arccosh,
+    "math.atanh": np.arctanh,
+    "math.log10": np.log10,
+    "math.cbrt": np.cbrt,
+    "math.round": _round_halves_away,
     "math.floor": np.floor,
     "math.ceil": np.ceil,
     "math.roundeven": np.rint,
@@ -152,7 +174,20 @@ DERIVATIVES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "math.erf": lambda g, y, x: (g * (-(x * x)).apply("math.exp") * (2 / math.sqrt(math.pi)),),
     "math.sin": lambda g, y, x: (g * x.apply("math.cos"),),
     "math.cos": lambda g, y, x: (-g * x.apply("math.sin"),),
-    **dict.fromkeys(("math.floor", "math.ceil", "math.roundeven"), lambda g, y, x: (None,)),
+    "math.erfc": lambda g, y, x: (g * (-(x * x)).apply("math.exp") * (-2 / math.sqrt(math.pi)),),
+    "math.tan": lambda g, y, x: (g * (1 + y * y),),
+    "math.asin": lambda g, y, x: (g * (1 - x * x).apply("math.rsqrt"),),
+    "math.acos": lambda g, y, x: (-g * (1 - x * x).apply("math.rsqrt"),),
+    "math.atan": lambda g, y, x: (g / (1 + x * x),),
+    "math.atan2": lambda g, y, a, b: (g * b / (a * a + b * b), -g * a / (a * a + b * b)),
+    "math.sinh": lambda g, y, x: (g * x.apply("math.cosh"),),
+    "math.cosh": lambda g, y, x: (g * x.apply("math.sinh"),),
+    "math.asinh": lambda g, y, x: (g * (x * x + 1).apply("math.rsqrt"),),
+    "math.acosh": lambda g, y, x: (g * (x * x - 1).apply("math.rsqrt"),),
+    "math.atanh": lambda g, y, x: (g / (1 - x * x),),
+    "math.log10": lambda g, y, x: (g / x * (1 / math.log(10)),),
+    "math.cbrt": lambda g, y, x: (g / (y * y * 3),),
+    **dict.fromkeys(("math.floor", "math.ceil", "math.round", "math.roundeven"), lambda g, y, x: (None,)),
 }
 
 ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS, "red.bitcast"}

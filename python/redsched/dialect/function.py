@@ -21,7 +21,7 @@ DEFAULT_ALIGN = 16
 MAX_FUSION_OPS = 20_000
 DEFAULT_WIDTHS = 4096  # the most that a run-time width is assumed to be, unless `red.widths` says otherwise
 
-_MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
+MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
 _TO_NEAREST_EVEN = 0  # in upstream's enum of rounding modes
 _SCHEDULE = {f"red.{op.name}" for op in SCHEDULE_OPS}
 COLUMNS = "red.columns"
@@ -40,7 +40,7 @@ _BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align", "red.extents")
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An argument, a result or a cut. They are numbered in that order."""
+    """An argument, a result or a cut, which are numbered in that order; or a table, whose number is negative."""
 
     number: int
     name: str
@@ -98,7 +98,9 @@ class Function:
         cuts = [child.result for child in self.ops if child.name == "red.cut"]
         self.cuts = self._describe(cuts, len(self.inputs) + len(self.outputs), "cut", None)
         self.stored = self.outputs + self.cuts
-        self.readable = {buffer.value: buffer for buffer in self.inputs + self.cuts}
+        tables = [child.result for child in self.ops if child.name == "red.table"]
+        self.tables = self._describe(tables, -1 - len(tables), "table", None)
+        self.readable = {buffer.value: buffer for buffer in self.inputs + self.cuts + self.tables}
 
     def add_cut(self, cut: ir.Operation) -> Buffer:
         """Takes note of a new `red.cut`. Its buffer's number is right only once the function is read again."""
@@ -149,7 +151,7 @@ class Function:
                 if with_gradients:
                     continue
                 raise refuse(op, f"'{op.name}' is still there; run red-differentiate first")
-            if op.name not in _MATHS:
+            if op.name not in MATHS:
                 raise refuse(op, f"'{op.name}' cannot stand in a fusion; use arith, math and red ops on tensors")
             dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
             logical = op.name[6:] in ("andi", "ori", "xori", "select") or "cmp" in op.name or "ext" in op.name

@@ -13,6 +13,7 @@ from redsched.dialect.isolation import bytecode_to_text
 from redsched.dialect.limits import check_size, check_text
 from redsched.dialect.strays import refuse_strays
 from redsched.dialect.syntax import descendants
+from redsched.dialect.torch_scans import with_scans_as_casts
 from redsched.dialect.verifier import verify
 from redsched.errors import ArgumentError, at_user
 
@@ -30,6 +31,7 @@ def parse(text: str | bytes, name: str = "<input>") -> ir.Module:
     with mlir_context():
         text = decode(text, name)
         check_text(text, name)
+        text = with_scans_as_casts(text)
         translation = Translation(text, name)
         module = _parse_translation(translation, name) if translation.has_custom_ops else _parse_generic(text, name)
         check_module(module.operation)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
@@ -155,5 +156,10 @@ def splat_value(op: ir.Operation) -> Any:
         value = value.get_splat_value()
     number = to_python(value)
     if not isinstance(number, int | float):
-        raise refuse(op, "a constant tensor must have one value throughout; pass other tensors as arguments")
+        raise refuse(op, "this constant has several values; run convert-linalg-to-red, which makes a red.table of it")
     return number
+
+
+def table_value(op: ir.Operation) -> np.ndarray:
+    """Returns the elements of a `red.table`."""
+    return np.frombuffer(bytes.fromhex(attribute(op, "bytes")), dtype_of(op.result).numpy).reshape(op.result.type.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -236,6 +237,19 @@ def _verify_iota(op: ir.Operation) -> None:
     _check_extents(op, len(op.operands))
 
 
+def _verify_table(op: ir.Operation) -> None:
+    shape, digits, dtype = static_shape(op.result), attribute(op, "bytes"), dtype_of(op.result)
+    size = math.prod(each or 0 for each in shape) * dtype.itemsize
+    if (
+        not size
+        or len(digits) != 2 * size
+        or not re.fullmatch("(?:0[01])*+" if dtype is bool_ else "(?i)[0-9a-f]*", digits)
+    ):
+        raise refuse(
+            op, f"a table has a constant shape that is not empty, and 'bytes' the elements of {op.result.type}"
+        )
+
+
 def _verify_gather(op: ir.Operation) -> None:
     source, index = (static_shape(operand) for operand in op.operands)
     (axis,) = _check_dims(op, "axis", len(source))
@@ -375,6 +389,7 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.partial": _verify_partial,
     "red.broadcast": _verify_broadcast,
     "red.iota": _verify_iota,
+    "red.table": _verify_table,
     "red.gather": _verify_gather,
     "red.slice": _verify_slice,
     "red.reshape": _verify_reshape,

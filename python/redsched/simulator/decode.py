@@ -16,11 +16,13 @@ from mlir import ir
 
 from redsched.dialect import elementwise, ptx
 from redsched.dialect.diagnostics import Diagnostic
-from redsched.dialect.syntax import attributes, children, to_python
+from redsched.dialect.syntax import attribute, attributes, children, to_python
 from redsched.dtypes import BY_MLIR, as_dtype
+from redsched.simulator.memory import GlobalBuffer
 
 Array = Any
 CLUSTER_WINDOW = 1 << 24  # address a of the cluster's block b is (b + 1) * CLUSTER_WINDOW + a
+_FIRST_TABLE = 1024  # lower numbers are for the buffers of a call
 
 
 @dataclass(frozen=True)
@@ -58,23 +60,33 @@ class KernelCode:
     parameters: list[Shape]
     registers: int
     barriers: int  # the most mbarriers that a block can have
+    tables: list[GlobalBuffer]  # the module's constants in global memory
 
 
 def decode(module: ir.Operation) -> dict[str, KernelCode]:
-    kernels = [each for holder in children(module, "gpu.module") for each in children(holder, "gpu.func")]
-    return {to_python(kernel.attributes["sym_name"]): _Decoder().kernel(kernel) for kernel in kernels}
+    kernels: dict[str, KernelCode] = {}
+    for holder in children(module, "gpu.module"):
+        constants = [op for op in children(holder, "llvm.mlir.global") if "value" in op.attributes]
+        tables = [
+            GlobalBuffer(
+                number, attribute(op, "sym_name"), np.array(op.attributes["value"]).view(np.uint8), 0, 1, False
+            )
+            for number, op in enumerate(constants, _FIRST_TABLE)
+        ]
+        kernels |= {attribute(op, "sym_name"): _Decoder(tables).kernel(op) for op in children(holder, "gpu.func")}
+    return kernels
 
 
 class _Decoder:
-    def __init__(self) -> None:
+    def __init__(self, tables: list[GlobalBuffer]) -> None:
         self._registers: dict[ir.Value, int] = {}
         self._shapes: dict[ir.Type, Shape] = {}
-        self._barriers = 0
+        self._barriers, self._tables = 0, tables
 
     def kernel(self, op: ir.Operation) -> KernelCode:
         region = self._region(op.regions[0])
         parameters = [self._shape(value.type) for value in op.regions[0].blocks[0].arguments]
-        return KernelCode(region, parameters, len(self._registers), self._barriers)
+        return KernelCode(region, parameters, len(self._registers), self._barriers, self._tables)
 
     def _register(self, value: ir.Value) -> int:
         return self._registers.setdefault(value, len(self._registers))
@@ -108,6 +120,10 @@ class _Decoder:
             Diagnostic.at(op.location, "").place,
         )
         instruction.pure = _pure_function(instruction)
+        if op.name == "llvm.mlir.addressof":  # shared memory begins at 0
+            name = op.attributes["global_name"].value
+            start = next((table.start for table in self._tables if table.name == name), 0)
+            instruction.pure = lambda: np.array([start], np.int64)
         instruction.attributes = {
             k: v if isinstance(v, int | str) else str(v) for k, v in instruction.attributes.items()
         }
@@ -170,8 +186,6 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
             return lambda a: a.astype(result.dtype)
         case "llvm.addrspacecast":
             return lambda a: a
-        case "llvm.mlir.addressof":
-            return lambda: np.zeros(1, np.int64)
         case "llvm.mlir.poison":
             return dict
         case "llvm.insertvalue":

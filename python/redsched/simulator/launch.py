@@ -75,7 +75,7 @@ class SimulatedExecutor(Executor):
         slots, shape = plan.arguments + plan.results + plan.workspaces, launch.cluster or (1, 1, 1)
         if any(size % step for size, step in zip(launch.grid, shape)):
             raise SimulationError(f"{launch.kernel}: the grid {launch.grid} is not a multiple of the cluster {shape}")
-        buffers, words = {}, []
+        buffers, words = {table.number: table for table in code.tables}, []
         for slot in step.buffers:
             word, layout = values[slot], self.call.layouts[slot]
             if layout is not None:

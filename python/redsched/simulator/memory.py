@@ -34,7 +34,7 @@ class GlobalBuffer:
     """
 
     def __init__(self, number: int, name: str, data: Array, start: int, itemsize: int, writable: bool) -> None:
-        self.name, self.data, self.itemsize = name, data, itemsize
+        self.number, self.name, self.data, self.itemsize = number, name, data, itemsize
         self.start = (number << _REGION_BITS) + (1 << (_REGION_BITS - 1)) + start % 256
         self._writable = writable
         self._writers: Array = None  # for each element, the last thread to store it and that thread's moment

@@ -16,7 +16,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.formulas import formula
 from redsched.dialect.function import Function, is_lowered
 from redsched.dialect.reductions import reduction_of
-from redsched.dialect.syntax import attribute, dtype_of, splat_value
+from redsched.dialect.syntax import attribute, dtype_of, splat_value, table_value
 from redsched.dtypes import DType
 
 Array = Any
@@ -80,6 +80,8 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
             axis = attribute(op, "axis")
             numbers = np.arange(shape[axis], dtype=dtype.numpy)
             result = np.broadcast_to(numbers.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+        case "red.table":
+            result = table_value(op).astype(_wide(dtype))
         case "red.gather":
             result = _gather(operands[0], operands[1], attribute(op, "axis"))
         case "red.slice":
