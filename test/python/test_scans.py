@@ -1,5 +1,7 @@
 """The built-in scans, and reductions and scans with the user's own combiner."""
 
+import operator
+
 import numpy as np
 import pytest
 from helpers import assert_close, bf16, f64, labels, normal, softmax
@@ -160,3 +162,12 @@ def test_own_reduction_feeds_the_same_kernel(run):
 def test_mistakes_are_named_at_their_line(body, cause):
     with pytest.raises(rs.TraceError, match=rf"test_scans\.py:\d+.*{cause}"):
         rs.fusion(body).compile(normal((2, 8)), target="sm_90a")
+
+
+def test_a_scan_of_many_entries_down_the_columns_fits_in_a_small_shared_memory():
+    def sums(x):
+        return sum(rs.scan(lambda a, b: [*map(operator.add, a, b)], [x + n for n in range(16)], [0.0] * 16, axis=0))
+
+    x = np.ones((300, 64), np.float32)
+    got = rs.fusion(sums).compile(x, target="sm_86", schedule="cooperative=false").simulate(x)
+    np.testing.assert_array_equal(got, (16 * x + 120).cumsum(0))

@@ -62,7 +62,10 @@ class OuterChooser(Chooser):
         cluster, spread = self._blocks(groups, steps, held, vector_bytes >= WIDEST_ACCESS)
         per_thread = round_up(math.ceil(math.ceil(phase.width / down) / (cluster * spread)), transposed_columns(phase))
         resident = across * down * (COOPERATIVE_BLOCKS_PER_SM if spread > 1 and phase.reductions else 1)
-        may_keep = self._is_reread and per_thread <= held and not (given.memory or given.unroll)
+        # In a scan, each thread leaves a total in shared memory for every vector that it takes at once.
+        scanned = across * down * sum(power_of_two(vector * size) for size in self._scan_bytes) * (down > 1)
+        most_at_once = max(1, self.target.shared_per_block // 2 // scanned) if scanned else per_thread + MOST_HELD
+        may_keep = self._is_reread and per_thread <= min(held, most_at_once) and not (given.memory or given.unroll)
         keep = given.memory == "registers" or may_keep
         memory = "registers" if keep and self._fits_registers(per_thread, vector_bytes, resident) else "streamed"
         self._explain_memory(memory)
@@ -77,8 +80,14 @@ class OuterChooser(Chooser):
             vector=vector,
             rows_per_block=across,
             memory=memory,
-            unroll=self._unroll(memory, per_thread, loads),
+            unroll=self._unroll(memory, per_thread, min(loads, most_at_once)),
         )
+
+    @property
+    def _scan_bytes(self) -> list[int]:
+        """The size of one row's running total, for each scan."""
+        prefixes = [node for sweep in self.phase.sweeps for node in sweep.prefixes]
+        return [len(node.operands) * node.dtype.itemsize for node in prefixes]
 
     def _vector(self) -> int:
         phase = self.phase
@@ -89,7 +98,7 @@ class OuterChooser(Chooser):
         words = NARROW_STATE_WORDS if has_fixed_centre else STATE_WORDS
         while vector > 1 and (
             phase.function.divisor(phase.rows) % vector
-            or vector * max(states, default=0) > 4 * words
+            or vector * max([*states, *self._scan_bytes], default=0) > 4 * words
             or any(Alignment(phase, vector, "rows").pattern(access) != "run" for access in unit)
         ):
             vector //= 2
