@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from mlir import ir
 from redsched.passes.base import module_pass
@@ -12,6 +13,7 @@ from redsched.passes.emit.control import expand, when
 from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute
+from redsched.dialect.target import Target
 from redsched.dialect.values import Val, constant, vector_of, wrap
 
 
@@ -21,8 +23,12 @@ def lower_copies(module: ir.Operation) -> None:
 
     A bulk copy moves whole 16-byte granules. Where a tensor begins or ends inside one, that granule is filled by
     ordinary loads, so nothing outside the tensor is read.
+
+    From sm_100 on, the destination is `.shared::cta`. On sm_120 a `.shared::cluster` one becomes a call into the
+    driver, in case it lies in another block. Hopper has no such cost, and keeps the form that needs only PTX 8.3.
     """
-    expand(module, {"red.copy_open": _open, "red.copy_start": _start, "red.copy_wait": _wait})
+    start = partial(_start, names_own_block=Target.load(module).capability >= 100)
+    expand(module, {"red.copy_open": _open, "red.copy_start": start, "red.copy_wait": _wait})
 
 
 def _wait(op: ir.Operation, block: Sequence[int]) -> None:
@@ -34,7 +40,7 @@ def _open(op: ir.Operation, block: Sequence[int]) -> None:
     nvvm.block_barrier()
 
 
-def _start(op: ir.Operation, block: Sequence[int]) -> None:
+def _start(op: ir.Operation, block: Sequence[int], names_own_block: bool) -> None:
     target, source, size, barrier, *limits = map(wrap, op.operands)
     element_bytes = attribute(op, "element_bytes")
     if len(limits) not in (0, 2) or element_bytes not in (1, 2, 4, 8):
@@ -50,7 +56,7 @@ def _start(op: ir.Operation, block: Sequence[int]) -> None:
     # The arrival also releases the granules filled above to the threads that wait.
     nvvm.arrive_and_expect(barrier, end - begin)
     with when(end.gt(begin)):
-        nvvm.bulk_copy(target.offset(begin), source.offset(begin), end - begin, barrier)
+        nvvm.bulk_copy(target.offset(begin), source.offset(begin), end - begin, barrier, names_own_block)
 
 
 def _fill_granule(target: Val, source: Val, start: Val, low: Val, high: Val, element_bytes: int) -> None:

@@ -136,8 +136,9 @@ def add_if_below(counter: Val, amount: Val, index: Val, limit: int) -> None:
     )
 
 
-def bulk_copy(target: Val, source: Val, size: Val, barrier: Val) -> None:
-    operands = [target.cast("llvm.addrspacecast", CLUSTER), source, barrier, size]
+def bulk_copy(target: Val, source: Val, size: Val, barrier: Val, names_own_block: bool) -> None:
+    """`target` is in this block's shared memory. With `names_own_block` the instruction says so."""
+    operands = [target if names_own_block else target.cast("llvm.addrspacecast", CLUSTER), source, barrier, size]
     attrs = {"operandSegmentSizes": parsed("array<i32: 1, 1, 1, 1, 0, 0>")}
     emit_effect("nvvm.cp.async.bulk.shared.cluster.global", operands, attrs)
 
