@@ -6,8 +6,8 @@ import zlib
 import pytest
 
 FEW_CASES = 4  # a test with more runs a seeded third of them, but at least so many, unless --all is given
-# The two promises, the bugs that were found once, and what is checked file by file always run whole.
-ALWAYS_WHOLE = ("compatibility", "faults", "captures", "test_lit", "test_docs", "snapshots", "spellings")
+# The two promises, the bugs that were found once, ptxas, and what is checked file by file always run whole.
+ALWAYS_WHOLE = ("compatibility", "assembles", "faults", "captures", "test_lit", "test_docs", "snapshots", "spellings")
 
 
 def pytest_addoption(parser):

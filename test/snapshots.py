@@ -21,6 +21,7 @@ FILE = Path(__file__).with_suffix(".txt")
 
 
 def describe(name, ptx, plan):
+    ptx = ptx[ptx.index("//\n// Generated") :]  # the comment before this only repeats the plan
     lines = [f"{name}: PTX {hashlib.sha256(ptx.encode()).hexdigest()[:16]}"]
     for step in plan.steps:
         grid = ", ".join(map(show, step.grid))

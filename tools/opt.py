@@ -28,6 +28,7 @@ from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.pipeline.pipeline_text import elements
 
 _SEPARATOR = "// -----"
+_EMITTERS = {"llvm": compiler.to_llvm, "ptx": compiler.to_ptx, "plan": compiler.to_plans}
 _SWITCHES = {
     "--pretty": "print red ops in their custom form, and give values names",
     "--emit-bytecode": "write bytecode in place of text",
@@ -58,7 +59,7 @@ def _parser() -> Parser:
     parser.add_argument("--pass-pipeline", metavar="TEXT", help="a pipeline, in place of pass flags")
     add_compile_flags(parser, "the module's red.target, else sm_90a")
     parser.add_argument(
-        "--emit", choices=("mlir", "llvm", "ptx"), default="mlir", help="llvm and ptx run the rest of the pipeline"
+        "--emit", choices=("mlir", *_EMITTERS), default="mlir", help="all but mlir run the rest of the pipeline"
     )
     parser.add_argument(
         "--load-pass-plugin", action="append", default=[], metavar="FILE.py", help="add the passes of a Python file"
@@ -91,7 +92,7 @@ def _options(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
     if bool(flags) + (options.pass_pipeline is not None) + options.run_reproducer > 1:
         parser.error("give either --pass-pipeline or pass flags or --run-reproducer, not several of them")
     if options.emit_bytecode and (options.emit != "mlir" or options.pretty):
-        parser.error("--emit-bytecode cannot go with --pretty, --emit=llvm or --emit=ptx")
+        parser.error("--emit-bytecode cannot go with --pretty, --emit=llvm, --emit=ptx or --emit=plan")
     if options.pretty and options.mlir_print_op_generic:
         parser.error("give either --pretty or --mlir-print-op-generic, not both")
     if options.mlir_pass_pipeline_local_reproducer and not options.reproducer:
@@ -149,7 +150,7 @@ def _process(source: str | bytes, name: str, options: argparse.Namespace, plugin
         raise ArgumentError(f"{name} is not a reproducer: it has no mlir_reproducer resource")
     manager = _pass_manager(options, plugins, (stored or "") if options.run_reproducer else options.pipeline)
     if options.dump_pass_pipeline:
-        rest = {"mlir": [], "llvm": list(PASSES), "ptx": [*PASSES, TO_PTX]}[options.emit]
+        rest = {"mlir": [], "ptx": [*PASSES, TO_PTX]}.get(options.emit, list(PASSES))
         whole = PassManager(plugins=plugins).add(str(manager)).add(",".join(rest)).completed()
         print(f"Pass Manager with {len(elements(whole))} passes:\n{whole}\n", file=sys.stderr)
     with mlir_context():
@@ -159,7 +160,7 @@ def _process(source: str | bytes, name: str, options: argparse.Namespace, plugin
             request_line_info(module.operation)
         if options.emit == "mlir":
             return _printed(manager.run(module).operation, options)
-        texts = (compiler.to_ptx if options.emit == "ptx" else compiler.to_llvm)(module.operation, manager)
+        texts = _EMITTERS[options.emit](module.operation, manager)
     if not texts:
         raise CompileError(f"{name} has no function to emit as {options.emit}")
     return "\n".join(texts).encode()

@@ -11,9 +11,10 @@ from typing import Any
 from redsched.tools.common import Parser, add_compile_flags, read_source, run_tool
 
 from redsched.dialect.parser import parse
-from redsched.driver.kernel import Kernel, compile, gpu_name, uses_gpu
+from redsched.driver.kernel import Kernel, compile
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError
+from redsched.runtime.placement import gpu_name, uses_gpu
 from redsched.testing import accuracy, inputs
 
 # The elements of the largest random input: enough to fill a GPU, or few enough to simulate in a moment.

@@ -1,6 +1,6 @@
 """redsched compiles fused reductions into NVIDIA Hopper kernels that read memory once.
 
-Names are imported on first use, so that `redsched.runtime` can be used without loading MLIR.
+Names are imported on first use. Those that a deployed kernel needs, such as `load`, do not import MLIR.
 """
 
 from importlib import import_module
@@ -12,8 +12,22 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from redsched.api import *  # noqa: F403
 
+_WITHOUT_COMPILER = {
+    "errors": ("Error", "ArgumentError", "CompileError", "DeviceError", "InternalError", "SimulationError",
+               "TraceError"),
+    "dtypes": ("DType", "float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu",
+               "int8", "int16", "int32", "int64", "uint8", "uint32", "bool"),
+    "plan": ("Launch",),
+    "runtime.placement": ("gpu_name",),
+    "runtime.transfer": ("to_device",),
+    "driver.loading": ("load",),
+}  # fmt: skip
+
 
 def __getattr__(name: str) -> Any:
+    for module in (module for module, names in _WITHOUT_COMPILER.items() if name in names):
+        globals()[name] = getattr(import_module(f"{__name__}.{module}"), "bool_" if name == "bool" else name)
+        return globals()[name]
     # `from redsched import plan` asks here first, possibly while `api` is itself being imported.
     is_module = name != "ops" and name.isidentifier() and find_spec(f"{__name__}.{name}") is not None
     if name == "__all__" or not (name.startswith("_") or is_module):

@@ -3,7 +3,8 @@
 import redsched.ops as ops
 from redsched.dialect.parser import parse
 from redsched.dialect.target import Target
-from redsched.driver.kernel import Kernel, compile, gpu_name
+from redsched.driver.kernel import Kernel, compile
+from redsched.driver.loading import load
 from redsched.dtypes import (
     DType,
     bfloat16,
@@ -64,6 +65,8 @@ from redsched.frontend.spec import Spec
 from redsched.frontend.structure import concatenate, materialize, split, stack, transpose
 from redsched.pipeline.manager import PassManager
 from redsched.plan import Launch
+from redsched.runtime.placement import gpu_name
+from redsched.runtime.transfer import to_device
 from redsched.schedule.options import Schedule
 
 __all__ = [
@@ -122,6 +125,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -153,6 +157,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "tanh",
+    "to_device",
     "topk",
     "transpose",
     "uint8",

@@ -16,6 +16,7 @@ Triple = tuple[int, int, int]
 
 # The reciprocal of a float32 whose magnitude lies between these is a normal number.
 SAFE_DIVISORS = (2.0**-100, 2.0**100)
+FORMAT_VERSION = 1  # of a plan as JSON, and of a saved kernel
 PORTABLE_CLUSTER = 8  # a kernel must opt in to larger clusters
 
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
@@ -172,14 +173,15 @@ class Plan:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Plan:
         def records(kind: Callable[..., Any], key: str) -> tuple[Any, ...]:
-            return tuple(kind(**{name: _tuples(value) for name, value in item.items()}) for item in data[key])
+            return tuple(kind(**{name: as_tuples(value) for name, value in item.items()}) for item in data[key])
 
         slots = (records(Slot, key) for key in ("arguments", "results", "workspaces"))
         arguments, results, workspaces = slots
-        guards = (_tuples(data.get(key, ())) for key in ("derived", "assumptions", "ranges"))
+        guards = (as_tuples(data.get(key, ())) for key in ("derived", "assumptions", "ranges"))
         steps = records(Step, "steps")
         return cls(data["name"], data["chip"], data["symbols"], arguments, results, workspaces, steps, *guards)
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+def as_tuples(value: Any) -> Any:
+    """Returns what JSON has read, with tuples in place of its lists."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value

@@ -1,6 +1,6 @@
-"""The two promises to users of release 0.1.0 (commit 3a462cd): their programs run, and their .mlir files open.
+"""The two promises to users of release 0.1.0 (commit 3a462cd): their programs run, and their stored files open.
 
-Nothing in `programs/`, `ir/` or `names.json` is ever edited to make a test pass.
+Nothing in `programs/`, `ir/`, `kernels/` or `names.json` is ever edited to make a test pass.
 """
 
 import json
@@ -54,3 +54,13 @@ def test_saved_ir_still_gives_a_right_kernel(path):
     results = (each if isinstance(each, tuple) else (each,) for each in (kernel.simulate(*arrays), body(*arrays)))
     for got, want in zip(*results, strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("way", ["simulate", pytest.param("__call__", marks=pytest.mark.gpu)])
+def test_a_saved_kernel_of_format_1_still_runs(way):
+    """It is `(x - x.max(-1, keepdims=True)) * scale, [x.sum(-1) + shift]`, saved with 0.5 and 3 for the numbers."""
+    run, x = getattr(rs.load(saved.HERE / "kernels/format_1.json"), way), normal((3, 17))
+    for array, numbers in ((x[:, :16].copy(), ()), (x[:, 1:], (2.0, -7))):
+        (scale, shift), (centred, [totals]) = numbers or (0.5, 3), run(array, *numbers)
+        np.testing.assert_allclose(centred, (array - array.max(-1, keepdims=True)) * scale, rtol=1e-6)
+        np.testing.assert_allclose(totals, array.sum(-1) + shift, rtol=1e-5)

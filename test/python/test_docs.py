@@ -21,8 +21,8 @@ def pages_with(text):
 def test_the_manuals_python(page, monkeypatch):
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        if "torch" in code:
-            pytest.importorskip("torch")
+        for package in (each for each in ("torch", "torch_mlir") if each in code):
+            pytest.importorskip(package)
         exec(code, scope := {})
         assert "rs" in scope or "torch" in scope
 

@@ -12,7 +12,7 @@ from helpers import bf16
 
 import redsched as rs
 from redsched.driver.kernel import default_target
-from redsched.runtime import arrays, devices, driver, recognition
+from redsched.runtime import arrays, devices, dlpack, driver, recognition
 
 SUCCESS = real.CUresult.CUDA_SUCCESS
 LIMITS = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "MULTIPROCESSOR": 2048, "SIZE": 2**20}
@@ -58,7 +58,7 @@ class MockDriver:
             return types.SimpleNamespace(sm=types.SimpleNamespace(smCount=16))
         elif name == "cuStreamIsCapturing":
             return self.is_capturing
-        elif name in ("cuEventRecord", "cuStreamWaitEvent", "cuModuleUnload"):
+        elif name in ("cuEventRecord", "cuStreamWaitEvent", "cuModuleUnload", "cuStreamSynchronize"):
             self.events.append((name, *args))
         fixed = {"cuDriverGetVersion": self.version, "cuOccupancyMaxPotentialClusterSize": self.max_cluster}
         fixed |= {
@@ -74,7 +74,7 @@ class MockDriver:
 def mock(monkeypatch):
     """With a stand-in for CuPy, whose arrays are NumPy's with a device."""
     mock, caches = MockDriver(), (driver.api, driver.is_available, devices.device, devices.load_module)
-    caches += (devices._in_context,)
+    caches += (devices._in_context, devices.count)
 
     def ndarray(shape, dtype, device=None):
         host, device = np.zeros(shape, dtype), mock.device if device is None else device
@@ -230,17 +230,58 @@ def test_a_captured_workspace_never_goes_back_to_the_pool(mock, monkeypatch):
     assert len(kept) == 2
 
 
-def test_two_streams_of_numba_arrays_wait_for_each_other(mock):
-    def array(stream):
-        host = np.zeros(8, "f4")
-        interface = {"data": (host.ctypes.data, False), "stream": stream}
-        kind = type("DeviceNDArray", (types.SimpleNamespace,), {"__module__": "numba"})
-        return kind(host=host, shape=(8,), strides=(4,), dtype=host.dtype, __cuda_array_interface__=interface)
+def numba_array(stream, shape=(8,)):
+    host, kind = np.zeros(shape, "f4"), type("DeviceNDArray", (types.SimpleNamespace,), {"__module__": "numba"})
+    pointer, layout = (
+        ctypes.c_void_p(host.ctypes.data),
+        {name: getattr(host, name) for name in ("shape", "strides", "ndim")},
+    )
+    return kind(host=host, dtype=host.dtype, device_ctypes_pointer=pointer, stream=stream, **layout)
 
-    mock.device = 2  # what the mock says of any pointer
-    rs.fusion(lambda x: -x)(array(7), out=array(9))
-    order = [(name, args[name == "cuEventRecord"]) for name, *args in mock.events]
-    assert order == [("cuEventRecord", 9), ("cuStreamWaitEvent", 7), ("cuEventRecord", 7), ("cuStreamWaitEvent", 9)]
+
+def test_two_streams_of_numba_arrays_wait_for_each_other_on_the_quick_path_too(mock, monkeypatch):
+    mock.device, negate = 2, rs.fusion(lambda x: -x)  # what the mock says of any pointer
+    monkeypatch.setattr(devices, "current_ordinal", lambda: 2)
+    for own, other in ((7, 9), (5, 0), (6, 6)):
+        mock.events.clear()
+        x, y = numba_array(own), numba_array(other)
+        assert negate(x, out=y) is y
+        order = [(name, args[name == "cuEventRecord"]) for name, *args in mock.events]
+        waits = [
+            ("cuEventRecord", other),
+            ("cuStreamWaitEvent", own),
+            ("cuEventRecord", own),
+            ("cuStreamWaitEvent", other),
+        ]
+        assert order == waits * (own != other)
+        assert mock.launches[-1][2:] == (own, [x.host.ctypes.data, y.host.ctypes.data])
+        monkeypatch.setattr(rs.Kernel, "run", None)
+
+
+def test_a_dlpack_array_on_a_gpu_is_ordered_by_the_protocol(mock):
+    class Lender:
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, stream):
+            mock.events.append(("lent for", stream))
+            return dlpack.Result(None, 4096, (8,), rs.float32, (2, 0)).__dlpack__()
+
+        @staticmethod
+        def from_dlpack(result):
+            mock.events.append(("taken from", result.__dlpack_device__()))
+            return "its own kind"
+
+    assert rs.fusion(lambda x: -x)(Lender()) == "its own kind"
+    assert mock.events == [("lent for", 1), ("cuStreamSynchronize", 1), ("taken from", (2, 0))]
+    assert mock.launches[0][2:] == (1, [4096, 2])
+
+
+def test_a_saved_kernel_for_another_card_is_refused(mock, tmp_path):
+    rs.fusion(lambda x: -x).compile(rs.Spec((8,), rs.float32), target="sm_90a").save(tmp_path / "kernel")
+    mock.limits |= {"MAJOR": 10}
+    with pytest.raises(rs.DeviceError, match=r"test_driver\.py:\d+: cannot load .*for sm_90a, and mock is sm_100"):
+        rs.load(tmp_path / "kernel")
 
 
 def test_a_card_that_is_too_old_is_named(mock):

@@ -127,7 +127,7 @@ def test_a_mistake_is_reported_at_the_users_line(body, message):
     [
         (lambda k, x: k(x[:, :4]), r"compiled for x of float32\[s0, 8\].* but got float32\[4, 4\]"),
         (lambda k, x: k(f64(x)), "but got float64"),
-        (lambda k, x: k(x.tolist()), "x must be a NumPy, PyTorch, CuPy or numba-cuda array, not a list"),
+        (lambda k, x: k(x.tolist()), "x must be a NumPy, PyTorch, CuPy, numba-cuda or DLPack array, not a list"),
         (lambda k, x: k(), "needs the argument 'x'"),
         (lambda k, x: k(x, axis=0), "was compiled with axis=-1"),
         (lambda k, x: k(x, out=x[:2]), "out= of softmax"),

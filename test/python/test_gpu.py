@@ -46,18 +46,6 @@ def test_cupy_arrays(dtype):
         assert_close(y.get(), helpers.softmax(x[:, 1:]))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_numba_arrays(dtype):
-    cuda = pytest.importorskip("numba.cuda")
-    x, weight, stream = normal((9, 5000), dtype), normal(5000, dtype, 1), cuda.stream()
-    y, rstd = rs.ops.rms_norm(cuda.to_device(x, stream=stream), cuda.to_device(weight))
-    assert cuda.is_cuda_array(y)
-    results = y.copy_to_host(stream=stream), rstd.copy_to_host(stream=stream)
-    stream.synchronize()
-    for got, want in zip(results, helpers.rms_norm(x, weight)):
-        assert_close(got, want)
-
-
 def test_arrays_in_different_places_are_refused(torch):
     with pytest.raises(rs.ArgumentError, match="PyTorch on GPU 0 and NumPy on the host"):
         rs.ops.rms_norm(torch.ones(2, 8, device="cuda"), np.ones(8, np.float32))
@@ -225,17 +213,3 @@ def test_a_cupy_graph_keeps_its_workspace():
             others = [cupy.zeros(512, "f4") for _ in range(20)]
             graph.launch(stream)
             assert result == 4000 and not any(other.any() for other in others)
-
-
-def test_a_numba_array_on_another_stream_waits_for_the_kernel():
-    cuda = pytest.importorskip("numba.cuda")
-    streams, host = [cuda.stream() for _ in range(2)], cuda.pinned_array(1, np.float32)
-    x, total = (
-        cuda.to_device(np.ones((1, 2**27), np.float32), streams[0]),
-        cuda.device_array(1, "f4", stream=streams[1]),
-    )
-    for power in (1, 2, 3):
-        rs.fusion(lambda x, scale: rs.tanh(x * 99).sum(-1) * scale)(x, 2.0**power, out=total)
-        total.copy_to_host(host, streams[1])
-        streams[1].synchronize()
-        assert host[0] == 2.0 ** (27 + power)

@@ -31,9 +31,13 @@ def exported(function, arguments, way="linalg-on-tensors", varying=False):
     if way == "tosa":
         return rs.PassManager.parse(TOSA_PASSES).run(rs.parse(text))
     if way == "stablehlo":
-        command = [OPT, "--inline", "--stablehlo-legalize-to-linalg", "--canonicalize"]
-        return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+        return from_stablehlo(text)
     return text
+
+
+def from_stablehlo(text):
+    command = [OPT, "--inline", "--stablehlo-legalize-to-linalg", "--canonicalize"]
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
 
 
 def trained(module):
@@ -82,3 +86,12 @@ def test_the_kernel_is_that_of_the_fusion(name, fusion):
     x = torch.empty(512, 32768, dtype=torch.bfloat16 if name == "softmax" else torch.float32)
     kernels = rs.compile(exported(lambda x: getattr(x, name)(-1), [x]), "sm_90a"), fusion.compile(x, target="sm_90a")
     assert len({re.sub(r"red_\w+|//.*\n", "", kernel.ptx) for kernel in kernels}) == 1
+
+
+def test_the_stablehlo_of_jax():
+    jax = pytest.importorskip("jax")
+    function, x = jax.jit(lambda x: (jax.nn.log_softmax(x), x.argmin(-1))), torch.randn(4, 33).numpy()
+    kernel = rs.compile(from_stablehlo(function.lower(x).as_text()), "sm_90a")
+    assert len(kernel.launches) == 1
+    for got, want in zip(kernel.simulate(x), function(x), strict=True):
+        torch.testing.assert_close(got, want.__array__().copy())

@@ -1,9 +1,14 @@
-"""What a call costs on the host: the first, which compiles, a repeated one, and one with a new number of rows."""
+"""What a call costs on the host: the first, which compiles, a repeated one, and one with a new number of rows.
+
+Also a repeated one on numba-cuda arrays, and loading a saved kernel.
+"""
 
 from __future__ import annotations
 
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,10 +18,21 @@ from typing import Any
 
 import torch
 
+import redsched as rs
 from redsched.bench.workloads import Case
 
 _CALLS, _ROUNDS = 200, 15
 _NEW_CALLS, _NEW_ROUNDS, _FIRST_NEW_ROWS = 40, 9, 130
+# In a new process, with NumPy imported and the driver up. Importing redsched is timed too.
+_TIME_A_LOAD = """
+import sys, time, ml_dtypes
+from cuda.bindings import driver
+driver.cuInit(0)
+start = time.perf_counter()
+import redsched
+redsched.load(sys.argv[1])
+print(time.perf_counter() - start)
+"""
 
 
 def forget_compilations() -> tempfile.TemporaryDirectory[str]:
@@ -55,23 +71,50 @@ def _new_rows_microseconds(case: Case, fusion: Callable[..., object]) -> float:
     return statistics.median(rounds)
 
 
+def _numba_microseconds(fusion: rs.Fusion, inputs: list[torch.Tensor]) -> float:
+    arrays = [rs.to_device(each) for each in inputs]
+    return _microseconds(partial(fusion, *arrays, out=fusion(*arrays)))
+
+
+def _load_milliseconds(kernel: rs.Kernel) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        kernel.save(path := os.path.join(folder, "kernel.json"))
+        return (
+            statistics.median(
+                float(subprocess.check_output([sys.executable, "-c", _TIME_A_LOAD, path])) for _ in range(3)
+            )
+            * 1e3
+        )
+
+
 def run(cases: list[Case]) -> dict[str, Any]:
     """Prints each row as it is measured, and returns them all. Later calls are timed on a few rows."""
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print("| Case | first call, s | later calls, us | a new row count, us | eager, us |\n|---|---|---|---|---|")
+    headings = [
+        "first call, s",
+        "later calls, us",
+        "a new row count, us",
+        "eager, us",
+        "numba-cuda with out=, us",
+        "rs.load, ms",
+    ]
+    print(f"| Case | {' | '.join(headings)} |\n" + "|---" * (len(headings) + 1) + "|")
     rows: list[dict[str, Any]] = []
     for case in cases:
         inputs, fusion = case.make_inputs(), case.workload.fusion.copy()
         torch.cuda.synchronize()
         start = time.perf_counter()
         fusion(*inputs)
-        first, inputs = time.perf_counter() - start, replace(case, rows=2).make_inputs()
-        later, eager = (_microseconds(partial(each, *inputs)) for each in (fusion, case.workload.plain))
-        fresh = _new_rows_microseconds(case, fusion)
-        print(f"| {case} | {first:.2f} | {later:.1f} | {fresh:.1f} | {eager:.1f} |", flush=True)
-        rows.append(
-            {"case": str(case), "first_seconds": first, "later_us": later, "new_rows_us": fresh, "eager_us": eager}
-        )
+        first, few = time.perf_counter() - start, replace(case, rows=2).make_inputs()
+        figures = {
+            "later_us": _microseconds(partial(fusion, *few)),
+            "new_rows_us": _new_rows_microseconds(case, fusion),
+            "eager_us": _microseconds(partial(case.workload.plain, *few)),
+            "numba_us": _numba_microseconds(fusion, few),
+            "load_ms": _load_milliseconds(fusion.compile(*inputs)),
+        }
+        print(f"| {case} | {first:.2f} | {' | '.join(f'{each:.1f}' for each in figures.values())} |", flush=True)
+        rows.append({"case": str(case), "first_seconds": first} | figures)
         torch.cuda.empty_cache()
     firsts = [row["first_seconds"] for row in rows]
     print(f"\nFirst calls: {statistics.median(firsts):.2f} s for the median case, and {max(firsts):.2f} s at most.")

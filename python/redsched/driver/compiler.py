@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -21,6 +22,7 @@ from redsched.dialect.verifier import suggest
 from redsched.driver import cache
 from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.plan import Plan
+from redsched.runtime import interface
 from redsched.runtime.layout import Requirement
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import Choice, choose_all
@@ -66,11 +68,30 @@ def keep_only(module: ir.Operation, function: ir.Operation) -> None:
 
 
 def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
-    """Runs whatever remains of the default pipeline. One text for each function."""
+    """Runs whatever remains of the default pipeline. One text for each function, which begins with how to call it."""
     (manager or PassManager()).add(str(PassManager.default())).add(TO_PTX).run(module)
     with mlir_context():
-        binaries = children(module, "gpu.binary")
-        return [gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode() for binary in binaries]
+        comments = {
+            launch.attributes["kernel"].value[0]: interface.as_comment(plan)
+            for function, plan in _plans(module).items()
+            for launch in children(function, "red.launch")
+        }
+        return [
+            comments.get(attribute(binary, "sym_name"), "")
+            + gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode()
+            for binary in children(module, "gpu.binary")
+        ]
+
+
+def to_plans(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
+    """As `to_ptx`, but the plans, as JSON."""
+    (manager or PassManager()).add(str(PassManager.default())).run(module)
+    with mlir_context():
+        return [json.dumps(interface.as_data(plan), indent=1) + "\n" for plan in _plans(module).values()]
+
+
+def _plans(module: ir.Operation) -> dict[ir.Operation, Plan]:
+    return {each: read_plan(each, Target.load(module).chip) for each in _functions(module) if is_lowered(each)}
 
 
 def to_llvm(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
@@ -118,6 +139,12 @@ class Program:
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "simulated"}
+
+    @property
+    def lowered(self) -> str:
+        """The MLIR text that the simulator runs."""
+        with mlir_context():
+            return str(self.module(SIMULATED_STAGE))
 
     @cached_property
     def simulated(self) -> dict[str, KernelCode]:

@@ -13,16 +13,9 @@ from redsched.dtypes import as_dtype
 from redsched.errors import DeviceError
 from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
 from redsched.runtime import devices, driver
+from redsched.runtime.interface import heading
 
 _RESERVED_SHARED = 1024  # bytes that the system takes for each block
-
-
-def heading(plan: Plan) -> str:
-    def describe(slots: Sequence[Slot]) -> str:
-        shapes = ["" if slot.shape is None else "[" + ", ".join(map(show, slot.shape)) + "]" for slot in slots]
-        return ", ".join(f"{slot.name}: {slot.dtype}{shape}" for slot, shape in zip(slots, shapes))
-
-    return f"{plan.name}({describe(plan.arguments)}) -> ({describe(plan.results)}) on {plan.chip}"
 
 
 def explain(plan: Plan, ptx: str, target: Target) -> str:

@@ -1,17 +1,12 @@
-"""The kernel object: a compiled fusion, to run and to inspect."""
+"""The kernel object: a compiled fusion, to run, to inspect and to save."""
 
 from __future__ import annotations
 
-import itertools
-import math
-import numbers
 import os
-import sys
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 from mlir import ir
 
 from redsched.dialect.context import mlir_context
@@ -20,38 +15,23 @@ from redsched.dialect.pretty import to_pretty
 from redsched.dialect.target import DEFAULT_CHIP, Target, as_target
 from redsched.driver import explanation
 from redsched.driver.compiler import Program, configure, entry_function, keep_only
-from redsched.driver.variants import Binding, Variants
-from redsched.dtypes import as_dtype
-from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
+from redsched.driver.variants import Variants
+from redsched.errors import ArgumentError, DeviceError, at_user
 from redsched.passes.differentiate import differentiate
-from redsched.plan import SAFE_DIVISORS, Launch, Plan, evaluate
-from redsched.runtime import devices, driver
-from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, View, kind_of
+from redsched.runtime import devices, kernel_file
+from redsched.runtime.arrays import HOST, NUMPY, View
 from redsched.runtime.devices import Device
-from redsched.runtime.executors import DeviceExecutor, Executor, HostExecutor
-from redsched.runtime.guards import Guard, Measured, define_extents, solve_extents
-from redsched.runtime.layout import Layout
-from redsched.runtime.overlap import overlaps
-from redsched.runtime.recognition import CallCache, Dynamic, in_order
-from redsched.runtime.shortcuts import Arrange, CallArguments, Packing, make_specialiser, pack
-from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
+from redsched.runtime.executors import Call, Executor
+from redsched.runtime.guards import solve_extents
+from redsched.runtime.placement import device_for_host
+from redsched.runtime.recognition import Dynamic
+from redsched.runtime.runner import Runner
+from redsched.runtime.shortcuts import Arrange, Packing
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.simulator.launch import SimulatedExecutor
 from redsched.testing import reference
 
 LEAST_CAPABILITY = 80
-
-Argument = View | Layout | float  # a layout stands for an array that has no data
-
-
-def uses_gpu() -> bool:
-    """Whether host arrays go to a GPU, and not to the simulator."""
-    return os.environ.get("REDSCHED_SIMULATE") != "1" and driver.is_available()
-
-
-def gpu_name() -> str | None:
-    """Returns the name of the GPU that host arrays go to, or None if they go to the simulator."""
-    return devices.current().name if uses_gpu() else None
 
 
 def default_target(ordinal: int = HOST) -> Target:
@@ -67,18 +47,6 @@ def target_of(gpu: Device | None) -> Target:
         needed = f"redsched needs sm_{LEAST_CAPABILITY} (an A100) or later"
         raise DeviceError(at_user(f"{gpu.name} is sm_{gpu.capability}, and {needed}; use PyTorch's own operations"))
     return Target.of_device(gpu.capability, gpu.sms, gpu.shared_per_block, gpu.max_cluster, gpu.threads_per_sm)
-
-
-def device_for_host() -> Device | None:
-    """Returns the GPU that host arrays go to, or None for the simulator."""
-    return devices.current() if uses_gpu() else None
-
-
-def device_for(views: Sequence[View]) -> Device | None:
-    """Returns the GPU and the context in which a call on these arrays runs, or None for the simulator."""
-    if not views or views[0].device == HOST:
-        return device_for_host()
-    return devices.for_stream(views[0].device, views[0].kind.stream(list(views)))
 
 
 def compile(
@@ -101,11 +69,13 @@ def compile(
         return Kernel(Program(module.operation))
 
 
-class Kernel:
+class Kernel(Runner):
     """A compiled fusion. Call it with the fusion's arguments to run it.
 
     Arrays with other strides, alignment or widths than it assumed get a compilation of their own.
     """
+
+    variants: Variants
 
     def __init__(
         self,
@@ -116,32 +86,17 @@ class Kernel:
         dynamic: Dynamic = (),
         on_compile: Callable[[], None] = lambda: None,
     ) -> None:
-        self._program, self._own_binder, self.variants = program, binder, Variants(program, on_compile)
-        self._binder = binder or self._positional
-        count = len(program.plan.results)
-        self._packing = packing or ((None,) * count if as_tuple or count > 1 else None)
-        self._calls = CallCache(dynamic)
+        self._program, self._own_binder, count = program, binder, len(program.plan.results)
+        packing = packing or ((None,) * count if as_tuple or count > 1 else None)
+        super().__init__(Variants(program, on_compile), binder, packing, dynamic)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self._program, self._own_binder, False, self._packing, self._calls.dynamic)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Kernel:
-        return self
-
-    @property
-    def ptx(self) -> str:
-        """The PTX of all its GPU kernels, as text."""
-        return self._program.ptx
 
     @property
     def source(self) -> str:
         """The MLIR text that it was compiled from, with the locations of its ops."""
         return self._program.source
-
-    @property
-    def plan(self) -> Plan:
-        """The buffers, launches and guards by which the runtime runs the PTX."""
-        return self._program.plan
 
     @property
     def target(self) -> Target:
@@ -154,84 +109,9 @@ class Kernel:
             text = str(self._program.module(after))
             return to_pretty(text) if pretty else text
 
-    @property
-    def launches(self) -> list[Launch]:
-        """One record for each launch, if every extent was concrete. Otherwise see `launches_for`.
-
-        A grid of resident blocks is given as the most that will be launched; the occupancy may make it smaller.
-        """
-        if define_extents(self.plan):
-            raise ArgumentError(at_user("this kernel has run-time extents, so use kernel.launches_for(*arrays)"))
-        most = {str(step.resident[0]): evaluate(step.resident[1], {}) for step in self.plan.steps if step.resident}
-        return [step.launch(most) for step in self.plan.steps]
-
-    def launches_for(self, *args: Any, **kwargs: Any) -> list[Launch]:
-        """The launches of a call with these arguments."""
-        arguments = self._views(self._binder(args, kwargs))
-        return [launch for _, launch in self.bind(arguments, self._outs(None), None).call.launches]
-
     def explain(self) -> str:
         """The schedule and why it was chosen, the bytes that it moves, its resources, and the floor on its time."""
         return explanation.explain(self.plan, self.ptx, self.target)
-
-    def __repr__(self) -> str:
-        return f"<kernel {explanation.heading(self.plan)}>"
-
-    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
-            return torch.compiler.disable(Kernel.__call__)(self, *args, out=out, **kwargs)
-        if out is None and (latest := self._calls.latest) and (results := latest(args, kwargs)) is not None:
-            return results
-        if (results := self._calls.run(args, kwargs, out)) is not None:
-            return results
-        arguments = self._views(self._binder(args, kwargs))
-        results = self.run(arguments, out)
-        self.teach(self._calls, arguments, self._binder, (args, kwargs, out))
-        return results
-
-    def teach(
-        self,
-        calls: CallCache,
-        arguments: Sequence[View | float],
-        arrange: Arrange,
-        call: CallArguments,
-        size_class: Sequence[Guard] = (),
-        holds: Callable[[], bool] | None = None,
-    ) -> None:
-        """Gives `calls` a quick way to make calls like one that `run` has just made.
-
-        That way is taken while the guards of `size_class` pass and `holds()` is true.
-        """
-        outs = self._outs(call[2])
-        views = _arrays([*arguments, *outs])
-        if views[0].device == HOST:
-            return
-        program, bound, own_class = self.bind(arguments, outs, device_for(views))
-        if [slot.divides for slot in bound.plan.arguments] != [slot.divides for slot in self.plan.arguments]:
-            return  # this slower compilation is for rare divisors, and must not take over the ordinary ones
-        guards, like = (*size_class, *own_class), views[0]
-        floats = [value for value in in_order(*call) if type(value) is float and not any(value is v for v in arguments)]
-        emptiness = [size == 0 for layout in bound.layouts if layout for size in layout.shape]
-        identity = program, bound.device, guards, holds, *floats, *emptiness
-        build = partial(make_specialiser, bound, like, self._packing, arrange, call, calls.dynamic, guards, holds)
-        calls.learn(call, identity, any(step.width for step in bound.plan.steps), build)
-
-    def simulate(self, *args: Any, out: Any = None, seed: int = 0, **kwargs: Any) -> Any:
-        """Runs the kernel on the simulator, host arrays in and out. `seed` orders the blocks."""
-        return self.run(self._views(self._binder(args, kwargs)), out, seed)
-
-    def measure(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
-        """Runs the kernel on the GPU. Gives its results on the host, and its median time in seconds."""
-        results, seconds = self.trial(self._views(self._binder(args, kwargs)))
-        return self._pack(results), seconds
-
-    def trial(self, arguments: Sequence[View | float]) -> tuple[list[Any], float]:
-        """`measure`, for arguments that are already those of the IR."""
-        outs, views = self._outs(None), _arrays(arguments)
-        on_host = views[0].device == HOST
-        bound = self.bind(arguments, outs, devices.current() if on_host else device_for(views)).call
-        stopwatch = Stopwatch(bound, views) if on_host else DeviceStopwatch(bound, views)
-        return stopwatch.run(arguments, outs), stopwatch.seconds
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         """What the reference evaluator gives for these NumPy arrays. Floating results are float64."""
@@ -244,114 +124,13 @@ class Kernel:
             module = self._program.module(differentiate.name)  # the maths as written, in our own dialect
             return self._pack(reference.evaluate(entry_function(module.operation), values))
 
-    def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
-        """A call whose arguments are already those of the IR."""
-        outs = self._outs(out)
-        views = _arrays([*arguments, *outs])
-        if views[0].device != HOST and simulator_seed is not None:
-            raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
-        device = device_for(views) if simulator_seed is None else None
-        program, bound, _ = self.bind(arguments, outs, device)
-        if warn := views[0].kind.gradient_warning([view.array for view in views]):
-            warn()
-        executor: Executor
-        if device is not None:
-            executor = (HostExecutor if views[0].device == HOST else DeviceExecutor)(bound, views)
-        else:
-            if simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
-                _warn_of_simulator()
-            executor = SimulatedExecutor(bound, views, program.simulated, simulator_seed or 0)
-        return self._pack(executor.run(arguments, outs))
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, from which `rs.load` gives a kernel that needs no compiler.
 
-    def bind(self, arguments: Sequence[Argument], outs: Sequence[View | None], device: Device | None) -> Binding:
-        """Returns the compilation and the launches for a call, loaded on `device` unless that is None."""
-        any_divisor = False
-        for slot, value in zip(self.plan.arguments, arguments):
-            if isinstance(value, numbers.Integral) and slot.dtype.startswith("int"):
-                limits = np.iinfo(slot.dtype)
-                if not limits.min <= int(value) <= limits.max:
-                    raise ArgumentError(at_user(f"{slot.name} is {value}, which does not fit in {slot.dtype}"))
-            if slot.divides and isinstance(value, numbers.Real):
-                any_divisor |= 0 < abs(value) <= SAFE_DIVISORS[0] or SAFE_DIVISORS[1] <= abs(value) < math.inf
-        return self.variants.bind(
-            [*self.measured(arguments), *(out and out.layout for out in outs)], any_divisor, device
-        )
+        It holds each compilation that calls of this kernel have needed so far. An existing file is replaced whole.
+        """
+        contents = kernel_file.Contents(self.variants.size_classes, asdict(self.target), self._packing, self._defaults)
+        kernel_file.write(path, contents)
 
-    def measured(self, arguments: Sequence[Argument]) -> list[Measured]:
-        """Returns what the guards need to know of each argument."""
-        return [
-            each.layout
-            if isinstance(each, View)
-            else each
-            if isinstance(each, Layout)
-            else None
-            if slot.size is None
-            else int(each)
-            for slot, each in zip(self.plan.arguments, arguments)
-        ]
-
-    def _pack(self, results: list[Any]) -> Any:
-        return pack(results, self._packing)
-
-    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
-        names = [slot.name for slot in self.plan.arguments]
-        if len(args) > len(names) or sorted(kwargs) != sorted(names[len(args) :]):
-            given = len(args) + len(kwargs)
-            raise ArgumentError(at_user(f"{self.plan.name} takes ({', '.join(names)}), but got {given} arguments"))
-        return [*args, *(kwargs[name] for name in names[len(args) :])]
-
-    def _views(self, values: Sequence[Any]) -> list[View | float]:
-        views: list[View | float] = []
-        for slot, value in zip(self.plan.arguments, values):
-            kind, dtype = kind_of(value), as_dtype(slot.dtype)
-            if slot.shape is not None and kind:
-                views.append(kind.view(value))
-            elif slot.shape is None and isinstance(value, numbers.Real if dtype.is_float else numbers.Integral):
-                views.append(value)  # type: ignore[arg-type]
-            else:
-                wanted = f"a scalar of {dtype}" if slot.shape is None else "a NumPy, PyTorch, CuPy or numba-cuda array"
-                raise ArgumentError(at_user(f"{slot.name} must be {wanted}, not a {type(value).__name__}"))
-        return views
-
-    def _outs(self, out: Any) -> list[View | None]:
-        count = len(self.plan.results)
-        if out is None:
-            return [None] * count
-        arrays = list(out) if isinstance(out, tuple | list) else [out]
-        arrays = [each for item in arrays for each in (item if isinstance(item, list) else [item])]
-        kinds = [kind_of(array) for array in arrays]
-        if len(arrays) != count or any(kind is None and array is not None for kind, array in zip(kinds, arrays)):
-            raise ArgumentError(at_user(f"out= takes an array, or None, for each of the {count} results"))
-        views = [kind.view(array) if kind else None for kind, array in zip(kinds, arrays)]
-        if any(
-            view and view.kind is PYTORCH and array.data_ptr() % array.itemsize for view, array in zip(views, arrays)
-        ):
-            raise ArgumentError(at_user("a tensor in out= is not aligned to its own type; pass a copy"))
-        for a, b in itertools.combinations(filter(None, views), 2):
-            if overlaps(a.layout, b.layout, a.address - b.address):
-                raise ArgumentError(at_user("out= names the same memory for two results"))
-        return views
-
-
-def check_together(views: Sequence[View]) -> None:
-    first = views[0]
-    for view in views:
-        if view.kind is not first.kind or view.device != first.device:
-            a, b = (f"{v.kind.name} on {'the host' if v.device == HOST else f'GPU {v.device}'}" for v in (first, view))
-            raise ArgumentError(at_user(f"the arrays of a call must be of one kind and in one place, not {a} and {b}"))
-
-
-def _arrays(values: Sequence[View | float | None]) -> list[View]:
-    """The arrays of a call, which say where it runs. One without any runs as if on NumPy's."""
-    views = [value for value in values if isinstance(value, View)] or [NUMPY.view(np.empty(0))]
-    check_together(views)
-    return views
-
-
-@cache
-def _warn_of_simulator() -> None:
-    try:
-        reason = f"the driver counts {driver.call('cuDeviceGetCount')}"
-    except DeviceError as error:
-        reason = str(error).partition(";")[0]
-    warn_user(f"redsched found no GPU, so kernels run on its simulator, which is slow: {reason}", RuntimeWarning)
+    def _simulator(self, bound: Call, views: list[View], kernels: Any, seed: int) -> Executor:
+        return SimulatedExecutor(bound, views, kernels, seed)

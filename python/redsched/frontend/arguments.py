@@ -15,7 +15,9 @@ from redsched.dtypes import DType
 from redsched.errors import ArgumentError, at_user
 from redsched.frontend import captures, lists
 from redsched.frontend.spec import Spec
-from redsched.runtime.arrays import View, kind_of
+from redsched.runtime.arrays import View
+from redsched.runtime.dlpack import DLPack
+from redsched.runtime.kinds import ARRAYS, kind_of
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Parameters:
     def classify(self, name: str, value: Any) -> Argument:
         """Returns one flattened argument as an array, a run-time scalar, or a value that is compiled in."""
         kind = kind_of(value)
+        kind = None if name in self._static and isinstance(kind, DLPack) else kind  # any object may have `__dlpack__`
         if kind or isinstance(value, Spec):
             if name in self._static:
                 raise ArgumentError(at_user(f"'{name}' is static, so it cannot be an array"))
@@ -101,8 +104,8 @@ class Parameters:
             if not _is_constant(value):
                 raise ArgumentError(
                     at_user(
-                        f"'{name}' of {self.name} is a {type(value).__name__}; pass a NumPy, PyTorch, CuPy or "
-                        "numba-cuda array or a number, or name it in @rs.fusion(static=...)"
+                        f"'{name}' of {self.name} is a {type(value).__name__}; pass {ARRAYS} or a number, "
+                        "or name it in @rs.fusion(static=...)"
                     )
                 )
         return Static(value.item() if isinstance(value, np.generic) else value)
@@ -125,13 +128,19 @@ class Binder:
         run_time = tuple(name for name, each in arguments.items() if not isinstance(each, Static))
         return cls(parameters.name, inspect.Signature(bare), run_time, fixed)
 
+    @property
+    def defaults(self) -> dict[str, float]:
+        """The run-time numbers, as they were given to `compile`."""
+        return {name: self.fixed[name] for name in self.run_time if isinstance(self.fixed.get(name), int | float)}
+
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         whole = {name for name, each in self.fixed.items() if isinstance(each, Static) and lists.is_list(each.value)}
         whole |= set(self.run_time)  # a list in the place of an array is reported as that, by the kernel
         given = _flatten(self.name, self.signature, args, kwargs, whole, defaults=False)
         for name in given.keys() - set(self.run_time):
             value, compiled = given[name], self.fixed.get(name)
-            if not isinstance(compiled, Static) or kind_of(value) or not _same(value, compiled.value):
+            is_array = kind_of(value) and not isinstance(kind_of(value), DLPack)
+            if not isinstance(compiled, Static) or is_array or not _same(value, compiled.value):
                 was = f"{name}={compiled.value!r}" if isinstance(compiled, Static) else f"no {name}"
                 raise ArgumentError(at_user(f"this kernel of {self.name} was compiled with {was}; compile another"))
         for name in self.run_time:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, overload
 
 from redsched.dialect.target import Target, as_target
-from redsched.driver.kernel import Kernel, check_together, device_for, target_of
+from redsched.driver.kernel import Kernel, target_of
 from redsched.errors import ArgumentError, TraceError, at_user
 from redsched.frontend import lists, modes
 from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, run_time_values
@@ -23,7 +23,8 @@ from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
 from redsched.frontend.tracing import Dimension, Request
-from redsched.runtime.arrays import View
+from redsched.runtime.arrays import PYTORCH, View
+from redsched.runtime.placement import check_together, device_for
 from redsched.runtime.recognition import CallCache
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.tuning import search
@@ -91,7 +92,7 @@ class Fusion:
                 raise TraceError(at_user("out= cannot be used inside a fusion"))
             return self.parameters.function(*args, **kwargs)
         arguments = self.read_call(args, kwargs)
-        if not self._recorder and any(getattr(view.array, "requires_grad", False) for view in _views(arguments)):
+        if not self._recorder and any(view.kind is PYTORCH and view.array.requires_grad for view in _views(arguments)):
             from redsched.torch.fusions import Recorder
 
             self._recorder = Recorder(self.parameters)

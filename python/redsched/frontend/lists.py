@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from redsched.frontend.spec import Spec
-from redsched.runtime.arrays import kind_of
+from redsched.runtime.kinds import kind_of
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float32, float64, 
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Shape, current, error
-from redsched.runtime.arrays import kind_of
+from redsched.runtime.kinds import kind_of
 
 _CATEGORY = {"b": 0, "i": 1, "f": 2}
 

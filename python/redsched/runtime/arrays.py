@@ -1,4 +1,7 @@
-"""The kinds of array that a kernel takes. A library is only touched once the caller has passed one of its arrays."""
+"""What a kernel needs of a library's arrays, and those of NumPy, PyTorch and CuPy.
+
+A library is only touched once the caller has passed one of its arrays.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,14 @@ import numpy as np
 
 from redsched.dtypes import DType, as_dtype
 from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
-from redsched.runtime import devices, driver
+from redsched.runtime import driver
 from redsched.runtime.layout import ALIGN, Layout
 
 HOST = -1
 # A view of freed storage has its offset for an address. Only an address below this can be such a one.
 LOW_ADDRESS = 2**38
+
+_HOST_ALIGN = 64  # JAX takes such memory without a copy
 
 _LOST_GRADIENT = (
     "a tensor requires a gradient, but autograd does not record a call with out= or a call of a compiled kernel, so no "
@@ -34,18 +39,22 @@ class View(NamedTuple):
     device: int  # or HOST
     address: int
     layout: Layout
+    loan: Any = None  # what keeps the memory valid, if the array itself does not
 
 
 class Primitives(NamedTuple):
     """The quickest ways to use a library's arrays on one GPU, which generated code calls."""
 
     current_device: Callable[[], int]
-    stream: Callable[[int], int]  # the current one of a device
+    stream: Callable[[int], int] | None  # the current one of a device; None if each array has its own
     element_type: Callable[[DType], Any]  # the library's own name for a type
-    empty: Callable[[tuple[int, ...], tuple[int, ...], Any], Any]  # from a shape, dense strides and such a type
+    empty: Callable[..., Any]  # from a shape, dense strides, such a type, and its own stream if it has one
     address: Callable[[Any], int]
     strides_are_bytes: bool = False
     keep_for_graph: Callable[[Any, int], None] | None = None
+    # For arrays with their own streams: the first one's orders itself with a set of others, before or after the call.
+    order_streams: Callable[[int, set[int], bool], None] | None = None
+    scratch: Callable[[int, int], Any] | None = None  # from a size and a stream, something with an `address`
 
 
 class Kind(ABC):
@@ -59,6 +68,10 @@ class Kind(ABC):
     @abstractmethod
     def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         """A new dense, aligned array beside `like`, and its address."""
+
+    def finished(self, array: Any, like: View) -> Any:
+        """Returns what the caller gets for an array from `empty`, once the call has been made."""
+        return array
 
     def stream(self, views: list[View]) -> int:
         """The handle of the stream on which these arrays are to be used."""
@@ -76,7 +89,7 @@ class Kind(ABC):
 
     def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
         """Called when a call's kernels have been queued on `stream`, before its temporary arrays are dropped."""
-        _keep_for_graph(temporaries or None, stream)
+        keep_for_graph(temporaries or None, stream)
 
     def gradient_warning(self, arrays: list[Any]) -> Callable[[], None] | None:
         """Returns a function that warns if gradients are being recorded, or None if these arrays need none."""
@@ -93,7 +106,7 @@ class Kind(ABC):
 _dtype = cache(as_dtype)
 
 
-def _keep_for_graph(temporary: Any, stream: int) -> None:
+def keep_for_graph(temporary: Any, stream: int) -> None:
     """A captured launch uses its workspace on every replay, so that memory must never go back to the library's pool."""
     if temporary is not None and stream and driver.call("cuStreamIsCapturing", stream):
         _kept_for_graphs.append(temporary)
@@ -132,8 +145,8 @@ class _NumPy(Kind):
 
     def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         size = math.prod(shape) * dtype.itemsize
-        block = np.empty(size + ALIGN, np.uint8)
-        start = -block.ctypes.data % ALIGN
+        block = np.empty(size + _HOST_ALIGN, np.uint8)
+        start = -block.ctypes.data % _HOST_ALIGN
         return block[start : start + size].view(dtype.numpy).reshape(shape), block.ctypes.data + start
 
     def overwrite(self, array: Any) -> None:
@@ -236,66 +249,8 @@ class _CuPy(Kind):
             lambda shape, strides, dtype: cupy.ndarray(shape, dtype),
             lambda array: array.data.ptr,
             strides_are_bytes=True,
-            keep_for_graph=_keep_for_graph,
+            keep_for_graph=keep_for_graph,
         )
 
 
-class _Numba(Kind):
-    """A Numba array carries its own stream. The first array's is used, and is ordered with the others both ways."""
-
-    name = "numba-cuda"
-
-    def view(self, array: Any) -> View:
-        address = array.__cuda_array_interface__["data"][0] or 0
-        return self._from_bytes(array, devices.ordinal_of(address), address)
-
-    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
-        from numba import cuda
-
-        with cuda.gpus[like.device]:
-            array = cuda.device_array(shape, dtype.numpy, stream=like.array.stream)
-        return array, array.__cuda_array_interface__["data"][0] or 0
-
-    def stream(self, views: list[View]) -> int:
-        return _own_stream(views[0])
-
-    def before_launch(self, views: list[View], stream: int) -> None:
-        for other in set(map(_own_stream, views)) - {stream}:
-            _wait_for(views[0].device, other, waiting=stream)
-
-    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
-        super().after_launch(views, stream, temporaries)
-        for other in set(map(_own_stream, views)) - {stream}:
-            _wait_for(views[0].device, stream, waiting=other)
-
-
-def _own_stream(view: View) -> int:
-    return int(view.array.__cuda_array_interface__.get("stream") or 0)
-
-
-def _wait_for(ordinal: int, stream: int, waiting: int) -> None:
-    """Makes later work on the stream `waiting` wait for the work that is queued on `stream` now."""
-    with devices.for_stream(ordinal, stream).activated():
-        event = driver.call("cuEventCreate", int(driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        try:
-            driver.call("cuEventRecord", event, stream)
-            driver.call("cuStreamWaitEvent", waiting, event, 0)
-        finally:
-            driver.call("cuEventDestroy", event)
-
-
 NUMPY, PYTORCH, CUPY = _NumPy(), _PyTorch(), _CuPy()
-_KINDS = {("numpy", "ndarray"): NUMPY, ("torch", "Tensor"): PYTORCH, ("cupy", "ndarray"): CUPY}
-_KINDS["numba", "DeviceNDArray"] = _Numba()
-
-
-_BY_CLASS: dict[type, Kind | None] = {}
-
-
-def kind_of(value: object) -> Kind | None:
-    """The kind of an array, or None for anything else."""
-    cls = type(value)
-    if cls not in _BY_CLASS:
-        names = ((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
-        _BY_CLASS[cls] = next((_KINDS[name] for name in names if name in _KINDS), None)
-    return _BY_CLASS[cls]

@@ -130,6 +130,12 @@ def current_ordinal() -> int:
     return int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
 
 
+@cache
+def count() -> int:
+    """Returns the number of GPUs that this process sees."""
+    return int(call("cuDeviceGetCount"))
+
+
 def ordinal_of(address: int) -> int:
     if not address:
         return current_ordinal()

@@ -97,7 +97,7 @@ class Executor(ABC):
             values.append(address)
         self._temporaries += arrays[len(plan.results) :]
         self._launch(values)
-        return arrays[: len(plan.results)]
+        return [array if out else self.like.kind.finished(array, self.like) for array, out in zip(arrays, outs)]
 
     def _address(self, index: int, argument: View, outs: Sequence[View | None]) -> int:
         """An argument that a result would overwrite too early is read from a copy."""

@@ -44,10 +44,11 @@ def as_tuple(formulas: Iterable[Formula]) -> str:
 class LaunchWriter:
     """Collects, in `each`, the body of a function that makes calls like `bound`. `scope` holds its globals."""
 
-    def __init__(self, bound: Call, primitives: Primitives) -> None:
+    def __init__(self, bound: Call, primitives: Primitives, stream: str | None = None) -> None:
+        """`stream` is an expression for the handle of the stream to launch on. By default that is the current one."""
         self.bound, self.plan, self.device, self.primitives = bound, bound.plan, bound.gpu, primitives
         self.slots: tuple[Slot, ...] = self.plan.arguments + self.plan.results + self.plan.workspaces
-        self.each = ["global last, last_grids", f"now = stream({self.device.ordinal})"]
+        self.each = ["global last, last_grids", f"now = {stream or f'stream({self.device.ordinal})'}"]
         self.scope: dict[str, Any] = primitives._asdict() | {"last": 0, "last_grids": None, "__name__": __name__}
         self.configs = [self.name(launch_config(launch)) for _, launch in bound.launches]
 

@@ -69,9 +69,14 @@ def _refusal(launch: Launch, cause: str) -> DeviceError:
     return DeviceError(at_user(f"cannot launch {launch.kernel}: {cause}; compile with target=None to fit this device"))
 
 
-def _check_limits(device: Device, chip: str, launch: Launch) -> None:
+def can_run(device: Device, chip: str) -> bool:
+    """Whether a GPU takes PTX for that chip. An "a" ties PTX to one chip, and any other serves later ones too."""
     needed = int(chip[3:].removesuffix("a"))
-    if device.capability < needed or (chip.endswith("a") and device.capability != needed):
+    return device.capability == needed if chip.endswith("a") else device.capability >= needed
+
+
+def _check_limits(device: Device, chip: str, launch: Launch) -> None:
+    if not can_run(device, chip):
         raise _refusal(launch, f"it was compiled for {chip}, and {device.name} is sm_{device.capability}")
     if launch.shared_bytes > device.shared_per_block:
         cause = (

@@ -14,8 +14,10 @@ from functools import lru_cache
 from typing import Any
 
 from redsched.dtypes import DType
-from redsched.runtime.arrays import CUPY, LOW_ADDRESS, PYTORCH, has_memory, kind_of
+from redsched.runtime.arrays import CUPY, LOW_ADDRESS, PYTORCH, has_memory
+from redsched.runtime.kinds import kind_of
 from redsched.runtime.layout import ALIGN
+from redsched.runtime.numba_arrays import NUMBA, address_of, ordinal_of
 
 _CONSTANTS = frozenset((int, bool, str, type(None), DType, type))
 _MAX_REMEMBERED, _MAX_SPECIALISERS = 4096, 128
@@ -108,10 +110,14 @@ def _with_first(entry: tuple[bool, Any, Any], entries: list[Any]) -> list[Any]:
 def describe(
     args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, dynamic: Dynamic = ()
 ) -> tuple[Hashable, tuple[Any, ...], list[Any]]:
-    """Returns a call's signature (None if it can have no shortcut), its dimensions, and a word for each value."""
+    """Returns a call's signature (None if it can have no shortcut), its dimensions, and a word for each value.
+
+    Arrays that have streams of their own add one last word, which holds those by position.
+    """
     signature: list[Any] = [len(args), *kwargs]
     dimensions: list[Any] = []
     words: list[Any] = []
+    streams: dict[int, Any] = {}
     values = args
     if kwargs or out is not None:
         signature.append(isinstance(out, tuple | list))
@@ -136,19 +142,25 @@ def describe(
         elif cls in _CONSTANTS:
             word = None
             signature += cls, value
-        elif kind_of(value) is CUPY:
+        elif (kind := kind_of(value)) is NUMBA:
+            word, streams[len(words)] = address_of(value), value.stream
+            signature += kind, value.dtype, value.ndim, ordinal_of(word), word % ALIGN
+            dimensions += value.shape, value.strides
+        elif kind is CUPY:
             word = value.data.ptr
             signature += value.dtype, len(value.shape), value.data.device_id, word % ALIGN
             dimensions += value.shape, value.strides
         elif _is_constant(value):
             word = None
             signature.append((repr(value),))
-        elif not _tensor_types and kind_of(value) is PYTORCH:
+        elif not _tensor_types and kind is PYTORCH:
             _tensor_types.update((sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter))
             return describe(args, kwargs, out, dynamic)
         else:
             return None, (), []
         words.append(word)
+    if streams:
+        words.append(streams)
     return tuple(signature), tuple(dimensions), words
 
 
@@ -178,7 +190,7 @@ def repeater(args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Shortcut, 
     """
     values = in_order(args, kwargs, None)
     tensors = [value for value in values if type(value) in _tensor_types]
-    if not tensors or any(kind_of(value) is CUPY for value in values):
+    if not tensors or any(kind_of(value) in (CUPY, NUMBA) for value in values):
         return None
     try:  # what Dynamo's own guards use
         guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards

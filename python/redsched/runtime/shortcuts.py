@@ -18,9 +18,10 @@ from typing import Any
 from redsched.dtypes import as_dtype, float64, int32, int64
 from redsched.plan import SAFE_DIVISORS, Formula, Slot, evaluate, multiply, symbols_in
 from redsched.runtime import guards
-from redsched.runtime.arrays import Primitives, View, allocation_failure, kind_of
+from redsched.runtime.arrays import Primitives, View, allocation_failure
 from redsched.runtime.executors import Call
 from redsched.runtime.guards import Guard
+from redsched.runtime.kinds import kind_of
 from redsched.runtime.launch_code import WORKSPACE_ALIGN, LaunchWriter, as_python, as_tuple
 from redsched.runtime.layout import Layout
 from redsched.runtime.overlap import overlaps, overlaps_itself
@@ -96,11 +97,13 @@ class _Writer(LaunchWriter):
     def __init__(
         self, bound: Call, like: View, primitives: Primitives, given: list[Any], values: Sequence[Any]
     ) -> None:
-        super().__init__(bound, primitives)
         self.values = values
-        self.results = range(len(self.plan.arguments), len(given))
         self.positions = {slot: value.position for slot, value in enumerate(given) if isinstance(value, _Word)}
         self.arrays = {slot: layout for slot in self.positions if (layout := bound.layouts[slot])}
+        # Where arrays have streams of their own, that of the plan's first is used.
+        self.own_stream = "" if primitives.stream else f"words[-1][{self.positions[min(self.arrays)]}]"
+        super().__init__(bound, primitives, self.own_stream and f"int({self.own_stream})")
+        self.results = range(len(self.plan.arguments), len(given))
         self.once: list[str] = []
         self.scope["overwrite"] = like.kind.overwrite
         self.parameters = [
@@ -211,7 +214,8 @@ class _Writer(LaunchWriter):
             self.once.append(
                 f"sizes{slot}, steps{slot} = {as_tuple(each.shape or ())}, {as_tuple(_dense_strides(each))}"
             )
-            self.each.append(f" r{slot} = empty(sizes{slot}, steps{slot}, {self.name(element(as_dtype(each.dtype)))})")
+            dtype = self.name(element(as_dtype(each.dtype)))
+            self.each.append(f" r{slot} = empty(sizes{slot}, steps{slot}, {dtype}, {self.own_stream})")
             self.parameters[slot] = f"address(r{slot})"
         end = "0"
         for number, each in enumerate(self.plan.workspaces):
@@ -221,7 +225,9 @@ class _Writer(LaunchWriter):
                 f"end{number} = {end} + {as_python(('ceildiv', size, WORKSPACE_ALIGN))} * {WORKSPACE_ALIGN}"
             )
             end = f"end{number}"
-        if self.plan.workspaces:
+        if self.plan.workspaces and self.primitives.scratch:
+            self.each.append(f" start = (workspace := scratch({end}, now)).address")
+        elif self.plan.workspaces:
             self.once.append(f"workspace_sizes = ({end} // {int32.itemsize},)")
             self.each.append(
                 f" start = address(workspace := empty(workspace_sizes, (1,), {self.name(element(int32))}))"
@@ -238,7 +244,10 @@ class _Writer(LaunchWriter):
             if symbols_in(size)
         }
         self.once += [f"grids = {as_tuple(grids.values())}"] if grids else []
+        if self.own_stream:
+            self.each.append("if others := {*map(int, words[-1].values())} - {now}: order_streams(now, others, True)")
         self.launch([*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))], list(grids))
+        self.each += ["if others: order_streams(now, others, False)"] if self.own_stream else []
 
     def finish(self, packing: Packing) -> Specialiser:
         names = pack([f"r{slot}" for slot in self.results], packing)

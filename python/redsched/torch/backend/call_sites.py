@@ -64,6 +64,7 @@ class CallSite:
         for result, operand in self._updates.items():
             tensors[operand].copy_(results[result])
         if device.type == "cuda" and not modes.is_batch_invariant() and (primitives := PYTORCH.shortcuts(device.index)):
+            assert primitives.stream is not None
             gpu = devices.for_stream(device.index, primitives.stream(device.index))
             if (key := (gpu, *(each.data_ptr() % ALIGN for each in tensors))) not in self._quick:
                 self._quick[key] = self._write_quick_way(tensors, gpu, primitives)

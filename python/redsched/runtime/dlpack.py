@@ -1,0 +1,186 @@
+"""The arrays of any other library, through DLPack.
+
+On a GPU, a call runs on the legacy default stream, which each array's library is asked to order after its own work.
+The protocol has no way to order the library's later work, or its reuse of the memory, so the call waits to the end.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+import weakref
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from redsched import dtypes
+from redsched.dtypes import DType
+from redsched.errors import ArgumentError, at_user
+from redsched.plan import dense_strides
+from redsched.runtime import devices, driver
+from redsched.runtime.arrays import HOST, NUMPY, Kind, View
+from redsched.runtime.layout import ALIGN, Layout
+
+# The numbers of dlpack.h.
+_CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
+_LEGACY_STREAM, _READ_ONLY = 1, 1
+_TYPE_CODES = {
+    **dict.fromkeys((dtypes.int8, dtypes.int16, dtypes.int32, dtypes.int64), 0),
+    **dict.fromkeys((dtypes.uint8, dtypes.uint32), 1),
+    **dict.fromkeys((dtypes.float16, dtypes.float32, dtypes.float64), 2),
+    **{dtypes.bfloat16: 4, dtypes.bool_: 6},
+    **{dtypes.float8_e4m3fn: 10, dtypes.float8_e5m2: 12, dtypes.float8_e8m0fnu: 14},
+}
+_TYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _TYPE_CODES.items()}
+_IMMUTABLE = ("jax", "jaxlib", "tensorflow")  # their arrays must not change, but do not carry DLPack's flag for that
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        *(("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16)),
+        *((name, ctypes.POINTER(ctypes.c_int64)) for name in ("shape", "strides")),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        *((name, ctypes.c_void_p) for name in ("context", "deleter")),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _open(capsule: Any) -> tuple[_Tensor, int]:
+    """Returns the tensor in a capsule, and its flags. The capsule stays its owner."""
+    name = _capsule_name(capsule)
+    if name == b"dltensor":
+        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
+    versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    if versioned.version[0] != 1:
+        raise BufferError(f"it gives DLPack {versioned.version[0]}, where version 1 was asked for")
+    return versioned.tensor, versioned.flags
+
+
+def _borrow(array: Any) -> tuple[Any, _Tensor, int]:
+    """Returns an array's capsule, with its tensor and its flags."""
+    try:
+        stream = _LEGACY_STREAM if array.__dlpack_device__()[0] in (_CUDA, _MANAGED) else None
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:  # as the protocol has it, an older library does not know the keyword
+            capsule = array.__dlpack__(stream=stream)
+        return capsule, *_open(capsule)
+    except Exception as error:  # each library has its own
+        name, cause = type(array).__name__, str(error).strip().partition("\n")[0]
+        if "Tracer" in name:
+            raise ArgumentError(
+                at_user("a fusion cannot be called inside jax.jit, grad or vmap; call it outside")
+            ) from None
+        raise ArgumentError(at_user(f"this {name} does not lend its memory ({cause}); pass a plain array")) from error
+
+
+class DLPack(Kind):
+    """The arrays of the package called `name`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def view(self, array: Any) -> View:
+        capsule, tensor, _ = _borrow(array)
+        if (place := tensor.device[0]) not in (_CPU, _PINNED, _CUDA, _MANAGED):
+            cause = f"this {self.name} array is on a device of DLPack's type {place}"
+            raise ArgumentError(at_user(f"{cause}; move it to an NVIDIA GPU or the CPU"))
+        if (dtype := _TYPES.get((tensor.code, tensor.bits, tensor.lanes))) is None:
+            given = getattr(array, "dtype", f"with DLPack's code {tensor.code} and {tensor.bits} bits")
+            raise ArgumentError(at_user(f"the type {given} is not supported; use one of {', '.join(dtypes.BY_NAME)}"))
+        shape, address = tuple(tensor.shape[: tensor.ndim]), (tensor.data or 0) + tensor.byte_offset
+        if address % dtype.itemsize:
+            raise ArgumentError(at_user(f"this {self.name} array is not aligned to its own {dtype}; pass a copy"))
+        strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
+        device = tensor.device[1] if place in (_CUDA, _MANAGED) else HOST
+        return View(array, self, device, address, Layout(dtype, shape, strides, address % ALIGN), capsule)
+
+    def overwrite(self, array: Any) -> None:
+        if self.name in _IMMUTABLE or _borrow(array)[2] & _READ_ONLY:
+            raise ArgumentError(at_user(f"out= is a read-only {self.name} array; leave it out, and take the result"))
+
+    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        if like.device == HOST:
+            array, address = NUMPY.empty(like, shape, dtype)
+            return Result(array, address, shape, dtype, (_CPU, 0)), address
+        memory = _DeviceMemory(devices.for_stream(like.device, 0), math.prod(shape) * dtype.itemsize)
+        return Result(memory, memory.address, shape, dtype, (_CUDA, like.device)), memory.address
+
+    def stream(self, views: list[View]) -> int:
+        return _LEGACY_STREAM
+
+    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+        with devices.for_stream(views[0].device, stream).activated():
+            driver.call("cuStreamSynchronize", stream)
+
+    def finished(self, array: Any, like: View) -> Any:
+        """A library without a `from_dlpack` gets a NumPy array, or on a GPU an object that only lends its memory."""
+        given, path = like.array, type(like.array).__module__.split(".")
+        homes = [given.__array_namespace__()] if hasattr(given, "__array_namespace__") else []
+        homes += [type(given), *(sys.modules.get(".".join(path[:end])) for end in range(len(path), 0, -1))]
+        for home in (each for each in homes if hasattr(each, "from_dlpack")):
+            return home.from_dlpack(array)
+        return array.memory if like.device == HOST else array
+
+
+kind_for = cache(DLPack)
+
+
+class _DeviceMemory:
+    def __init__(self, gpu: devices.Device, size: int) -> None:
+        with gpu.activated():
+            self.address = int(driver.call("cuMemAlloc", max(1, size)))
+        weakref.finalize(self, _free, gpu, self.address).atexit = False
+
+
+def _free(gpu: devices.Device, address: int) -> None:
+    with gpu.activated():
+        driver.call("cuMemFree", address)
+
+
+class Result:
+    """A finished, dense result, which any library can take through DLPack."""
+
+    def __init__(
+        self, memory: Any, address: int, shape: tuple[int, ...], dtype: DType, device: tuple[int, int]
+    ) -> None:
+        self.memory, self.shape, self.dtype, self._address, self._device = memory, shape, dtype, address, device
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """No stream need wait. NumPy makes the capsule and manages its life, and never reads the memory."""
+        if copy or (dl_device is not None and tuple(dl_device) != self._device):
+            raise BufferError("a result of redsched is lent where it is, without a copy")
+        fields = {
+            "data": (self._address, False),
+            "shape": self.shape,
+            "typestr": f"<u{self.dtype.itemsize}",
+            "version": 3,
+        }
+        stand_in = np.asarray(SimpleNamespace(__array_interface__=fields, memory=self.memory))
+        tensor = _open(capsule := stand_in.__dlpack__(max_version=max_version))[0]
+        tensor.code, tensor.device[:] = _TYPE_CODES[self.dtype], self._device
+        return capsule

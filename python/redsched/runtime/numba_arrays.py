@@ -1,0 +1,121 @@
+"""numba-cuda's device arrays. Each carries its own stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from redsched.dtypes import DType
+from redsched.runtime import devices, driver
+from redsched.runtime.arrays import Kind, Primitives, View, keep_for_graph
+
+_KEPT_IN_POOL = 2**26  # bytes of workspace that stay with the process between calls
+
+
+def address_of(array: Any) -> int:
+    return array.device_ctypes_pointer.value or 0
+
+
+def ordinal_of(address: int) -> int:
+    """Returns the GPU that holds an address. A Numba array does not say, and asking the driver takes time."""
+    return devices.ordinal_of(address) if devices.count() > 1 else 0
+
+
+def device_array(shape: tuple[int, ...], dtype: Any, stream: Any) -> Any:
+    """Returns a new array on the current GPU. Numba takes seconds to import, so that waits until now."""
+    from numba import cuda
+
+    try:
+        return cuda.device_array(shape, dtype, stream=stream)
+    except cuda.cudadrv.driver.CudaAPIError as error:
+        raise (MemoryError(str(error)) if "OUT_OF_MEMORY" in str(error) else error) from None
+
+
+class _Numba(Kind):
+    """The first array's stream is used, and is ordered with the others both ways."""
+
+    name = "numba-cuda"
+
+    def view(self, array: Any) -> View:
+        return self._from_bytes(array, ordinal_of(address_of(array)), address_of(array))
+
+    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+        from numba import cuda
+
+        with cuda.gpus[like.device]:
+            array = device_array(shape, dtype.numpy, like.array.stream)
+        return array, address_of(array)
+
+    def stream(self, views: list[View]) -> int:
+        return int(views[0].array.stream)
+
+    def shortcuts(self, ordinal: int) -> Primitives | None:
+        current: Callable[[], int] = devices.current_ordinal if devices.count() > 1 else lambda: 0
+        return Primitives(
+            current,
+            None,
+            lambda dtype: dtype.numpy,
+            lambda shape, strides, dtype, stream: device_array(shape, dtype, stream),
+            address_of,
+            strides_are_bytes=True,
+            order_streams=partial(_order_streams, ordinal),
+            scratch=partial(_Scratch, ordinal),
+        )
+
+    def before_launch(self, views: list[View], stream: int) -> None:
+        _order_streams(views[0].device, stream, {int(view.array.stream) for view in views} - {stream}, True)
+
+    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+        super().after_launch(views, stream, temporaries)
+        _order_streams(views[0].device, stream, {int(view.array.stream) for view in views} - {stream}, False)
+
+
+def _order_streams(ordinal: int, stream: int, others: set[int], is_before: bool) -> None:
+    """Before a call, `stream` waits for the work that is queued on the others. After it, they wait for `stream`."""
+    for first, waiting in ((other, stream) if is_before else (stream, other) for other in others):
+        with devices.for_stream(ordinal, first).activated():
+            event = driver.call("cuEventCreate", int(driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            try:
+                driver.call("cuEventRecord", event, first)
+                driver.call("cuStreamWaitEvent", waiting, event, 0)
+            finally:
+                driver.call("cuEventDestroy", event)
+
+
+class _Scratch:
+    """A workspace that lasts as long as this object, in the order of a stream. Numba has no pool to take it from."""
+
+    _pooled = None
+
+    def __init__(self, ordinal: int, size: int, stream: int) -> None:
+        self._stream = stream
+        if not int(driver.call("cuCtxGetCurrent")) or (stream and driver.call("cuStreamIsCapturing", stream)):
+            self._array = device_array((size,), "u1", 0)
+            self.address = address_of(self._array)
+            keep_for_graph(self._array, stream)
+        else:
+            self._pooled = driver.call("cuMemAllocFromPoolAsync", size, _pool(ordinal), stream)
+            self.address = int(self._pooled)
+
+    def __del__(self) -> None:
+        if self._pooled is not None:
+            driver.api().cuMemFreeAsync(self._pooled, self._stream)
+
+
+@cache
+def _pool(ordinal: int) -> Any:
+    """The driver's own pool gives all its memory back at every synchronisation, so redsched has one that does not."""
+    api = driver.api()
+    properties = api.CUmemPoolProps()
+    properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type, properties.location.id = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal
+    pool, threshold = (
+        driver.call("cuMemPoolCreate", properties),
+        api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+    )
+    driver.call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(_KEPT_IN_POOL))
+    return pool
+
+
+NUMBA = _Numba()

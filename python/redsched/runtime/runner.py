@@ -1,0 +1,240 @@
+"""Calling a compiled fusion. This is the part of a kernel object that needs no compiler."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, Self
+
+import numpy as np
+
+from redsched.dtypes import as_dtype
+from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
+from redsched.plan import SAFE_DIVISORS, Launch, Plan, evaluate
+from redsched.runtime import devices, driver, interface
+from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, View
+from redsched.runtime.binding import Binding, Compilations
+from redsched.runtime.devices import Device
+from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
+from redsched.runtime.guards import Guard, Measured, define_extents
+from redsched.runtime.kinds import ARRAYS, kind_of
+from redsched.runtime.layout import Layout
+from redsched.runtime.overlap import overlaps
+from redsched.runtime.placement import check_together, device_for
+from redsched.runtime.recognition import CallCache, Dynamic, in_order
+from redsched.runtime.shortcuts import Arrange, CallArguments, Packing, make_specialiser, pack
+from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
+
+Argument = View | Layout | float  # a layout stands for an array that has no data
+
+
+class Runner(ABC):
+    """Runs the compilations of one function. `binder` puts a call's arguments in the order of the plan's."""
+
+    def __init__(self, variants: Compilations, binder: Arrange | None, packing: Packing, dynamic: Dynamic) -> None:
+        self.variants, self._binder, self._packing = variants, binder or self._positional, packing
+        self._calls = CallCache(dynamic)
+        self._defaults: dict[str, float] = getattr(binder, "defaults", {})  # of the numbers that a call may leave out
+
+    @abstractmethod
+    def _simulator(self, bound: Call, views: list[View], kernels: Any, seed: int) -> Executor:
+        """Returns what runs a call on the simulator."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<kernel {interface.heading(self.plan)}>"
+
+    @property
+    def ptx(self) -> str:
+        """The PTX of all its GPU kernels, as text."""
+        return self.variants.first.ptx
+
+    @property
+    def plan(self) -> Plan:
+        """The buffers, launches and guards by which the runtime runs the PTX."""
+        return self.variants.first.plan
+
+    @property
+    def launches(self) -> list[Launch]:
+        """One record for each launch, if every extent was concrete. Otherwise see `launches_for`.
+
+        A grid of resident blocks is given as the most that will be launched; the occupancy may make it smaller.
+        """
+        if define_extents(self.plan):
+            raise ArgumentError(at_user("this kernel has run-time extents, so use kernel.launches_for(*arrays)"))
+        most = {str(step.resident[0]): evaluate(step.resident[1], {}) for step in self.plan.steps if step.resident}
+        return [step.launch(most) for step in self.plan.steps]
+
+    def launches_for(self, *args: Any, **kwargs: Any) -> list[Launch]:
+        """The launches of a call with these arguments."""
+        arguments = self._views(self._binder(args, kwargs))
+        return [launch for _, launch in self.bind(arguments, self._outs(None), None).call.launches]
+
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
+            return torch.compiler.disable(Runner.__call__)(self, *args, out=out, **kwargs)
+        if out is None and (latest := self._calls.latest) and (results := latest(args, kwargs)) is not None:
+            return results
+        if (results := self._calls.run(args, kwargs, out)) is not None:
+            return results
+        arguments = self._views(self._binder(args, kwargs))
+        results = self.run(arguments, out)
+        self.teach(self._calls, arguments, self._binder, (args, kwargs, out))
+        return results
+
+    def teach(
+        self,
+        calls: CallCache,
+        arguments: Sequence[View | float],
+        arrange: Arrange,
+        call: CallArguments,
+        size_class: Sequence[Guard] = (),
+        holds: Callable[[], bool] | None = None,
+    ) -> None:
+        """Gives `calls` a quick way to make calls like one that `run` has just made.
+
+        That way is taken while the guards of `size_class` pass and `holds()` is true.
+        """
+        outs = self._outs(call[2])
+        views = _arrays([*arguments, *outs])
+        if views[0].device == HOST:
+            return
+        program, bound, own_class = self.bind(arguments, outs, device_for(views))
+        if [slot.divides for slot in bound.plan.arguments] != [slot.divides for slot in self.plan.arguments]:
+            return  # this slower compilation is for rare divisors, and must not take over the ordinary ones
+        guards, like = (*size_class, *own_class), views[0]
+        floats = [value for value in in_order(*call) if type(value) is float and not any(value is v for v in arguments)]
+        emptiness = [size == 0 for layout in bound.layouts if layout for size in layout.shape]
+        identity: Any = program, bound.device, guards, holds, *floats, *emptiness
+        build = partial(make_specialiser, bound, like, self._packing, arrange, call, calls.dynamic, guards, holds)
+        calls.learn(call, identity, any(step.width for step in bound.plan.steps), build)
+
+    def simulate(self, *args: Any, out: Any = None, seed: int = 0, **kwargs: Any) -> Any:
+        """Runs the kernel on the simulator, host arrays in and out. `seed` orders the blocks."""
+        return self.run(self._views(self._binder(args, kwargs)), out, seed)
+
+    def measure(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
+        """Runs the kernel on the GPU. Gives its results on the host, and its median time in seconds."""
+        results, seconds = self.trial(self._views(self._binder(args, kwargs)))
+        return self._pack(results), seconds
+
+    def trial(self, arguments: Sequence[View | float]) -> tuple[list[Any], float]:
+        """`measure`, for arguments that are already those of the IR."""
+        outs, views = self._outs(None), _arrays(arguments)
+        on_host = views[0].device == HOST
+        bound = self.bind(arguments, outs, devices.current() if on_host else device_for(views)).call
+        stopwatch = Stopwatch(bound, views) if on_host else DeviceStopwatch(bound, views)
+        return stopwatch.run(arguments, outs), stopwatch.seconds
+
+    def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
+        """A call whose arguments are already those of the IR."""
+        outs = self._outs(out)
+        views = _arrays([*arguments, *outs])
+        if views[0].device != HOST and simulator_seed is not None:
+            raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
+        device = device_for(views) if simulator_seed is None else None
+        program, bound, _ = self.bind(arguments, outs, device)
+        if warn := views[0].kind.gradient_warning([view.array for view in views]):
+            warn()
+        executor: Executor
+        if device is not None:
+            executor = (HostExecutor if views[0].device == HOST else DeviceExecutor)(bound, views)
+        else:
+            if simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
+                _warn_of_simulator()
+            executor = self._simulator(bound, views, program.simulated, simulator_seed or 0)
+        return self._pack(executor.run(arguments, outs))
+
+    def bind(self, arguments: Sequence[Argument], outs: Sequence[View | None], device: Device | None) -> Binding:
+        """Returns the compilation and the launches for a call, loaded on `device` unless that is None."""
+        any_divisor = False
+        for slot, value in zip(self.plan.arguments, arguments):
+            if isinstance(value, numbers.Integral) and slot.dtype.startswith("int"):
+                limits = np.iinfo(slot.dtype)
+                if not limits.min <= int(value) <= limits.max:
+                    raise ArgumentError(at_user(f"{slot.name} is {value}, which does not fit in {slot.dtype}"))
+            if slot.divides and isinstance(value, numbers.Real):
+                any_divisor |= 0 < abs(value) <= SAFE_DIVISORS[0] or SAFE_DIVISORS[1] <= abs(value) < math.inf
+        return self.variants.bind(
+            [*self.measured(arguments), *(out and out.layout for out in outs)], any_divisor, device
+        )
+
+    def measured(self, arguments: Sequence[Argument]) -> list[Measured]:
+        """Returns what the guards need to know of each argument."""
+        return [
+            each.layout
+            if isinstance(each, View)
+            else each
+            if isinstance(each, Layout)
+            else None
+            if slot.size is None
+            else int(each)
+            for slot, each in zip(self.plan.arguments, arguments)
+        ]
+
+    def _pack(self, results: list[Any]) -> Any:
+        return pack(results, self._packing)
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        names = [slot.name for slot in self.plan.arguments]
+        rest = names[len(args) :]
+        if len(args) > len(names) or kwargs.keys() - set(rest) or set(rest) - kwargs.keys() - self._defaults.keys():
+            given = len(args) + len(kwargs)
+            raise ArgumentError(at_user(f"{self.plan.name} takes ({', '.join(names)}), but got {given} arguments"))
+        return [*args, *(kwargs[name] if name in kwargs else self._defaults[name] for name in rest)]
+
+    def _views(self, values: Sequence[Any]) -> list[View | float]:
+        views: list[View | float] = []
+        for slot, value in zip(self.plan.arguments, values):
+            kind, dtype = kind_of(value), as_dtype(slot.dtype)
+            if slot.shape is not None and kind:
+                views.append(kind.view(value))
+            elif slot.shape is None and isinstance(value, numbers.Real if dtype.is_float else numbers.Integral):
+                views.append(value)  # type: ignore[arg-type]
+            else:
+                wanted = f"a scalar of {dtype}" if slot.shape is None else ARRAYS
+                raise ArgumentError(at_user(f"{slot.name} must be {wanted}, not a {type(value).__name__}"))
+        return views
+
+    def _outs(self, out: Any) -> list[View | None]:
+        count = len(self.plan.results)
+        if out is None:
+            return [None] * count
+        arrays = list(out) if isinstance(out, tuple | list) else [out]
+        arrays = [each for item in arrays for each in (item if isinstance(item, list) else [item])]
+        kinds = [kind_of(array) for array in arrays]
+        if len(arrays) != count or any(kind is None and array is not None for kind, array in zip(kinds, arrays)):
+            raise ArgumentError(at_user(f"out= takes an array, or None, for each of the {count} results"))
+        views = [kind.view(array) if kind else None for kind, array in zip(kinds, arrays)]
+        if any(
+            view and view.kind is PYTORCH and array.data_ptr() % array.itemsize for view, array in zip(views, arrays)
+        ):
+            raise ArgumentError(at_user("a tensor in out= is not aligned to its own type; pass a copy"))
+        for a, b in itertools.combinations(filter(None, views), 2):
+            if overlaps(a.layout, b.layout, a.address - b.address):
+                raise ArgumentError(at_user("out= names the same memory for two results"))
+        return views
+
+
+def _arrays(values: Sequence[View | float | None]) -> list[View]:
+    """The arrays of a call, which say where it runs. One without any runs as if on NumPy's."""
+    views = [value for value in values if isinstance(value, View)] or [NUMPY.view(np.empty(0))]
+    check_together(views)
+    return views
+
+
+@cache
+def _warn_of_simulator() -> None:
+    try:
+        reason = f"the driver counts {driver.call('cuDeviceGetCount')}"
+    except DeviceError as error:
+        reason = str(error).partition(";")[0]
+    warn_user(f"redsched found no GPU, so kernels run on its simulator, which is slow: {reason}", RuntimeWarning)

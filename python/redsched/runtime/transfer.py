@@ -1,0 +1,55 @@
+"""`rs.to_device`: GPU arrays for programs that have no array library of their own there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from redsched.errors import ArgumentError, at_user
+from redsched.runtime import devices, driver
+from redsched.runtime.arrays import HOST, View, allocation_failure
+from redsched.runtime.executors import host_bytes
+from redsched.runtime.kinds import ARRAYS, kind_of
+from redsched.runtime.numba_arrays import NUMBA, address_of, device_array
+
+
+def to_device(array: Any, stream: Any = 0) -> Any:
+    """Returns a numba-cuda device array with the same elements, of any of redsched's types, bf16 and fp8 included.
+
+    A host array, or a list, is copied to the current GPU, densely. An array that is on a GPU is not copied: the result
+    shares its memory. Calls on the result run on `stream`, which is one of numba-cuda's.
+    """
+    array = np.asarray(array) if isinstance(array, list | tuple | int | float | np.generic) else array
+    if (kind := kind_of(array)) is None:
+        raise ArgumentError(at_user(f"to_device takes {ARRAYS}, or a list, not a {type(array).__name__}"))
+    view = kind.view(array)
+    if kind is NUMBA and (not stream or stream is array.stream):
+        return array
+    if view.device != HOST:
+        return _sharing(view, stream)
+    gpu, layout = devices.current(), view.layout  # without a GPU, this says so
+    (low, high), size = layout.span, layout.dtype.itemsize
+    memory, strides = host_bytes(view.address + low, high - low), [stride * size for stride in layout.strides]
+    dense = np.asarray(np.ndarray(layout.shape, f"u{size}", memory, -low, strides) if high else (), order="C")
+    try:
+        result = device_array(layout.shape, layout.dtype.numpy, stream)
+    except MemoryError as error:
+        raise allocation_failure(error) from None
+    with gpu.activated():
+        if dense.size:
+            driver.call("cuMemcpyHtoDAsync", address_of(result), dense.ctypes.data, dense.nbytes, int(stream))
+        driver.call("cuStreamSynchronize", int(stream))  # so that the caller may change the host array
+    return result
+
+
+def _sharing(view: View, stream: Any) -> Any:
+    from numba import cuda
+
+    layout, own = view.layout, view.kind.stream([view])
+    with devices.for_stream(view.device, own).activated():
+        driver.call("cuStreamSynchronize", own)
+    strides = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
+    fields = {"shape": layout.shape, "strides": strides, "data": (view.address, False), "typestr": layout.dtype.numpy}
+    with cuda.gpus[view.device]:
+        return cuda.from_cuda_array_interface(fields | {"version": 3}, owner=view).bind(stream)
