@@ -87,15 +87,6 @@ func.func @a_table(%x: tensor<2xf32>) -> tensor<2xf32> {
 
 // -----
 
-func.func @elided(%x: tensor<2xf32>) -> tensor<2xf32> {
-  // expected-error @below {{does not hold the 2 elements of tensor<2xf32>; print the module without eliding}}
-  %table = arith.constant dense_resource<__elided__> : tensor<2xf32>
-  %y = arith.mulf %x, %table : tensor<2xf32>
-  return %y : tensor<2xf32>
-}
-
-// -----
-
 func.func @assertion_on_data(%x: tensor<2xi1>) -> tensor<2xi1> {
   %c0 = arith.constant 0 : index
   %flag = tensor.extract %x[%c0] : tensor<2xi1>

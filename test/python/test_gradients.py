@@ -34,7 +34,8 @@ def test_every_floating_op_has_a_rule_that_matches_its_meaning(name):
       {chr(10).join(requests)}
       return {names.replace("x", "g")} : {", ".join([kind] * count)}
     }}"""
-    args = list(np.random.default_rng(0).uniform(0.2, 2.8, (count, 5)))
+    domain = (-0.9, 0.9) if name[5:] in ("asin", "acos", "atanh") else (1.1, 2.8) if "acosh" in name else (0.2, 2.8)
+    args = list(np.random.default_rng(0).uniform(*domain, (count, 5)))
     got = rs.compile(text, "sm_90a").reference(*args)
     for n, gradient in enumerate(got if count > 1 else [got]):
         want = numeric(lambda x, n=n: FUNCTIONS[name](*args[:n], x, *args[n + 1 :]), args[n])

@@ -9,7 +9,7 @@ from helpers import assert_close, bf16, f64, normal
 
 import redsched as rs
 from redsched import Schedule
-from redsched.driver import variants
+from redsched.runtime import binding
 
 SMALL_GPU = dataclasses.replace(rs.Target.named("sm_90a"), sms=2)
 WIDTHS = [3, 8, 32, 96, 576, 768, 1024, 1280, 1600, 1984, 1987, 65536]
@@ -148,7 +148,7 @@ def test_fewer_resident_blocks_than_the_elision_assumed_bring_the_split_back(mon
     arrays = inputs((20, 256), np.float32)
     kernel = rs.ops.layer_norm_backward.compile(*arrays, target="sm_90a", schedule=Schedule(cooperative=True))
     assert kernel.plan.steps[0].min_grid > 2
-    monkeypatch.setattr(variants, "resident_clusters", lambda program, launch, device: 2)
+    monkeypatch.setattr(binding, "resident_clusters", lambda program, launch, device: 2)
     assert kernel.launches_for(*arrays)[0].grid == (2, 1, 1)
     for got, want in zip(kernel.simulate(*arrays), expected(*arrays)):
         assert_close(got, want, slack=4)

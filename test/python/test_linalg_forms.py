@@ -220,6 +220,14 @@ def test_weights_that_are_constants_travel_in_the_ptx(launch, form, dtype, width
     assert rs.compile(kernel.ir("red-lower-to-gpu")).ptx == kernel.ptx and len(kernel.plan.arguments) == 1
 
 
+def test_an_elided_constant_is_refused():
+    text = function({}, "%y = arith.constant dense_resource<__elided__> : tensor<2xf32>", y="tensor<2xf32>")
+    with pytest.raises(
+        rs.CompileError, match=r"<input>:2:.* the 2 elements of tensor<2xf32>; print the module without"
+    ):
+        rs.compile(text, "sm_90a")
+
+
 def test_a_table_of_booleans(check):
     x, mask = normal(11), normal(11, seed=1) > 0
     for constant in (f"dense<{str(mask.tolist()).lower()}>", "dense_resource<mask>"):

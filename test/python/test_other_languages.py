@@ -42,7 +42,7 @@ def test_ptx_begins_with_how_to_call_it(capsys):
     for line in (
         "x: pointer to float32[s0, 4096], strides (s2, 1) in elements, aligned to 16 bytes",
         "scale: float64 by value",
-        r"s1 = gr\xf6\xdfe",
+        "s1 = gr__e",
         "0 <= ((s1 * -1) + 4096)",
         *(f"Launch {number}: {step.kernel}(" for number, step in enumerate(kernel.plan.steps, 1)),
     ):

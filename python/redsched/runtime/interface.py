@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from redsched.plan import (
@@ -50,6 +51,9 @@ def as_data(plan: Plan) -> dict[str, Any]:
 
 def as_comment(plan: Plan) -> str:
     """Returns the same in words, as lines of PTX."""
+    plan = replace(
+        plan, name=_as_word(plan.name), arguments=(*(replace(s, name=_as_word(s.name)) for s in plan.arguments),)
+    )
     slots = plan.arguments + plan.results + plan.workspaces
 
     def named(measured: re.Match[str]) -> str:
@@ -69,7 +73,12 @@ def as_comment(plan: Plan) -> str:
         lines += [f"Launch {number}: {step.kernel}({', '.join(parameters)})", f"  {', '.join(_describe_launch(step))}"]
     lines.append("Guards: the types, shapes and layouts above, no extent of 0, and no other overlap with a result")
     lines += [f"  {guard}" for guard in _guards(plan)]
-    return "".join(f"// {line.encode('unicode_escape').decode()}\n" for line in lines)  # PTX is ASCII
+    return "".join(f"// {line}\n" for line in lines)
+
+
+def _as_word(name: str) -> str:
+    """PTX is ASCII, and a name must neither end the comment nor look like code."""
+    return re.sub(r"[^\w\[\]]", "_", name, flags=re.ASCII)
 
 
 def _listed(formulas: Sequence[Formula]) -> str:
