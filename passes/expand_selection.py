@@ -29,8 +29,9 @@ def expand_selection(module: ir.Operation) -> None:
     """Writes `red.cutoff` and `red.topk` as reductions over integer keys, which are ordered as the values are.
 
     A cutoff finds its key from the highest bits down. In a long row, each `red.search` settles eight bits by a
-    histogram of integers, whose sum does not depend on the order. In a short row, or if the schedule gives a row
-    anything but whole blocks of a cluster, three masked sums settle two bits.
+    histogram of integers, whose sum does not depend on the order. The first has finer bins near the row's maximum, so
+    that the others find few elements to count. In a short row, or if the schedule gives a row anything but whole blocks
+    of a cluster, three masked sums settle two bits.
 
     A top-k of a few takes the largest key below the one before it, k times, and later reductions over those k are
     written out, so that one kernel does it all. A longer one finds the k-th key as a cutoff, numbers the chosen ones by

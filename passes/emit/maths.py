@@ -97,6 +97,25 @@ def _has_normal_reciprocal(node: Node) -> bool:
     return node.op == "total" and node.detail in node.operands[0].detail.safe_divisors
 
 
+def scaled_exponential(node: Node) -> tuple[Node, Callable[[Val], Val]] | None:
+    """For exp2(x) * 2^n + c, as in rounding to fixed point, returns x and a shorter way to the very same bits.
+
+    The product is exact, so one instruction does it with the sum. A subnormal exponential would vanish in that sum.
+    """
+    if node.op != "arith.addf" or node.dtype is not float32 or node.operands[0].op != "arith.mulf":
+        return None
+    (power, factor), addend = node.operands[0].operands, node.operands[1]
+    if (power.op, factor.op, addend.op) != ("math.exp2", "constant", "constant"):
+        return None
+    if math.frexp(factor.detail)[0] != 0.5 or not (
+        1 <= factor.detail <= 2.0**64 and 2.0**-30 < addend.detail < 2.0**64
+    ):
+        return None
+    return power.operands[0], lambda x: intrinsic(ptx.EXP2_FLUSHED, x).apply(
+        "math.fma", x.like(factor.detail), x.like(addend.detail)
+    )
+
+
 def divides_row(node: Node) -> bool:
     """Whether a node divides the f32 elements of a row by one value."""
     return node.op == "arith.divf" and node.dtype is float32 and node.by_column and not node.operands[1].by_column

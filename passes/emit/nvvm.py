@@ -129,11 +129,9 @@ def cluster_exchange(barriers: Val, iteration: Val, size: int, block: Sequence[i
     wait(barrier, (iteration >> 1) & 1, on_other_blocks=True)
 
 
-def add_if_below(counter: Val, amount: Val, index: Val, limit: int) -> None:
-    """An atomic addition in shared memory, if the index, taken without a sign, is below the limit."""
-    _inline_effect(
-        ptx.ADD_IF_BELOW, "r,r,r,r", [counter.cast("llvm.ptrtoint", "i32"), amount, index, index.like(limit)]
-    )
+def add_in_shared(address: Val, amount: Val) -> None:
+    """An atomic addition. The address is an i32."""
+    _inline_effect(ptx.ADD_IN_SHARED, "r,r", [address, amount])
 
 
 def bulk_copy(target: Val, source: Val, size: Val, barrier: Val, names_own_block: bool) -> None:

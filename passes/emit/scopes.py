@@ -187,6 +187,8 @@ class RowScope(Scope):
         if maths.divides_row(node):
             divide = maths.divider(node, self.known[node.operands[1]], self.frame.phase.function)
             return lambda scope: divide(scope.value(node.operands[0]))
+        if found := maths.scaled_exponential(node):
+            return lambda scope: found[1](scope.value(found[0]))
         if node.op == "arith.cmpi" and self.frame.alignment.along == "columns":
             return self._column_comparison(node)
         return None

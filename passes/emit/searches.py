@@ -21,7 +21,7 @@ from redsched.analysis.graph import Node, reachable
 from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.selection import BINS, COUNTERS_OF_A_BIN, HISTOGRAM_BYTES, TOTALS_BYTES
 from redsched.dialect.target import WARP
-from redsched.dialect.values import Val, constant, elements
+from redsched.dialect.values import Val, constant, elements, vector_of
 
 _PIECE = 16  # bytes, or four counters
 _BIN_BYTES = 4 * COUNTERS_OF_A_BIN
@@ -66,14 +66,16 @@ class Searcher:
         for each in reachable([bins, weight], stop=lambda each: each in scope.known):
             if each.op == "group":  # its shuffles need the whole warp
                 scope.value(each)
-        first = self._counters(node).offset(self._thread % COUNTERS_OF_A_BIN * 4)
+        first = self._counters(node).cast("llvm.ptrtoint", "i32") + self._thread % COUNTERS_OF_A_BIN * 4
+        # ptxas makes a branch of a conditional atomic. So a weight of no bin goes to a spare counter of its own lane.
+        spare = (self._thread % WARP // COUNTERS_OF_A_BIN) + BINS
         with when(all_of(is_wanted, scope.tile.valid)):
             branch = copy.copy(scope)
             branch.known = dict(scope.known)
             places, amounts = (branch.value(each).splat(scope.vector) for each in (bins, weight))
             places = scope.tile.lanes.select(places, -1) if scope.tile.lanes else places
             for place, amount in zip(elements(places), elements(amounts)):
-                nvvm.add_if_below(first.offset(place * _BIN_BYTES), amount, place, BINS)
+                nvvm.add_in_shared(place.apply("arith.minui", spare) * _BIN_BYTES + first, amount)
 
     def finish(self, node: Node, row: RowScope, iteration: Val) -> tuple[Val, Val]:
         """Returns the search's results. It leaves the counters at 0 for the next."""
@@ -91,9 +93,17 @@ class Searcher:
                 piece.store(constant(0, "i32", 4))
             totals.offset(place * 4).store(reduce(operator.add, elements(total)))
         nvvm.block_barrier()
+        results = totals.offset(2 * TOTALS_BYTES)
         if self._frame.domain.blocks > 1:
             totals = self._add_across_cluster(node, totals, iteration)
-        return self._find(totals, row.value(node.operands[1]))
+        amount = row.value(node.operands[1])
+        with when(self._thread.lt(WARP)):  # for all warps to do this would cost as much as a sweep
+            found = vector_of(self._find(totals, amount))
+            with when(self._thread.eq(0)):
+                results.store(found)
+        nvvm.block_barrier()
+        place, above = elements(results.load("i32", 2))
+        return place, above
 
     def _add_across_cluster(self, node: Node, totals: Val, iteration: Val) -> Val:
         """Every block sends its totals to every block. Consecutive searches alternate between two sets of slots."""
@@ -114,7 +124,7 @@ class Searcher:
         return summed
 
     def _find(self, totals: Val, amount: Val) -> tuple[Val, Val]:
-        """Every warp does this for itself, and each lane takes a run of bins."""
+        """One warp does this, and each lane takes a run of bins."""
         lane, run, everyone = self._thread % WARP, BINS // WARP, constant(-1, "i32")
         own = [
             each

@@ -12,6 +12,7 @@ from redsched.dialect.selection import BINS
 from redsched.dtypes import float32, float64, int32, int64
 
 _SEARCHED_BITS, _SUMMED_BITS = BINS.bit_length() - 1, 2  # that one sweep settles
+_FINER_BITS = 4  # that the first search settles besides, near the greatest key
 _TOTAL_BITS = 30  # of the sum of a histogram's weights. Their roundings have the rest of an int32.
 
 
@@ -35,7 +36,7 @@ def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line:
     amount = amount.where(amount.equals(amount), float("inf"))
     if weights is None:
         amount = _between(amount, 1, _width(amount, line))
-    elif weights.like(0).view not in [each.view for each in weights.operands("arith.maxsi")]:
+    elif weights.dtype.is_float or not _is_never_negative(weights):
         weights = weights.apply("arith.maxnumf" if weights.dtype.is_float else "arith.maxsi", weights.like(0))
     if line.is_searched and line.longest < 2**_TOTAL_BITS and (weights is None or weights.dtype is not float64):
         ones = amount.builder.number(1, int32, amount.shape)
@@ -47,6 +48,18 @@ def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line:
     # An amount that is never reached has left the least key that there could be, and one of 0 the greatest.
     least, greatest = (keys.values.reduce(kind, [line.axis]) for kind in (MIN, MAX))
     return found.apply("arith.maxsi", least).apply("arith.minsi", greatest)
+
+
+def _is_never_negative(x: Expression, depth: int = 6) -> bool:
+    """Whether that is plain to see. A conversion from f32 to i32 saturates, and only that one makes 0 of NaN."""
+    name, number = x.view.term.name, x.view.number
+    if number is not None or not depth or name in ("math.exp", "math.exp2"):
+        return name in ("math.exp", "math.exp2") if number is None else number >= 0
+    is_narrow_cast = name == "arith.fptosi" and (x.operands(name)[0].dtype, x.dtype) == (float32, int32)
+    if not is_narrow_cast and name not in ("arith.maxsi", "arith.select", "arith.addf", "arith.mulf"):
+        return False
+    signs = (_is_never_negative(each, depth - 1) for each in x.operands(name)[name == "arith.select" :])
+    return any(signs) if name == "arith.maxsi" else all(signs)
 
 
 def _width(like: Expression, line: Line) -> Expression:
@@ -104,23 +117,49 @@ def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tupl
     else:
         sign = 8 * weights.dtype.itemsize - 1  # with that bit set, and shifted down to the lowest, each is 1
         shift = shift.astype(weights.dtype)
+        # Masking the shift with `sign` changes nothing, but shows LLVM that it is in range.
         half = ((weights.like(1) << shift) >> 1).where(is_weighed, -(2**sign))
-        weights = (weights + half).apply("arith.shrui", shift.where(is_weighed, sign)).astype(int32)
+        weights = (
+            (weights + half).apply("arith.shrui", shift.where(is_weighed, sign) & weights.like(sign)).astype(int32)
+        )
     return (amount * scale).where(is_weighed, _width(amount, line).where(amount > 0, 1)), weights
 
 
 def _by_histograms(keys: Keys, amount: Expression, weights: Expression, line: Line) -> Expression:
     """Each search takes the elements whose keys begin with the bits that have been found, by their next eight."""
-    shifts = range((keys.bits - 1) // _SEARCHED_BITS * _SEARCHED_BITS, -1, -_SEARCHED_BITS)
-    first = keys.values.like(-(2 ** (keys.bits - shifts[0] - 1)))  # the leading bits of the keys in bin 0
+    top, *shifts = range((keys.bits - 1) // _SEARCHED_BITS * _SEARCHED_BITS, -1, -_SEARCHED_BITS)
+    start, count, amount = _first_search(keys, amount, weights, line, top)
     for shift in shifts:
-        is_narrowed = shift < shifts[0]
-        bins = keys.differences(first << shift) >> shift if is_narrowed else (keys.values >> shift) - first
+        bins = keys.differences(start) >> shift
         if bins.dtype is int64:
-            bins = bins.where((bins >= 0) & (bins < BINS), -1).astype(int32)
-        if is_narrowed:
-            bins = bins.where(keys.may_lie_between(first << shift, ((first + BINS) << shift) - 1), -1)
+            bins = bins.where((bins >= 0) & (bins < count), -1).astype(int32)
+        elif count.view.number != BINS:
+            bins = bins.where(bins < count, -1)
+        bins = bins.where(keys.may_lie_between(start, start + ((count << shift) - 1)), -1)
         found, above = bins.search(amount, weights, line.axis)
-        amount, known = amount - above, first + found.astype(first.dtype)
-        first = known << _SEARCHED_BITS
-    return known
+        start, count, amount = start + (found.astype(start.dtype) << shift), start.like(BINS), amount - above
+    return start
+
+
+def _first_search(
+    keys: Keys, amount: Expression, weights: Expression, line: Line, shift: int
+) -> tuple[Expression, Expression, Expression]:
+    """Returns the first key of the bin that is found, how many bins of the next search it spans, and the amount left.
+
+    A float's leading bits are its sign and its exponent, so the few bins that are used are crowded. The two highest
+    are therefore cut finer, into the empty bins above them. Later searches can then skip nearly all of the row.
+    """
+    lowest = -(2 ** (keys.bits - shift - 1))  # the leading bits of the keys in bin 0
+    bins, greatest = (keys.values >> shift) - lowest, keys.greatest(line.axis) if shift else None
+    if greatest is None:
+        found, above = bins.astype(int32).search(amount, weights, line.axis)
+        return (found.astype(bins.dtype) + lowest) << shift, bins.like(BINS), amount - above
+    edge = (greatest >> shift) - 1  # the leading bits from which on the bins are fine
+    edge = edge.where(edge <= BINS + lowest - (2 << _FINER_BITS), -lowest)
+    offset = edge - lowest - (edge << _FINER_BITS)
+    bins = bins.apply("arith.maxsi", (keys.values >> (shift - _FINER_BITS)) + offset)
+    found, above = bins.astype(int32).search(amount, weights, line.axis)
+    found = found.astype(bins.dtype)
+    is_fine = found + lowest >= edge
+    start = ((found - offset) << (shift - _FINER_BITS)).where(is_fine, (found + lowest) << shift)
+    return start, bins.like(BINS >> _FINER_BITS).where(is_fine, BINS), amount - above

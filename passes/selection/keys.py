@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from redsched.passes.canonical.expressions import Expression
 
+from redsched.dialect.reductions import MAX, MIN
 from redsched.dtypes import int32, int64
 
 
@@ -23,12 +24,26 @@ class Keys:
             self.bits -= self._spare
         elif narrow:
             self.bits = 8 * narrow[0].dtype.itemsize
-        self._raw = keys = x
+        self._raw, self.values = self._encoded(x)
+
+    def _encoded(self, x: Expression) -> tuple[Expression, Expression]:
+        """Returns the bits of such values, and their keys."""
+        raw = keys = x
         if x.dtype.is_float:
             nan = int(np.array(np.nan, x.dtype.numpy).view(self._integer.numpy))
-            self._raw = (x + 0.0).cast("red.bitcast", self._integer).where(x.equals(x), nan) >> self._spare
-            keys = self._with_negatives_flipped(self._raw)
-        self.values = ~keys if is_reversed else keys
+            raw = (x + 0.0).cast("red.bitcast", self._integer).where(x.equals(x), nan) >> self._spare
+            keys = self._with_negatives_flipped(raw)
+        return raw, ~keys if self._is_reversed else keys
+
+    def greatest(self, axis: int) -> Expression | None:
+        """For floats, returns the greatest key along an axis; or if there is a NaN, the greatest that there could be.
+
+        It comes from the values' own extreme, which a softmax needs anyway.
+        """
+        if not self._dtype.is_float:
+            return None
+        extreme = self._x.reduce(MIN if self._is_reversed else MAX, [axis])
+        return self._encoded(extreme)[1].where(extreme.equals(extreme), 2 ** (self.bits - 1) - 1)
 
     @property
     def has_room(self) -> bool:

@@ -1,5 +1,6 @@
 """`topk` and `cutoff`, and the samplers and the router that are written with them."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from helpers import assert_close, bf16, f64, labels, normal, softmax
@@ -203,3 +204,18 @@ def test_more_experts_are_normalised_in_the_same_launch(run, k):
     x = normal((3, 64))
     assert_close(run(route, x, k)[0], softmax(-np.sort(-x)[:, :k]))
     assert len(route.compile(x, k, target="sm_90a").launches_for(x, k)) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, bf16, np.float64])
+def test_a_cutoff_is_exact_on_both_sides_of_the_finer_bins(run, dtype):
+    """The maximum decides where they begin, and the largest floats and NaN leave no room for them."""
+    largest, steps = float(ml_dtypes.finfo(dtype).max), np.geomspace(1, 2.0**-12, 1100)
+    peaks = [12.0, 8.0, 1e-3, -1e-3, largest, min(largest, 2.0**68), min(largest, 2.0**70), -largest, 12.0, 12.0]
+    x = np.array([peak * steps for peak in peaks]).astype(dtype)
+    x[-2, 5], x[-1, 5] = np.nan, np.inf
+    ranks = (1, 54, 146, 238, 400, 1100)
+    x, k = np.repeat(x, len(ranks), 0), np.tile(ranks, len(x))
+    got = run(rs.fusion(lambda x, k: (rs.cutoff(x, k), rs.topk(x, 150, largest=False)[0][:, -1])), x, k)
+    rising = np.sort(x.astype(np.float64))
+    for result, want in zip(got, (rising[range(len(x)), -k], rising[:, 149])):
+        np.testing.assert_array_equal(result.astype(np.float64), want)

@@ -15,7 +15,7 @@ TO_FP8 = {
 }
 PREFETCH = "prefetch.global.L2 [$0];"  # LLVM aborts on `nvvm.prefetch` below sm_90
 # Adds $1 to the word at $0 of shared memory, if $2 is below $3, both without a sign.
-ADD_IF_BELOW = "{ .reg .pred below; setp.lt.u32 below, $2, $3; @below red.shared.add.u32 [$0], $1; }"
+ADD_IN_SHARED = "red.shared.add.u32 [$0], $1;"
 ARRIVE_AT_GRID = "red.release.gpu.global.add.u32 [$0], 1;"
 # Spins until the counter at $0 has reached $1.
 WAIT_FOR_GRID = (

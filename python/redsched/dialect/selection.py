@@ -11,7 +11,7 @@ Array = Any
 BINS = 256  # of a `red.search`
 COUNTERS_OF_A_BIN = 8  # in a block's shared memory
 TOTALS_BYTES = 4 * BINS
-HISTOGRAM_BYTES = TOTALS_BYTES * COUNTERS_OF_A_BIN
+HISTOGRAM_BYTES = 4 * (BINS * COUNTERS_OF_A_BIN + 32)  # with a counter for each lane, for the weights of no bin
 MOST_SELECTED = 1024  # by a `red.topk`
 
 

@@ -74,7 +74,7 @@ class SearchMemory(NamedTuple):
 
     histograms: int  # how many one sweep fills
     counters: int
-    totals: int  # the block's, and then the cluster's
+    totals: int  # the block's, the cluster's, and then the search's two results
     slots: int  # [set][block][bin]
     barriers: dict[Node, int]
 
@@ -157,7 +157,7 @@ class SharedLayout:
     def _search_memory(self, barriers: dict[Node, int]) -> SearchMemory:
         phase, blocks = self._domain.phase, self._domain.blocks
         histograms = max((len(sweep.searches) for sweep in phase.sweeps), default=0)
-        sizes = histograms * HISTOGRAM_BYTES, 2 * TOTALS_BYTES, 2 * blocks * TOTALS_BYTES * (blocks > 1)
+        sizes = histograms * HISTOGRAM_BYTES, 2 * TOTALS_BYTES + 16, 2 * blocks * TOTALS_BYTES * (blocks > 1)
         names = "counters of histograms", "totals of a histogram", "slots of histograms"
         counters, totals, slots = (self._take(name, size * bool(barriers)) for name, size in zip(names, sizes))
         return SearchMemory(histograms, counters, totals, slots, barriers)

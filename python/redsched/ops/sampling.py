@@ -68,7 +68,7 @@ class _Distribution:
             least = cutoff(logits, where(k > 0, k.astype(float64), math.inf), keepdims=True)
         if p is not None:
             p, weights = _for_each_row("p", p, logits).astype(float64), self.weights(logits, peak, 30)
-            weights = maximum(weights if least is None else where(logits >= least, weights, 0), 0)
+            weights = weights if least is None else where(logits >= least, weights, 0)
             amount = where(p < 1, p * weights.sum(-1, keepdims=True).astype(float64), math.inf)
             reached = cutoff(logits, amount, weights, keepdims=True)
             least = reached if least is None else maximum(least, reached)

@@ -46,11 +46,10 @@ def _store(block: Block, instruction: Instruction, active: Array, value: Array, 
     owner.shared.fill(addresses, data)
 
 
-def add_if_below(block: Block, instruction: Instruction, active: Array, *operands: Array) -> None:
-    addresses, amounts, indices, limits = (take(operand, active) for operand in operands)
-    if (adds := (indices >= 0) & (indices < limits)).any():
-        touch = _touch(block, instruction, active[adds], addresses[adds].astype("i8"), 4, "atomic addition")
-        block.shared.add(touch, amounts[adds], block.known, active[adds] // WARP)
+def add_in_shared(block: Block, instruction: Instruction, active: Array, *operands: Array) -> None:
+    addresses, amounts = (take(operand, active) for operand in operands)
+    touch = _touch(block, instruction, active, addresses.astype("i8"), 4, "atomic addition")
+    block.shared.add(touch, amounts, block.known, active // WARP)
 
 
 EFFECTS: dict[str, Callable[..., Any]] = {

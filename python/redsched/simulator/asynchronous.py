@@ -9,7 +9,7 @@ import numpy as np
 
 from redsched.dialect import ptx
 from redsched.dialect.target import WARP
-from redsched.simulator.accesses import add_if_below
+from redsched.simulator.accesses import add_in_shared
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.block import Array, Block, Waiting, as_bytes, take
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction
@@ -98,8 +98,8 @@ def _inline(block: Block, instruction: Instruction, active: Array, *operands: Ar
         return block.special["is_explicit_cluster"]
     if text in (ptx.ARRIVE_AT_GRID, ptx.WAIT_FOR_GRID):
         return _grid_barrier(block, instruction, active, *operands)
-    if text == ptx.ADD_IF_BELOW:
-        return add_if_below(block, instruction, active, *operands)
+    if text == ptx.ADD_IN_SHARED:
+        return add_in_shared(block, instruction, active, *operands)
     if text == ptx.PREFETCH:
         addresses = take(operands[0], active)
         buffer_at(block.cluster.buffers, int(addresses[0])).check(addresses, 1, "prefetch")
