@@ -19,6 +19,8 @@ from redsched.dtypes import bool_
 
 _CHOICES = {f"arith.{end}{kind}" for end in ("max", "min") for kind in ("imumf", "numf", "si", "ui")} | {"arith.select"}
 
+_ON_BOOLEANS = {"arith.maxsi": np.logical_and, "arith.minsi": np.logical_or}  # a signed i1 is 0 or -1
+
 
 class Accumulator(NamedTuple):
     before: ir.Value  # the body's argument
@@ -79,6 +81,8 @@ def _try(ops: list[ir.Operation], roles: Sequence[Accumulator], terms: Sequence[
         operands = [known[each] for each in op.operands]
         if op.name in elementwise.COMPARISONS:
             known[op.result] = elementwise.compare(op.name, attribute(op, "predicate"), *operands)
+        elif op.name in _ON_BOOLEANS and dtype_of(op.result) is bool_:
+            known[op.result] = _ON_BOOLEANS[op.name](*operands)
         else:
             known[op.result] = (
                 elementwise.FUNCTIONS[op.name](*operands) if operands else np.array(bool(splat_value(op)))

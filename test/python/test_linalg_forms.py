@@ -130,6 +130,12 @@ def test_unsigned_extremes(check, dtype, name, extreme):
     check(function({"x": type_of(x), "s": type_of(start)}, text, y=type_of(start)), [x, start], wanted)
 
 
+def test_as_a_signed_number_true_is_the_least(check):
+    x, start = np.array([[False, True], [False, False]]), np.zeros(2, bool)
+    text = f"%y = linalg.reduce {{ arith.minsi }} ins(%x : {type_of(x)}) outs(%s : tensor<2xi1>) dimensions = [1]"
+    check(function({"x": type_of(x), "s": "tensor<2xi1>"}, text, y="tensor<2xi1>"), [x, start], [True, False])
+
+
 def test_independent_totals_in_one_op(check):
     x, vector = normal((5, 300)), tensor((5,), "f32")
     body = """%sum = arith.addf %x_, %a_ : f32
