@@ -152,7 +152,8 @@ class Function:
                     continue
                 raise refuse(op, f"'{op.name}' is still there; run red-differentiate first")
             if op.name not in MATHS:
-                raise refuse(op, f"'{op.name}' cannot stand in a fusion; use arith, math and red ops on tensors")
+                advice = "use arith, math and red ops on tensors, or run convert-linalg-to-red first"
+                raise refuse(op, f"'{op.name}' cannot stand in a fusion; {advice}")
             dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
             logical = op.name[6:] in ("andi", "ori", "xori", "select") or "cmp" in op.name or "ext" in op.name
             if op.name.endswith("i") and op.name in ELEMENTWISE and dtypes[0].kind == "b" and not logical:
