@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -11,6 +13,7 @@ from redsched.runtime import devices, driver
 from redsched.runtime.arrays import Kind, Primitives, View, keep_for_graph
 
 _KEPT_IN_POOL = 2**26  # bytes of workspace that stay with the process between calls
+_event_lock = threading.Lock()
 
 
 def address_of(array: Any) -> int:
@@ -74,13 +77,16 @@ class _Numba(Kind):
 def _order_streams(ordinal: int, stream: int, others: set[int], is_before: bool) -> None:
     """Before a call, `stream` waits for the work that is queued on the others. After it, they wait for `stream`."""
     for first, waiting in ((other, stream) if is_before else (stream, other) for other in others):
-        with devices.for_stream(ordinal, first).activated():
-            event = driver.call("cuEventCreate", int(driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
-            try:
-                driver.call("cuEventRecord", event, first)
-                driver.call("cuStreamWaitEvent", waiting, event, 0)
-            finally:
-                driver.call("cuEventDestroy", event)
+        gpu = devices.for_stream(ordinal, first)
+        with _event_lock, nullcontext() if gpu.is_current else gpu.activated():
+            driver.call("cuEventRecord", event := _event(gpu), first)
+            driver.call("cuStreamWaitEvent", waiting, event, 0)
+
+
+@cache
+def _event(gpu: devices.Device) -> Any:
+    """One is enough, since a wait is for what the event held when the wait was queued."""
+    return driver.call("cuEventCreate", int(driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
 
 class _Scratch:
