@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from mlir import ir
 
 from redsched.analysis.fuse import reduced_width
+from redsched.analysis.phases import MOST_BESIDE_A_ROW
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, ZERO, product
 from redsched.dialect.function import Buffer, Function
@@ -15,8 +16,10 @@ from redsched.dialect.syntax import attribute, create, producer
 from redsched.schedule.classes import ROW_CLASSES
 
 LONG_CHAIN, MANY_LEVELS = 24, 8
+CHAINED_TOTALS = 3  # that end in one number. Fewer are a norm's statistics, which gain nothing.
 MANY_POSITIONS, SHORT_ROW = 8, 16
 LARGE, MANY_REPEATS = 2**22, 16  # elements of a reduction, and rows that share a total, from which a launch pays
+_TOTALS = ("red.reduce", "red.search")
 # Their inputs are computed once for each of their own elements.
 _ENDS = ("red.cut", "red.reduce", "red.partial", "red.scan", "red.search")
 
@@ -42,11 +45,46 @@ def cut(value: ir.Value, reason: str, function: Function) -> Buffer:
     return function.add_cut(op)
 
 
+def end_of_chain(function: Function, depths: dict[ir.Value, int], total: ir.Value, root: ir.Value) -> ir.Value:
+    """Returns what to cut, where the kernel that stores `root` cannot compute `total`. Mostly that is the total.
+
+    A cutoff or a top-k, though, is made from many totals, of which each needs those before it. Cut one by one, each
+    would take a kernel and read the row again. So the few numbers for each row that they end in are cut instead.
+    """
+    rows, seen, pending = product(function.shape(total)), set[ir.Value](), [root]
+    while pending:
+        if (value := pending.pop()) in seen or depths.get(value, 0) < max(2, depths[total]):
+            continue
+        seen.add(value)
+        count = product(function.shape(value)).over(rows)
+        is_own_work = value != root and value.owner.operation.name not in ("red.reshape", "red.broadcast")
+        if is_own_work and count and count.static and count.factor <= MOST_BESIDE_A_ROW:
+            totals = {each for each in _totals_in(value)[0] if product(function.shape(each)) == rows}
+            levels, least = {depths[each] for each in totals}, CHAINED_TOTALS if count == ONE else count.factor
+            if total in totals and len(levels) >= least and depths[value] in levels:
+                return value
+        pending += value.owner.operands
+    return total
+
+
+def sweep_depths(function: Function) -> dict[ir.Value, int]:
+    """Returns how many sweeps must end, since the last input or cut, before each value is known."""
+    depths = dict[ir.Value, int]()
+    for op in (op for op in function.ops if op.name != "red.cut"):
+        before = max((depths.get(value, 0) for value in op.operands), default=0)
+        depths |= dict.fromkeys(op.results, before + (op.name in _TOTALS))
+    return depths
+
+
 def _cut_long_chains(function: Function) -> None:
     """Each sweep computes its terms from the inputs again, so a chain through many reductions would cost its square."""
     depths = dict[ir.Value, int]()  # how many reductions must end before a value is known
     chains: dict[ir.Value, tuple[int, int]] = {}  # the full-size ops since an input or a cut, and the depths among them
-    sizes = {product(function.shape(op.operands[0])) for op in function.ops if op.name == "red.reduce"} - {ONE}
+    reductions = [op for op in function.ops if op.name == "red.reduce"]
+    swept = Counter(product(function.shape(op.operands[0])) for op in reductions)
+    totals = Counter(product(function.shape(op.results[0])) for op in reductions)
+    # A chain of the totals themselves is computed once for each row, even if its end is reduced again.
+    sizes = {size for size in swept if not swept[size] < MANY_LEVELS <= totals[size]} - {ONE}
     for op in (op for op in function.ops if op.name != "red.cut"):
         depth = max((depths.get(value, 0) for value in op.operands), default=0) + (op.name == "red.reduce")
         depths |= dict.fromkeys(op.results, depth)
@@ -113,17 +151,32 @@ def _totals_in(value: ir.Value) -> tuple[set[ir.Value], bool]:
         if (each := pending.pop()) not in seen and (op := producer(each)) and op.name != "tensor.dim":
             seen.add(each)
             pending += () if op.name in _ENDS else op.operands
-    return {each for each in seen if producer(each, "red.reduce")}, any(producer(each, "red.gather") for each in seen)
+    totals = {each for each in seen if each.owner.operation.name in _TOTALS}
+    return totals, any(producer(each, "red.gather") for each in seen)
+
+
+def _totals_of_rows(function: Function, source: ir.Value) -> set[ir.Value]:
+    """Returns the totals of whole rows that `source` is computed from, if it has one number for each such row."""
+    rows = product(function.shape(source))
+    own = {each for each in _totals_in(source)[0] if product(function.shape(each)) == rows}
+    is_wide = all(reduced_width(function, each.owner.operation) not in (ZERO, ONE) for each in own)
+    return own if is_wide and rows not in (ZERO, ONE) else set()
 
 
 def _cut_results_of_rows(function: Function) -> None:
-    """Cuts a number for each row that is reduced again, such as a loss, in place of the several totals that make it."""
-    for source in dict.fromkeys(op.operands[0] for op in function.ops if op.name == "red.reduce"):
-        rows, (totals, has_gather) = product(function.shape(source)), _totals_in(source)
-        own = [each for each in totals if product(function.shape(each)) == rows]
-        is_wide = all(reduced_width(function, each.owner.operation) not in (ZERO, ONE) for each in own)
-        if rows not in (ZERO, ONE) and own and is_wide and len(own) + has_gather > 1:
-            cut(source, "it is reduced across the rows that it is computed from", function)
+    """Cuts a number for each row that is reduced again, such as a loss, in place of the several totals that make it.
+
+    If it also needs a later total across the rows, its kernel would read the rows again. So those totals are cut.
+    """
+    depths, reason = sweep_depths(function), "it is reduced across the rows that it is computed from"
+    sources = list(dict.fromkeys(op.operands[0] for op in function.ops if op.name == "red.reduce"))
+    for source in sources:
+        while (own := _totals_of_rows(function, source)) and depths[source] > max(depths[each] for each in own):
+            last = max((value for value in depths if value in own), key=depths.__getitem__)
+            cut(end_of_chain(function, depths, last, source), reason, function)
+    for source in sources:
+        if (own := _totals_of_rows(function, source)) and len(own) + _totals_in(source)[1] > 1:
+            cut(source, reason, function)
 
 
 def _cut_shared_totals(function: Function) -> None:

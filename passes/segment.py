@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from mlir import ir
 from redsched.passes.base import module_pass
-from redsched.passes.cuts import cut, cut_to_save_work
+from redsched.passes.cuts import cut, cut_to_save_work, end_of_chain, sweep_depths
 
 from redsched.analysis.fuse import NeedsCut
 from redsched.analysis.phases import Phase, find_root, nonempty, partition
@@ -42,8 +42,8 @@ def segment(module: ir.Operation) -> None:
     A reduction stays in the kernel that uses it if it has that kernel's width and each row needs only its own total.
     Any other gets a `red.cut`, with the reason: its totals go through a workspace. So does a long chain of
     elementwise work, once many dependent reductions have each computed it again, and a value that a
-    chain of slices would compute at many positions. A row's loss is cut in place of the totals that it is made from,
-    and so is a small reduction that many rows share.
+    chain of slices would compute at many positions. A row's loss, cutoff or best few elements are cut in place of the
+    totals that they are made from, and so is a small reduction that many rows share.
 
     A reduction down the columns of data that is also used along its rows becomes a `red.partial`, a cut and a small
     final reduction. The partials are then made by the kernel that already has the rows. Where the user has fixed no
@@ -117,13 +117,15 @@ def _partials(kind: str, source: ir.Value, axes: tuple[int, ...]) -> ir.Value:
 
 
 def _cut_where_needed(function: Function) -> None:
-    pending = nonempty(function.stored)
+    pending, depths = nonempty(function.stored), sweep_depths(function)
     while pending:
         try:
             Phase(function, [find_root(function, pending[-1])])
             pending.pop()
         except NeedsCut as needed:
-            pending.append(cut(needed.value, needed.reason, function))
+            stored = pending[-1].value
+            root = stored.owner.operands[0] if pending[-1] in function.cuts else stored
+            pending.append(cut(end_of_chain(function, depths, needed.value, root), needed.reason, function))
 
 
 def _segment(op: ir.Operation, target: Target, partials: Partials) -> None:

@@ -219,3 +219,44 @@ def test_a_cutoff_is_exact_on_both_sides_of_the_finer_bins(run, dtype):
     rising = np.sort(x.astype(np.float64))
     for result, want in zip(got, (rising[range(len(x)), -k], rising[:, 149])):
         np.testing.assert_array_equal(result.astype(np.float64), want)
+
+
+def kept(x, k):
+    return x >= rs.cutoff(x, k, keepdims=True)
+
+
+def standardised(losses):
+    return (losses - losses.mean()) / losses.var() ** 0.5
+
+
+@pytest.mark.parametrize(
+    ("width", "function", "plain"),
+    [
+        (1100, lambda x: kept(x, 50).sum(0), lambda x, top: (x >= top[:, 49:50]).sum(0)),
+        (64, lambda x: kept(x, 20).sum(0), lambda x, top: (x >= top[:, 19:20]).sum(0)),
+        (1100, lambda x: rs.cutoff(x, 50).mean(), lambda x, top: top[:, 49].mean()),
+        (64, lambda x: rs.cutoff(x, 20).mean(), lambda x, top: top[:, 19].mean()),
+        (64, lambda x: rs.topk(x, 2)[0].sum(0), lambda x, top: top[:, :2].sum(0)),
+        (64, lambda x: rs.topk(x, 8)[0].cumsum(-1), lambda x, top: top[:, :8].cumsum(-1)),
+        (64, lambda x: route(x, 8)[0].mean(0), lambda x, top: softmax(top[:, :8]).mean(0)),
+        (
+            64,
+            lambda x: (rs.topk(x, 8)[1][..., None] == rs.arange(64)).sum((0, 1)),
+            lambda x, top: (x >= top[:, 7:8]).sum(0),
+        ),
+        (
+            300,
+            lambda x: rs.topk(rs.ops.logsumexp(x), 3)[0].sum(),
+            lambda x, top: np.sort(np.log(np.exp(x).sum(-1)))[-3:].sum(),
+        ),
+        (
+            300,
+            lambda x: abs(standardised(rs.ops.logsumexp(x))).max(),
+            lambda x, top: abs(standardised(np.log(np.exp(x).sum(-1)))).max(),
+        ),
+    ],
+)
+def test_work_across_the_rows_after_a_chain_of_totals_takes_one_more_launch(run, width, function, plain):
+    x, fusion = normal((5, width)), rs.fusion(function)
+    np.testing.assert_allclose(run(fusion, x), plain(f64(x), -np.sort(-f64(x))), rtol=1e-4)
+    assert len(fusion.compile(x, target="sm_90a").launches_for(x)) == 2

@@ -22,7 +22,7 @@ from redsched.dialect.syntax import attribute, producer
 from redsched.dtypes import DType, int32, int64
 
 _SHORTEST_PLAIN_ROW = 32
-_MOST_BESIDE_A_ROW = 16  # values of a whole row that its first thread may store, such as its best few elements
+MOST_BESIDE_A_ROW = 16  # values of a whole row that its first thread may store, such as its best few elements
 
 
 @dataclass(frozen=True)
@@ -311,7 +311,7 @@ def find_root(function: Function, buffer: Buffer) -> Root:
 
 def _is_joined_from_totals(probe: Probe, count: Extent) -> bool:
     """Whether a row's few elements are chosen among as many totals, as the best few elements are."""
-    return count.static is not None and count.factor <= min(_MOST_BESIDE_A_ROW, len({each for each, _ in probe.found}))
+    return count.static is not None and count.factor <= min(MOST_BESIDE_A_ROW, len({each for each, _ in probe.found}))
 
 
 def _with_host(function: Function, root: Root) -> Root:
