@@ -81,22 +81,13 @@ class _Expander(Reader):
             return [positions]
         if op.name == "red.slice" and (value := self._one_of_the_best(op, operands[0])):
             return [value.view]
-        follows_few = any(each.term in self._few for each in operands)
+        follows_few, known = any(each.term in self._few for each in operands), len(self.graph.terms)
         results = follows_few and op.name == "red.reduce" and self._term_by_term(op, values[0])
         results = results or super().read(op, operands)
-        if follows_few:
-            self._follow(results[0].term)
+        for term in self.graph.terms[known:]:  # those made for this op, each after its operands
+            if term.name != "red.reduce" and any(each.term in self._few for each in term.operands):
+                self._few.add(term)
         return results
-
-    def _follow(self, term: Term) -> bool:
-        """Notes whether a term, and those that were made for it, come from a short top-k."""
-        if (
-            term not in self._few
-            and term.name != "red.reduce"
-            and any(self._follow(v.term) for v in term.operands if v.term.depth is None)
-        ):
-            self._few.add(term)
-        return term in self._few
 
     def _term_by_term(self, op: ir.Operation, x: Expression) -> list[View] | None:
         kind, (axis, *others) = reduction_of(op), attribute(op, "axes")

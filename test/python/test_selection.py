@@ -260,3 +260,11 @@ def test_work_across_the_rows_after_a_chain_of_totals_takes_one_more_launch(run,
     x, fusion = normal((5, width)), rs.fusion(function)
     np.testing.assert_allclose(run(fusion, x), plain(f64(x), -np.sort(-f64(x))), rtol=1e-4)
     assert len(fusion.compile(x, target="sm_90a").launches_for(x)) == 2
+
+
+def test_a_top_k_meets_the_cutoff_of_a_short_row(run):
+    """That cutoff is made of many steps which share their operands, so it has too many paths to walk one by one."""
+    x = normal((5, 12))
+    top = -np.sort(-f64(x))
+    got = run(rs.fusion(lambda x: rs.cutoff(x, 3) * rs.topk(x, 2)[0].sum(-1)), x)
+    assert_close(got, top[:, 2] * top[:, :2].sum(-1))
