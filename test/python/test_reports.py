@@ -65,6 +65,19 @@ def test_norm_backward_does_not_spill(width):
     assert [usage.spilled_bytes for usage in usages.values()] == [0, 0]
 
 
+def test_the_sum_of_four_sets_of_partials_does_not_spill():
+    skip_unless_installed("driver" if resources.driver.is_available() else "ptxas")
+
+    @rs.fusion
+    def moments(x, y):
+        centred = x.astype(rs.float32) - x.mean(-1, keepdims=True)
+        return centred, *(each.sum(0).astype(x.dtype) for each in (centred, centred * x, centred * y, centred * x * y))
+
+    kernel = moments.compile(*[rs.Spec((12608, 768), rs.bfloat16)] * 2, target="sm_90a")
+    last = kernel.plan.steps[-1].kernel
+    assert resources.measure(kernel.ptx, kernel.target.chip, [last])[last].spilled_bytes == 0
+
+
 def rows(speeds):
     return [
         {"case": f"sum {width}", "workload": "sum", "dtype": "float32", "width": width, "bytes": 1e8}

@@ -19,6 +19,7 @@ BLOCK_THREADS = 256
 BLOCKS_PER_SM = 2  # more would only add exchanges
 STATE_WORDS, NARROW_STATE_WORDS = 12, 24  # the most accumulators that a thread keeps in one sweep
 LOADS_IN_FLIGHT = 8
+MANY_ARRAYS = 3  # of partials. With more, so many loads and their addresses would spill.
 HELD_BYTES = 128  # of its rows, that a thread keeps in registers
 MOST_HELD = 32  # vectors
 GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a grid barrier pays
@@ -72,6 +73,8 @@ class OuterChooser(Chooser):
         loads = LOADS_IN_FLIGHT * max(1, min(2 if vector > 1 else 4, WIDEST_ACCESS // vector_bytes))
         if any(node.detail is M2 for node in phase.reductions) and vector > 1:
             loads = LOADS_IN_FLIGHT  # a variance needs the registers
+        if phase.sums_partials and len(self.loads) > MANY_ARRAYS:
+            loads //= 2
         return Schedule(
             along="rows",
             cluster=cluster if cluster > 1 else 0,
