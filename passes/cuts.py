@@ -61,7 +61,8 @@ def end_of_chain(function: Function, depths: dict[ir.Value, int], total: ir.Valu
         if is_own_work and count and count.static and count.factor <= MOST_BESIDE_A_ROW:
             totals = {each for each in _totals_in(value)[0] if product(function.shape(each)) == rows}
             levels, least = {depths[each] for each in totals}, CHAINED_TOTALS if count == ONE else count.factor
-            if total in totals and len(levels) >= least and depths[value] in levels:
+            widths = {reduced_width(function, each.owner.operation) for each in totals}
+            if total in totals and len(widths) == 1 and len(levels) >= least and depths[value] in levels:
                 return value
         pending += value.owner.operands
     return total

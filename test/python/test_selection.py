@@ -256,10 +256,17 @@ def standardised(losses):
         ),
     ],
 )
-def test_work_across_the_rows_after_a_chain_of_totals_takes_one_more_launch(run, width, function, plain):
+def test_other_work_after_a_chain_of_totals_takes_one_more_launch(run, width, function, plain):
     x, fusion = normal((5, width)), rs.fusion(function)
     np.testing.assert_allclose(run(fusion, x), plain(f64(x), -np.sort(-f64(x))), rtol=1e-4)
     assert len(fusion.compile(x, target="sm_90a").launches_for(x)) == 2
+
+
+def test_a_top_k_of_a_top_k_is_not_cut_at_every_step(run):
+    x, fusion = normal((5, 64)), rs.fusion(lambda x: rs.topk(rs.topk(x, 8)[0], 6, largest=False)[0])
+    np.testing.assert_array_equal(run(fusion, x), np.sort(x)[:, -8:-2])
+    steps = fusion.compile(x, target="sm_90a").plan.steps
+    assert len(steps) <= 3 and steps[0].summary.count("goes through memory") == 1
 
 
 def test_a_top_k_meets_the_cutoff_of_a_short_row(run):

@@ -54,10 +54,10 @@ def summary(domain: Domain) -> str:
         lines.append("serves widths from {} to {} that are multiples of {}".format(*phase.widths))
     if domain.alignment.leader:
         lines.append(f"vectors are shifted by up to {domain.alignment.max_shift} columns, to keep accesses aligned")
-    for store in phase.stores:
-        if store.access.buffer in phase.function.cuts:
-            reason = attribute(store.access.buffer.value.owner.operation, "reason", "the IR asks for it")
-            lines.append(f"{store.access.buffer.name} goes through memory, because {reason}")
+    for buffer in phase.buffers:
+        if buffer in phase.function.cuts:
+            reason = attribute(buffer.value.owner.operation, "reason", "the IR asks for it")
+            lines.append(f"{buffer.name} goes through memory, because {reason}")
     if why := attribute(domain.op, "why"):
         lines.append(f"why: {why}")
     if domain.ending:
