@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from redsched.passes.emit.floats import convert, element_of, widen
 
-from redsched.analysis.graph import Node, divides_by_exponential
+from redsched.analysis.graph import Node, divides_by_exponential, divides_row
+from redsched.analysis.phases import Phase
 from redsched.dialect import ptx
 from redsched.dialect.elementwise import CASTS, COMPARISONS
 from redsched.dialect.function import Buffer, Function
@@ -67,9 +68,9 @@ def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool
     return convert(result, dtype.compute, dtype, target) if dtype.is_float else result
 
 
-def divider(node: Node, divisor: Val, function: Function) -> Callable[[Val], Val]:
+def divider(node: Node, divisor: Val, phase: Phase) -> Callable[[Val], Val]:
     """Returns a function that does the division `node` of many f32 values by one, through a reciprocal made here."""
-    if _has_normal_reciprocal(node.operands[1]) or scalar_divisor(node, function):
+    if _has_normal_reciprocal(node.operands[1]) or scalar_divisor(node, phase.function):
         reciprocal = divisor.like(1.0) / divisor
         return lambda value: value * reciprocal
 
@@ -79,6 +80,8 @@ def divider(node: Node, divisor: Val, function: Function) -> Callable[[Val], Val
     scale = size.gt(SAFE_DIVISORS[1]).select(one.like(2.0**-32), scale)
     scaled = divisor * scale
     inverse = one / scaled
+    if node in phase.rough_quotients:
+        return lambda value: value * scale * inverse
     negated = scaled.apply("arith.negf")
 
     def divide(value: Val) -> Val:
@@ -114,11 +117,6 @@ def scaled_exponential(node: Node) -> tuple[Node, Callable[[Val], Val]] | None:
     return power.operands[0], lambda x: intrinsic(ptx.EXP2_FLUSHED, x).apply(
         "math.fma", x.like(factor.detail), x.like(addend.detail)
     )
-
-
-def divides_row(node: Node) -> bool:
-    """Whether a node divides the f32 elements of a row by one value."""
-    return node.op == "arith.divf" and node.dtype is float32 and node.by_column and not node.operands[1].by_column
 
 
 def scalar_divisor(node: Node, function: Function) -> Buffer | None:

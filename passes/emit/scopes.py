@@ -15,7 +15,7 @@ from redsched.passes.emit.tiles import Tile
 from redsched.analysis.access import Access
 from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.analysis.digits import Digit, Linear
-from redsched.analysis.graph import Node, reachable
+from redsched.analysis.graph import Node, divides_row, reachable
 from redsched.analysis.phases import Store
 from redsched.dialect import philox
 from redsched.dialect.definition import CLUSTER_INDICES
@@ -56,7 +56,7 @@ class Scope:
             return self._random(node.detail, operands[0], operands[1])
         is_shared = node.op == "arith.divf" and node.by_column and operands[0].lanes > 1 and not operands[1].lanes
         if is_shared and node.dtype is float32:
-            return maths.divider(node, operands[1], self.frame.phase.function)(operands[0])
+            return maths.divider(node, operands[1], self.frame.phase)(operands[0])
         return maths.compute(node, operands, self.frame.target, self.frame.has_narrow_loads)
 
     def _random(self, access: Access, seed: Val, offset: Val) -> Val:
@@ -184,8 +184,8 @@ class RowScope(Scope):
                 self.shortcuts[node] = shortcut
 
     def _shortcut(self, node: Node) -> Callable[[TileScope], Val] | None:
-        if maths.divides_row(node):
-            divide = maths.divider(node, self.known[node.operands[1]], self.frame.phase.function)
+        if divides_row(node):
+            divide = maths.divider(node, self.known[node.operands[1]], self.frame.phase)
             return lambda scope: divide(scope.value(node.operands[0]))
         if found := maths.scaled_exponential(node):
             return lambda scope: found[1](scope.value(found[0]))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import f64
+from helpers import bf16, f64
 
 import redsched as rs
 
@@ -55,3 +55,15 @@ def test_roots_of_squares_are_exact(run):
     roots = np.arange(4096, dtype=np.float32).reshape(2, -1)
     np.testing.assert_array_equal(run(rs.fusion(rs.sqrt), roots * roots), roots)
     assert "sqrt.rn.f32" in rs.fusion(rs.sqrt).compile(roots, target="sm_90a").ptx
+
+
+@pytest.mark.parametrize("size", [1.0, 2.0**-126, 2.0**127])
+def test_quotients_of_16_bit_rows_are_exact_unless_they_are_only_summed(run, size):
+    divisors = (np.arange(3, 64, 2) / 64 * size).astype(np.float32)
+    x = np.outer(divisors, np.ones(64)).astype(bf16)
+    summed = rs.fusion(lambda x, d: (x / d[:, None] * 3).sum(-1))
+    compared = rs.fusion(lambda x, d: ((x / d[:, None] * 3).sum(-1), (x / d[:, None] == 1).sum(-1)))
+    np.testing.assert_allclose(run(summed, x, divisors), 192, rtol=3e-7)
+    assert run(compared, x, divisors)[1].tolist() == [64] * len(x)
+    assert "fma.rn.f32" in compared.compile(x, divisors, target="sm_90a").ptx
+    assert "setp.ne.f32" not in summed.compile(x, divisors, target="sm_90a").ptx

@@ -82,6 +82,11 @@ def reachable(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node:
     return sorted(seen, key=lambda node: node.number)
 
 
+def divides_row(node: Node) -> bool:
+    """Whether a node divides the f32 elements of a row by one value."""
+    return node.op == "arith.divf" and node.dtype is float32 and node.by_column and not node.operands[1].by_column
+
+
 def divides_by_exponential(node: Node) -> bool:
     """Whether a node divides each f32 element by a value that an exponential has made inexact, as a sigmoid does."""
     if node.op != "arith.divf" or node.dtype is not float32 or not node.operands[1].by_column:
