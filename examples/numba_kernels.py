@@ -11,6 +11,9 @@ from numba import cuda
 
 import redsched as rs
 
+# numba-cuda 0.30 cannot compile any kernel without this name, which NumPy 2.5 has removed.
+vars(np).setdefault("row_stack", np.vstack)
+
 POINTS, CENTRES, WIDTH = 4096, 1000, 0.05
 
 
@@ -31,7 +34,8 @@ def assign(scores, width):
 
 @cuda.jit
 def count(nearest, members):
-    if (point := cuda.grid(1)) < nearest.size:
+    point = cuda.grid(1)
+    if point < nearest.size:
         cuda.atomic.add(members, nearest[point], 1)
 
 

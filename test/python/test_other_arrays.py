@@ -150,6 +150,7 @@ def test_to_device_shares_what_is_on_the_gpu():
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("error:__int__ returned non-int")
 @pytest.mark.parametrize("dtype", [np.float32, bf16])
 def test_repeated_calls_on_numba_arrays_with_a_workspace(cuda, monkeypatch, dtype):
     backward, weight = rs.ops.rms_norm_backward.copy(), normal(512, dtype)
@@ -191,5 +192,5 @@ def test_a_numba_array_on_another_stream_waits_for_the_kernel(cuda):
 
 @pytest.mark.gpu
 def test_the_numba_example():
-    command = [sys.executable, "-m", "redsched.examples.numba_kernels"]
-    assert "match NumPy" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    ended = subprocess.run([sys.executable, "-m", "redsched.examples.numba_kernels"], capture_output=True, text=True)
+    assert "match NumPy" in ended.stdout, ended.stderr

@@ -20,6 +20,11 @@ def address_of(array: Any) -> int:
     return array.device_ctypes_pointer.value or 0
 
 
+def handle_of(stream: Any) -> int:
+    """Returns the driver's handle of a Numba stream, or of 0. Python warns of the `int()` of Numba's default one."""
+    return int(getattr(stream, "handle", stream))
+
+
 def ordinal_of(address: int) -> int:
     """Returns the GPU that holds an address. A Numba array does not say, and asking the driver takes time."""
     return devices.ordinal_of(address) if devices.count() > 1 else 0
@@ -51,7 +56,7 @@ class _Numba(Kind):
         return array, address_of(array)
 
     def stream(self, views: list[View]) -> int:
-        return int(views[0].array.stream)
+        return handle_of(views[0].array.stream)
 
     def shortcuts(self, ordinal: int) -> Primitives | None:
         current: Callable[[], int] = devices.current_ordinal if devices.count() > 1 else lambda: 0
@@ -67,11 +72,11 @@ class _Numba(Kind):
         )
 
     def before_launch(self, views: list[View], stream: int) -> None:
-        _order_streams(views[0].device, stream, {int(view.array.stream) for view in views} - {stream}, True)
+        _order_streams(views[0].device, stream, {handle_of(view.array.stream) for view in views} - {stream}, True)
 
     def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
         super().after_launch(views, stream, temporaries)
-        _order_streams(views[0].device, stream, {int(view.array.stream) for view in views} - {stream}, False)
+        _order_streams(views[0].device, stream, {handle_of(view.array.stream) for view in views} - {stream}, False)
 
 
 def _order_streams(ordinal: int, stream: int, others: set[int], is_before: bool) -> None:

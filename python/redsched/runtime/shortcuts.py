@@ -24,6 +24,7 @@ from redsched.runtime.guards import Guard
 from redsched.runtime.kinds import kind_of
 from redsched.runtime.launch_code import WORKSPACE_ALIGN, LaunchWriter, as_python, as_tuple
 from redsched.runtime.layout import Layout
+from redsched.runtime.numba_arrays import handle_of
 from redsched.runtime.overlap import overlaps, overlaps_itself
 from redsched.runtime.recognition import Dynamic, Specialiser, in_order, is_dynamic
 
@@ -102,10 +103,10 @@ class _Writer(LaunchWriter):
         self.arrays = {slot: layout for slot in self.positions if (layout := bound.layouts[slot])}
         # Where arrays have streams of their own, that of the plan's first is used.
         self.own_stream = "" if primitives.stream else f"words[-1][{self.positions[min(self.arrays)]}]"
-        super().__init__(bound, primitives, self.own_stream and f"int({self.own_stream})")
+        super().__init__(bound, primitives, self.own_stream and f"handle_of({self.own_stream})")
         self.results = range(len(self.plan.arguments), len(given))
         self.once: list[str] = []
-        self.scope["overwrite"] = like.kind.overwrite
+        self.scope |= {"overwrite": like.kind.overwrite, "handle_of": handle_of}
         self.parameters = [
             f"words[{self.positions[slot]}]" if slot in self.positions else self.name(value)
             for slot, value in enumerate(given)
@@ -245,7 +246,9 @@ class _Writer(LaunchWriter):
         }
         self.once += [f"grids = {as_tuple(grids.values())}"] if grids else []
         if self.own_stream:
-            self.each.append("if others := {*map(int, words[-1].values())} - {now}: order_streams(now, others, True)")
+            self.each.append(
+                "if others := {*map(handle_of, words[-1].values())} - {now}: order_streams(now, others, True)"
+            )
         self.launch([*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))], list(grids))
         self.each += ["if others: order_streams(now, others, False)"] if self.own_stream else []
 

@@ -11,7 +11,7 @@ from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, View, allocation_failure
 from redsched.runtime.executors import host_bytes
 from redsched.runtime.kinds import ARRAYS, kind_of
-from redsched.runtime.numba_arrays import NUMBA, address_of, device_array
+from redsched.runtime.numba_arrays import NUMBA, address_of, device_array, handle_of
 
 
 def to_device(array: Any, stream: Any = 0) -> Any:
@@ -38,8 +38,8 @@ def to_device(array: Any, stream: Any = 0) -> Any:
         raise allocation_failure(error) from None
     with gpu.activated():
         if dense.size:
-            driver.call("cuMemcpyHtoDAsync", address_of(result), dense.ctypes.data, dense.nbytes, int(stream))
-        driver.call("cuStreamSynchronize", int(stream))  # so that the caller may change the host array
+            driver.call("cuMemcpyHtoDAsync", address_of(result), dense.ctypes.data, dense.nbytes, handle_of(stream))
+        driver.call("cuStreamSynchronize", handle_of(stream))  # so that the caller may change the host array
     return result
 
 
