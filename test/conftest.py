@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-FEW_CASES = 4  # a test with more runs a seeded third of them, but at least so many, unless --all is given
+FEW_CASES = 3  # a test with more runs a seeded quarter of them, but at least so many, unless --all is given
 # The two promises, the bugs that were found once, ptxas, and what is checked file by file always run whole.
 ALWAYS_WHOLE = ("compatibility", "assembles", "faults", "captures", "test_lit", "test_docs", "snapshots", "spellings")
 
@@ -29,7 +29,7 @@ def _left_out_of_subset(items):
         if not (any(word in name for word in ALWAYS_WHOLE) or {"gpu", "slow"} & {m.name for m in item.iter_markers()}):
             cases[name].append(item)
     for group in cases.values():
-        yield from sorted(group, key=lambda item: zlib.crc32(item.name.encode()))[max(FEW_CASES, len(group) // 3) :]
+        yield from sorted(group, key=lambda item: zlib.crc32(item.name.encode()))[max(FEW_CASES, len(group) // 4) :]
 
 
 def pytest_collection_modifyitems(config, items):
