@@ -123,8 +123,7 @@ def _cut_where_needed(function: Function) -> None:
             Phase(function, [find_root(function, pending[-1])])
             pending.pop()
         except NeedsCut as needed:
-            stored = pending[-1].value
-            root = stored.owner.operands[0] if pending[-1] in function.cuts else stored
+            root = function.source_of(pending[-1])
             pending.append(cut(end_of_chain(function, depths, needed.value, root), needed.reason, function))
 
 

@@ -277,9 +277,7 @@ class Phase:
 
 
 def find_root(function: Function, buffer: Buffer) -> Root:
-    value = buffer.value
-    if buffer in function.cuts:
-        value = value.owner.operands[0]
+    value = function.source_of(buffer)
     if partial := producer(value, "red.partial"):
         source, axes = partial.operands[0], attribute(partial, "axes")
         shape = function.shape(source)

@@ -111,6 +111,10 @@ class Function:
         self.readable[buffer.value] = buffer
         return buffer
 
+    def source_of(self, buffer: Buffer) -> ir.Value:
+        """Returns the value that a kernel computes for a result or a cut."""
+        return buffer.value.owner.operands[0] if buffer in self.cuts else buffer.value
+
     def shape(self, value: ir.Value) -> Shape:
         return self._shapes[value]
 

@@ -14,7 +14,6 @@ TO_FP8 = {
     "float8_e5m2": "cvt.rn.satfinite.e5m2x2.f32 $0, $1, $2;",
 }
 PREFETCH = "prefetch.global.L2 [$0];"  # LLVM aborts on `nvvm.prefetch` below sm_90
-# Adds $1 to the word at $0 of shared memory, if $2 is below $3, both without a sign.
 ADD_IN_SHARED = "red.shared.add.u32 [$0], $1;"
 ARRIVE_AT_GRID = "red.release.gpu.global.add.u32 [$0], 1;"
 # Spins until the counter at $0 has reached $1.
