@@ -193,4 +193,4 @@ def test_a_numba_array_on_another_stream_waits_for_the_kernel(cuda):
 @pytest.mark.gpu
 def test_the_numba_example():
     ended = subprocess.run([sys.executable, "-m", "redsched.examples.numba_kernels"], capture_output=True, text=True)
-    assert "match NumPy" in ended.stdout, ended.stderr
+    assert ended.returncode == 0 and "match NumPy" in ended.stdout, ended.stderr
