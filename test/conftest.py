@@ -1,47 +1,43 @@
-import collections
 import os
 import tempfile
-import zlib
 
 import pytest
-
-FEW_CASES = 3  # a test with more runs a seeded quarter of them, but at least so many, unless --all is given
-# The two promises, the bugs that were found once, ptxas, and what is checked file by file always run whole.
-ALWAYS_WHOLE = ("compatibility", "assembles", "faults", "captures", "test_lit", "test_docs", "snapshots", "spellings")
+import subset
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the slow tests, and more generated cases")
+    parser.addoption("--all", action="store_true", help="run every case of every sweep, and every slow test")
+    parser.addoption("--seed", type=int, help="chooses the default run's cases and the generated ones")
 
 
 def pytest_configure(config):
-    # Every run compiles for itself, and leaves nothing in the user's cache.
-    if not hasattr(config, "workerinput"):
-        folder = tempfile.TemporaryDirectory(prefix="redsched-test-")
-        config.add_cleanup(folder.cleanup)
-        os.environ["REDSCHED_CACHE_DIR"] = folder.name
-
-
-def _left_out_of_subset(items):
-    cases = collections.defaultdict(list)
-    for item in items:
-        name = item.nodeid.partition("[")[0]
-        if not (any(word in name for word in ALWAYS_WHOLE) or {"gpu", "slow"} & {m.name for m in item.iter_markers()}):
-            cases[name].append(item)
-    for group in cases.values():
-        yield from sorted(group, key=lambda item: zlib.crc32(item.name.encode()))[max(FEW_CASES, len(group) // 4) :]
+    if hasattr(config, "workerinput"):
+        config.option.seed = int(os.environ["REDSCHED_TEST_SEED"])
+        return
+    if config.option.seed is None:
+        config.option.seed = subset.seed_of_tree()
+    # Every run compiles for itself, and leaves nothing in the user's cache. Workers inherit the environment.
+    folder = tempfile.TemporaryDirectory(prefix="redsched-test-")
+    config.add_cleanup(folder.cleanup)
+    os.environ |= {"REDSCHED_CACHE_DIR": folder.name, "REDSCHED_TEST_SEED": str(config.option.seed)}
 
 
 def pytest_collection_modifyitems(config, items):
     from redsched.runtime import driver
 
-    for item in list(_left_out_of_subset(items)):
-        item.add_marker(pytest.mark.slow)
     for item in items:
         if item.get_closest_marker("gpu") and not driver.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
-        elif item.get_closest_marker("slow") and not config.getoption("--all"):
-            item.add_marker(pytest.mark.skip(reason="slow; run with --all"))
+    named = {argument.partition("::")[2] for argument in config.args}  # what is asked for by its name runs whole
+    for item in [] if config.getoption("--all") else subset.left_out(items, config.option.seed):
+        if not named & {item.name, item.originalname}:
+            item.add_marker(pytest.mark.skip(reason="its turn comes with another --seed, or with --all"))
+
+
+@pytest.fixture
+def first_seed(request):
+    """Where this run's generated cases start."""
+    return request.config.option.seed
 
 
 @pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -65,3 +61,4 @@ def pytest_terminal_summary(terminalreporter):
     for outcome in terminalreporter.stats.get("passed", ()):
         for line in (value for name, value in outcome.user_properties if name == "report"):
             terminalreporter.write_line(line)
+    terminalreporter.write_line(f"to run the same cases again: --seed {terminalreporter.config.option.seed}")

@@ -43,7 +43,8 @@ def check(run, shape, dtype, **options):
 
 
 @endings
-@pytest.mark.parametrize("width", [*WIDTHS[:-1], pytest.param(WIDTHS[-1], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.sweep("width")
 def test_norm_backward(run, width, cooperative):
     rows, dtype = 5 if width > 2000 else 45, TYPES[(WIDTHS.index(width) + cooperative) % 4]
     check(run, (rows, width), dtype, target=SMALL_GPU, schedule=Schedule(cooperative=cooperative))

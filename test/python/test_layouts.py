@@ -100,6 +100,7 @@ def test_an_input_that_would_be_overwritten_too_early_is_copied(run):
 
 @pytest.mark.parametrize("dtype", [bf16, np.float32, np.float64])
 @pytest.mark.parametrize("width", [35, 131, 3001])
+@pytest.mark.sweep("width")
 def test_results_that_are_out_of_step_with_each_other(run, dtype, width):
     x, memory = normal((9, width), dtype), [np.full(9 * width + 32, 7, each) for each in (dtype, np.float32, dtype)]
     outs = tuple(each[start:][: x.size].reshape(x.shape) for each, start in zip(memory, (1, 2, 5)))

@@ -13,6 +13,7 @@ TYPES = [bf16, np.float16, np.float32, np.float64]
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.sweep("shape")
 def test_softmax(run, shape, dtype):
     x = normal(shape, dtype, scale=3)
     y = run(rs.ops.softmax, x)
@@ -41,6 +42,7 @@ def test_softmax_backward(run, shape):
 
 @pytest.mark.parametrize("dtype", [bf16, np.float32, np.float64])
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.sweep("shape")
 def test_norms(run, shape, dtype):
     x, weight, bias = normal(shape, dtype), normal(shape[-1], dtype, 1), normal(shape[-1], np.float32, 2)
     statistic = np.float64 if dtype == np.float64 else np.float32
@@ -69,6 +71,7 @@ OPTIONS = [
 
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "+".join(options) or "plain")
 @pytest.mark.parametrize(("shape", "dtype"), [((2, 5, 10), np.float32), ((4, 1001), np.float64), ((4, 50257), bf16)])
+@pytest.mark.sweep("shape", "dtype")
 def test_cross_entropy(run, shape, dtype, options):
     x, target = normal(shape, dtype, scale=3), labels(shape[:-1], shape[-1])
     target.flat[:3] = options.get("ignore_index", -100), 0, shape[-1] - 1
@@ -98,6 +101,7 @@ def test_an_option_that_is_zero_costs_nothing():
 @pytest.mark.parametrize("width", [100352, 128256, 151936, 262144, 1048576])
 @pytest.mark.parametrize("name", ["softmax", "cross_entropy", "cross_entropy_with_grad"])
 @pytest.mark.parametrize("rows", [1, 4096])
+@pytest.mark.sweep("width")
 def test_large_vocabularies_are_one_clustered_launch(name, width, rows):
     specs = [rs.Spec((rows, width), rs.bfloat16), rs.Spec((rows,), rs.int64)][: 1 + (name != "softmax")]
     kernel = getattr(rs.ops, name).compile(*specs, target="sm_90a")

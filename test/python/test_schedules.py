@@ -32,6 +32,7 @@ def check(run, shape, dtype, schedule, target="sm_90a"):
 
 @pytest.mark.parametrize("dtype", [bf16, np.float32, np.float64])
 @pytest.mark.parametrize("size", range(1, 17))
+@pytest.mark.sweep("size")
 def test_every_cluster_size(run, size, dtype):
     check(run, (3, 600 * size + size % 3), dtype, Schedule(cluster=size, threads=64, tma=size % 2 == 0))
 
@@ -53,6 +54,7 @@ def test_thread_shapes(run, threads):
 
 @pytest.mark.parametrize("memory", ["registers", "shared", "ring", "streamed"])
 @pytest.mark.parametrize("vector", [1, 2, 4, 8, 16])
+@pytest.mark.sweep("vector")
 def test_vectors_in_each_memory(run, vector, memory):
     check(run, (5, 1003), bf16, Schedule(vector=vector, memory=memory, threads=32, rows_per_block=2, cluster=2))
 

@@ -29,6 +29,7 @@ def check_moments(run, x, axis=-1, **options):
 
 @pytest.mark.parametrize("dtype", [bf16, np.float32, np.float64])
 @pytest.mark.parametrize("width", [100, 4096, 40000, 65536 + 7, 65536 + 8])
+@pytest.mark.sweep("dtype")
 def test_a_ring_streams_any_width(run, width, dtype):
     x, schedule = normal((3, width), dtype) + dtype(1), Schedule(memory="ring", cluster=0)
     assert "cp.async.bulk" in total.compile(x, schedule=schedule, target="sm_90a").ptx
@@ -70,6 +71,7 @@ def test_running_variance_does_not_cancel(run, schedule):
 
 @pytest.mark.parametrize("memory", [None, "streamed", "ring"])
 @pytest.mark.parametrize("rows", [1, 3, 7])
+@pytest.mark.sweep("rows")
 def test_few_rows_are_spread_over_the_grid(run, rows, memory):
     x, classes = normal((rows, 70001)), labels(rows, 70001)
     schedule = Schedule(memory=memory, cooperative=True if rows > 4 else None)
@@ -102,6 +104,7 @@ def test_a_reduction_over_the_grid_has_no_floating_point_atomics():
     ("shape", "axis"),
     [((1000, 256), 0), ((3, 5000), 0), ((777, 33), 0), ((6, 200, 24), 1), ((9, 500, 3), 1), ((40000, 8), 0)],
 )
+@pytest.mark.sweep("dtype")
 def test_other_axes(run, shape, axis, dtype):
     x = normal(shape, dtype)
     check_moments(run, x + dtype(2), axis, target=SMALL_GPU)
@@ -120,6 +123,7 @@ def test_column_sums_with_an_epilogue_take_wide_loads(run):
 @pytest.mark.parametrize("side", [7, 8])
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("norm", ["batch", "instance", "group"])
+@pytest.mark.sweep("side")
 def test_norm_statistics_in_both_channel_layouts(run, norm, channels_last, side):
     x = normal((5, side, side, 32), bf16).transpose(0, 3, 1, 2) if channels_last else normal((5, 32, side, side), bf16)
     weight = normal(32, np.float32, 1)

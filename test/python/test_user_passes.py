@@ -228,7 +228,6 @@ def test_where_a_row_stays_is_honoured_or_refused(name):
     check_choices(name, [{key: value} for key in ("memory", "tma", "along") for value in CHOICES[key]])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", FUSIONS)
 def test_every_choice_is_honoured_or_refused(name):
     pick = random.Random(name)
@@ -248,7 +247,6 @@ def test_batch_invariance_is_refused_where_the_row_count_would_order_the_sums():
         rs.ops.softmax.compile(f32(8, 64), target=TARGET, schedule="batch_invariant=true,along=rows")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", FUSIONS)
 def test_every_fusion_simulates_after_canonicalize_at_each_stage(name):
     for schedule in FUSIONS[name][2]:

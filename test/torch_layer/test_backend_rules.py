@@ -18,7 +18,6 @@ pytestmark = pytest.mark.filterwarnings("error:redsched", "ignore:.*degrees of f
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.1, -2.5, 3.0, 257.0, -1e4, math.inf, -math.inf, math.nan]
 INTEGERS = [0, 1, -1, 2, -7, 257, 2**31 - 1, -(2**31)]
 TYPES = [torch.bfloat16, torch.int32, torch.bool, torch.float16, torch.float32, torch.int64]
-slow = lambda *values: [pytest.param(value, marks=pytest.mark.slow) for value in values]  # noqa: E731
 
 
 def rewritten(function, *args):
@@ -104,7 +103,7 @@ SCANS_AND_SELECTIONS = """
 """
 
 
-@pytest.mark.parametrize("dtype", [*TYPES[:2], *slow(*TYPES[2:])], ids=str)
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_functions_of_one_tensor(device, dtype):
     assert_like_eager(UNARY, edge_values(dtype, device))
 
@@ -112,7 +111,7 @@ def test_functions_of_one_tensor(device, dtype):
 PAIRS = list(itertools.combinations_with_replacement(TYPES, 2))
 
 
-@pytest.mark.parametrize("dtypes", [PAIRS[1], *slow(PAIRS[0], *PAIRS[2:])], ids=str)
+@pytest.mark.parametrize("dtypes", PAIRS, ids=str)
 def test_functions_of_two_tensors(device, dtypes):
     x, y = torch.broadcast_tensors(edge_values(dtypes[0], device)[:, None], edge_values(dtypes[1], device))
     assert_like_eager(BINARY, x.contiguous(), y.contiguous())
@@ -123,14 +122,14 @@ def test_a_0d_tensor_is_rounded_before_it_is_compared(device):
     assert_like_eager("x == y, x > y, torch.where(x > 1, x, y) == x[4]", x, torch.tensor(0.1, device=device))
 
 
-@pytest.mark.parametrize("shape", [(4, 2), *slow((), (1, 8))], ids=str)
-@pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.bfloat16, torch.int32, torch.bool)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 2), (), (1, 8)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32, torch.bool], ids=str)
 def test_reductions(device, dtype, shape):
     values = [0, 3, 3, -2, *([math.nan, 1, math.inf, math.nan] if dtype.is_floating_point else [0, 0, 7, 1])]
     assert_like_eager(REDUCTIONS, torch.tensor(values[: math.prod(shape)], device=device).to(dtype).view(shape))
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, *slow(torch.float32, torch.int32, torch.bool)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32, torch.bool], ids=str)
 def test_scans_and_selections(device, dtype):
     values = [[0, 3, 3, -2], [1, math.nan, math.inf, math.nan] if dtype.is_floating_point else [0, 0, 7, 1]]
     assert_like_eager(SCANS_AND_SELECTIONS, torch.tensor(values, device=device).to(dtype))
@@ -157,7 +156,7 @@ OPINFO_NAMES = """
 """
 
 
-@pytest.mark.slow
+@pytest.mark.sweep("dtype")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bool], ids=str)
 @pytest.mark.parametrize("name", OPINFO_NAMES.split())
 def test_pytorchs_own_samples(device, name, dtype):

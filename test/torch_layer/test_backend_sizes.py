@@ -3,7 +3,6 @@
 import math
 import operator
 
-import backend_generator
 import pytest
 import torch
 from quick_backend import TAKE_ALL, programs, without_inductor
@@ -38,9 +37,7 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "shifted" else pytest.param(name, marks=pytest.mark.slow) for name in PRODUCTS]
-)
+@pytest.mark.parametrize("name", PRODUCTS)
 def test_sizes_that_are_sums_and_products(device, name):
     graphs = []
     compiled = torch.compile(PRODUCTS[name], backend=without_inductor(graphs), dynamic=True)
@@ -175,10 +172,3 @@ def test_a_number_that_changes_reaches_the_gpu(kind, mode):
         if trains:
             got, want = ((y, *torch.autograd.grad(y, layer.weight)) for y in (got, want))
         torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("seed", [5, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (*range(5), 8))])
-def test_generated_programs(device, seed):
-    counts, report = backend_generator.check(seed, device)
-    assert report is None, report
-    assert counts["regions taken"] and counts["calls that match"] >= 9

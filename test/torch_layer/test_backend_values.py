@@ -68,13 +68,12 @@ EXTREMES = {
     "checkpointed": lambda x, y: checkpoint(lambda x: x.sigmoid() * y + x, x, use_reentrant=False).amax(-1),
     "all_checkpointed": lambda x, y: checkpoint(lambda x: (x.sigmoid() * y + x).amax(-1), x, use_reentrant=False),
 }
-QUICK = {("amax", torch.float32), ("widened", torch.bfloat16), ("infinity_norm", torch.bfloat16)}
 
 
 @pytest.mark.parametrize(
     ("name", "dtype", "inductor"),
     [
-        pytest.param(name, dtype, inductor, marks=[pytest.mark.slow] * (inductor or (name, dtype) not in QUICK))
+        pytest.param(name, dtype, inductor, marks=[pytest.mark.slow] * inductor)
         for name in EXTREMES
         for dtype in (torch.float32, torch.bfloat16)
         for inductor in (False, True)

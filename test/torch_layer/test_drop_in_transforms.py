@@ -83,7 +83,6 @@ def test_batched_gradients_of_a_loss_in_place(args, reduction):
     assert_same(jacobian(ours, args[0], vectorize=True), jacobian(theirs, args[0]))
 
 
-@pytest.mark.slow
 @every_operation
 def test_gradcheck_with_batched_gradients(args, ours, theirs):
     wide = [each.detach().double().requires_grad_() for each in args]

@@ -33,9 +33,10 @@ def step(function, *args):
     return result, *torch.autograd.grad(result.square().sum(), leaves)
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 200))])
-def test_generated_fusions(device, seed):
-    assert (report := gradient_generator.check(seed, device)[1]) is None, report
+@pytest.mark.parametrize("number", range(200))
+@pytest.mark.sweep("number", one_in=10)
+def test_generated_fusions(device, first_seed, number):
+    assert (report := gradient_generator.check(first_seed + number, device)[1]) is None, report
 
 
 def test_it_saves_the_inputs_and_one_number_a_row(device):
