@@ -15,6 +15,7 @@ from typing import Any
 from redsched.tools.common import Parser, add_schedule_flag, run_tool
 
 from redsched.errors import ArgumentError, DeviceError
+from redsched.files import write_file
 from redsched.runtime import driver
 
 
@@ -60,7 +61,7 @@ def _check(options: argparse.Namespace) -> None:
     if options.plot and importlib.util.find_spec("matplotlib") is None:
         raise ArgumentError("--plot needs matplotlib; install redsched with its [bench] extra")
     for path in filter(None, (options.json, options.plot)):
-        if Path(path).is_dir() or not os.access(Path(path).parent, os.W_OK):
+        if Path(path).is_dir() or not os.access(path if Path(path).exists() else Path(path).parent, os.W_OK):
             raise ArgumentError(f"{path} cannot be written; name a file in a folder that exists")
     if not options.load and importlib.util.find_spec("torch") is None:
         raise DeviceError("the benchmark needs PyTorch, for its profiler; install redsched with its [bench] extra")
@@ -110,15 +111,14 @@ def _run(options: argparse.Namespace) -> int:
         else:
             figures = table.run(cases, peers, options.schedule, options.tune)
     if options.json:
-        Path(options.json).write_text(json.dumps(figures, indent=1) + "\n")
+        write_file(options.json, f"{json.dumps(figures, indent=1)}\n".encode())
     if options.plot:
         _plot(figures, options)
     return int(any(row.get(table.OURS, {}).get("problem") for row in figures["rows"]))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
-    return run_tool("redsched-bench", lambda: _run(options))
+    return run_tool("redsched-bench", lambda: _run(_parser().parse_args(argv)))
 
 
 if __name__ == "__main__":

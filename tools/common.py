@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from redsched.dialect.diagnostics import LocatedError
@@ -62,11 +63,52 @@ def describe(error: Exception, tool: str) -> str:
     return f"{tool}: error: {_cause(error) or type(error).__name__}"
 
 
+class _StandardOutput(io.RawIOBase):
+    """Raises once, with its own name, if the bytes cannot be written. Python's own only complains as it exits."""
+
+    failure: OSError | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+    def isatty(self) -> bool:
+        return os.isatty(1)
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.failure else os.write(1, data)
+        except OSError as error:
+            self.failure, error.filename = error, "cannot write to standard output"
+            raise
+
+
+@contextlib.contextmanager
+def _checked_output() -> Iterator[None]:
+    """All that was printed is written by the time this ends, or it raises."""
+    stream = sys.stdout
+    if stream is sys.__stdout__:
+        stream = io.TextIOWrapper(io.BufferedWriter(raw := _StandardOutput()), "utf-8", "replace", line_buffering=True)
+    else:  # a caller of `main` has put its own in place
+        raw = None
+    with contextlib.redirect_stdout(stream):
+        try:
+            yield
+        finally:
+            stream.flush()
+            if raw and raw.failure:  # even if it was caught on the way, as argparse does
+                raise raw.failure
+
+
 def run_tool(tool: str, body: Callable[[], int]) -> int:
+    """Runs a tool's body and returns its exit status, which is 1 after a refusal."""
     try:
-        return body()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with _checked_output():
+            return body()
+    except BrokenPipeError:  # the reader has seen enough
+        pass
     except (Error, OSError, MemoryError) as error:
         notes = [f"note: {note}" for note in getattr(error, "__notes__", [])]
         print(describe(error, tool), *notes, sep="\n", file=sys.stderr)

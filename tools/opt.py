@@ -7,7 +7,6 @@ import io
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from mlir import ir
 from redsched.passes import PASSES, PIPELINE, Pass
@@ -23,6 +22,7 @@ from redsched.dialect.parser import decode, is_bytecode, parse
 from redsched.dialect.pretty import to_pretty
 from redsched.driver import compiler
 from redsched.errors import ArgumentError, CompileError
+from redsched.files import write_file
 from redsched.pipeline.instrumentation import Printing, split_reproducer
 from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.pipeline.pipeline_text import elements
@@ -192,11 +192,10 @@ def _transform(options: argparse.Namespace, plugins: list[Pass]) -> int:
     output = f"\n{_SEPARATOR}\n".encode().join(outputs)
     if options.output != "-":
         if not failed:  # a refusal leaves an existing file as it was
-            Path(options.output).write_bytes(output)
-    elif options.emit_bytecode:
-        sys.stdout.buffer.write(output)
+            write_file(options.output, output)
     else:
-        sys.stdout.write(output.decode())
+        sys.stdout.flush()
+        sys.stdout.buffer.write(output)
     return int(failed)
 
 
@@ -214,8 +213,7 @@ def _run(parser: Parser, options: argparse.Namespace) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the tool on these arguments, by default the command line's, and returns its exit status."""
     parser = _parser()
-    options = _options(parser, sys.argv[1:] if argv is None else argv)
-    return run_tool("redsched-opt", lambda: _run(parser, options))
+    return run_tool("redsched-opt", lambda: _run(parser, _options(parser, sys.argv[1:] if argv is None else argv)))
 
 
 if __name__ == "__main__":

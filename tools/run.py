@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import io
 import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from redsched.tools.common import Parser, add_compile_flags, read_source, run_tool
 
 from redsched.dialect.parser import parse
 from redsched.driver.kernel import Kernel, compile
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError
+from redsched.files import write_file
 from redsched.runtime.placement import gpu_name, uses_gpu
 from redsched.testing import accuracy, inputs
 
@@ -70,6 +73,13 @@ def _output_paths(given: list[str], count: int) -> list[str]:
     return given
 
 
+def _save(path: str, array: Any) -> None:
+    """NumPy has no name for bf16 and fp8, so they are saved as void types."""
+    dtype, file = as_dtype(array.dtype), io.BytesIO()
+    np.save(file, array.view(f"V{dtype.itemsize}") if dtype.is_narrow and dtype.name != "float16" else array)
+    write_file(path, file.getbuffer())
+
+
 def _run(options: argparse.Namespace) -> int:
     kernel = compile(parse(*read_source(options.file)), options.target, options.schedule, entry=options.entry)
     on_gpu = uses_gpu() and not options.simulate
@@ -83,7 +93,7 @@ def _run(options: argparse.Namespace) -> int:
     results, seconds = kernel.measure(*arguments) if on_gpu else (kernel.simulate(*arguments, seed=options.seed), 0.0)
     results = _as_tuple(results)
     for path, result in zip(paths, results):
-        inputs.save(path, result)
+        _save(path, result)
     if seconds:
         moved = sum(getattr(array, "nbytes", 0) for array in (*arguments, *results))
         print(f"time: {seconds * 1e6:.1f} us, {moved / seconds / 1e9:.0f} GB/s of arguments and results")
@@ -103,8 +113,7 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
-    return run_tool("redsched-run", lambda: _run(options))
+    return run_tool("redsched-run", lambda: _run(_parser().parse_args(argv)))
 
 
 if __name__ == "__main__":

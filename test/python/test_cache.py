@@ -12,7 +12,7 @@ import pytest
 from helpers import assert_close, normal
 
 import redsched as rs
-from redsched.driver import compiler
+from redsched.driver import cache, compiler
 
 PRELUDE = """
 import ml_dtypes, numpy as np, redsched as rs
@@ -99,6 +99,17 @@ def test_a_folder_that_cannot_be_written_only_costs_time(compile_afresh, tmp_pat
 
     monkeypatch.setattr(os, "replace", full)
     assert compile_afresh() and not list((tmp_path / "cache").iterdir())
+
+
+def test_the_least_recently_used_entries_give_way_and_nothing_else_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("REDSCHED_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_BYTES", 2**16)
+    (tmp_path / "notes.json").write_text("{}")
+    for number in range(300):
+        cache.store(cache.key(str(number)), "x" * 2000)
+        assert cache.load(cache.key("0"))
+    assert 2**15 < sum(path.stat().st_size for path in tmp_path.iterdir()) < 2**17
+    assert cache.load(cache.key("299")) and not cache.load(cache.key("1")) and (tmp_path / "notes.json").exists()
 
 
 @pytest.mark.filterwarnings("ignore:redsched found no GPU")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from redsched.bench.summary import OURS
+from redsched.files import write_file
 
 _STYLES = {
     OURS: ("#d62728", "o"),
@@ -45,4 +48,5 @@ def draw(figures: dict[str, Any], path: str) -> None:
         legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels())}
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(legend), frameon=False)
     figure.suptitle(figures["device"])
-    figure.savefig(path, dpi=110)
+    figure.savefig(picture := io.BytesIO(), format=Path(path).suffix[1:], dpi=110)
+    write_file(path, picture.getvalue())

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from dataclasses import replace
 
+import webencodings
 from mlir import ir
 
 from redsched.dialect.context import mlir_context
@@ -50,16 +52,14 @@ def is_bytecode(data: str | bytes) -> bool:
 
 
 def decode(text: str | bytes, name: str) -> str:
-    """The text of a file, whatever byte-order mark and line ends it was saved with."""
-    if isinstance(text, bytes):
-        try:
-            text = text.decode("utf-16" if text[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise LocatedError([Diagnostic(name, line, 0, "this is not UTF-8 text; save the file as UTF-8")]) from None
-    if not text.isascii():
-        text = text.encode(errors="replace").decode()  # a lone surrogate, as from a file name, has no UTF-8
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    """Returns the text of a file in UTF-8 or UTF-16, with plain line ends."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text  # a lone surrogate has no UTF-8
+    try:
+        decoded, _ = webencodings.decode(data, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise LocatedError([Diagnostic(name, line, 0, "this is not UTF-8 text; save the file as UTF-8")]) from None
+    return io.StringIO(decoded, newline=None).read()
 
 
 def _parse_translation(translation: Translation, name: str) -> ir.Module:

@@ -1,6 +1,6 @@
 """The disk cache of PTX, plans and tuned schedules.
 
-It only saves time: an entry that cannot be read or written is ignored.
+It only saves time: an entry that cannot be read or written is ignored, and the least recently used give way to new.
 """
 
 from __future__ import annotations
@@ -9,13 +9,20 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import stat
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import mlir._mlir_libs
+
+from redsched.errors import ArgumentError
+from redsched.files import write_file
+
+MOST_BYTES = 2**28
+_ENTRY = re.compile(r"[0-9a-f]{64}\.json|\.redsched-[0-9a-f]{16}\.part")  # the folder may hold a user's files too
+_TRIMS = 64  # how often the folder is looked at while `MOST_BYTES` are written to it
 
 
 def directory() -> Path:
@@ -38,6 +45,8 @@ def load(name: str) -> Any:
             if status.st_uid != os.getuid() or status.st_mode & 0o022 or not stat.S_ISREG(status.st_mode):
                 return None
             checksum, _, payload = file.read().partition(b"\n")
+            with contextlib.suppress(OSError):  # the folder may be read-only
+                os.utime(file.fileno())
     except OSError:
         return None
     return json.loads(payload) if checksum == _checksum(name, payload) else None
@@ -46,15 +55,27 @@ def load(name: str) -> Any:
 def store(name: str, entry: Any) -> None:
     """One file, renamed into place, so that a reader never pairs one writer's PTX with another's plan."""
     payload = json.dumps(entry).encode()
-    with contextlib.suppress(OSError):
+    checksum = _checksum(name, payload)
+    with contextlib.suppress(OSError, ArgumentError):
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, temporary = tempfile.mkstemp(dir=directory(), suffix=".part")  # which only its owner may read
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(_checksum(name, payload) + b"\n" + payload)
-            os.replace(temporary, directory() / f"{name}.json")
-        finally:
-            Path(temporary).unlink(missing_ok=True)
+        write_file(directory() / f"{name}.json", checksum + b"\n" + payload, private=True)
+        # The checksum serves as a lot, so processes need no shared count of what they have written.
+        if int(checksum, 16) % (MOST_BYTES // _TRIMS) < len(payload):
+            _trim()
+
+
+def _trim() -> None:
+    """Deletes the entries that were used longest ago, until the rest have at most `MOST_BYTES`."""
+    entries = {}
+    for path in (path for path in directory().iterdir() if _ENTRY.fullmatch(path.name)):
+        with contextlib.suppress(FileNotFoundError):  # another process is at it too
+            entries[path] = path.lstat()
+    total = 0
+    for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
+        total += entries[path].st_size
+        if total > MOST_BYTES:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def _checksum(name: str, payload: bytes) -> bytes:

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from redsched.errors import DeviceError
+from redsched.errors import ArgumentError, DeviceError
+from redsched.files import write_file
 from redsched.runtime import devices, driver
 
 _ENTRY = re.compile(r"properties for '?(\w+).*?(\d+) bytes spill stores.*?[Uu]sed (\d+) registers", re.DOTALL)
@@ -47,10 +48,10 @@ def _ptxas(ptx: str, chip: str) -> str:
     program = shutil.which("ptxas") or shutil.which("ptxas", path=os.pathsep.join(map(str, [toolkit, *wheels])))
     try:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "kernel.ptx").write_text(ptx)
+            write_file(Path(folder, "kernel.ptx"), ptx.encode())
             command = [program or "ptxas", "-v", f"-arch={chip}", "kernel.ptx"]
             return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace").stderr
-    except OSError:
+    except (OSError, ArgumentError):
         return ""
 
 

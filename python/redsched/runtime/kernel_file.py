@@ -6,13 +6,13 @@ import hashlib
 import json
 import os
 import re
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from redsched.dtypes import BY_NAME
 from redsched.errors import ArgumentError, at_user
+from redsched.files import write_file
 from redsched.plan import FORMAT_VERSION, Plan, as_tuples
 from redsched.runtime.binding import Compiled, SizeClass
 from redsched.runtime.guards import Guard
@@ -34,7 +34,6 @@ class Contents(NamedTuple):
 
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
-    """Writes beside the file and then renames, so that a reader finds the old one or the new one, whole."""
     kernel = {
         "target": contents.target,
         "packing": contents.packing,
@@ -47,19 +46,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         ],
     }
     data = _encoded({"format": _FORMAT, "version": FORMAT_VERSION, "sha256": _checksum(kernel), "kernel": kernel})
-    final = _as_path(path).resolve()
-    temporary = final.parent / f".redsched-{secrets.token_hex(8)}.part"
-    try:
-        with temporary.open("xb") as file:
-            try:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-                temporary.replace(final)
-            finally:
-                temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArgumentError(at_user(f"cannot write {path}: {error.strerror}")) from None
+    write_file(_as_path(path), data)
 
 
 def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str], Compiled]) -> Contents:
