@@ -4,7 +4,6 @@ import copy
 import io
 import subprocess
 import sys
-import warnings
 
 import pytest
 import torch
@@ -23,18 +22,42 @@ def warmed(device):
     return double
 
 
-def test_a_lost_gradient_is_warned_of_on_every_path(device):
+def test_a_call_that_would_lose_a_gradient_is_refused_on_every_path(device):
     double, x = warmed(device), torch.ones(4, 8, device=device, requires_grad=True)
     out, kernel = torch.empty(4, 8, device=device), double.compile(x)
-    for call in [lambda x: double(x, out=out)] * 4 + [lambda x: kernel(x)] * 4:
-        with pytest.warns(UserWarning, match="no gradient will flow.*without out=.*detach") as caught:
-            call(x)
-        assert caught[0].filename == __file__
-        with warnings.catch_warnings(action="error"):
+    calls = {
+        "with out=": lambda x: double(x, out=out),
+        "of a compiled kernel": kernel,
+        "with out=;": lambda x: double(out, out=x),
+        "with out=; ": lambda x: kernel(out, out=[x]),
+    }
+    for what, call in calls.items():
+        for _ in range(4):
+            before = x.detach().clone(), out.fill_(3).clone()
+            with pytest.raises(rs.ArgumentError, match=rf"fusion_calls\.py:\d+: .*cannot record a call {what}.*detach"):
+                call(x)
+            assert torch.equal(x, before[0]) and torch.equal(out, before[1])
             call(x.detach())
             assert double(x).requires_grad
             with torch.no_grad():
-                call(x)
+                call(x), call(x)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_default_gets_its_gradient_in_a_list_and_by_position(device, is_compiled):
+    x, gain, shift = (
+        torch.ones(4, 8, device=device),
+        *(torch.ones(8, device=device, requires_grad=True) for _ in range(2)),
+    )
+    listed, by_position = rs.fusion(lambda x, w=[gain]: x * w[0]), rs.fusion(lambda x, b=shift, /: x + b)
+
+    def both(x):
+        return by_position(listed(x)).sum()
+
+    both, leaves = torch.compile(both, backend="aot_eager") if is_compiled else both, (gain, shift)
+    for _ in range(3):
+        assert [each.tolist() for each in torch.autograd.grad(both(x), leaves)] == [[4] * 8] * 2
+    assert not listed(x, [x[0]]).requires_grad
 
 
 def freed(device, offset):
@@ -71,7 +94,7 @@ def test_transforms_are_refused(device):
     with pytest.raises(rs.ArgumentError, match=r"torch\.func transforms"):
         torch.vmap(double)(x[None])
     with torch.autograd.forward_ad.dual_level(), pytest.raises(rs.ArgumentError, match="forward-mode gradient"):
-        rs.fusion(lambda x: -x)(torch.autograd.forward_ad.make_dual(x, x))
+        double(torch.autograd.forward_ad.make_dual(x, x))
 
 
 def test_the_result_of_a_collective_is_waited_for(device):

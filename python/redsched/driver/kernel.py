@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import sys
+import types
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -19,14 +21,14 @@ from redsched.driver.variants import Variants
 from redsched.errors import ArgumentError, DeviceError, at_user
 from redsched.passes.differentiate import differentiate
 from redsched.runtime import devices, kernel_file
-from redsched.runtime.arrays import HOST, NUMPY, View
+from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, View
 from redsched.runtime.devices import Device
 from redsched.runtime.executors import Call, Executor
-from redsched.runtime.guards import solve_extents
+from redsched.runtime.guards import Guard, solve_extents
 from redsched.runtime.placement import device_for_host
-from redsched.runtime.recognition import Dynamic
+from redsched.runtime.recognition import CallCache, Dynamic
 from redsched.runtime.runner import Runner
-from redsched.runtime.shortcuts import Arrange, Packing
+from redsched.runtime.shortcuts import Arrange, CallArguments, Packing
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.simulator.launch import SimulatedExecutor
 from redsched.testing import reference
@@ -76,6 +78,7 @@ class Kernel(Runner):
     """
 
     variants: Variants
+    derived: Any = None  # the kernels that autograd has made from this one, which are freed with it
 
     def __init__(
         self,
@@ -102,6 +105,29 @@ class Kernel(Runner):
     def target(self) -> Target:
         """The description of the GPU that it was compiled for."""
         return self._program.target
+
+    def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
+        if _needs_gradient([*arguments, *self._outs(out)]) and sys.modules["torch"].is_grad_enabled():
+            what = "a call of a compiled kernel" if out is None else "a call with out="
+            advice = "call the fusion itself without out=, or else pass tensor.detach() or use torch.no_grad()"
+            raise ArgumentError(at_user(f"a tensor requires a gradient, and autograd cannot record {what}; {advice}"))
+        return super().run(arguments, out, simulator_seed)
+
+    def teach(
+        self,
+        calls: CallCache,
+        arguments: Sequence[View | float],
+        arrange: Arrange,
+        call: CallArguments,
+        size_class: Sequence[Guard] = (),
+        holds: Callable[[], bool] | None = None,
+    ) -> None:
+        arrays = [*arguments, *self._outs(call[2])]
+        if any(isinstance(each, View) and each.kind is PYTORCH for each in arrays):
+            # A call that could lose a gradient takes the long way, where it is refused.
+            test = _autograd_is_off if _needs_gradient(arrays) else _forward_mode_is_off
+            holds = types.MethodType(test, holds) if holds else test  # unlike closures, these compare equal
+        super().teach(calls, arguments, arrange, call, size_class, holds)
 
     def ir(self, after: str | None = None, *, pretty: bool = False) -> str:
         """Returns the MLIR text after the named pass, by default the input. `pretty` gives the custom form."""
@@ -134,3 +160,15 @@ class Kernel(Runner):
 
     def _simulator(self, bound: Call, views: list[View], kernels: Any, seed: int) -> Executor:
         return SimulatedExecutor(bound, views, kernels, seed)
+
+
+def _needs_gradient(values: Sequence[View | float | None]) -> bool:
+    return any(isinstance(each, View) and each.kind is PYTORCH and each.array.requires_grad for each in values)
+
+
+def _forward_mode_is_off(and_holds: Callable[[], bool] | None = None) -> bool:
+    return sys.modules["torch.autograd.forward_ad"]._current_level < 0 and (and_holds is None or and_holds())
+
+
+def _autograd_is_off(and_holds: Callable[[], bool] | None = None) -> bool:
+    return not sys.modules["torch"].is_grad_enabled() and _forward_mode_is_off(and_holds)

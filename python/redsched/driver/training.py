@@ -36,8 +36,8 @@ class Forward(NamedTuple):
     results: int
     wanted: tuple[int, ...]  # the numbers of the arguments that need a gradient
 
-    def backward(self, given: Sequence[int], uses_statistics: bool = True) -> str:
-        """Returns the IR of a function that gives the wanted gradients.
+    def backward(self, given: Sequence[int], uses_statistics: bool = True, with_results: bool = False) -> str:
+        """Returns the IR of a function that gives the wanted gradients, after the given results if `with_results`.
 
         It takes the forward function's arguments, then the statistics if it uses them, and then the gradients of the
         results whose numbers are `given`.
@@ -46,7 +46,9 @@ class Forward(NamedTuple):
             module = parse(self.text)
             function = Function(entry_function(module.operation), with_gradients=True)
             statistics = function.results[self.results :] if uses_statistics else []
-            _make_backward(function, self.wanted, [function.results[number] for number in given], statistics)
+            results = [function.results[number] for number in given]
+            gradients = _add_gradients(function, self.wanted, results, statistics)
+            _return(function.op, results * with_results + gradients)
             return str(module.operation.get_asm(enable_debug_info=True))
 
 
@@ -92,9 +94,9 @@ def _row_values(function: Function) -> list[ir.Value]:
     return [value for value in dict.fromkeys(found) if dtype_of(value).is_float and math.prod(value.type.shape) != 0]
 
 
-def _make_backward(
+def _add_gradients(
     function: Function, wanted: Sequence[int], results: list[ir.Value], statistics: list[ir.Value]
-) -> None:
+) -> list[ir.Value]:
     op, shapes = function.op, function.shapes
     block, attrs = op.regions[0].blocks[0], attribute(op, "arg_attrs") or [{} for _ in function.arguments]
     added = [block.add_argument(value.type, op.location) for value in (*statistics, *results)]
@@ -125,7 +127,7 @@ def _make_backward(
         to_attribute(attrs),
         to_attribute(f"{function.name}_backward"),
     )
-    _return(op, gradients)
+    return gradients
 
 
 def _return(function: ir.Operation, results: list[ir.Value]) -> None:

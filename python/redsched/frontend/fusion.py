@@ -22,8 +22,9 @@ from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, 
 from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
-from redsched.frontend.tracing import Dimension, Request
+from redsched.frontend.tracing import Dimension, Recording, Request, trace_function
 from redsched.runtime.arrays import PYTORCH, View
+from redsched.runtime.kinds import kind_of
 from redsched.runtime.placement import check_together, device_for
 from redsched.runtime.recognition import CallCache
 from redsched.schedule.options import Schedule, as_schedule
@@ -61,6 +62,9 @@ class Fusion:
         self._attribute: str | None = None  # its name in a class, if it is a method
         self._takes_lists = False  # until it is given one, calls are spared the search
         self._recorder: Any = None  # likewise, until it is given a PyTorch tensor that requires a gradient
+        self._array_defaults = [each.default for each in self.parameters.names.values() if _holds_array(each.default)]
+        self.has_array_defaults = bool(self._array_defaults)  # in lists too
+        self.row_losses: list[Any] = []  # what `redsched.torch.linear_loss` has made of it, which is freed with it
         self.key = f"fusion{next(self._numbers)}"  # how a graph that PyTorch is tracing refers to it
         self.by_key[self.key] = self
         modes.watchers.add(self)
@@ -95,7 +99,7 @@ class Fusion:
         if not self._recorder and any(view.kind is PYTORCH and view.array.requires_grad for view in _views(arguments)):
             from redsched.torch.fusions import Recorder
 
-            self._recorder = Recorder(self.parameters)
+            self._recorder = Recorder(self.parameters, self._array_defaults)
             return self(*args, out=out, **kwargs)
         traced = self.trace_call(arguments)
         values = run_time_values(arguments)
@@ -126,6 +130,10 @@ class Fusion:
         return self._kernels.trace(
             Request(arguments, target, _in_mode(None), True, pins_widths, frozenset(varying), wanted=wanted)
         )
+
+    def trace_only(self, arguments: dict[str, Argument], wanted: tuple[int, ...], target: Target) -> Recording:
+        """Returns the IR for these specs, and compiles nothing."""
+        return trace_function(self.parameters, Request(arguments, target, _in_mode(None), wanted=wanted))
 
     def compile(
         self, *args: Any, target: Target | str | None = None, schedule: Schedule | str | None = None, **kwargs: Any
@@ -259,6 +267,10 @@ def _find(module: Any, name: str) -> Any:
         return operator.attrgetter(name)(module)
     except AttributeError:
         return None
+
+
+def _holds_array(value: Any) -> bool:
+    return any(kind_of(item) for _, item in lists.flatten("", value))
 
 
 def _in_mode(schedule: Schedule | str | None) -> Schedule:

@@ -29,9 +29,12 @@ from redsched.runtime.shortcuts import pack
 from redsched.schedule.classes import row_class
 from redsched.torch import library
 from redsched.torch.backend.sizes import hint
-from redsched.torch.fusions import Recorded, kernel_of, wanted_gradients
+from redsched.torch.fusions import Launcher, Recorded, compile_text, wanted_gradients
 
 _OURS = "redsched."  # before the name of a DType, which a graph cannot hold as it is
+
+# A graph holds only text, and does not say when it is dropped. So the kernels that were used last are kept.
+kernel_of = functools.lru_cache(maxsize=512)(compile_text)
 
 
 def call(fusion: Fusion, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -65,7 +68,7 @@ def _bind(context: Any) -> None:
 
 
 def _is_traceable(fusion: Fusion, out: Any, values: list[Any]) -> bool:
-    return out is None and not fusion.parameters.has_array_defaults and _fits_in_graph(values)
+    return out is None and not fusion.has_array_defaults and _fits_in_graph(values)
 
 
 def _fits_in_graph(value: Any) -> bool:
@@ -129,8 +132,8 @@ def _call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         _guard_on(traced.watch.holds, f"what {parameters.name} reads from outside is unchanged")
 
     rows = math.prod(shapes[number][dim] for number, dim in traced.row_dimensions) if traced.batch else 0
-    launch, text = functools.partial(_launch, rows), traced.kernel.source
-    results = Recorded.apply(Forward(text, traced.results, wanted), launch, *values) if wanted else launch(text, values)
+    launcher, forward = _InGraph(rows), Forward(traced.kernel.source, traced.results, wanted)
+    results = Recorded.apply(forward, launcher, *values) if wanted else launcher.launch(forward.text, values)
     return pack(results, traced.packing)
 
 
@@ -157,9 +160,16 @@ def _guard_on(holds: Callable[[], bool], description: str) -> None:
         context.guards_context.dynamo_guards.add(GlobalStateSource().make_guard(add), collect_debug_stack=False)
 
 
-def _launch(rows: Any, text: str, values: Sequence[Any]) -> Any:
-    tensors, numbers = ([each for each in values if isinstance(each, Tensor) == kind] for kind in (True, False))
-    return _run(text.replace("\n", " "), tensors, numbers, rows)  # Inductor quotes it in comments of one line
+class _InGraph(Launcher):
+    """Puts the operator in the graph, in place of a launch."""
+
+    def __init__(self, rows: Any) -> None:
+        super().__init__()
+        self._rows = rows
+
+    def launch(self, text: str, values: Sequence[Any]) -> Any:
+        tensors, numbers = ([each for each in values if isinstance(each, Tensor) == kind] for kind in (True, False))
+        return _run(text.replace("\n", " "), tensors, numbers, self._rows)  # Inductor quotes it in comments of one line
 
 
 def _in_order(plan: Plan, tensors: list[Tensor], numbers: list[Any]) -> list[Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,12 +23,8 @@ from redsched.frontend.kernels import Traced
 from redsched.runtime.recognition import remember
 from redsched.runtime.shortcuts import pack
 
-# Runs some IR on its arguments, and returns its results.
-Launch = Callable[[str, Sequence[Any]], Sequence[Tensor]]
 
-
-@functools.cache
-def kernel_of(text: str, batch: int | None = None) -> Kernel:
+def compile_text(text: str, batch: int | None = None) -> Kernel:
     """Returns a kernel that takes the IR's arguments by position, and gives a tuple. `batch` is a row class."""
     with mlir_context():
         module = parse(text)
@@ -38,18 +35,25 @@ def kernel_of(text: str, batch: int | None = None) -> Kernel:
     return Kernel(program, as_tuple=True, dynamic=scalars)
 
 
-def _launch(text: str, values: Sequence[Any]) -> Any:
-    return kernel_of(text)(*values)
-
-
-_backward_text = functools.cache(Forward.backward)
-
-
-@functools.cache
 def _as_forward(text: str, results: int, wanted: tuple[int, ...]) -> Forward:
     module = parse(text)
     add_statistics(module, wanted)
     return Forward(module.operation.get_asm(enable_debug_info=True), results, wanted)
+
+
+class Launcher:
+    """Derives functions from a forward one and runs them. Each is made once, and is freed with this object."""
+
+    def __init__(self) -> None:
+        self.kernel, self.backward, self.as_forward = (
+            functools.cache(compile_text),
+            functools.cache(Forward.backward),
+            functools.cache(_as_forward),
+        )
+
+    def launch(self, text: str, values: Sequence[Any]) -> Any:
+        """Runs some IR on its arguments, and returns its results."""
+        return self.kernel(text)(*values)
 
 
 def wanted_gradients(values: Sequence[Any]) -> tuple[int, ...]:
@@ -62,10 +66,10 @@ class Recorded(torch.autograd.Function):
     """One call of a forward function. It saves the arguments and the statistics."""
 
     @staticmethod
-    def forward(ctx: Any, forward: Forward, launch: Launch, *values: Any) -> tuple[Tensor, ...]:
-        outputs = launch(forward.text, values)
+    def forward(ctx: Any, forward: Forward, launcher: Launcher, *values: Any) -> tuple[Tensor, ...]:
+        outputs = launcher.launch(forward.text, values)
         results = tuple(outputs[: forward.results])
-        ctx.forward, ctx.launch = forward, launch
+        ctx.forward, ctx.launcher = forward, launcher
         ctx.numbers = [None if isinstance(value, Tensor) else value for value in values]
         ctx.save_for_backward(*(value for value in values if isinstance(value, Tensor)), *outputs[forward.results :])
         ctx.mark_non_differentiable(*(result for result in results if not result.is_floating_point()))
@@ -74,7 +78,7 @@ class Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        forward, saved = ctx.forward, iter(ctx.saved_tensors)
+        forward, launcher, saved = ctx.forward, ctx.launcher, iter(ctx.saved_tensors)
         values = [next(saved) if number is None else number for number in ctx.numbers]
         given = tuple(number for number, each in enumerate(upstream) if each is not None and each.is_floating_point())
         cotangents = [upstream[number] for number in given]
@@ -82,10 +86,10 @@ class Recorded(torch.autograd.Function):
             gradients: Sequence[Tensor] = ()
         elif wanted := wanted_gradients(values + cotangents):
             # With create_graph=True the statistics are computed again, so that gradients flow through them too.
-            second = _as_forward(_backward_text(forward, given, False), len(forward.wanted), wanted)
-            gradients = Recorded.apply(second, ctx.launch, *values, *cotangents)
+            second = launcher.as_forward(launcher.backward(forward, given, False), len(forward.wanted), wanted)
+            gradients = Recorded.apply(second, launcher, *values, *cotangents)
         else:
-            gradients = ctx.launch(_backward_text(forward, given), [*values, *saved, *cotangents])
+            gradients = launcher.launch(launcher.backward(forward, given), [*values, *saved, *cotangents])
         found = dict(zip(forward.wanted, gradients))
         return None, None, *map(found.get, range(len(values)))
 
@@ -93,34 +97,38 @@ class Recorded(torch.autograd.Function):
 class _Known(NamedTuple):
     """What serves the calls with some shapes."""
 
-    traced: Traced
-    forward: Forward
+    traced: weakref.ref[Traced]  # the fusion decides how long a trace is kept
+    wanted: tuple[int, ...]
     names: list[str]  # of the run-time arguments
 
 
 class Recorder:
-    """Makes those calls of one fusion that autograd must record."""
+    """Makes those calls of one fusion that autograd must record. `defaults` are those that hold arrays."""
 
-    def __init__(self, parameters: Parameters) -> None:
-        self._parameters = parameters
+    def __init__(self, parameters: Parameters, defaults: Sequence[Any]) -> None:
+        self._parameters, self._defaults = parameters, defaults
         self._known: dict[Hashable, _Known] = {}
 
     def call(self, fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Returns the results, or None if the call needs no gradient."""
-        if not (torch.is_grad_enabled() and _needs_gradient((*args, *kwargs.values()))):
+        if not (torch.is_grad_enabled() and _needs_gradient((*args, *kwargs.values(), *self._defaults))):
             return None
         flat = self._parameters.flatten(args, kwargs)
+        if self._defaults and not wanted_gradients(list(flat.values())):  # the call has replaced those defaults
+            return None
         key = modes.is_batch_invariant(), *((name, self._key(name, value)) for name, value in flat.items())
         known = self._known.get(key)
-        if known is None or not known.traced.watch.holds():
+        if known is None or (traced := known.traced()) is None or not traced.watch.holds():
             arguments = fusion.read_call(args, kwargs)
             names = [name for name, each in arguments.items() if not isinstance(each, Static)]
             wanted = wanted_gradients([flat[name] for name in names])
             traced = fusion.trace_call(arguments, wanted)
-            known = _Known(traced, Forward(traced.kernel.source, traced.results, wanted), names)
+            traced.kernel.derived = traced.kernel.derived or Launcher()
+            known = _Known(weakref.ref(traced), wanted, names)
             if all(slot.size is None for slot in traced.kernel.plan.arguments):  # or else an int's value matters
                 remember(self._known, key, known)
-        return pack(Recorded.apply(known.forward, _launch, *map(flat.get, known.names)), known.traced.packing)
+        forward = Forward(traced.kernel.source, traced.results, known.wanted)
+        return pack(Recorded.apply(forward, traced.kernel.derived, *map(flat.get, known.names)), traced.packing)
 
     def _key(self, name: str, value: Any) -> Hashable:
         if isinstance(value, Tensor):
