@@ -61,6 +61,27 @@ def test_a_divisor_works_twice_differentiated_compiled_and_with_a_gradient_of_it
         rt.cross_entropy(x, target, divisor=2)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_a_pinned_divisor_is_read_before_the_call_returns(is_linear):
+    x, weight, _, target = layer("cuda")
+    loss, divisor = rt.linear_cross_entropy if is_linear else unchunked, torch.tensor(4.0).pin_memory()
+    want = loss(x, weight, target, reduction="sum", divisor=divisor)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(200_000_000)  # so that the device is far behind the host
+    got = loss(x, weight, target, reduction="sum", divisor=divisor)
+    divisor.fill_(100)
+    torch.testing.assert_close(got, want)
+
+
+def test_a_float16_weight_waits_for_the_loss_scale(device):
+    x, weight, _, target = layer(device, torch.float16)
+    options = {"reduction": "sum", "divisor": 2.0**30, "dtype": torch.float32}
+    with torch.autocast(device, torch.bfloat16):
+        got, want = (each(x, weight, target, **options) for each in (rt.linear_cross_entropy, unchunked))
+    torch.testing.assert_close(*(torch.autograd.grad(each * 2**30, weight) for each in (got, want)), atol=0.1, rtol=0)
+
+
 OPTIONS = {
     "mean": {},
     "none": {"reduction": "none"},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -43,6 +43,13 @@ def product_type(x: Tensor, weight: Tensor) -> torch.dtype:
     return x.dtype
 
 
+def may_underflow(logits_type: torch.dtype, *tensors: Tensor | None) -> bool:
+    """Whether a gradient would pass through float16, and so must wait for the loss scale."""
+    return logits_type == torch.float16 or any(
+        each is not None and each.requires_grad and each.dtype == torch.float16 for each in tensors
+    )
+
+
 def choose_chunk_rows(rows: int, features: int, sums_narrow_gradient: bool) -> int:
     """Returns the rows of each of a few equal chunks, which are as small as the matrix products allow.
 
@@ -70,7 +77,7 @@ class Layer(NamedTuple):
         """
         with torch.autocast(self.x.device.type, enabled=False):
             x, weight, wide = self.x.to(self.dtype), self.weight.to(self.dtype), library.wide_type(self.dtype)
-            chunks = list(self._chunks(wanted[1] and self.weight.dtype != wide))
+            chunks = self.chunks(wanted[1])
             # A product adds to its result in float32, so the second of two chunks costs only one more rounding.
             sum_type = self.dtype if len(chunks) < 3 and self.weight.dtype == self.dtype else wide
             of_x = x.new_empty(x.shape) if wanted[0] else None
@@ -95,10 +102,12 @@ class Layer(NamedTuple):
         pairs = zip((of_x, of_weight, of_bias), self[:3])
         return [None if gradient is None or like is None else gradient.to(like.dtype) for gradient, like in pairs]
 
-    def _chunks(self, sums_narrow_gradient: bool) -> Iterator[slice]:
+    def chunks(self, wants_weight_gradient: bool) -> list[slice]:
+        """Returns the rows of each chunk."""
         rows, features = self.x.shape
-        step = self.chunk_rows or choose_chunk_rows(rows, features, sums_narrow_gradient)
-        return (slice(start, min(start + step, rows)) for start in range(0, max(1, rows), step))
+        is_narrow = wants_weight_gradient and self.weight.dtype != library.wide_type(self.dtype)
+        step = self.chunk_rows or choose_chunk_rows(rows, features, is_narrow)
+        return [slice(start, min(start + step, rows)) for start in range(0, max(1, rows), step)]
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor, keeps_total: bool) -> None:

@@ -1,10 +1,9 @@
-"""`linear_cross_entropy` and `linear_loss`: a linear layer and its loss, without all the logits at once."""
+"""`linear_cross_entropy`: a linear layer and its loss, without all the logits at once."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from torch.nn import functional
 import redsched as rs
 from redsched.errors import at_user
 from redsched.torch import library, loss_operators, losses
-from redsched.torch.chunks import ChunkedLoss, Evaluate, Layer, check_layer, product_type
+from redsched.torch.chunks import ChunkedLoss, Evaluate, Layer, check_layer, may_underflow, product_type
 
 
 def linear_cross_entropy(
@@ -51,7 +50,9 @@ def linear_cross_entropy(
     if library.takes(x, weight, bias, class_weight) and is_usual:
         logits = product_type(x, weight)
         dtype = dtype or library.result_type("nll_loss", x.new_empty(0, dtype=logits))
-        is_early = reduction != "none" and (logits != torch.float16 if grad_in_forward is None else grad_in_forward)
+        is_early = reduction != "none" and (
+            not may_underflow(logits, x, weight, bias) if grad_in_forward is None else grad_in_forward
+        )
         settings = logits, chunk_rows, reduction, dtype, ignore_index, label_smoothing, z_loss, softcap or 0.0
         loss = _apply_cross_entropy(settings, is_early, rows, weight, bias, labels, class_weight, divisor)
     else:
@@ -110,95 +111,3 @@ def _cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tenso
     gradients = Layer(x, weight, bias, logits_type, chunk_rows).run(loss, wanted)
     total = of_rows if reduction == "none" else loss_operators.total(of_rows, count, dtype)
     return [total, *(each for each in gradients if each is not None)]
-
-
-@torch.compiler.disable
-def linear_loss(
-    fusion: Callable[..., Any], x: Tensor, weight: Tensor, *row_args: Any, chunk_rows: int | None = None, **kwargs: Any
-) -> Tensor:
-    """The sum of `fusion(F.linear(x, weight), *row_args, **kwargs)`, which gives one loss a row, some rows at a time.
-
-    The fusion gets a matrix of logits, and those rows of each tensor in `row_args`. It gets the keywords whole. Any
-    tensor among them may require a gradient too.
-    """
-    check_layer(x, weight, None, chunk_rows)
-    leading = x.shape[:-1]
-    for number, each in enumerate(row_args):
-        if isinstance(each, Tensor) and each.shape[: len(leading)] != leading:
-            shapes = f"must begin with the rows of x, {list(leading)}, and is {list(each.shape)}"
-            raise rs.ArgumentError(at_user(f"row_args[{number}] {shapes}; pass it by keyword if all rows share it"))
-    flat = [
-        each.reshape(leading.numel(), *each.shape[len(leading) :]) if isinstance(each, Tensor) else each
-        for each in row_args
-    ]
-    loss = _UserLoss(fusion, product_type(x, weight), chunk_rows, flat, kwargs)
-    is_early = loss.logits_type != torch.float16 and torch.is_grad_enabled()
-    tensors = [each for each in (*flat, *kwargs.values()) if isinstance(each, Tensor)]
-    return ChunkedLoss.apply(loss.evaluator, is_early, x.reshape(leading.numel(), x.shape[-1]), weight, *tensors)
-
-
-@functools.lru_cache(maxsize=256)
-def _as_row_loss(function: Callable[..., Any]) -> rs.Fusion:
-    """Returns the same fusion, but that it refuses to give anything else than one loss a row."""
-    fusion = function if isinstance(function, rs.Fusion) else rs.fusion(function)
-
-    @functools.wraps(fusion.parameters.function, updated=())
-    def checked(logits: Any, /, *args: Any, **kwargs: Any) -> Any:
-        loss = fusion(logits, *args, **kwargs)
-        if getattr(loss, "ndim", None) != 1 or loss.shape[0] != logits.shape[0]:
-            raise rs.TraceError(at_user(f"linear_loss needs one loss a row, and {fusion!r} gives {loss!r}"))
-        return loss
-
-    return fusion.wrapped(checked)
-
-
-@functools.lru_cache(maxsize=256)
-def _derived(fusion: rs.Fusion, wrt: tuple[str, ...]) -> tuple[rs.Fusion, rs.Fusion, rs.Fusion]:
-    return fusion, rs.value_and_grad(fusion, wrt), rs.vjp(fusion, wrt)
-
-
-class _UserLoss:
-    """A call of `linear_loss`, apart from its tensors, which autograd keeps."""
-
-    def __init__(
-        self, fusion: Any, logits_type: torch.dtype, chunk_rows: int | None, args: list[Any], kwargs: dict[str, Any]
-    ) -> None:
-        self._fusion = _as_row_loss(fusion)
-        self.logits_type, self._chunk_rows = logits_type, chunk_rows
-        self._logits, *self._by_row = names = list(self._fusion.parameters.names)[: 1 + len(args)]
-        given = dict(zip(self._by_row, args)) | kwargs
-        if not {*names, *kwargs} <= self._fusion.parameters.flatten((None, *args), kwargs).keys():
-            raise rs.ArgumentError(at_user(f"{self._fusion!r} must name its arguments, as in loss(logits, target)"))
-        self._tensors = [name for name, value in given.items() if isinstance(value, Tensor)]
-        self._others = {name: value for name, value in given.items() if name not in self._tensors}
-
-    def evaluator(self, x: Tensor, weight: Tensor, *tensors: Tensor) -> Evaluate:
-        layer = Layer(x, weight, None, self.logits_type, self._chunk_rows)
-        return functools.partial(self._evaluate, layer, dict(zip(self._tensors, tensors)))
-
-    def _evaluate(
-        self, layer: Layer, tensors: dict[str, Tensor], upstream: Tensor | None, wanted: Sequence[bool]
-    ) -> tuple[Tensor, list[Tensor | None]]:
-        extras = {
-            name: torch.zeros_like(tensors[name], dtype=library.wide_type(tensors[name].dtype))
-            for name in itertools.compress(tensors, wanted[2:])
-        }
-        plain, with_value, from_upstream = _derived(self._fusion, (self._logits, *extras))
-        of_rows: list[Tensor] = []
-
-        def loss(logits: Tensor, rows: slice) -> None:
-            parts = {name: each[rows] if name in self._by_row else each for name, each in tensors.items()}
-            parts, out = parts | self._others, [logits, *[None] * len(extras)]
-            args = logits, *map(parts.pop, self._by_row)
-            if upstream is not None:
-                _, *gradients = from_upstream(upstream, *args, **parts, out=out)
-            else:
-                results = with_value(*args, **parts, out=[None, *out]) if any(wanted) else (plain(*args, **parts), None)
-                value, _, *gradients = results
-                of_rows.append(value)
-            for (name, total), gradient in zip(extras.items(), gradients):
-                (total[rows] if name in self._by_row else total).add_(gradient)
-
-        of_x, of_weight, _ = layer.run(loss, [*wanted[:2], False])
-        others = [extras[name].to(each.dtype) if name in extras else None for name, each in tensors.items()]
-        return torch.cat(of_rows or [layer.x[:0, 0]]).sum(), [of_x, of_weight, *others]

@@ -144,7 +144,10 @@ def checked_divisor(divisor: Any, reduction: str, x: Tensor) -> Tensor | None:
         return torch.full((), divisor, dtype=library.wide_type(x.dtype), device=x.device)
     if divisor.numel() != 1:
         raise rs.ArgumentError(at_user(f"divisor= is one number, not a tensor of {list(divisor.shape)}"))
-    return divisor.reshape(()).to(x.device, non_blocking=x.is_cuda)
+    if divisor.is_cpu and not x.is_cpu:
+        # A product reads it at once. A copy would wait for the device, or read pinned memory after the call returns.
+        return torch.ones((), dtype=library.wide_type(x.dtype), device=x.device) * divisor.reshape(())
+    return divisor.reshape(()).to(x.device)
 
 
 def is_constant(divisor: Tensor | None) -> bool:
