@@ -46,6 +46,11 @@ def worker(rank, store, device):
 
     with pytest.raises(rs.ArgumentError, match=f"rank {rank} of 2 has 3001 classes"):
         rt.vocab_parallel_cross_entropy(x.to(device), target.to(device), shard_sizes=[5, 5])
+    shard, labels = torch.ones(2, 3, device=device, requires_grad=True), torch.tensor([0, 5], device=device)
+    with pytest.raises(rs.ArgumentError, match="no second derivative"):
+        torch.autograd.grad(rt.vocab_parallel_cross_entropy(shard, labels), shard, create_graph=True)
+    with pytest.raises(rs.ArgumentError, match="class weights get no gradient"):
+        rt.vocab_parallel_cross_entropy(shard, labels, shard.flatten())
     if device == "cpu":
         sharded_tensors(x[0], target[0])
     distributed.destroy_process_group()

@@ -98,8 +98,9 @@ class _Sharded(torch.autograd.Function):
         return losses.to(dtype) if reduction == "none" else loss_operators.total(losses, count, dtype)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise _refusal("it has no second derivative, so create_graph=True needs the gathered logits")
         x, *rest = ctx.saved_tensors
         return _shard_gradient(upstream, x, *rest, *ctx.settings) if x.numel() else torch.empty_like(x), *[None] * 7
 
@@ -159,6 +160,8 @@ def vocab_parallel_cross_entropy(
     widths = _widths(input, group, shard_sizes)
     if weight is not None and weight.shape != (sum(widths),):
         raise _refusal(f"weight must hold all {sum(widths)} classes on every rank, not {list(weight.shape)}")
+    if weight is not None and weight.requires_grad and torch.is_grad_enabled():
+        raise _refusal("the class weights get no gradient, as in PyTorch; pass weight.detach()")
     options = Options(ignore_index, float(label_smoothing), float(z_loss), float(softcap or 0))
     x, dtype = input.reshape(target.numel(), input.shape[-1]), dtype or library.result_type("nll_loss", input)
     loss = _Sharded.apply(x, target.flatten(), weight, group, widths, reduction, dtype, options)
