@@ -1,6 +1,7 @@
 """`patch` and `unpatch`: redsched's norms and loss in a model from transformers.
 
-A module keeps its class and its parameters, and only gets another `forward`. So what is saved does not change.
+A module keeps its class and its parameters, and only gets another `forward`. So what is saved does not change. Each
+call checks that what it stands in for is still the library's own code, and otherwise runs what is there.
 """
 
 from __future__ import annotations
@@ -19,13 +20,15 @@ from torch.nn import functional
 import redsched as rs
 from redsched.errors import at_user, warn_user
 from redsched.ops.checks import wide
-from redsched.torch import library
+from redsched.torch import library, methods
 from redsched.torch.linear_losses import linear_cross_entropy
 from redsched.torch.losses import cross_entropy
 from redsched.torch.norms import layer_norm
+from redsched.torch.stock import has_hooks, is_bare_linear, is_stock
 
 _LLAMA_LIKE, _GEMMA_LIKE = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3"), ("Gemma2", "Gemma3")
 _LANGUAGE_MODELS = {"GPT2LMHeadModel", *(f"{family}ForCausalLM" for family in _LLAMA_LIKE + _GEMMA_LIKE)}
+_IS_PATCHED = "_is_patched_by_redsched"  # without this attribute, a replacement that something still calls does nothing
 
 
 @rs.fusion
@@ -38,27 +41,18 @@ def _scaled_then_rounded(x: Any, weight: Any, eps: float) -> Any:
     return rs.ops.rms_norm(x, 1 + wide(weight), eps)[0]
 
 
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Marks a replacement. Under this name, a pickled model comes back with its class's own method."""
-    function.__name__, function.replaces_forward = "forward", True  # type: ignore[attr-defined]
-    return function
-
-
-@_forward
 def _llama_norm(self: Any, hidden_states: Tensor) -> Any:
     if not library.takes(hidden_states, self.weight):
         return type(self).forward(self, hidden_states)
     return _rounded_then_scaled(hidden_states, self.weight, float(self.variance_epsilon))
 
 
-@_forward
 def _gemma_norm(self: Any, x: Tensor) -> Any:
     if not library.takes(x, self.weight):
         return type(self).forward(self, x)
     return _scaled_then_rounded(x, self.weight, float(self.eps))
 
 
-@_forward
 def _layer_norm(self: Any, input: Tensor) -> Any:
     return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
@@ -86,60 +80,129 @@ def _loss_arguments(
     } | reduction
 
 
+def _shaped_as_quotient(loss: Tensor, arguments: dict[str, Any]) -> Tensor:
+    """Under DataParallel, the number of items has axes of length 1, and transformers' loss gets them too."""
+    divisor = arguments.get("divisor")
+    return loss.view(divisor.shape) if isinstance(divisor, Tensor) and divisor.dim() else loss
+
+
 def causal_loss(logits: Tensor, labels: Tensor, vocab_size: int, *args: Any, **kwargs: Any) -> Tensor:
     """Stands in for transformers' loss of a language model, and makes no float32 copy of the logits."""
-    return cross_entropy(logits.reshape(-1, vocab_size), **_loss_arguments(labels, logits.device, *args, **kwargs))
+    arguments = _loss_arguments(labels, logits.device, *args, **kwargs)
+    return _shaped_as_quotient(cross_entropy(logits.reshape(-1, vocab_size), **arguments), arguments)
 
 
-@functools.cache
-def _forward_with_fused_head(cls: Any) -> Callable[..., Any]:
-    signature = inspect.signature(cls.forward)
-    names = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD][1:]
+def _chosen_loss(model: Any) -> Any:
+    """Returns the loss that the model would use unpatched, or `causal_loss` if that is transformers' usual one."""
+    from transformers import modeling_utils
+    from transformers.loss import loss_utils
+
+    losses, name = modeling_utils.LOSS_MAPPING, getattr(model, "loss_type", None)
+    loss = losses[name if name in losses else "ForCausalLM"]
+    is_usual = (
+        is_stock(loss, "transformers.loss.loss_utils", "ForCausalLMLoss")
+        and is_stock(loss_utils.fixed_cross_entropy, "transformers.loss.loss_utils", "fixed_cross_entropy")
+        and is_stock(functional.cross_entropy, "torch.nn.functional", "cross_entropy")
+    )
+    return causal_loss if is_usual and getattr(model, _IS_PATCHED, False) else loss
+
+
+def _loss(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return _chosen_loss(self)(*args, **kwargs)
+
+
+def _loss_for(cls: type) -> Callable[..., Any]:
+    return _loss
+
+
+def _body(model: Any) -> Any:
+    return model.transformer if model.config.model_type == "gpt2" else model.model
+
+
+def _may_fuse_head(model: Any) -> bool:
+    """Whether nothing could tell that the logits are never made, nor how the layers below the head are called."""
+    loss = getattr(model, "_loss_function", None)
+    is_ours = type(loss) is methods.Method and model.loss_function is loss and _chosen_loss(model) is causal_loss
+    is_seen = has_hooks(model._forward_hooks) or has_hooks(_body(model)._forward_pre_hooks)
+    return is_ours and not is_seen and is_bare_linear(model.lm_head)
+
+
+def _with_fused_head(cls: Any) -> Callable[..., Any]:
+    parameters = inspect.signature(cls.forward).parameters
+    names = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD][1:]
     outputs_module = sys.modules["transformers.modeling_outputs"]
     output_class = getattr(
         outputs_module, f"CausalLMOutputWith{'CrossAttentions' if 'GPT2' in cls.__name__ else 'Past'}"
     )
 
-    @_forward
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         given, head = dict(zip(names, args)) | kwargs, self.lm_head
         labels, kept = given.pop("labels", None), given.pop("logits_to_keep", 0)
         trains = labels is not None and self.training and torch.is_grad_enabled()
-        if not (trains and isinstance(kept, int) and not kept and self.loss_function is causal_loss and _is_bare(head)):
+        if not (trains and isinstance(kept, int) and not kept and _may_fuse_head(self)):
             return cls.forward(self, *args, **kwargs)
         as_dict = given.pop("return_dict", None)
-        outputs = dict(self.base_model(**given, return_dict=True))
-        hidden = outputs.pop("last_hidden_state").flatten(0, -2)
+        outputs = dict(_body(self)(**given, return_dict=True))
+        hidden = outputs.pop("last_hidden_state").flatten(0, -2).to(head.weight.device)
         softcap = self.config.final_logit_softcapping if cls.__name__.startswith(_GEMMA_LIKE) else None
         arguments = _loss_arguments(labels, hidden.device, **given)
         loss = linear_cross_entropy(hidden, head.weight, bias=head.bias, softcap=softcap, **arguments)
-        result = output_class(loss=loss, **outputs)
+        result = output_class(loss=_shaped_as_quotient(loss, arguments))
+        for name, value in {"logits": None, **outputs}.items():  # Only an item that is set so keeps its place as None.
+            result[name] = value
         return result if (self.config.return_dict if as_dict is None else as_dict) else result.to_tuple()
 
-    forward.__signature__ = signature  # type: ignore[attr-defined]  # the Trainer and `generate` read it
     return forward
 
 
-def _is_bare(head: nn.Module) -> bool:
-    """Whether calling the layer is only `F.linear` of its parameters: there is no adapter, quantisation or hook."""
-    hooks = head._forward_hooks, head._forward_pre_hooks, head._backward_hooks, head._backward_pre_hooks
-    return type(head) is nn.Linear and "forward" not in vars(head) and not any(hooks) and library.is_plain(head.weight)
+def _forward_for(cls: Any) -> Callable[..., Any]:
+    """Returns the `forward` for a patched module of that class, or of a class that has been derived from it since."""
+    owner = next(each for each in cls.__mro__ if each is nn.LayerNorm or _name_in_transformers(each))
+    return _forward_in_place_of(owner, owner.forward)
 
 
-def _name_in_transformers(module: nn.Module) -> str | None:
-    """Returns the name of the module's class, unless that is someone else's, who may have changed its maths."""
-    return type(module).__name__ if type(module).__module__.startswith("transformers.models.") else None
+@functools.cache
+def _forward_in_place_of(owner: Any, original: Callable[..., Any]) -> Callable[..., Any]:
+    ours = _layer_norm if owner is nn.LayerNorm else _NORMS.get(owner.__name__) or _with_fused_head(owner)
+    place = owner.__module__, f"{owner.__name__}.forward"
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        theirs = type(self).forward
+        applies = getattr(self, _IS_PATCHED, False) and is_stock(theirs, *place)
+        return (ours if applies else theirs)(self, *args, **kwargs)
+
+    forward.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]  # the Trainer reads it
+    return forward
 
 
-def _is_swapped(module: nn.Module) -> bool:
-    return getattr(vars(module).get("forward"), "replaces_forward", False)
+def _name_in_transformers(cls: type) -> str | None:
+    """Returns the name of a class, unless it is someone else's, who may have changed its maths."""
+    return cls.__name__ if cls.__module__.startswith("transformers.models.") else None
 
 
-def _swap(module: nn.Module, forward: Callable[..., Any]) -> bool:
-    """Gives a module another forward, unless something else has already done so. Returns whether it has ours."""
-    if "forward" not in vars(module) or vars(module)["forward"] == types.MethodType(type(module).forward, module):
-        module.forward = types.MethodType(forward, module)
-    return _is_swapped(module)
+def _swap(module: nn.Module) -> bool:
+    """Gives a module our forward, unless something else has replaced its own. Returns whether it did."""
+    cls, own = type(module), vars(module).get("forward")
+    if not is_stock(cls.forward, cls.__module__, f"{cls.__name__}.forward"):
+        return False
+    # When Accelerate takes a wrapper off, it leaves a bound method of what was there.
+    if own is not None and own not in [types.MethodType(each, module) for each in (cls.forward, _forward_for(cls))]:
+        return False
+    vars(module)[_IS_PATCHED] = True
+    methods.attach(module, "forward", _forward_for)
+    return True
+
+
+def _swap_loss(model: nn.Module) -> bool:
+    """Likewise for a language model's loss."""
+    if hasattr(model, "_loss_function"):
+        return False
+    vars(model)[_IS_PATCHED] = True
+    if _chosen_loss(model) is not causal_loss:
+        del vars(model)[_IS_PATCHED]
+        return False
+    methods.attach(model, "_loss_function", _loss_for)
+    return True
 
 
 def patch(model: nn.Module, fuse_head: bool = True) -> list[str]:
@@ -151,21 +214,20 @@ def patch(model: nn.Module, fuse_head: bool = True) -> list[str]:
     if not isinstance(model, nn.Module):
         raise rs.ArgumentError(at_user(f"patch takes a torch.nn.Module, not a {type(model).__name__}"))
     unpatch(model)
-    bodies = [module for module in model.modules() if _name_in_transformers(module) == "GPT2Model"]
+    bodies = [module for module in model.modules() if _name_in_transformers(type(module)) == "GPT2Model"]
     layer_norms = {module for body in bodies for module in body.modules() if type(module) is nn.LayerNorm}
     swapped, left, has_loss = list[str](), list[str](), False
     for name, module in model.named_modules():
-        kind, prefix = _name_in_transformers(module), f"{name}." if name else ""
-        if forward := _layer_norm if module in layer_norms else _NORMS.get(kind or ""):
-            (swapped if _swap(module, forward) else left).append(name)
+        kind, prefix = _name_in_transformers(type(module)), f"{name}." if name else ""
+        if module in layer_norms or kind in _NORMS:
+            (swapped if _swap(module) else left).append(name)
         elif "Norm" in type(module).__name__ and not any(module.children()):
             left.append(name)
-        elif kind in _LANGUAGE_MODELS and "_loss_function" not in vars(module):
-            module.loss_function, has_loss = causal_loss, True
+        elif kind in _LANGUAGE_MODELS and _swap_loss(module):
+            has_loss = True
             swapped.append(f"{prefix}loss_function")
             if fuse_head:
-                is_fused = _is_bare(module.lm_head) and _swap(module, _forward_with_fused_head(module.__class__))
-                (swapped if is_fused else left).append(f"{prefix}lm_head")
+                (swapped if _may_fuse_head(module) and _swap(module) else left).append(f"{prefix}lm_head")
     if left := left + ["the loss"] * (not has_loss):
         shown = ", ".join(left if len(left) <= 6 else [*left[:4], f"{len(left) - 5} more", left[-1]])
         warn_user(
@@ -176,9 +238,9 @@ def patch(model: nn.Module, fuse_head: bool = True) -> list[str]:
 
 
 def unpatch(model: nn.Module) -> None:
-    """Gives a model its own norms and loss back."""
+    """Gives a model its own norms and loss back. Whatever has wrapped them since, such as Accelerate's hooks, stays."""
     for module in model.modules():
-        if _is_swapped(module):
-            del module.forward
-        if vars(module).get("_loss_function") is causal_loss:
+        vars(module).pop(_IS_PATCHED, None)
+        methods.detach(module, "forward", "_loss_function")
+        if vars(module).get("_loss_function") is causal_loss:  # as in a model that version 0.1 pickled
             del module._loss_function
