@@ -89,6 +89,7 @@ def test_gradcheck_with_batched_gradients(args, ours, theirs):
     assert torch.autograd.gradcheck(ours, wide, check_batched_grad=True, fast_mode=True)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="PyTorch 2.16 has no torch.jit.trace")
 @every_operation
 def test_a_traced_function_serves_other_batches(args, ours, theirs):
     traced, x = torch.jit.trace(ours, args), leaf(5, 6, device=args[0].device)
