@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import ml_dtypes
 import numpy as np
+from exact_results import draw_exact_result
 from helpers import bf16
 
 import redsched as rs
@@ -100,6 +101,10 @@ def draw_shape(pick, most):
     return pick.choice([*shapes, (pick.randint(2, 5), -(-width // 4), pick.choice([3, 8, 16]))])
 
 
+def has_exact_result(seed):
+    return seed % 5 < 2
+
+
 def draw_body(seed, shape):
     """It draws as it is traced, so it starts from the seed each time."""
 
@@ -151,7 +156,10 @@ def draw_body(seed, shape):
         ]
         makers = pick.choices(results, [6, 3, 3, 2, 1, 0.5], k=pick.randint(1, 3))
         selected = [selection(one_axis())] if is_ordered and pick.random() < 0.6 else []
-        return (*selected, *(make() for make in makers[len(selected) :]))
+        made = (*selected, *(make() for make in makers[len(selected) :]))
+        if not has_exact_result(seed):
+            return made
+        return *made[: pick.randint(0, 2)], draw_exact_result(pick, last, x, labels, scale, shape[-1])
 
     return body
 
@@ -259,6 +267,16 @@ def check(got, want, terms):
     np.testing.assert_allclose(got.astype(np.float64), want, rtol=float(info.eps), atol=arithmetic * size + bias)
 
 
+def reference(kernel, arguments):
+    """The results, or None if they take the extreme of no elements. A kernel need not, if nothing uses that extreme."""
+    try:
+        return kernel.reference(*arguments)
+    except ValueError as error:
+        if arguments[0].size or isinstance(error, rs.Error):
+            raise
+        return None
+
+
 def run_case(seed, gpu=False):
     """Checks one case against the reference evaluator, and gives its kinds of schedule."""
     pick = random.Random(seed)
@@ -282,7 +300,8 @@ def run_case(seed, gpu=False):
             launches = kernel.launches_for(*host)
             if not gpu and choices and launches and max(math.prod(each.grid) for each in launches) > MOST_BLOCKS:
                 raise rs.CompileError("this would take long to simulate")
-            expected = kernel.reference(*host)
+            if (expected := reference(kernel, host)) is None:
+                return {"refused as empty"}
             slots = zip(expected, kernel.plan.results)
             outs = [Guarded(pick, want.shape, getattr(rs, slot.dtype).numpy, plain) for want, slot in slots]
             runs = [launch(kernel, inputs, outs, gpu, order) for order in range(1 + (gpu or seed % 8 == 0))]
@@ -300,7 +319,8 @@ def run_case(seed, gpu=False):
     for got, again, want in zip(runs[0], runs[-1], expected):
         check(got, want, math.prod(shape) / max(1, want.size))
         assert got.tobytes() == again.tobytes(), "two runs gave other bits"
-    return kinds_of(kernel, launches) | ({"open extents"} if given is not host else set())
+    features = {"open extents": given is not host, "exact result": has_exact_result(seed)}
+    return kinds_of(kernel, launches) | {name for name, is_there in features.items() if is_there}
 
 
 def launch(kernel, inputs, outs, gpu, order):

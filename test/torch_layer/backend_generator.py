@@ -1,184 +1,139 @@
 """Runs random PyTorch programs through the backend, forward and backward and with changing sizes, against eager.
 
-python test/torch_layer/backend_generator.py FIRST COUNT [--gpu] [--jobs N] [--inductor] [--seconds S] [--show]
+python test/torch_layer/backend_generator.py FIRST COUNT [--gpu] [--inductor] [--jobs N] ...
 
 By default the parts of a graph that redsched leaves run eagerly, which is several times quicker than --inductor.
-A call that fails is made again without redsched. If it fails there too, the fault is counted as PyTorch's.
+The options that concern only Inductor's code, and the default choice of regions, are then left out.
 """
 
 import argparse
 import collections
-import contextlib
 import functools
-import logging
+import itertools
+import json
 import math
-import multiprocessing
 import os
-import re
 import sys
 import time
 import traceback
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 
+import compile_options
+import program_check
 import torch
-from quick_backend import TAKE_ALL, without_inductor
+import workers
+from program_check import FAIL, INDUCTOR_FAILS, PASS
 from random_programs import CALLS, Program
 
-from redsched.torch.backend import compile_graph
-from redsched.torch.backend.rewrite import log
 
-# How far a result may lie from float64's, as a share of its size, on top of some multiple of eager's own distance.
-TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 4e-2}
-EAGER_ERRORS = 8
+def has_streams(options):
+    """Inductor's code follows a user's streams from PyTorch 2.13 on."""
+    return options.gpu and options.inductor and torch.__version__ >= "2.13.0.dev0"
 
 
-class OutOfTime(Exception):
-    pass
+def program_of(options, seed):
+    return Program(seed, options.gpu or options.large, has_streams(options))
 
 
-def results(function, arguments):
-    """The function's result, and its gradient for each argument that has one."""
-    result = function(*arguments)
-    leaves = [each for each in arguments if isinstance(each, torch.Tensor) and each.requires_grad]
-    upstream = torch.arange(result.numel(), device=result.device).remainder(7).sub(2.5).view(result.shape)
-    return [result.detach(), *torch.autograd.grad(result, leaves, upstream.to(result.dtype), materialize_grads=True)]
-
-
-def widened(value):
-    is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-    return value.detach().double().requires_grad_() if is_float else value
-
-
-def compare(got, eager, exact):
-    for number, (mine, theirs, right) in enumerate(zip(got, eager, exact, strict=True)):
-        name = f"gradient {number - 1}" if number else "the result"
-        assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype), f"{name} is {mine.dtype}{list(mine.shape)}"
-        defined = theirs.isfinite() & right.isfinite()
-        assert mine[defined].isfinite().all(), f"{name} is not finite where eager's is"
-        if not number:
-            assert mine[theirs.isnan() & right.isnan()].isnan().all(), f"{name} is not NaN where eager's is"
-        if defined.any():
-            error, eager_error = ((each[defined] - right[defined]).abs().max() for each in (mine, theirs))
-            allowed = TOLERANCES[theirs.dtype] * (1 + right[defined].abs().max()) + EAGER_ERRORS * eager_error
-            assert error <= allowed, f"{name} is off by {error:.3g}, and eager's by {eager_error:.3g}"
-
-
-def failure(compiled, program, arguments, wanted):
-    """The traceback of a call that raises an error or differs from eager PyTorch, or None."""
-    if program.seed % 4:  # in the other programs, even the sizes that never change are symbolic
-        torch._dynamo.mark_static(arguments[0], program.fixed_dims)
+def run_program(options, seed, announce):
+    """What became of one seed, as plain data."""
+    announce("eager PyTorch")
+    program, started = program_of(options, seed), time.monotonic()
     try:
-        compare(results(compiled, arguments), *wanted)
+        device = "cuda" if options.gpu else "cpu"
+        verdict = program_check.check(program, device, options.inductor, options.sizes, announce)
     except Exception:
-        return traceback.format_exc(limit=-4)
-    return None
+        verdict = program_check.Verdict(FAIL, report=f"{program}\n{traceback.format_exc()}")
+    if options.gpu:
+        torch.cuda.synchronize()  # raises if the context is lost, and a new process then takes over
+        torch.cuda.empty_cache()
+    return record_of(options, program) | verdict._asdict() | {"seconds": round(time.monotonic() - started, 1)}
 
 
-def run_calls(program, device, inductor, counts, deadline):
-    """Makes each call of the program. Returns a report of the first that fails through redsched's fault, or None."""
-    torch.compiler.reset()
-    take_all = functools.partial(compile_graph, options=TAKE_ALL)
-    backends = (take_all, "inductor") if inductor else (without_inductor([]), without_inductor([], rewrites=False))
-    ours, theirs = (torch.compile(program.function(), backend=backend, dynamic=True) for backend in backends)
-    eager = program.function()
-    for call in range(CALLS):
-        if time.time() > deadline:
-            raise OutOfTime
-        try:
-            if device != "cpu":  # what raises an error on the CPU may be an assertion on a GPU, which ends its context
-                eager(*program.arguments(call, "cpu"))
-            arguments = program.arguments(call, device)
-            wanted = results(eager, arguments), results(eager, [widened(each) for each in arguments])
-        except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
-            if device != "cpu":
-                torch.cuda.synchronize()  # raises if the context is lost, when no later call would test anything
-            counts["calls that eager PyTorch refuses"] += 1
-            continue
-        if not (trace := failure(ours, program, arguments, wanted)):
-            counts["calls that match"] += 1
-        elif other := failure(theirs, program, arguments, wanted):
-            cause = (re.findall(r"^[\w.]+Error\b.*", other, re.MULTILINE) or ["an exception"])[-1]
-            counts[f"calls that fail without redsched too: seed {program.seed}, {cause[:80]}"] += 1
-        else:
-            heading = f"seed {program.seed} fails in {program.dtype}, on the last of {program.shapes[: call + 1]}"
-            return "\n".join([heading, program.source, trace])
-    return None
+def record_of(options, program):
+    unused = {name for name in program.options if compile_options.OPTIONS[name].needs_inductor and not options.inductor}
+    return {"seed": program.seed, "ingredients": sorted(program.ingredients - unused), "regions": 0, "calls": 0}
 
 
-class RegionCounter(logging.Handler):
-    def __init__(self, counts):
-        super().__init__()
-        self.counts = counts
-
-    def emit(self, record):
-        if record.msg.startswith("taken"):
-            self.counts["regions taken"] += 1
-        elif " x " not in record.args[0]:  # the other lines list operations that are not reductions
-            self.counts["regions left"] += 1
-            self.counts[f"regions left because {str(record.args[1]).rpartition(': ')[2][:80]}"] += 1
-
-
-@contextlib.contextmanager
-def watching(counts):
-    """Counts regions, makes redsched's warnings errors, and keeps Dynamo from giving up and running eagerly."""
-    counter, level = RegionCounter(counts), log.level
-    log.addHandler(counter)
-    log.setLevel(logging.INFO)
+def record_of_lost(options, seed, lost):
+    if lost.why.startswith("was cut off"):
+        return {"seed": seed, "ingredients": [], "regions": 0, "calls": 0, "outcome": lost.why, "report": ""}
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            torch._dynamo.config.patch(recompile_limit=4 * CALLS, fail_on_recompile_limit_hit=True),
-            torch.fx.experimental._config.patch(use_duck_shape=False),
-        ):
-            warnings.filterwarnings("error", ".*(redsched|fusion)")
-            yield
-    finally:
-        log.removeHandler(counter)
-        log.setLevel(level)
+        program = program_of(options, seed)
+    except Exception as error:
+        return {"seed": seed, "ingredients": [], "regions": 0, "calls": 0, "outcome": FAIL, "report": repr(error)}
+    outcome = FAIL if lost.why == "crashed" else f"{lost.why} in {lost.stage}"
+    report = f"{program}\nIt {lost.why} in {lost.stage}. {lost.details}"
+    return record_of(options, program) | {"outcome": outcome, "report": report}
 
 
-def check(seed, device="cpu", inductor=False, deadline=math.inf):
-    """Runs one program. Returns counts of what happened, with its verdict among them, and a report if it failed."""
-    counts, started = collections.Counter(), time.process_time()
-    try:
-        with watching(counts):
-            report = run_calls(Program(seed, large=device == "cuda"), device, inductor, counts, deadline)
-    except OutOfTime:
-        return collections.Counter({"programs that were out of time": 1}), None
-    verdict = "FAIL" if report else "pass" if counts["calls that match"] else "had no call to compare"
-    counts[f"programs that {verdict}"] += 1
-    counts["CPU seconds"] += time.process_time() - started
-    return counts, report
+def summary(records, count):
+    """The number of programs by outcome, and by ingredient."""
+    rows = [f"{n:6}  {name}" for name, n in collections.Counter(each["outcome"] for each in records).most_common()]
+    rows += [f"{count - len(records):6}  not begun"] * (len(records) < count)
+    groups = collections.defaultdict(list, {"all programs": records})
+    for record in records:
+        for name in record["ingredients"]:
+            groups[name].append(record)
+    rows.append(f"\n{'':30}  programs   pass   pass with a region   FAIL   Inductor fails too   other")
+    for name in ["all programs", *sorted(groups.keys() - {"all programs"}, key=str.lower)]:
+        outcomes = collections.Counter(each["outcome"] for each in groups[name])
+        taken = sum(each["outcome"] == PASS and each["regions"] > 0 for each in groups[name])
+        total, (passed, failed, apart) = outcomes.total(), (outcomes[each] for each in (PASS, FAIL, INDUCTOR_FAILS))
+        other = total - passed - failed - apart
+        rows.append(f"{name:30}{total:10}{passed:7}{taken:21}{failed:7}{apart:21}{other:8}")
+    calls, regions = (sum(each[key] for each in records) for key in ("calls", "regions"))
+    rows.append(f"\n{calls} calls match, and {regions} regions were taken")
+    rows.append(f"seeds that FAIL: {sorted(each['seed'] for each in records if each['outcome'] == FAIL)}")
+    return "\n".join(rows)
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--gpu", action="store_true", help="run on the GPU, with larger sizes, not on the simulator")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--large", action="store_true", help="the programs and sizes of --gpu, but for streams")
     parser.add_argument("--inductor", action="store_true", help="compile the rest of each graph with Inductor")
-    parser.add_argument("--seconds", type=float, default=math.inf, help="make no further calls after this long")
+    parser.add_argument("--having", action="append", default=[], help="count only the seeds with this ingredient")
+    parser.add_argument("--sizes", type=int, default=CALLS, help="calls of each program whose sizes change")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=math.inf, help="the time limit of the run")
+    parser.add_argument("--seconds-each", type=float, default=600, help="the time limit of one program")
+    parser.add_argument("--output", default=os.devnull, help="a file that gets a line of JSON as each program ends")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
-    options = parser.parse_args()
-    seeds = range(options.first, options.first + options.count)
+    return parser.parse_args()
+
+
+def choose_seeds(options):
+    """Those that take long come first, so that the run does not end by waiting for them."""
+    seeds = range(options.first, options.first + options.count * (2000 if options.having else 1))
+    if options.having:
+        seeds = (seed for seed in seeds if set(options.having) <= program_of(options, seed).ingredients)
+    seeds = itertools.islice(seeds, options.count)
+    return sorted(seeds, key=lambda seed: compile_options.SLOW not in compile_options.draw_options(seed))
+
+
+def main():
+    options, records = parse_arguments(), []
+    seeds = choose_seeds(options)
     if options.show:
-        for program in (Program(seed, options.gpu) for seed in seeds):
-            print(f"# seed {program.seed}, {program.dtype}, {program.shapes}\n{program.source}\n")
+        print(*(program_of(options, seed) for seed in sorted(seeds)), sep="\n\n")
         return 0
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     os.environ["REDSCHED_SIMULATE"] = "0" if options.gpu else "1"
-    device, totals = "cuda" if options.gpu else "cpu", collections.Counter()
-    work = functools.partial(check, device=device, inductor=options.inductor, deadline=time.time() + options.seconds)
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for counts, report in pool.map(work, seeds):
-            totals.update(counts)
-            if report:
-                print(report, flush=True)
-    for name, count in sorted(totals.items()):
-        print(f"{count:8.0f}  {name}")
-    return 1 if totals["programs that FAIL"] else 0
+    torch.set_num_threads(1)
+    work = functools.partial(run_program, options)
+    with open(options.output, "w") as output:
+        for seed, record in workers.run_jobs(work, seeds, options.jobs, options.seconds_each, options.seconds):
+            records.append(record_of_lost(options, seed, record) if isinstance(record, workers.Lost) else record)
+            print(json.dumps(records[-1]), file=output, flush=True)
+            if records[-1]["report"]:
+                print(f"\n{records[-1]['outcome']}:\n{records[-1]['report']}", flush=True)
+    place = torch.cuda.get_device_name() if options.gpu else "the simulator"
+    streams = "" if has_streams(options) else ", without streams, which need a GPU, Inductor and PyTorch 2.13"
+    print(f"\nOn {place}, with PyTorch {torch.__version__}{streams}:\n{summary(records, len(seeds))}")
+    outcomes = {each["outcome"] for each in records}
+    return int(FAIL in outcomes or PASS not in outcomes)
 
 
 if __name__ == "__main__":

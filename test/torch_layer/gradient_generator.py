@@ -37,6 +37,7 @@ OURS = types.SimpleNamespace(
     flip=lambda x: x[..., ::-1],
     arange=lambda x, n: rs.arange(n),
     when=rs.when,
+    uniform=lambda x: rs.random_uniform(x.shape, 5),
 )
 THEIRS = types.SimpleNamespace(
     **{name: getattr(torch, name) for name in (*SAME, "floor", "clip", "where", "softmax", "log_softmax", "permute")},
@@ -53,6 +54,7 @@ THEIRS = types.SimpleNamespace(
     flip=lambda x: x.flip(-1),
     arange=lambda x, n: torch.arange(n, device=x.device),
     when=torch.where,
+    uniform=lambda x: rs.fusion(OURS.uniform)(x.detach()),
 )
 
 # Each keeps the shape [samples, rows, columns]. {a} and {b} are earlier values, and {axis} and {axes} are chosen.
@@ -68,6 +70,7 @@ STEPS = [
     *("o.sqrt(o.where({p} > 0, {p}, 0))", "o.log(o.where(r > 0, {p} * {p} + 1, 1))", "o.sigmoid({p} * 1000)"),
     *("{a} - o.mean({b}, {axes})", "{a} * o.sum({b}, {axes}) / 9", "{a} + o.var({b}, {axes})"),
     *("{a} * o.max({p}, {axes})", "{a} - o.min(o.abs({p}), {axes})", "{a} + o.max({p} * 3 + w, {axis})"),
+    *("o.where(o.uniform(x) > 0.5, {a}, 0)", "{a} * o.mean(o.where(o.uniform(x) > 0.25, {b}, 0), {axes})"),
     "{a} + o.prod(o.clip({p}, -1, 1), {axis})",
     "({a} - o.mean({a}, {axes})) * o.rsqrt(o.var({a}, {axes}) + 0.1) * w",
     "{a} * o.rsqrt(o.mean({a} * {a}, {axes}) + 0.1)",

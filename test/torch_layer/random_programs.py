@@ -1,193 +1,153 @@
-"""Random PyTorch programs, each a function of its seed, with inputs for any sizes.
-
-A program is a few lines of Python that each rewrite `x`. In the lines below, {d} and {e} are two different dimensions
-of x, and {k} is a small number. A name from INPUTS in braces is a new argument, whose shape follows from x's.
-"""
+"""Random PyTorch programs, each a function of its seed, with inputs for any sizes."""
 
 import contextlib
 import math
 import random
 import string
+import textwrap
 import warnings
+from typing import NamedTuple
 
+import compile_options
+import custom_operators
+import program_lines as lines
 import torch
 from torch.nn import functional
-
-VIEWS = [
-    "x = x.transpose({d}, {e})",
-    "x = x.movedim({d}, -1).contiguous()",
-    "x = x.flatten(0, 1)",
-    "x = x.flatten(-2)",
-    "x = x.flatten(0, 1).softmax(-1).view(x.shape)",
-    "x = x.flatten(1).log_softmax(-1).reshape(x.shape)",
-    "x = x.reshape(-1, x.shape[-1]).square().mean(-1).view(x.shape[:-1])",
-    "x = x.unflatten(-1, (2, -1))",
-    "x = x.unsqueeze({d})",
-    "x = x.select({d}, 0)",
-    "x = x[:, :-1]",
-    "x = x[1:]",
-    "x = x[..., ::2]",
-    "x = x[:, 1:] - x[:, :-1]",
-    "x = x[: (x.shape[0] + 1) // 2]",
-    "x = torch.cat([x, x.tanh()], {d})",
-    "x = x.repeat_interleave(2, {d})",
-    "x = x.flip({d})",
-    "a, b = x.chunk(2, -1); x = x * {last} + torch.cat([-b, a], -1)",
-    "a, b = x.chunk(2, -1); x = F.silu(a) * b",
-    "x = torch.stack([x, x * {same}], {d})",
-    "x = F.pad(x, (1, 2), value=0.5)",
-    "x = x.clone(); x[..., 1:3] = x[..., :2] * 2",
-]
-ELEMENTWISE = [
-    "x = x * {same} + 0.5",
-    "x = x + {along_d}",
-    "x = F.silu(x) * {last}",
-    "x = F.gelu(x + {last})",
-    "x = x @ {matrix}",
-    "x = x * x.shape[{d}] ** -0.5",
-    "x = x / (x.shape[{d}] + {k})",
-    "x = (x + {count}) / 8",
-    "x = x / {temperature}",
-]
-NORMS = [
-    "x = F.layer_norm(x, x.shape[-1:], {last}, {last}, 0.01)",
-    "x = F.layer_norm(x, x.shape[-2:], eps=0.01)",
-    "x = F.rms_norm(x, x.shape[-1:], {last}, 0.01)",
-    "x = (x.float() * torch.rsqrt(x.float().pow(2).mean({d}, keepdim=True) + 0.01)).to(x.dtype)",
-    "x = F.group_norm(x, 2, {channel}, {channel}, 0.01)",
-    "x = F.group_norm(x, 1, eps=0.01)",
-    "x = F.instance_norm(x, weight={channel}, bias={channel}, eps=0.01)",
-    "x = F.batch_norm(x, None, None, {channel}, {channel}, True, eps=0.01)",
-    "x = F.normalize(x + {same}, dim={d}, eps=0.1)",
-    "x = (x - x.mean(({d}, {e}), keepdim=True)) / (x.var(({d}, {e}), correction=0, keepdim=True) + 0.1).sqrt()",
-    "x = x.softmax({d})",
-    "x = (x * 1.5).log_softmax({d})",
-]
-REDUCTIONS = [
-    "x = x.sum({d})",
-    "x = x.mean({d}, keepdim=True) + x",
-    "x = x.mean(({d}, {e}))",
-    "x = x.logsumexp({d})",
-    "x = x.var({d})",
-    "x = x - x.mean()",
-    "x = F.cosine_similarity(x + {same}, {same}, {d}, 0.1)",
-]
-LOSSES = [
-    "x = F.cross_entropy(x, {class_of_dim_1}, reduction='none')",
-    "x = F.cross_entropy(x, {class_of_dim_1}, label_smoothing=0.1)",
-    "x = F.cross_entropy(x.flatten(0, -2), {class_of_last}.flatten(), ignore_index=0, reduction='sum')",
-    "x = F.cross_entropy(x[:, :-1].flatten(0, 1).float(), {class_of_last}[:, 1:].flatten()).to(x.dtype)",
-    "x = F.mse_loss(x, {same})",
-    "x = F.kl_div(x.log_softmax(-1), {same}.softmax(-1), reduction='none').sum(-1)",
-    "x = F.binary_cross_entropy_with_logits(x, {same}.sigmoid(), reduction='none').mean({d})",
-]
-MASKS = [
-    "x = x.masked_fill({mask}, -30.0).softmax({d})",
-    "m = {mask}; x = (x * m).sum({d}) / m.sum({d}).clamp(min=1)",
-    "x = torch.where({mask}.any({d}, keepdim=True), x, -x)",
-    "x = (x * (torch.arange(x.shape[-1], device=x.device) < {count})).sum(-1)",
-    "i = torch.arange(x.shape[-1], device=x.device); j = torch.arange(x.shape[-2], device=x.device); "
-    "x = x.masked_fill(i > j[:, None], -torch.inf).softmax(-1)",
-]
-GATHERS = [
-    "x = x.log_softmax(-1).gather(-1, {class_of_last}[..., None])[..., 0]",
-    "x = x.gather({d}, {index_along_d}).sum({e})",
-    "x = x - x.gather(-1, {class_of_last}[..., None]).mean(0)",
-]
-# A rounding can move the gradient of these to another element, so they are drawn only in float32.
-SHARP = [
-    "x = (x * {same}).amax({d})",
-    "x = x - (x + {same}).min({d}, keepdim=True).values",
-    "x = torch.linalg.vector_norm(x + {same}, math.inf, {d})",
-    "x = (x + {same}).clamp(-1, 1).relu().sum({d})",
-]
+from torch.utils.checkpoint import checkpoint
 
 CALLS = 12
 RANKS = (2, 3, 3, 3, 4)
+HUGE = 2**23  # elements: enough for the default choice to take regions on a GPU
+FIXED, SYMBOLIC, AUTOMATIC = "fixed sizes", "symbolic sizes", "sizes that become symbolic"
 
 
-def _floats(x, *shape):
-    # Values of a 16-bit type are drawn even for float64, so that every type gets the same inputs.
-    return torch.randn(shape).to(torch.bfloat16).to(x.device, x.dtype).requires_grad_()
-
-
-def _indices(x, dim, shape):
-    return torch.randint(max(1, x.shape[dim]), shape).to(x.device)
-
-
-INPUTS = {
-    "same": lambda x, d: _floats(x, *x.shape),
-    "last": lambda x, d: _floats(x, x.shape[-1]),
-    "channel": lambda x, d: _floats(x, x.shape[1]),
-    "along_d": lambda x, d: _floats(x, x.shape[d], *[1] * (x.dim() - 1 - d)),
-    "matrix": lambda x, d: (_floats(x, x.shape[-1], 12).detach() / 4).requires_grad_(),
-    "mask": lambda x, d: (torch.rand(x.shape) < 0.4).to(x.device),
-    "class_of_last": lambda x, d: _indices(x, -1, x.shape[:-1]),
-    "class_of_dim_1": lambda x, d: _indices(x, 1, x.shape[:1] + x.shape[2:]),
-    "index_along_d": lambda x, d: _indices(x, d, (*x.shape[:d], 3, *x.shape[d + 1 :])),
-    "count": lambda x, d: int(torch.randint(-3, 9, ())),
-    "temperature": lambda x, d: int(torch.randint(4, 16, ())) / 8,
-}
-_GLOBALS = {"torch": torch, "F": functional, "math": math}
+class Line(NamedTuple):
+    ingredient: str | None
+    code: str
+    inputs: list  # the arguments that it adds, as (name, kind, d)
 
 
 class Program:
-    """`source` defines a function `program`. `shapes` lists the shape of its first argument in each call."""
+    """`source` defines a function `program`. `shapes` lists the shape of its first argument in each call.
 
-    def __init__(self, seed, large=False):
+    `ingredients` names what is special about it: kinds of line, options, and whether its sizes change.
+    """
+
+    def __init__(self, seed, large=False, streams=False):
         self.seed, draw = seed, random.Random(seed)
         self.dtype = draw.choice([torch.float32] * 4 + [torch.bfloat16])
+        self.options = compile_options.draw_options(seed)
+        self.sizes = draw.choices([FIXED, SYMBOLIC, AUTOMATIC], [14, 5, 1])[0]
         self.shapes, self.fixed_dims = _draw_shapes(draw, large)
-        self.lines = []  # each is its code, and the inputs that it adds as (name, kind, d)
-        kinds = [VIEWS, VIEWS, ELEMENTWISE, NORMS, NORMS, REDUCTIONS, MASKS, GATHERS]
-        kinds += [SHARP] * (self.dtype == torch.float32)
-        plan = [draw.choice(kinds) for _ in range(draw.randint(1, 3))] + [draw.choice([NORMS, REDUCTIONS, LOSSES])]
-        x = torch.ones(self.shapes[0])
-        for kind in plan:
-            x = self._add_line(draw, kind, x)
-        names = ", ".join(["x", *(name for _, inputs in self.lines for name, _, _ in inputs)])
-        self.source = "\n    ".join([f"def program({names}):", *(code for code, _ in self.lines), "return x"])
+        self.order = list(range(len(self.shapes[0])))  # of x's dimensions in memory
+        if draw.random() < 0.2:
+            draw.shuffle(self.order)
+        is_huge = large and self.sizes == FIXED and compile_options.DEFAULT_CHOICE in self.options and seed % 2
+        self.lines, x = [], torch.ones(self.shapes[0])
+        for ingredient, kind in _draw_plan(draw, self.dtype == torch.float32 and not is_huge, streams):
+            x = self.add_line(draw, ingredient, kind, x)
+        if self.sizes == FIXED:  # three calls, as CUDA graphs warm up, record and replay
+            rows, *others = self.shapes[0]
+            self.shapes = [[rows * (HUGE // math.prod(self.shapes[0]) | 1 if is_huge else 1), *others]] * 3
+        kinds = [line.ingredient for line in self.lines if line.ingredient]
+        for kind, option in compile_options.COMPANIONS.items():
+            self.options += [option] * (kind in kinds and draw.random() < 0.4)
+        self.ingredients = {*kinds, *self.options, self.sizes}
+        self.names = ["x", *(name for line in self.lines for name, _, _ in line.inputs)]
+        body = "\n".join(["facts, watched = {}, {}", *(line.code for line in self.lines), "return x, facts, watched"])
+        self.source = f"def program({', '.join(self.names)}):\n{textwrap.indent(body, '    ')}"
 
-    def _add_line(self, draw, kind, x):
+    def __str__(self):
+        heading = f"# seed {self.seed}: {self.dtype}, dimensions in the order {self.order}, {self.shapes}"
+        return f"{heading}\n# {', '.join(sorted(self.ingredients))}\n{self.source}"
+
+    def add_line(self, draw, ingredient, kind, x):
         """Adds a line of that kind which PyTorch accepts for x, if it finds one, and returns the next x."""
         for _ in range(10 if x.dim() else 0):
             template, inputs = draw.choice(kind), []
             d, e = draw.sample(range(x.dim()), 2) if x.dim() > 1 else (0, 0)
-            fields = {"d": d, "e": e, "k": draw.randint(1, 3)}
+            fields = {"d": d, "e": e, "k": draw.randint(1, 3), "n": len(self.lines)}
             code = ""
             for text, field, _, _ in string.Formatter().parse(template):
-                if field in INPUTS:
+                if field in lines.INPUTS:
                     fields[field] = f"{field}_{len(self.lines)}{len(inputs)}"
                     inputs.append((fields[field], field, d))
+                elif field in lines.CHOICES:
+                    fields[field] = draw.choice(lines.CHOICES[field])
                 code += text + str(fields.get(field, ""))
             with contextlib.suppress(RuntimeError, IndexError, ValueError):
-                after = _run_line(code, inputs, x, [])
+                torch.manual_seed(0)
+                after = _run_line(line := Line(ingredient, code, inputs), x, [])
                 if after.numel() and after.dim() <= 5 and after.isfinite().all():
-                    self.lines.append((code, inputs))
+                    self.lines.append(line)
                     return after
         return x
 
-    def function(self):
-        """The program as a new function, which Dynamo has not seen."""
-        scope = dict(_GLOBALS)
+    def function(self, **names):
+        """The program as a new function, which Dynamo has not seen. `names` replace those that eager PyTorch uses."""
+        scope = _eager_scope(any(line.ingredient == "streams" for line in self.lines)) | names
         exec(self.source, scope)
         return scope["program"]
 
     def arguments(self, call, device):
         """The inputs of the call with that number. Raises what eager PyTorch raises if its sizes do not suit."""
         torch.manual_seed(self.seed * CALLS + call)
-        arguments = [x := _floats(torch.empty(0, dtype=self.dtype, device=device), *self.shapes[call])]
-        for code, inputs in self.lines:
-            x = _run_line(code, inputs, x.detach(), arguments)
+        values = lines.floats(torch.empty(0, dtype=self.dtype, device=device), *self.shapes[call]).detach()
+        x = torch.empty_permuted(values.shape, self.order, dtype=self.dtype, device=device).copy_(values)
+        arguments = [x.requires_grad_()]
+        for line in self.lines:
+            x = _run_line(line, x.detach(), arguments)
         return arguments
 
 
-def _run_line(code, inputs, x, arguments):
-    scope = {name: INPUTS[kind](x, d) for name, kind, d in inputs}
-    arguments += scope.values()
-    scope |= _GLOBALS | {"x": x}
+def copied(value, dtype=None):
+    """An argument that a call may overwrite. A floating tensor gets that type."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    dtype = dtype if dtype and value.is_floating_point() else value.dtype
+    return value.detach().to(dtype, copy=True).requires_grad_(value.requires_grad)
+
+
+def block(x):
+    return x.softmax(-1) + functional.layer_norm(x, x.shape[-1:], eps=0.01)
+
+
+def _eager_scope(has_streams):
+    return {
+        "torch": torch,
+        "F": functional,
+        "math": math,
+        "checkpoint": checkpoint,
+        "read_as_dense": custom_operators.read_as_dense,
+        "add_into": custom_operators.add_into,
+        "side": torch.cuda.Stream() if has_streams else None,
+        "cond": lambda condition, yes, no, operands: (yes if condition else no)(*operands),  # torch.cond compiles
+        "nested_block": block,
+        "drop_in": functional,
+    }
+
+
+def _draw_plan(draw, may_be_sharp, streams):
+    """The name of the ingredient, if it is one, and the templates of each line."""
+    kinds = [lines.VIEWS, lines.ELEMENTWISE, lines.NORMS, lines.REDUCTIONS, lines.MASKS, lines.GATHERS, lines.SHARP]
+    special = list(lines.INGREDIENTS.items()) + [("streams", lines.STREAMS)] * streams
+    weights = [2.5 if name in ("picked copies", "mutation", "custom operators") else 1 for name, _ in special]
+    plan = draw.choices(special, weights, k=draw.choice([1, 1, 2, 2, 3]))
+    may_be_sharp = may_be_sharp and all(name != "16-bit casts" for name, _ in plan)
+    plan += [(None, kind) for kind in draw.choices(kinds, [2, 1, 2, 1, 1, 1, may_be_sharp], k=draw.randint(0, 2))]
+    draw.shuffle(plan)
+    endings = [(None, lines.NORMS), (None, lines.REDUCTIONS), (None, lines.LOSSES)]
+    return plan + draw.choices([*endings, ("small results", lines.SMALL_RESULTS)], [3, 3, 3, 1])
+
+
+def _run_line(line, x, arguments):
+    """Adds the line's inputs to `arguments`, and returns the next x."""
+    inputs = {name: lines.INPUTS[kind](x, d) for name, kind, d in line.inputs}
+    arguments += inputs.values()
+    scope = _eager_scope(line.ingredient == "streams") | {name: copied(each) for name, each in inputs.items()}
+    scope |= {"x": x, "facts": {}, "watched": {}}
     with warnings.catch_warnings(action="ignore"):  # of too few degrees of freedom
-        exec(code, scope)
+        exec(line.code, scope)
     return scope["x"]
 
 
