@@ -3,6 +3,7 @@
 from redsched.passes.base import Pass
 from redsched.passes.bind_launch import bind_launch
 from redsched.passes.canonicalize import canonicalize
+from redsched.passes.choose_arithmetic import choose_arithmetic
 from redsched.passes.convert_linalg_to_red import convert_linalg
 from redsched.passes.differentiate import differentiate
 from redsched.passes.elide_grid_split import elide_grid_split
@@ -24,6 +25,7 @@ PIPELINE: tuple[Pass, ...] = (
     convert_linalg,
     differentiate,
     canonicalize,
+    choose_arithmetic,  # before selections are expanded, while their comparisons can be told from the user's
     expand_selection,
     simplify,
     unroll_reductions,

@@ -24,7 +24,7 @@ from redsched.schedule.options import Schedule, triple
 SEARCHED_FROM = 1024  # a shorter row has fewer elements than a block has threads and counters for
 
 
-@module_pass("red-expand-selection", needs=["red-canonicalize"])
+@module_pass("red-expand-selection", needs=["red-choose-arithmetic"])
 def expand_selection(module: ir.Operation) -> None:
     """Writes `red.cutoff` and `red.topk` as reductions over integer keys, which are ordered as the values are.
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.kernel import emit_kernel, parameters
-from redsched.passes.emit.maths import scalar_divisor
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import Extent
@@ -37,13 +37,13 @@ def lower_to_gpu(module: ir.Operation) -> None:
         domains = read_domains(function)
         phases, domains = domains, [domain for domain in domains if not domain.joins]
         launches = [_launch_attrs(domain, target) for domain in domains]
-        kernels = _kernel_module(module, function, target)
+        kernels, divisions = _kernel_module(module, function, target), Divisions(function, phases)
         for index, (domain, attrs) in enumerate(zip(domains, launches)):
             name = attribute(kernels, "sym_name") + (f"_{index}" if len(domains) > 1 else "")
             with ir.InsertionPoint(kernels.regions[0].blocks[0]), domain.op.location:
-                emit_kernel(name, domain, target)
+                emit_kernel(name, domain, target, divisions)
             attrs["kernel"] = ir.SymbolRefAttr.get([attribute(kernels, "sym_name"), name])
-        _rewrite_host(function, phases, launches)
+        _rewrite_host(function, phases, launches, divisions)
 
 
 def _launch_attrs(domain: Domain, target: Target) -> dict[str, Any]:
@@ -102,9 +102,9 @@ def _layout(buffer: Buffer, symbols: int) -> dict[str, Any]:
     return {"shape": to_map(buffer.shape, symbols), "strides": strides, "align": buffer.align}
 
 
-def _describe_argument(buffer: Buffer, function: Function, domains: list[Domain]) -> dict[str, Any]:
+def _describe_argument(buffer: Buffer, function: Function, divisions: Divisions) -> dict[str, Any]:
     size = function.shapes.sizes.get(buffer.value)
-    divides = any(scalar_divisor(node, function) is buffer for domain in domains for node in domain.phase.nodes)
+    divides = buffer.value in divisions.guarded
     scalar = {"size": size and to_map([size], function.symbols), "divides": FLAG if divides else None}
     return {"name": buffer.name} | _layout(buffer, function.symbols) | scalar
 
@@ -129,7 +129,9 @@ def _allocate_scratch(scratch: GridScratch, symbols: int) -> ir.Value:
     return create("red.alloc", [], [f"tensor<{scratch.bytes // 4}xi32>"], attrs).result
 
 
-def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict[str, Any]]) -> None:
+def _rewrite_host(
+    function: Function, domains: list[Domain], launches: list[dict[str, Any]], divisions: Divisions
+) -> None:
     op, symbols = function.op, function.symbols
     old = children(op)
     with ir.InsertionPoint(function.terminator):
@@ -148,7 +150,7 @@ def _rewrite_host(function: Function, domains: list[Domain], launches: list[dict
                 create("red.launch", [], [], attrs)
         with function.terminator.location:
             create("func.return", allocated[: len(function.outputs)])
-    described = [_describe_argument(buffer, function, domains) for buffer in function.inputs]
+    described = [_describe_argument(buffer, function, divisions) for buffer in function.inputs]
     op.attributes["arg_attrs"] = to_attribute([{f"red.{key}": v for key, v in attrs.items()} for attrs in described])
     op.attributes["red.symbols"] = to_attribute(symbols)
     if guards := _guards(function):

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.cuts import cut, cut_to_save_work, end_of_chain, sweep_depths
+from redsched.passes.shared_totals import share_totals
 
 from redsched.analysis.fuse import NeedsCut
 from redsched.analysis.phases import Phase, find_root, nonempty, partition
@@ -44,6 +45,9 @@ def segment(module: ir.Operation) -> None:
     elementwise work, once many dependent reductions have each computed it again, and a value that a
     chain of slices would compute at many positions. A row's loss, cutoff or best few elements are cut in place of the
     totals that they are made from, and so is a small reduction that many rows share.
+
+    The last bits of a floating sum depend on the kernel that adds it up. So where two kernels need the same one, the
+    first stores it, and the other loads it.
 
     A reduction down the columns of data that is also used along its rows becomes a `red.partial`, a cut and a small
     final reduction. The partials are then made by the kernel that already has the rows. Where the user has fixed no
@@ -135,10 +139,11 @@ def _segment(op: ir.Operation, target: Target, partials: Partials) -> None:
     while True:
         try:
             phases = partition(function)
-            break
+            if not share_totals(function, phases):
+                break
         except NeedsCut:
             _cut_where_needed(function)
-            function = Function(op)
+        function = Function(op)
     write_segments(op, phases)
     schedule = attribute(op, "red.schedule")
     if not isinstance(schedule, list):  # a complete one was made for the last dimensions

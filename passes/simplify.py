@@ -16,6 +16,7 @@ from redsched.analysis.fuse import reduced_width
 from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.extents import ZERO
 from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.methods import EXACT, METHOD
 from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, Reduction, reduction_of
 from redsched.dialect.syntax import (
     attribute,
@@ -32,7 +33,7 @@ from redsched.dialect.syntax import (
 LONG_ROW = 16384
 
 
-@module_pass("red-simplify", needs=["red-canonicalize"])
+@module_pass("red-simplify", needs=["red-choose-arithmetic"])
 def simplify(module: ir.Operation) -> None:
     """Folds dependent reductions into their running forms.
 
@@ -127,7 +128,7 @@ def _fold_running_pair(total: ir.Operation) -> None:
     result = pair.results[1]
     if guard:  # the sum is then infinite, or 0, like the exponential of the maximum
         with ir.InsertionPoint(total), total.location:
-            limit = create("math.exp", [centre], [result.type]).result
+            limit = create("math.exp", [centre], [result.type], {METHOD: EXACT}).result
             result = create("arith.select", [guard.operands[0], limit, result], [result.type]).result
     total.result.replace_all_uses_with(result)
     if _move_up(pair, maximum):
@@ -180,7 +181,7 @@ def _row_scale(scaling: ir.Operation, total: ir.Operation) -> ir.Value | None:
 
     # The reciprocal of a subnormal divisor overflows, and would make NaN of the maximum's own term. That of 0 must.
     largest = float(ml_dtypes.finfo(dtype_of(factor).numpy).max)
-    limited = inverse = create("arith.divf", [number(1), factor], [kind]).result
+    limited = inverse = create("arith.divf", [number(1), factor], [kind], {METHOD: EXACT}).result
     for name, limit in (("arith.minimumf", largest), ("arith.maximumf", -largest)):
         limited = create(name, [limited, number(limit)], [kind]).result
     is_zero = _compare("oeq", factor, number(0))

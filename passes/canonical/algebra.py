@@ -8,11 +8,12 @@ from collections.abc import Callable
 from mlir import ir
 from redsched.passes.canonical.counts import Ratio, ratio_of
 from redsched.passes.canonical.extents import Extents
-from redsched.passes.canonical.terms import COMMUTATIVE, Attributes, Graph, View
+from redsched.passes.canonical.terms import COMMUTATIVE, Graph, View
 
 from redsched.dialect.elementwise import COMPARISONS
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.function import Function
+from redsched.dialect.methods import METHOD
 from redsched.dialect.reductions import SUM
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -34,7 +35,14 @@ class Algebra:
             "math.exp": self._exponential,
         }
 
-    def apply(self, name: str, *operands: View, element: ir.Type | None = None, predicate: int | None = None) -> View:
+    def apply(
+        self,
+        name: str,
+        *operands: View,
+        element: ir.Type | None = None,
+        predicate: int | None = None,
+        method: str | None = None,
+    ) -> View:
         """Returns the op `name` of `operands`. Casts and comparisons need `element`, the type of the result."""
         if (name in COMMUTATIVE or name in COMPARISONS) and _goes_first(operands[1], operands[0]):
             operands = operands[::-1]
@@ -43,7 +51,7 @@ class Algebra:
                 predicate = COMPARISONS[name].index(word[:-2] + _MIRRORED.get(word[-2:], word[-2:]))
         if name in self._rules and (result := self._rules[name](*operands)) is not None:
             return result
-        attributes: Attributes = () if predicate is None else (("predicate", predicate),)
+        attributes = tuple(item for item in (("predicate", predicate), (METHOD, method)) if item[1] is not None)
         return self._graph.elementwise(name, operands, element, attributes)
 
     def summand(self, term: View, count: Extent) -> View:

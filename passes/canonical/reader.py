@@ -11,6 +11,7 @@ from redsched.passes.canonical.terms import Graph, View
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import product
 from redsched.dialect.function import Function
+from redsched.dialect.methods import METHOD
 from redsched.dialect.reductions import SUM, reduction_of
 from redsched.dialect.syntax import attribute, is_tensor, splat_value
 
@@ -51,7 +52,8 @@ class Reader:
         elements = [_element(value) for value in op.results]
         if name in ELEMENTWISE:
             operands = [each if each.shape else each.broadcast((), shape) for each in operands]  # a scalar condition
-            return [self.algebra.apply(name, *operands, element=elements[0], predicate=attribute(op, "predicate"))]
+            predicate, method = attribute(op, "predicate"), attribute(op, METHOD)
+            return [self.algebra.apply(name, *operands, element=elements[0], predicate=predicate, method=method)]
         if name == "arith.constant":
             return [graph.constant(splat_value(op), elements[0], shape)]
         if name == "red.reduce" and len(operands) == 1 and not reduction_of(op).definition:

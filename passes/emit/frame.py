@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redsched.passes.emit import nvvm
+from redsched.passes.emit.divisions import Divisions
 
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.extents import ONE, Extent
@@ -25,6 +26,7 @@ class Parameters:
     symbols: list[Val]
     shared: Val
     block: Triple  # the kernel's, which a phase that joins it does not share
+    divisions: Divisions
 
 
 class Frame:
@@ -35,7 +37,7 @@ class Frame:
         self.layout = shared_layout(domain)
         self.block = parameters.block
         self.index = self.phase.index_type.mlir
-        self.has_narrow_loads = any(access.column_part and access.buffer.dtype.is_narrow for access in self.phase.loads)
+        self.divisions = parameters.divisions
         self.width = self.wide(self.phase.columns).resize(self.index)
         blocks = (*BLOCK_INDICES, *CLUSTER_INDICES)
         self.block_row = self._position("rows", blocks, "i64")

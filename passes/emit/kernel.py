@@ -9,6 +9,7 @@ import numpy as np
 from mlir import ir
 from redsched.passes.emit import staging
 from redsched.passes.emit.control import Condition, guarded, loop, when
+from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.frame import Frame, Parameters
 from redsched.passes.emit.memory import stored_element
@@ -63,7 +64,7 @@ def _define_table(name: str, table: Buffer) -> str:
     return name
 
 
-def emit_kernel(name: str, domain: Domain, target: Target) -> None:
+def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions) -> None:
     buffers, has_scratch = parameters(domain), domain.is_cooperative or domain.ending is not None
     kinds = [GLOBAL if is_tensor(buffer.value) else stored_element(buffer.dtype) for buffer in buffers]
     types = [mlir_type(kind) for kind in kinds + [GLOBAL] * has_scratch + ["i64"] * domain.phase.function.symbols]
@@ -92,7 +93,7 @@ def emit_kernel(name: str, domain: Domain, target: Target) -> None:
         pointers = dict(zip(buffers, arguments))
         for table, symbol in tables.items():
             pointers[table] = emit("llvm.mlir.addressof", [], GLOBAL, 0, {"global_name": parsed(f"@{symbol}")})
-        given = Parameters(pointers, scratch, arguments[len(buffers) :], shared, domain.block)
+        given = Parameters(pointers, scratch, arguments[len(buffers) :], shared, domain.block, divisions)
         frame = Frame(domain, target, given)
         with when(_has_work(frame)):
             _Kernel(frame).emit()

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import convert, element_of, widen
 
-from redsched.analysis.graph import Node, divides_by_exponential, divides_row
-from redsched.analysis.phases import Phase
+from redsched.analysis.graph import Node
 from redsched.dialect import ptx
 from redsched.dialect.elementwise import CASTS, COMPARISONS
-from redsched.dialect.function import Buffer, Function
+from redsched.dialect.methods import EXACT, ROUGH
 from redsched.dialect.target import Target
 from redsched.dialect.values import Val, bit_width, exp, intrinsic
 from redsched.dtypes import float32
-from redsched.plan import SAFE_DIVISORS
 
 _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
@@ -27,8 +26,8 @@ def _cheap_exp(value: Val) -> Val:
     return root * root
 
 
-def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool) -> Val:
-    """The value of an elementwise node. `is_narrow` is for 16-bit data, which leaves half the time for each element."""
+def compute(node: Node, operands: Sequence[Val], target: Target, divisions: Divisions) -> Val:
+    """The value of an elementwise node."""
     if node.op in ("arith.select", "red.when"):
         return operands[0].select(operands[1], operands[2])
     source, dtype = node.operands[0].dtype, node.dtype
@@ -43,10 +42,10 @@ def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool
         return first.resize(dtype.mlir)
     if node.op in CASTS:
         result = first.cast(node.op, element_of(dtype.compute if dtype.is_float else dtype))
-    elif node.op == "math.exp" and node.by_column:
-        result = _cheap_exp(first) if is_narrow and first.element == "f32" else exp(first)
-    elif is_narrow and divides_by_exponential(node):
-        result = intrinsic(ptx.DIVIDE, first, rest[0])
+    elif node.op == "math.exp" and node.detail != EXACT and first.element == "f32":
+        result = _cheap_exp(first) if node.detail == ROUGH else exp(first)
+    elif node.op == "arith.divf" and first.element == "f32":
+        result = divisions.by(node, rest[0])(first)
     elif node.op == "math.sqrt" and first.element == "f32":
         result = intrinsic(ptx.SQRT, first)  # correctly rounded, where libdevice's need not give exact roots exactly
     elif node.op == "math.absi":
@@ -68,38 +67,6 @@ def compute(node: Node, operands: Sequence[Val], target: Target, is_narrow: bool
     return convert(result, dtype.compute, dtype, target) if dtype.is_float else result
 
 
-def divider(node: Node, divisor: Val, phase: Phase) -> Callable[[Val], Val]:
-    """Returns a function that does the division `node` of many f32 values by one, through a reciprocal made here."""
-    if _has_normal_reciprocal(node.operands[1]) or scalar_divisor(node, phase.function):
-        reciprocal = divisor.like(1.0) / divisor
-        return lambda value: value * reciprocal
-
-    # Both sides are scaled by a power of two, so that the reciprocal neither overflows nor loses bits.
-    size, one = divisor.apply("math.absf"), divisor.like(1.0)
-    scale = size.lt(SAFE_DIVISORS[0]).select(one.like(2.0**32), one)
-    scale = size.gt(SAFE_DIVISORS[1]).select(one.like(2.0**-32), scale)
-    scaled = divisor * scale
-    inverse = one / scaled
-    if node in phase.rough_quotients:
-        return lambda value: value * scale * inverse
-    negated = scaled.apply("arith.negf")
-
-    def divide(value: Val) -> Val:
-        # One Newton step makes exact quotients exact, so that x / max(x) reaches 1. It gives NaN for infinities.
-        value = value * scale
-        estimate = value * inverse
-        refined = estimate.apply("math.fma", negated, value).apply("math.fma", inverse, estimate)
-        return refined.compare("one", 0.0).select(refined, estimate)
-
-    return divide
-
-
-def _has_normal_reciprocal(node: Node) -> bool:
-    if node.op == "constant":
-        return SAFE_DIVISORS[0] < abs(node.detail) < SAFE_DIVISORS[1]
-    return node.op == "total" and node.detail in node.operands[0].detail.safe_divisors
-
-
 def scaled_exponential(node: Node) -> tuple[Node, Callable[[Val], Val]] | None:
     """For exp2(x) * 2^n + c, as in rounding to fixed point, returns x and a shorter way to the very same bits.
 
@@ -117,16 +84,3 @@ def scaled_exponential(node: Node) -> tuple[Node, Callable[[Val], Val]] | None:
     return power.operands[0], lambda x: intrinsic(ptx.EXP2_FLUSHED, x).apply(
         "math.fma", x.like(factor.detail), x.like(addend.detail)
     )
-
-
-def scalar_divisor(node: Node, function: Function) -> Buffer | None:
-    """Returns the scalar argument that a node divides a row by, if it may simply multiply by the reciprocal.
-
-    That is right only for divisors of ordinary size, so the plan guards the argument.
-    """
-    if not divides_row(node) or "red.any_divisor" in function.op.attributes:
-        return None
-    divisor = node.operands[1]
-    while divisor.op in CASTS and divisor.dtype.itemsize >= 4:
-        divisor = divisor.operands[0]
-    return divisor.detail if divisor.op == "scalar" else None

@@ -23,7 +23,7 @@ from redsched.dialect.elementwise import INT_PREDICATES
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.reductions.combiners import Term
 from redsched.dialect.values import Val, constant, elements, lane_numbers, vector_of
-from redsched.dtypes import bool_, float32
+from redsched.dtypes import bool_
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 
@@ -54,10 +54,7 @@ class Scope:
         operands = [self.known[operand] for operand in node.operands]
         if node.op == "random":
             return self._random(node.detail, operands[0], operands[1])
-        is_shared = node.op == "arith.divf" and node.by_column and operands[0].lanes > 1 and not operands[1].lanes
-        if is_shared and node.dtype is float32:
-            return maths.divider(node, operands[1], self.frame.phase)(operands[0])
-        return maths.compute(node, operands, self.frame.target, self.frame.has_narrow_loads)
+        return maths.compute(node, operands, self.frame.target, self.frame.divisions)
 
     def _random(self, access: Access, seed: Val, offset: Val) -> Val:
         alignment = self.frame.alignment
@@ -185,7 +182,7 @@ class RowScope(Scope):
 
     def _shortcut(self, node: Node) -> Callable[[TileScope], Val] | None:
         if divides_row(node):
-            divide = maths.divider(node, self.known[node.operands[1]], self.frame.phase)
+            divide = self.frame.divisions.by(node, self.known[node.operands[1]])
             return lambda scope: divide(scope.value(node.operands[0]))
         if found := maths.scaled_exponential(node):
             return lambda scope: found[1](scope.value(found[0]))

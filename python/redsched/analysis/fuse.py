@@ -12,11 +12,13 @@ from mlir import ir
 
 from redsched.analysis.access import Access
 from redsched.analysis.digits import Digit, Index, cut, join, weigh, whole
-from redsched.analysis.graph import Graph, Node
+from redsched.analysis.exactness import origin
+from redsched.analysis.graph import Division, Graph, Node
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import DEFAULT_ALIGN, Buffer, Function
+from redsched.dialect.methods import method_of
 from redsched.dialect.reductions import SEARCH, prefix_of, reduction_of
 from redsched.dialect.shapes import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
@@ -43,6 +45,7 @@ class Fuser:
         self.graph = Graph(function.op.location)
         self._known: dict[Element, Node] = {}
         self._positions: dict[ir.Value, Buffer] = {}
+        self.totals: set[ir.Value] = set()  # the results of reductions and scans that the kernel computes
         self._groups: set[int] = set()
         self._directions: set[bool] = set()  # whether each scan is reversed
 
@@ -161,20 +164,21 @@ class Fuser:
                     if (empty := reduction_of(op).empty) is None:
                         raise refuse(op, f"'{reduction_of(op)}' over an empty axis has no value")
                     return self._constant(empty, dtype, location)
+                self.totals.add(value)
                 return (yield from self._reduce(op, value, indices))
             case "red.search":
                 return (yield from self._reduce(op, value, indices))
             case "red.scan":
                 if reduced_width(self.function, op) == ONE:
                     return (yield operands[value.result_number], indices)
+                self.totals.add(value)
                 return (yield from self._scan(op, value, indices))
             case "red.cutoff" | "red.topk":
                 raise refuse(op, f"'{op.name}' is still there; run red-expand-selection first")
         nodes = []
         for operand in operands:
             nodes.append((yield operand, indices if self.function.shape(operand) else ()))
-        predicate = attribute(op, "predicate") if op.name in COMPARISONS else None
-        return add(op.name, dtype, nodes, predicate, location)
+        return add(op.name, dtype, nodes, _detail(op), location)
 
     def _concat(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
         """Computes both parts, each at some index within it, and chooses. Only the index's leading digits decide."""
@@ -302,6 +306,15 @@ class Probe(Fuser):
         return self._reduce(
             op, value, tuple(each for dim, each in enumerate(indices) if dim not in attribute(op, "axes"))
         )
+
+
+def _detail(op: ir.Operation) -> Any:
+    """Returns what the node of an elementwise op needs to know besides its operands."""
+    if op.name == "arith.divf":
+        return Division(method_of(op), origin(op.operands[1]))
+    if op.name == "math.exp":
+        return method_of(op)
+    return attribute(op, "predicate") if op.name in COMPARISONS else None
 
 
 def _positions(value: ir.Value, shape: Shape, rows: int) -> Buffer:

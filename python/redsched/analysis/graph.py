@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 
 from redsched.dtypes import DType, float32, int64
+
+
+class Division(NamedTuple):
+    """How a quotient is computed, and by what it divides. The same division has the same one in every kernel."""
+
+    method: str
+    divisor: Hashable
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +37,9 @@ class Node:
     | scan | which entry of the tuple; its operands are the totals of a `Prefix`, and then that prefix's operands |
     | total | which of its operand's values |
     | red.when | |
-    | an upstream op's name | a comparison's predicate |
+    | arith.divf | a Division |
+    | math.exp | its method |
+    | another upstream op's name | a comparison's predicate |
     """
 
     number: int  # operands have lower numbers
@@ -85,12 +94,3 @@ def reachable(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node:
 def divides_row(node: Node) -> bool:
     """Whether a node divides the f32 elements of a row by one value."""
     return node.op == "arith.divf" and node.dtype is float32 and node.by_column and not node.operands[1].by_column
-
-
-def divides_by_exponential(node: Node) -> bool:
-    """Whether a node divides each f32 element by a value that an exponential has made inexact, as a sigmoid does."""
-    if node.op != "arith.divf" or node.dtype is not float32 or not node.operands[1].by_column:
-        return False
-    arithmetic = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf")
-    sources = reachable(node.operands[1:], stop=lambda each: each.op not in arithmetic)
-    return any(each.op == "math.exp" for each in sources)

@@ -12,12 +12,12 @@ from mlir import ir
 from redsched.analysis.access import Access
 from redsched.analysis.digits import Index, cut, join, whole
 from redsched.analysis.fuse import Fuser, NeedsCut, Probe, is_group, reduced_width
-from redsched.analysis.graph import Node, divides_row, reachable
+from redsched.analysis.graph import Node, reachable
 from redsched.analysis.masks import Mask, masked_loads
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function
-from redsched.dialect.reductions import SEARCH, SUM, Prefix, Reduction, reduction_of
+from redsched.dialect.reductions import SEARCH, Prefix, Reduction, reduction_of
 from redsched.dialect.syntax import attribute, producer
 from redsched.dtypes import DType, int32, int64
 
@@ -127,6 +127,7 @@ class Phase:
         self.buffers = [root.buffer for root in roots]
         self.stores = [self._store(fuser, root, place) for root in roots for place in range(root.per_row)]
         self.nodes = reachable(store.value for store in self.stores)
+        self.totals = fuser.totals
         self.reductions = [node for node in self.nodes if node.op == "reduce"]
         self.groups = [node for node in self.nodes if node.op == "group"]
         self.scans = [node for node in self.nodes if node.op == "scan"]
@@ -239,17 +240,6 @@ class Phase:
     def has_narrow_rows(self) -> bool:
         """Whether its rows are all of 16-bit or smaller floats."""
         return bool(self.row_loads) and all(access.buffer.dtype.is_narrow for access in self.row_loads)
-
-    @cached_property
-    def rough_quotients(self) -> set[Node]:
-        """The divisions of narrow rows that need not be exact, since they go only into sums, perhaps as factors."""
-        exact = {store.value for store in self.stores}
-        for node in reversed(self.nodes):
-            is_summed = node.op == "reduce" and node.detail is SUM
-            if not is_summed and (node in exact or node.op != "arith.mulf"):
-                exact.update(node.operands)
-        quotients = {node for node in self.nodes if divides_row(node)} - exact
-        return quotients if self.has_narrow_rows else set()
 
     @property
     def matrices(self) -> list[Access]:

@@ -54,6 +54,7 @@ class Reduction:
     identity: float | None = None  # if it is one commutative operation, the element that changes no total
     combining_ops: tuple[str, ...] = ()  # the upstream ops that spell it in the body of a linalg reduction
     has_special_functions: bool = False  # whether each element costs an exponential or the like
+    picked_results: tuple[int, ...] = ()  # the results that are one of the elements, as a maximum is
     safe_divisors: tuple[int, ...] = ()  # the results that lie between 1 and the width, so have a normal reciprocal
     # The gradients of its operands, from the op and the gradients of its results: a `Reducing` and `Gradient`s of
     # passes/gradients, all in the shape of the input. None if it has no rule.
@@ -173,6 +174,7 @@ def fold(
     details |= {
         "running": lambda x: [ufunc.accumulate(x, -1).astype(x.dtype)],
         "running_derivative": running_derivative,
+        "picked_results": (0,) if traits.get("picks") else (),
     }
     return Reduction(name, summary, takes, ("value",), combiner, meaning, empty=empty, **details)
 
@@ -302,6 +304,7 @@ MAX_SUM_EXP = Reduction(
     lambda x: [x.max(-1), np.exp(x - x.max(-1, keepdims=True)).sum(-1)],
     results=(2,),
     has_special_functions=True,
+    picked_results=(0,),
     safe_divisors=(1,),
     derivative=_of_running_pair,
 )
@@ -314,6 +317,7 @@ MAX_SUM_SCALED_EXP = Reduction(
     lambda x, c: [x.max(-1), np.exp((x - x.max(-1, keepdims=True)) * c[..., None]).sum(-1)],
     results=(2,),
     has_parameter=True,
+    picked_results=(0,),
     has_special_functions=True,
     derivative=_of_running_pair,
 )

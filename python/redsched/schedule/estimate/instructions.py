@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redsched.analysis.alignment import Alignment
-from redsched.analysis.graph import Node, divides_by_exponential, reachable
+from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Phase, Sweep
+from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
 from redsched.dialect.reductions import M2
 
 # For one f32 or i32 element: all instructions, and those of them that go to the special function units.
@@ -37,8 +38,9 @@ _COSTS: dict[str, tuple[float, float]] = {
 def _cost(node: Node) -> tuple[float, float]:
     """Returns the instructions of one element of a node, and those of them that are special functions."""
     if node.op == "arith.divf" and node.by_column and not node.operands[1].by_column:
-        return (1, 0) if node.operands[1].op in ("constant", "total") else (6, 0)
-    count, special = (5, 1) if divides_by_exponential(node) else _COSTS.get(node.op, (1, 0))
+        return (1, 0) if node.detail.method in (RECIPROCAL, ROUGH) else (6, 0)
+    is_approximate = node.op == "arith.divf" and node.detail.method == APPROXIMATE
+    count, special = (5, 1) if is_approximate else _COSTS.get(node.op, (1, 0))
     return count * (_words(node) if node.dtype.is_float else 1), special  # indices are mostly narrowed to 32 bits
 
 

@@ -1,0 +1,178 @@
+"""red-choose-arithmetic"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cached_property
+
+from mlir import ir
+from redsched.passes.base import module_pass
+
+from redsched.analysis import exactness
+from redsched.analysis.exactness import is_picked, origin, picked_from
+from redsched.dialect.extents import ONE, product
+from redsched.dialect.function import Function, fusions
+from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, METHODS, RECIPROCAL, ROUGH
+from redsched.dialect.reductions import MAX, SUM, reduction_of
+from redsched.dialect.syntax import children, dtype_of, is_tensor, producer, to_attribute
+from redsched.dtypes import float32
+from redsched.plan import SAFE_DIVISORS
+
+_ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf")
+
+
+@module_pass("red-choose-arithmetic", needs=["red-canonicalize"])
+def choose_arithmetic(module: ir.Operation) -> None:
+    """Gives each f32 division and exponential its `red.method`, which every use of it in every kernel then follows.
+
+    So an element that is picked from a row has the same bits as in the row. Divisions by one divisor are decided
+    together. They are `exact` if a quotient may reach a comparison or a rounding to an integer, or show in a result.
+
+    | Method | For | Computed as |
+    |---|---|---|
+    | `reciprocal` | Other divisions by a constant or a scalar argument, and a softmax's own | A product |
+    | `rough` | Beside 16-bit inputs, quotients by a value of the row that are only summed | A product, scaled |
+    | `approximate` | Beside 16-bit inputs, a division by 1 + `exp` or the like | `div.full` |
+    | `approximate` | `exp` of what comes from a tensor | `ex2.approx` |
+    | `rough` | The same beside 16-bit inputs | The square of `ex2.approx.ftz` |
+
+    An op that already has a method keeps it.
+    """
+    for op in fusions(module):
+        if any(map(_is_undecided, children(op))):
+            choices = _Choices(Function(op))
+            _write(choices.of_shared_divisions())
+            _write({each: choices.of_other(each) for each in children(op) if _is_undecided(each)})
+
+
+def choose_shared_divisions(function: Function) -> None:
+    """Decides the divisions by a shared divisor now, so that functions which are derived from this one all agree."""
+    _write(_Choices(function).of_shared_divisions())
+
+
+def _write(methods: dict[ir.Operation, str]) -> None:
+    for op, method in methods.items():
+        op.attributes[METHOD] = to_attribute(method)
+
+
+def _is_undecided(op: ir.Operation) -> bool:
+    return op.name in METHODS and METHOD not in op.attributes and dtype_of(op.result).compute is float32
+
+
+class _Choices:
+    """The methods for the undecided ops of one function."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._arrays = {value for value in function.arguments if product(function.shape(value)) != ONE}
+        # 16-bit data leaves half the time for each element.
+        self._is_narrow = any(dtype_of(value).is_narrow for value in self._arrays)
+
+    def of_shared_divisions(self) -> dict[ir.Operation, str]:
+        """Returns the methods of the divisions by each divisor that many elements share."""
+        groups: dict[tuple[Hashable, bool], list[ir.Operation]] = defaultdict(list)
+        for op in self._function.ops:
+            if op.name == "arith.divf" and _is_undecided(op) and op.operands[0] in self._elements:
+                groups[origin(op.operands[1]), _is_softmax(op)].append(op)
+        methods: dict[ir.Operation, str] = {}
+        for (divisor, is_softmax), group in groups.items():
+            if any(map(self._shares_divisor, group)):
+                methods |= dict.fromkeys(group, RECIPROCAL if is_softmax else self._of_group(divisor, group))
+        return methods
+
+    def of_other(self, op: ir.Operation) -> str:
+        """Returns the method of an exponential, or of a division that shares its divisor with no other."""
+        if op.name == "math.exp":
+            if op.operands[0] not in self._from_arrays:
+                return EXACT
+            return ROUGH if self._is_narrow else APPROXIMATE
+        # Such a divisor is inexact as it is. A dividend of that kind might equal it, and must then give 1.
+        dividend, divisor = (each in self._exponentials for each in op.operands)
+        return APPROXIMATE if self._is_narrow and divisor and not dividend else EXACT
+
+    def _of_group(self, divisor: Hashable, group: list[ir.Operation]) -> str:
+        is_normal = isinstance(divisor, int | float) and SAFE_DIVISORS[0] < abs(divisor) < SAFE_DIVISORS[1]
+        if is_normal and isinstance(divisor, float) and abs(math.frexp(divisor)[0]) == 0.5:
+            return RECIPROCAL  # which is exact for a power of two
+        quotients = {op.result for op in group}
+        if not quotients.isdisjoint(self._must_be_exact):
+            return EXACT
+        is_guarded = divisor in self._function.arguments and not is_tensor(divisor)
+        if is_normal or is_guarded:
+            return RECIPROCAL
+        return ROUGH if self._is_narrow and quotients.isdisjoint(self._used_outside_sums) else EXACT
+
+    def _shares_divisor(self, division: ir.Operation) -> bool:
+        divisor = origin(division.operands[1])
+        size = product(self._function.shape(divisor)) if isinstance(divisor, ir.Value) else ONE
+        return size != product(self._function.shape(division.result))
+
+    @cached_property
+    def _must_be_exact(self) -> set[ir.Value]:
+        """The logits of a softmax show in its maximum and its logarithm, but are only as good as its exponentials."""
+        function = self._function
+        visible = exactness.reaching_results(function) - exactness.reaching_exponentials(function)
+        return visible | exactness.reaching_steps(function)
+
+    @cached_property
+    def _used_outside_sums(self) -> set[ir.Value]:
+        """All values but those that go only into sums, perhaps as factors."""
+        found = set(self._function.results)
+        for op in reversed(self._function.ops):
+            is_sum = op.name in ("red.reduce", "red.partial") and reduction_of(op) is SUM
+            if not is_sum and (op.name != "arith.mulf" or op.result in found):
+                found.update(op.operands)
+        return found
+
+    @cached_property
+    def _from_arrays(self) -> set[ir.Value]:
+        """The values that are computed from a tensor of several elements."""
+        return self._following_arrays(through_totals=True)
+
+    @cached_property
+    def _elements(self) -> set[ir.Value]:
+        """Those of them that may be one element of a row, or all. A sum is neither."""
+        return self._following_arrays(through_totals=False)
+
+    def _following_arrays(self, through_totals: bool) -> set[ir.Value]:
+        found = set(self._arrays)
+        for op in self._function.ops:
+            is_source = op.name in ("red.iota", "red.table", "red.random")
+            if is_source or (op.name != "tensor.dim" and not found.isdisjoint(op.operands)):
+                keeps_all = through_totals or op.name not in ("red.reduce", "red.partial")
+                found.update(each for each in op.results if keeps_all or is_picked(each))
+        return found
+
+    @cached_property
+    def _exponentials(self) -> set[ir.Value]:
+        """The exponentials of elements, and what arithmetic makes of them."""
+        found = set[ir.Value]()
+        for op in self._function.ops:
+            is_first = op.name == "math.exp" and op.operands[0] in self._from_arrays
+            if is_first or (op.name in _ARITHMETIC and not found.isdisjoint(op.operands)):
+                found.add(op.result)
+        return found
+
+
+def _is_softmax(division: ir.Operation) -> bool:
+    """Whether it divides an exponential by sum(exp(x - max(x))). That sum is 1 or more, and no such term is above 1.
+
+    The only terms that are exact are 0 and 1, and for those the reciprocal gives the exact quotient.
+    """
+    total = origin(division.operands[1])
+    if not isinstance(total, ir.Value) or not (reduction := producer(total, "red.reduce")):
+        return False
+    if not producer(picked_from(division.operands[0]), "math.exp"):
+        return False
+    if reduction_of(reduction) is not SUM:
+        return total.result_number in reduction_of(reduction).safe_divisors
+    terms = producer(reduction.operands[0], "math.exp")
+    difference = terms and producer(terms.operands[0], "arith.subf")
+    peak = difference and origin(difference.operands[1])
+    maximum = producer(peak, "red.reduce") if isinstance(peak, ir.Value) else None
+    if not difference or maximum is None or reduction_of(maximum) is not MAX:
+        return False
+    is_same_axes = maximum.attributes["axes"] == reduction.attributes["axes"]
+    return bool(is_same_axes and maximum.operands[0] == difference.operands[0])

@@ -1,0 +1,105 @@
+"""Where the last bit of a value can be seen, and which values are the same numbers in another place."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from mlir import ir
+
+from redsched.dialect.elementwise import CASTS
+from redsched.dialect.function import Function
+from redsched.dialect.reductions import reduction_of
+from redsched.dialect.syntax import dtype_of, producer, splat_value
+
+_REPEATS = ("red.broadcast", "red.reshape", "red.cut", "red.variable", "red.stop_gradient", "red.saved")
+_PICKS = ("red.slice", "red.gather", "red.cutoff", "arith.extf")
+_STEPS = ("math.floor", "math.ceil", "math.round", "math.roundeven", "arith.fptosi", "arith.remf", "red.bitcast")
+_COMPARES = ("arith.cmpf", "arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
+# A relative error in an operand stays a relative error of that size.
+_KEEPS_RELATIVE_ERROR = (
+    *(*_REPEATS, *_PICKS, "red.concat", "red.when", "arith.select", "arith.truncf"),
+    *("arith.mulf", "arith.divf", "arith.negf", "math.absf", "math.copysign", "math.sqrt", "math.rsqrt"),
+)
+# Their results are irrational for all but one or two arguments, so no program can count on their last bit.
+_TRANSCENDENTAL = frozenset(
+    f"math.{name}"
+    for name in (
+        *("exp", "expm1", "erf", "erfc", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+        *("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"),
+    )
+)
+
+
+def is_picked(value: ir.Value) -> bool:
+    """Whether a value is the result of a reduction or a scan that gives one of its elements, as a maximum does."""
+    op = producer(value, "red.reduce") or producer(value, "red.scan") or producer(value, "red.partial")
+    return op is not None and value.result_number in reduction_of(op).picked_results
+
+
+def origin(value: ir.Value) -> Hashable:
+    """Returns what a value repeats or converts: another value, or for a constant its number."""
+    while (op := producer(value)) and (op.name in _REPEATS or (op.name in CASTS and dtype_of(value).itemsize >= 4)):
+        value = op.operands[0]
+    return splat_value(op) if op and op.name == "arith.constant" else value
+
+
+def picked_from(value: ir.Value) -> ir.Value:
+    """Returns the earliest value that has all the elements of this one among its own."""
+    while (op := producer(value)) and (op.name in _REPEATS or op.name in _PICKS or is_picked(value)):
+        value = op.operands[0]
+    return value
+
+
+def reaching_steps(function: Function) -> set[ir.Value]:
+    """Returns the values whose last bit may flip a comparison, a rounding to an integer or to fp8, or a ranking."""
+    exact, ordered = set[ir.Value](), set[ir.Value]()
+    for op in function.ops:
+        if op.name in _STEPS or (op.name == "arith.truncf" and dtype_of(op.result).itemsize == 1):
+            exact.update(op.operands)
+        elif op.name in _COMPARES:
+            (ordered if _compares_only_order(*op.operands) else exact).update(op.operands)
+        elif op.name in ("math.absf", "red.topk", "red.cutoff") or _finds_position(op):
+            ordered.add(op.operands[0])
+    return _sources(function, exact, ordered, through_sums=True)
+
+
+def reaching_results(function: Function) -> set[ir.Value]:
+    """Returns the values whose last bit may show in a result. Rounding to 16 bits hides it, unless terms cancel."""
+    wide = [value for value in function.results if not dtype_of(value).is_narrow]
+    return _sources(function, wide, function.results, through_sums=False)
+
+
+def reaching_exponentials(function: Function) -> set[ir.Value]:
+    """Returns the values from which an exponent is computed, element by element."""
+    exponents = [op.operands[0] for op in function.ops if op.name == "math.exp"]
+    return _sources(function, exponents, (), through_sums=False)
+
+
+def _finds_position(op: ir.Operation) -> bool:
+    return op.name == "red.reduce" and reduction_of(op).gives_index
+
+
+def _compares_only_order(a: ir.Value, b: ir.Value) -> bool:
+    """Whether scaling both sides alike keeps the answer: they are elements of one tensor, or one is 0 or infinite."""
+    return picked_from(a) == picked_from(b) or bool({origin(a), origin(b)} & {0.0, float("inf"), float("-inf")})
+
+
+def _sources(
+    function: Function, exact: Iterable[ir.Value], close: Iterable[ir.Value], through_sums: bool
+) -> set[ir.Value]:
+    """Returns the values that must be exact, so that `exact` are, and `close` are off by only a rounding."""
+    exact, close = set(exact), set(close)
+    for op in reversed(function.ops):
+        if op.name in _TRANSCENDENTAL:
+            continue
+        for result in op.results:
+            if not (result in exact or result in close) or not dtype_of(result).is_float:
+                continue
+            is_total = op.name in ("red.reduce", "red.partial") and not is_picked(result)
+            if is_total and not through_sums:
+                continue
+            is_hidden = not through_sums and op.name == "arith.truncf" and dtype_of(result).is_narrow
+            keeps_error = op.name in _KEEPS_RELATIVE_ERROR or op.name in _COMPARES or is_picked(result)
+            may_be_close = is_hidden or (result not in exact and keeps_error)
+            (close if may_be_close else exact).update(op.operands)
+    return exact
