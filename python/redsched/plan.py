@@ -71,7 +71,7 @@ def multiply(factors: Iterable[Formula]) -> Formula:
 def solve(equations: Sequence[tuple[Formula, str]], derived: Sequence[Definition]) -> list[Definition]:
     """Returns how to compute each symbol from a call's measured extents, in an order that works.
 
-    Each equation says that a product of symbols equals the measurement of that name. Symbols that the equations do not
+    Each equation says that a formula of symbols equals the measurement of that name. Symbols that the equations do not
     determine are left out. Whether all equations then hold is for the guards to check.
     """
     known: dict[str, Formula] = {}
@@ -85,7 +85,25 @@ def solve(equations: Sequence[tuple[Formula, str]], derived: Sequence[Definition
             if len(unknown) == 1 and isinstance(unknown[0], str) and unknown[0] not in dict(derived):
                 others = [factor for factor in factors if factor != unknown[0]]
                 known[unknown[0]] = ("floordiv", measured, multiply(others)) if others else measured
+        for formula, measured in equations if count == len(known) else ():
+            known |= {name: each for name, each in derived if known.keys() >= set(symbols_in(each))}
+            known |= _isolated(formula, measured, known, dict(derived))
     return list(known.items())
+
+
+def _isolated(
+    formula: Formula, value: Formula, known: Mapping[str, Formula], derived: Mapping[str, Formula]
+) -> dict[str, Formula]:
+    """Solves `formula` = `value`, as in 2 * s0 + 1 = shape0_0, if one unknown occurs once in its sums and products."""
+    if isinstance(formula, str) and formula not in known:
+        return _isolated(derived[formula], value, known, derived) if formula in derived else {formula: value}
+    if isinstance(formula, tuple) and formula[0] in "+*":
+        name, left, right = formula
+        for rest, other in ((left, right), (right, left)):
+            if known.keys() >= set(symbols_in(other)):
+                undone: Formula = ("+", value, ("*", other, -1)) if name == "+" else ("floordiv", value, other)
+                return _isolated(rest, undone, known, derived)
+    return {}
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -30,7 +30,7 @@ def parse(text: str | bytes, name: str = "<input>") -> ir.Module:
     check_size(len(text), name)
     if isinstance(text, bytes) and is_bytecode(text):
         text = bytecode_to_text(text, name)
-    with mlir_context():
+    with mlir_context(len(text)):
         text = decode(text, name)
         check_text(text, name)
         text = with_scans_as_casts(text)

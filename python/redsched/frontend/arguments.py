@@ -13,7 +13,7 @@ import numpy as np
 from redsched.dialect.verifier import suggest
 from redsched.dtypes import DType
 from redsched.errors import ArgumentError, at_user
-from redsched.frontend import captures, lists
+from redsched.frontend import captures, lists, spellings
 from redsched.frontend.spec import Spec
 from redsched.runtime.arrays import View
 from redsched.runtime.dlpack import DLPack
@@ -164,7 +164,8 @@ def _flatten(
     try:
         bound = (signature.bind if defaults else signature.bind_partial)(*args, **kwargs)
     except TypeError as error:
-        raise ArgumentError(at_user(f"{function}({', '.join(signature.parameters)}): {error}")) from None
+        cause = "; ".join(filter(None, [str(error), spellings.instead_of_keyword(error, signature.parameters)]))
+        raise ArgumentError(at_user(f"{function}({', '.join(signature.parameters)}): {cause}")) from None
     if defaults:
         bound.apply_defaults()
     flat: dict[str, Any] = {}

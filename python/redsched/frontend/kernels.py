@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import threading
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,16 +16,18 @@ from redsched.dialect.target import Target
 from redsched.driver.compiler import Program
 from redsched.driver.kernel import Kernel
 from redsched.driver.variants import run_time_width_steps
-from redsched.errors import ArgumentError, TraceError, at_user
+from redsched.errors import ArgumentError, TraceError, at_user, warn_user
 from redsched.frontend import captures, modes
 from redsched.frontend.arguments import Argument, Binder, Parameters, Static, as_specs, family_key, run_time_values
 from redsched.frontend.spec import Spec
+from redsched.frontend.trace import Pin
 from redsched.frontend.tracing import Dimension, Request, trace_function
-from redsched.plan import Formula, evaluate, multiply, symbols_in
+from redsched.plan import Formula, evaluate, factors_of, multiply, symbols_in
 from redsched.runtime import guards
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import Guard, Measured
 from redsched.runtime.layout import Layout
+from redsched.runtime.recognition import remember
 from redsched.runtime.shortcuts import Packing
 from redsched.schedule import classes
 from redsched.schedule.options import Schedule
@@ -32,6 +36,9 @@ EXACT_WIDTHS = 8  # a fusion compiles in the first so many widths that it meets
 _MAX_EXACT_KERNELS = 64
 _MAX_TRACES = 512  # of a family
 _MAX_STALE = 4  # the traces that are kept for one kernel, for when captured values go back and forth
+_MAX_PASSING = 16  # the outdated traces of a family that are kept though their IR has been seen only once
+_MAX_FAMILIES = 512
+_MANY = 16  # after so many kernels for one cause, the user is told
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +52,8 @@ class Traced:
     watch: captures.Watch
     packing: Packing
     results: int  # the function's own; the kernel's others are statistics
+    pins: tuple[Pin, ...]
+    recurs: bool  # whether an earlier trace gave the same IR
 
     @cached_property
     def size_class(self) -> list[Guard]:
@@ -75,7 +84,10 @@ class Kernels:
         self._parameters, self._exact_widths = parameters, exact_widths
         self._families: dict[Hashable, list[Traced]] = {}
         self._preferred: dict[Hashable, list[Traced]] = {}  # those that were tuned, then those that were warmed up
-        self._by_text: dict[tuple[str, Packing], Kernel] = {}
+        self._by_text = weakref.WeakValueDictionary[tuple[str, Packing], Kernel]()
+        self._seen: dict[int, None] = {}  # the hashes of those keys, which outlast the kernels
+        self._changes = 0  # how often a captured value has given a new kernel
+        self._has_warned, self._lock = False, threading.Lock()
 
     def trace(self, request: Request, is_for_user: bool = False) -> Traced:
         """Traces the function, and compiles it unless an earlier trace gave the same IR.
@@ -90,16 +102,18 @@ class Kernels:
                 program, dynamic = Program(recording.module.operation), self._parameters.dynamic_places
                 kernel = Kernel(program, binder, packing=recording.packing, dynamic=dynamic, on_compile=self._count)
                 self._count()
-                self._by_text |= {} if is_for_user else {key: kernel}
+                self._by_text.update({} if is_for_user else {key: kernel})
+        recurs = hash(key) in self._seen
+        remember(self._seen, hash(key), None)
         details = recording.row_dimensions, recording.batch, recording.watch, recording.packing, recording.results
-        return Traced(kernel, request, *details)
+        return Traced(kernel, request, *details, recording.pins, recurs)
 
     def for_call(
         self, arguments: dict[str, Argument], target: Target, schedule: Schedule, wanted: tuple[int, ...] = ()
     ) -> Traced:
         """Returns the kernel for a call, and traces the function again only if none serves it."""
         family, specs, call = self._family(arguments, target, wanted), as_specs(arguments), _measured(arguments)
-        for known in (self._preferred.get(family, []), self._families.setdefault(family, [])):
+        for known in (self._preferred.get(family, []), self._traces_of(family)):
             fitting = [each for each in known if each.extents(call) is not None]
             if traced := next((each for each in fitting if each.watch.holds()), None):
                 return traced
@@ -108,14 +122,47 @@ class Kernels:
                 stale = fitting[0]
                 traced = self.trace(replace(stale.request, arguments=stale.request.arguments | statics))
                 known.insert(known.index(stale), traced)
-                for old in [each for each in known if each.kernel is traced.kernel][_MAX_STALE:] + known[_MAX_TRACES:]:
-                    known[:] = [each for each in known if each is not old]
+                self._drop_outdated(known, fitting, traced)
                 if traced.extents(call) is not None:
                     return traced
         request = _request_after(known, Request(specs, target, schedule, True, wanted=wanted), self._exact_widths)
         known.append(traced := self.trace(request))
         del known[:-_MAX_TRACES]
+        self._warn_of_pins(known)
         return traced
+
+    def _traces_of(self, family: Hashable) -> list[Traced]:
+        """Returns a family's traces. The family that was used longest ago makes room for a new one."""
+        with self._lock:
+            traces = self._families[family] = self._families.pop(family, [])
+            if len(self._families) > _MAX_FAMILIES:
+                del self._families[next(iter(self._families))]
+                self._warn(f"has met over {_MAX_FAMILIES} sets of compiled-in arguments; name an int in dynamic=")
+        return traces
+
+    def _drop_outdated(self, known: list[Traced], outdated: list[Traced], latest: Traced) -> None:
+        """A value that is annealed never comes back, so its kernels go. Those of values that do come back stay."""
+        twins = [each for each in known if each.kernel is latest.kernel][_MAX_STALE:]
+        passing = [each for each in outdated if not each.recurs][_MAX_PASSING:]
+        known[:] = [each for each in known if each not in twins and each not in passing][:_MAX_TRACES]
+        self._changes += not latest.recurs
+        if self._changes >= _MANY:
+            self._warn("compiles again each time a value that it reads from outside changes; pass that as an argument")
+
+    def _warn_of_pins(self, known: list[Traced]) -> None:
+        """A line that has compiled in many values of an extent will go on doing so."""
+        for place, use in dict.fromkeys(pin[:2] for pin in known[-1].pins):
+            values = {tuple(pin.value for pin in each.pins if pin[:2] == (place, use)) for each in known}
+            if len(values) >= _MANY:
+                cause = f"{use} at {place[0]}:{place[1]} needs its value"
+                self._warn(
+                    f"compiles again for each new size, as {cause}; sizes from x.shape stay open in + - * and //"
+                )
+
+    def _warn(self, message: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn_user(f"{self._parameters.name} {message}", RuntimeWarning)
 
     def prefer(self, traced: Traced) -> None:
         """Makes later calls use a tuned kernel wherever it serves them."""
@@ -153,7 +200,11 @@ class Kernels:
         for name, each in arguments.items():
             slot = None if isinstance(each, Static) else next(slots)
             if slot and isinstance(each, Spec):
-                shape = [extent if isinstance(extent, int) else None for extent in slot.shape or ()]
+                # An inner axis that a reshape needs to be a multiple of something stays as it is.
+                shape = [
+                    extent if isinstance(extent, int) else size if dim and _is_multiple(extent) else None
+                    for dim, (size, extent) in enumerate(zip(each.shape, slot.shape or ()))
+                ]
                 arguments[name] = Spec(shape, each.dtype, each.strides, each.align)
         return replace(request, arguments=arguments)
 
@@ -214,6 +265,10 @@ def _load(kernel: Kernel, arguments: dict[str, Argument], device: Device | None)
 
 def _open_dimensions(arguments: dict[str, Argument]) -> bool:
     return any(isinstance(each, Spec) and None in each.shape for each in arguments.values())
+
+
+def _is_multiple(extent: Formula) -> bool:
+    return any(isinstance(factor, int) for factor in factors_of(extent))
 
 
 def _at_least_two_rows(argument: Argument) -> Argument:

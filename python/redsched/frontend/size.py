@@ -161,7 +161,7 @@ class Size:
     __mul__, __rmul__ = _symbolic(lambda trace, a, b: a * b, operator.mul)
     __floordiv__, __rfloordiv__ = _symbolic(Trace.floor_divide, operator.floordiv)
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
-    __mod__, __rmod__ = _both_ways(operator.mod)
+    __rmod__ = _on_numbers(operator.mod, swap=True)
     __pow__, __rpow__ = _both_ways(operator.pow)
     __and__, __rand__ = _both_ways(operator.and_)
     __or__, __ror__ = _both_ways(operator.or_)
@@ -169,6 +169,11 @@ class Size:
     __lshift__, __rlshift__ = _both_ways(operator.lshift)
     __rshift__, __rrshift__ = _both_ways(operator.rshift)
     __divmod__, __rdivmod__ = _both_ways(lambda a, b: (a // b, a % b))
+
+    def __mod__(self, other: Any) -> Any:
+        if self.is_argument or type(other) is not int or other <= 0 or self.trace.example(self.extent) is None:
+            return _on_numbers(operator.mod)(self, other)
+        return self - self // other * other
 
     def __neg__(self) -> Any:
         return 0 - self

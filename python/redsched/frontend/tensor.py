@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from redsched.dialect.extents import product
 from redsched.dtypes import DType
 from redsched.frontend.size import Size
+from redsched.frontend.spellings import instead_of_method
 from redsched.frontend.trace import OPERATIONS, Record, Shape, current, error
 
 
@@ -87,13 +88,12 @@ class Tensor:
     argmax, argmin = _forward("argmax"), _forward("argmin")
     cumsum, cumprod = _forward("cumsum"), _forward("cumprod")
 
-    def reshape(self, *shape: Any) -> Tensor:
-        return _forward("reshape")(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
+        return _forward("reshape")(self, *(shape if len(shape) == 1 or kwargs else [shape]), **kwargs)
 
-    def transpose(self, *axes: Any) -> Tensor:
-        return _forward("transpose")(
-            self, (axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes) or None
-        )
+    def transpose(self, *axes: Any, **kwargs: Any) -> Tensor:
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+        return _forward("transpose")(self, *([order] if order else []), **kwargs)
 
     @property
     def T(self) -> Tensor:
@@ -115,6 +115,11 @@ class Tensor:
 
     def __matmul__(self, other: Any) -> NoReturn:
         raise error("there is no matrix product in a fusion; for dot products of rows, use rs.sum(a * b, axis=-1)")
+
+    __rmatmul__ = __matmul__
+
+    def __round__(self, digits: Any = None) -> NoReturn:
+        raise error("round() does not work on a traced value; write rs.rint(x)")
 
     def __bool__(self) -> bool:
         return self.decide() if self.decide else self.__index__()
@@ -149,4 +154,4 @@ class Tensor:
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise error(f"a traced value has no '{name}'; it is spelled as in NumPy, with rs.exp(x), x.astype(t) and so on")
+        raise error(f"a traced value has no '{name}'; {instead_of_method(name)}")

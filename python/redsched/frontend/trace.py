@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from redsched.dialect.equalities import Equalities
 from redsched.dialect.extents import ONE, ZERO, Extent, product
@@ -35,6 +37,14 @@ class Record:
     place: tuple[str, int]
 
 
+class Pin(NamedTuple):
+    """A line of the function that has needed the value of an extent, which is therefore compiled in."""
+
+    place: tuple[str, int]
+    use: str
+    value: int
+
+
 class Trace:
     """Every extent of a call's arrays starts as a symbol, and is pinned to its value only if something needs that."""
 
@@ -45,6 +55,7 @@ class Trace:
         self.largest_argument = 0  # in elements
         self.records: list[Record] = []
         self.assumptions: list[Extent] = []  # each must be 0 or more in every call of the kernel
+        self.pins: list[Pin] = []
         self.equalities = Equalities()
         self._examples: dict[str, int] = {}  # the values of the free symbols in the call being traced
         self._varying: list[Extent] = []
@@ -105,9 +116,13 @@ class Trace:
         value = self.example(extent)
         if value is None:
             raise error(f"{use} needs an extent that is known at compile time; give it in the Spec in place of None")
+        self.pins += [Pin(user_place(), use, value)] if self.sources(extent) else []
         for symbol in self.sources(extent):
-            self.equalities.unify(Extent(1, (symbol,)), Extent(self._examples[f"s{symbol}"]))
+            self._pin_symbol(symbol)
         return value
+
+    def _pin_symbol(self, symbol: int) -> None:
+        self.equalities.unify(Extent(1, (symbol,)), Extent(self._examples[f"s{symbol}"]))
 
     def pin_width(self, width: Extent, elements: Extent) -> None:
         """Compiles in the width of a reduction over so many elements, where a kernel of its own is worth having."""
@@ -115,7 +130,7 @@ class Trace:
         varying = set().union(*map(self.sources, self._varying))
         for symbol in self.sources(width) - varying if self.pins_widths and is_main_work else ():
             if f"s{symbol}" in self._examples:
-                self.pin(Extent(1, (symbol,)), "a reduction")
+                self._pin_symbol(symbol)
 
     def assume(self, extent: Extent) -> bool:
         """Makes it a guard that `extent` is 0 or more. Returns False, and does nothing, if it is not in this call."""
@@ -149,11 +164,19 @@ class Trace:
         self._make_sources_positive(a * b)
         if examples[0] != 0 and self.equalities.unify(a, b):  # which cancels common factors, so they must not be 0
             return True
-        for dividend, divisor in self.equalities.quotients(self.resolve(a * b)):  # as in n = n // 2 * 2
+        for dividend, divisor in self.equalities.quotients(self.resolve(a if b == ZERO else a * b)):  # n = n // 2 * 2
             self.divide_exactly(dividend, divisor)
         if (examples[0] != 0 or ZERO in (a, b)) and self.equalities.unify(a, b):
             return True
-        return None not in examples and self.pin(a, "this") == self.pin(b, "this")
+        if None in examples:
+            return False
+        if examples[0] != 0:  # as in n * h * w = m * 64, where n and m can stay open
+            self._make_multiple(*self._cancelled(a, b))
+            self._make_multiple(*self._cancelled(b, a))
+            if self.equalities.unify(a, b):
+                return True
+            a, b = self._cancelled(a, b)
+        return self.pin(a, "this") == self.pin(b, "this")
 
     def divide_exactly(self, dividend: Extent, divisor: Extent) -> Extent | None:
         """Returns the quotient, if the division is exact in this call and can be made a guard of all others."""
@@ -163,9 +186,44 @@ class Trace:
         whole, part = self.example(dividend), self.example(divisor)
         if part == 0 or (whole is not None and part is not None and whole % part):
             return None
+        if (quotient := self._bind_quotient(dividend, divisor)) is not None or whole == 0 or part is None:
+            return quotient
+        for inner in self.equalities.quotients(divisor):  # as in n * w / (n // 2)
+            self.divide_exactly(*inner)
+        self._make_multiple(*self._cancelled(dividend, divisor))
+        if (quotient := self.resolve(dividend).over(self.resolve(divisor))) is not None:
+            return quotient
+        self.pin(self._cancelled(dividend, divisor)[1], "this")  # what the two share can stay open
+        self._make_multiple(*self._cancelled(dividend, divisor))
+        return self.resolve(dividend).over(self.resolve(divisor))
+
+    def _bind_quotient(self, dividend: Extent, divisor: Extent) -> Extent | None:
+        """Returns a new symbol for the quotient, if one of the known symbols can be written in terms of it."""
+        whole, part = self.example(dividend), self.example(divisor)
         quotient = self.symbol(None if whole is None or part is None else whole // part)
         # The new symbol must stay free, so that it is one of the arguments' extents that is written in terms of it.
         return quotient if self.equalities.unify(dividend, divisor * quotient, keep=quotient) else None
+
+    def _cancelled(self, a: Extent, b: Extent) -> tuple[Extent, Extent]:
+        """Returns two extents without the factors that they share. Neither may be 0."""
+        a, b = self.resolve(a), self.resolve(b)
+        symbols = (Counter(a.symbols) & Counter(b.symbols)).elements()
+        shared = Extent(math.gcd(a.factor, b.factor), tuple(sorted(symbols)))
+        return a.over(shared) or a, b.over(shared) or b
+
+    def _make_multiple(self, extent: Extent, other: Extent) -> None:
+        """Makes `extent` a multiple of the constant factor of `other`, as far as it is one in this call.
+
+        Each symbol takes its share, the last first: those are inner axes, and the first is most often the batch. If
+        just one has no value yet, it takes what is left.
+        """
+        missing = abs(other.factor)
+        symbols = [Extent(1, (number,)) for number in reversed(extent.symbols)]
+        unknown = [symbol for symbol in symbols if self.example(symbol) is None]
+        for symbol in [each for each in symbols if each not in unknown] + unknown * (len(unknown) == 1):
+            share = math.gcd(missing, self.example(symbol) or 0)
+            if share > 1 and self._bind_quotient(self.resolve(symbol), Extent(share)) is not None:
+                missing //= share
 
     def _make_sources_positive(self, extent: Extent) -> None:
         """Free symbols are taken to be 0 or more, so a negative int argument is written as minus a symbol."""

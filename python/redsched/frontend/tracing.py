@@ -15,14 +15,14 @@ from redsched.driver.compiler import configure, layout_attrs
 from redsched.driver.training import add_statistics
 from redsched.dtypes import float32, float64, int64
 from redsched.errors import TraceError, at_user, user_place
-from redsched.frontend import captures, methods  # noqa: F401 (importing `methods` is what gives values their methods)
+from redsched.frontend import captures, methods, spellings  # noqa: F401 (`methods` gives values their methods)
 from redsched.frontend.arguments import Argument, Parameters, Static
 from redsched.frontend.emit import build_module
 from redsched.frontend.promotion import convert, lift, stretch
 from redsched.frontend.size import Size
 from redsched.frontend.spec import Spec
 from redsched.frontend.tensor import Tensor
-from redsched.frontend.trace import Record, Trace
+from redsched.frontend.trace import Pin, Record, Trace
 from redsched.runtime.shortcuts import Packing
 from redsched.schedule.classes import row_class
 from redsched.schedule.options import Schedule
@@ -55,6 +55,7 @@ class Recording:
     row_dimensions: tuple[Dimension, ...]  # those whose product decides the row class
     batch: int | None  # the row class, if the rows may vary
     watch: captures.Watch
+    pins: tuple[Pin, ...]
 
 
 def trace_function(parameters: Parameters, request: Request) -> Recording:
@@ -65,7 +66,12 @@ def trace_function(parameters: Parameters, request: Request) -> Recording:
         records = _argument_records(trace, request)
         values = {name: _value(trace, each, records.get(name)) for name, each in arguments.items()}
         statics = [each.value for each in arguments.values() if isinstance(each, Static)]
-        returned, watch = captures.record(lambda: parameters.call(values), [parameters.function, *statics])
+        try:
+            returned, watch = captures.record(lambda: parameters.call(values), [parameters.function, *statics])
+        except TypeError as error:
+            if refusal := spellings.explained(error):
+                raise refusal from error
+            raise
         items = returned if isinstance(returned, tuple | list) else [returned]
         lengths = tuple(len(item) if isinstance(item, list) else None for item in items)
         packing = lengths if items is returned else None
@@ -82,7 +88,7 @@ def trace_function(parameters: Parameters, request: Request) -> Recording:
         configure(module.operation, request.target, request.schedule)
     if request.wanted:
         add_statistics(module, request.wanted)
-    return Recording(module, packing, len(results), tuple(rows), batch, watch)
+    return Recording(module, packing, len(results), tuple(rows), batch, watch, tuple(trace.pins))
 
 
 def _row_dimensions(trace: Trace, arguments: list[Record]) -> dict[Dimension, Extent]:

@@ -20,7 +20,7 @@ from redsched.runtime.layout import ALIGN
 from redsched.runtime.numba_arrays import NUMBA, address_of, ordinal_of
 
 _CONSTANTS = frozenset((int, bool, str, type(None), DType, type))
-_MAX_REMEMBERED, _MAX_SPECIALISERS = 4096, 128
+_MAX_REMEMBERED, _MAX_SIGNATURES, _MAX_SPECIALISERS = 4096, 512, 128
 _tensor_types: set[type] = set()  # PyTorch's Tensor and Parameter, once it is in use
 
 # Takes a word for each of a call's values (an array's address, or a number) and its out=. Returns the results, or None
@@ -34,9 +34,9 @@ Repeat = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 Dynamic = Collection[int | str]
 
 
-def remember(table: dict[Any, Any], key: Hashable, entry: Any) -> None:
+def remember(table: dict[Any, Any], key: Hashable, entry: Any, most: int = _MAX_REMEMBERED) -> None:
     """Adds an entry to a table that is emptied when it grows large."""
-    if len(table) >= _MAX_REMEMBERED:
+    if len(table) >= most:
         table.clear()
     table[key] = entry
 
@@ -92,7 +92,7 @@ class CallCache:
         if signature is None:
             return
         if signature not in self._signatures:
-            remember(self._signatures, signature, _Signature())
+            remember(self._signatures, signature, _Signature(), _MAX_SIGNATURES)
         known = self._signatures.get(signature) or _Signature()
         known.seen.pop(dimensions, None)
         if all(entry[1] != identity for entry in known.specialisers) and (specialiser := build()):
