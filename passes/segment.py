@@ -27,6 +27,8 @@ from redsched.schedule.selection import (
     total_microseconds,
 )
 
+_MANY_CUTS = 16
+
 
 class Partials(Enum):
     """Which reductions down columns are kept as partials by the kernel that has the rows. The first is the default."""
@@ -128,7 +130,10 @@ def _cut_where_needed(function: Function) -> None:
             pending.pop()
         except NeedsCut as needed:
             root = function.source_of(pending[-1])
-            pending.append(cut(end_of_chain(function, depths, needed.value, root), needed.reason, function))
+            # One cut may make another needless. Among many, though, looking again after each would cost their square.
+            needs = [needed, *needed.later] if len(needed.later) >= _MANY_CUTS else [needed]
+            reasons = {end_of_chain(function, depths, each.value, root): each.reason for each in needs}
+            pending += [cut(value, reason, function) for value, reason in reasons.items()]
 
 
 def _segment(op: ir.Operation, target: Target, partials: Partials) -> None:

@@ -35,6 +35,7 @@ class NeedsCut(Exception):
 
     def __init__(self, value: ir.Value, reason: str) -> None:
         self.value, self.reason = value, reason
+        self.later: list[NeedsCut] = []  # the other reductions of which the same holds for that element
 
 
 class Fuser:
@@ -52,6 +53,7 @@ class Fuser:
     def element(self, value: ir.Value, indices: tuple[Index, ...]) -> Node:
         stack = [((value, indices), self._rule(value, indices))]
         answer: Any = None
+        needs: list[NeedsCut] = []
         while stack:
             asked, rule = stack[-1]
             try:
@@ -60,9 +62,17 @@ class Fuser:
                 answer = self._known[asked] = done.value
                 stack.pop()
                 continue
+            except NeedsCut as need:  # any node stands in for it, so that one walk finds them all
+                needs.append(need)
+                answer = self._known[asked] = self.graph.add("scalar", dtype_of(asked[0]), (), None, asked[0].location)
+                stack.pop()
+                continue
             answer = self._known.get(needed)
             if answer is None:
                 stack.append((needed, self._rule(*needed)))
+        if needs:
+            needs[0].later = needs[1:]
+            raise needs[0]
         return answer
 
     def access(self, buffer: Buffer, indices: tuple[Index, ...]) -> Access:

@@ -33,9 +33,9 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
         options = {key: attrs[key] for key in ("align", "in_place", "zeroed") if key in attrs}
         return Slot(name, dtype_of(value).name, shape, strides, **options)
 
-    arguments = []
+    arguments, described = [], attribute(function, "arg_attrs")
     for index, value in enumerate(function.regions[0].blocks[0].arguments):
-        given = attribute(function, "arg_attrs")[index] if "arg_attrs" in function.attributes else {}
+        given = described[index] if described else {}
         attrs = {key.removeprefix("red."): mark for key, mark in given.items()}
         arguments.append(slot(function, value, str(attrs.get("name", f"arg{index}")), attrs))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cmp_to_key, lru_cache
 from typing import Any
 
 import numpy as np
@@ -121,6 +121,12 @@ def producer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
     if isinstance(owner, ir.Block):
         return None
     return owner.operation if name in (None, owner.operation.name) else None
+
+
+def users(value: ir.Value, name: str) -> list[ir.Operation]:
+    """The ops called `name` that use `value`, in the order of their block."""
+    found = {use.owner.operation for use in value.uses if use.owner.operation.name == name}
+    return sorted(found, key=cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
 
 
 def is_tensor(value: ir.Value) -> bool:

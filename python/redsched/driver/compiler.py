@@ -74,7 +74,7 @@ def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str
         comments = {
             launch.attributes["kernel"].value[0]: interface.as_comment(plan)
             for function, plan in _plans(module).items()
-            for launch in children(function, "red.launch")
+            for launch in children(function, "red.launch")[:1]
         }
         return [
             comments.get(attribute(binary, "sym_name"), "")

@@ -19,7 +19,7 @@ from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_I
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Buffer, Function
-from redsched.dialect.syntax import attribute, attributes, children, create, producer
+from redsched.dialect.syntax import attribute, attributes, children, create, producer, users
 from redsched.plan import Triple
 
 IN_THREAD = ("serial", "unroll")
@@ -292,12 +292,11 @@ class Domain:
 
     def _read_placements(self, function: Function) -> dict[Buffer, Placement]:
         placements: dict[Buffer, Placement] = {}
-        for op in children(function.op, "red.place"):
-            if op.operands[0] == self.op.result:
-                buffer = function.readable.get(op.operands[1])
-                if buffer is None or buffer in placements:
-                    raise refuse(op, "only an argument or a cut can be placed, and only once in a phase")
-                placements[buffer] = Placement(op, attribute(op, "memory"), attribute(op, "stages", 1))
+        for op in users(self.op.result, "red.place"):
+            buffer = function.readable.get(op.operands[1])
+            if buffer is None or buffer in placements:
+                raise refuse(op, "only an argument or a cut can be placed, and only once in a phase")
+            placements[buffer] = Placement(op, attribute(op, "memory"), attribute(op, "stages", 1))
         return placements
 
 
@@ -331,8 +330,7 @@ def replace_loops(phase: ir.Operation, loops: list[ir.Value]) -> ir.Operation:
 
 def _read_phase(function: Function, op: ir.Operation) -> Phase:
     stores = attribute(op, "stores")
-    candidates = nonempty(function.stored)
-    if not stores or any(not 0 <= i < len(function.stored) or function.stored[i] not in candidates for i in stores):
+    if not stores or not all(0 <= i < len(function.stored) and nonempty([function.stored[i]]) for i in stores):
         raise refuse(op, f"'stores' must list some of the {len(function.stored)} results and cuts, none of them empty")
     try:
         return Phase(function, [find_root(function, function.stored[index]) for index in stores])
