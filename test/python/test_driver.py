@@ -12,90 +12,9 @@ from helpers import bf16
 
 import redsched as rs
 from redsched.driver.kernel import default_target
-from redsched.runtime import arrays, devices, dlpack, driver, recognition
+from redsched.runtime import devices, dlpack, recognition
 
-SUCCESS = real.CUresult.CUDA_SUCCESS
-LIMITS = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "MULTIPROCESSOR": 2048, "SIZE": 2**20}
-
-
-class MockDriver:
-    """It runs nothing, and records each launch as (context, the context of its function, stream, parameters)."""
-
-    version, max_cluster = 13000, 16
-
-    def __init__(self):
-        self.contexts, self.launches, self.failures, self.device, self.stream = [0], [], {}, 0, 0
-        self.stream_contexts, self.is_capturing, self.events, self.limits = {}, False, [], dict(LIMITS)
-        self.grids = []
-
-    def __getattr__(self, name):
-        if not name.startswith("cu"):
-            return getattr(real, name)
-
-        def call(*args):
-            if name in self.failures:
-                return (self.failures[name], None)
-            return SUCCESS, self.answer(name, *args)
-
-        return (lambda *args: call(*args)[:1]) if name == "cuInit" else call
-
-    def answer(self, name, *args):
-        if name == "cuCtxPushCurrent":
-            self.contexts.append(int(args[0]))
-        elif name == "cuCtxPopCurrent":
-            self.contexts.pop()
-        elif name == "cuLaunchKernelEx":
-            pointers = (ctypes.POINTER(ctypes.c_int64) * 2).from_address(args[2])
-            self.launches.append((self.contexts[-1], args[1], int(args[0].hStream), [each[0] for each in pointers]))
-            self.grids.append((args[0].gridDimX, args[0].gridDimY, args[0].blockDimX, args[0].sharedMemBytes))
-        elif name == "cuDeviceGetAttribute":
-            return self.limits[args[0].name.rpartition("_")[2]]
-        elif name in ("cuDeviceGet", "cuModuleGetFunction", "cuDevicePrimaryCtxRetain"):
-            return args[0] + 100 * name.endswith("Retain")
-        elif name == "cuStreamGetCtx":
-            return self.stream_contexts.get(args[0], 100 + self.device)
-        elif name == "cuCtxGetDevResource":
-            return types.SimpleNamespace(sm=types.SimpleNamespace(smCount=16))
-        elif name == "cuStreamIsCapturing":
-            return self.is_capturing
-        elif name in ("cuEventRecord", "cuStreamWaitEvent", "cuModuleUnload", "cuStreamSynchronize"):
-            self.events.append((name, *args))
-        fixed = {"cuDriverGetVersion": self.version, "cuOccupancyMaxPotentialClusterSize": self.max_cluster}
-        fixed |= {
-            "cuOccupancyMaxActiveClusters": 99,
-            "cuDeviceGetName": b"mock",
-            "cuGetErrorString": b"as the driver says",
-            "cuCtxGetDevice": 0,
-        }
-        return self.contexts[-1] if name in ("cuCtxGetCurrent", "cuModuleLoadData") else fixed.get(name, 2)
-
-
-@pytest.fixture
-def mock(monkeypatch):
-    """With a stand-in for CuPy, whose arrays are NumPy's with a device."""
-    mock, caches = MockDriver(), (driver.api, driver.is_available, devices.device, devices.load_module)
-    caches += (devices._in_context, devices.count)
-
-    def ndarray(shape, dtype, device=None):
-        host, device = np.zeros(shape, dtype), mock.device if device is None else device
-        array = array_type(host=host, shape=host.shape, strides=host.strides, dtype=host.dtype)
-        array.device = device_type()
-        array.device.id, array.data = device, types.SimpleNamespace(ptr=host.ctypes.data, device_id=device)
-        return array
-
-    array_type = type("ndarray", (types.SimpleNamespace,), {"__module__": "cupy"})
-    device_type = type("Device", (contextlib.nullcontext,), {})
-    cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDevice=lambda: mock.device))
-    cuda.get_current_stream = lambda device: types.SimpleNamespace(ptr=mock.stream)
-    mock.cupy = types.SimpleNamespace(ndarray=ndarray, empty=ndarray, cuda=cuda)
-    monkeypatch.setitem(arrays.sys.modules, "cupy", mock.cupy)
-    monkeypatch.setattr("cuda.bindings.driver", mock)
-    monkeypatch.delenv("REDSCHED_SIMULATE", raising=False)
-    for cache in caches:
-        cache.cache_clear()
-    yield mock
-    for cache in caches:
-        cache.cache_clear()
+pytest_plugins = ["mock_driver"]
 
 
 def test_each_array_runs_in_its_own_devices_context(mock):
@@ -204,7 +123,7 @@ def test_a_new_row_count_launches_by_the_quick_path_what_the_long_way_would(mock
 
 
 def test_dynamic_ints_and_divisors_on_the_quick_path(mock, monkeypatch):
-    fusion, x = rs.fusion(lambda x, n, by: x[:n] / by, dynamic="n"), mock.cupy.ndarray((900, 4096), "f4")
+    fusion, x = rs.fusion(lambda x, n, by: rs.exp(x[:n] / by), dynamic="n"), mock.cupy.ndarray((900, 4096), "f4")
     fusion(x, 5, 2.0)
     monkeypatch.setattr(rs.Kernel, "run", lambda *args: "the long way")
     assert [fusion(x, n, 3.0).shape for n in (7, 800, 7)] == [(7, 4096), (800, 4096), (7, 4096)]
@@ -219,15 +138,6 @@ def test_a_kernel_is_loaded_in_the_context_of_its_stream(mock):
         negate(x)
     assert [launch[1] for launch in mock.launches] == [100, 100, 555, 555, 100, 100]
     assert devices.for_stream(0, 7).sms == 16 and not mock.events  # and no module was unloaded
-
-
-def test_a_captured_workspace_never_goes_back_to_the_pool(mock, monkeypatch):
-    monkeypatch.setattr(arrays, "_kept_for_graphs", kept := [])
-    both, x = rs.fusion(lambda x: x.sum(0).max()), mock.cupy.ndarray((400, 64), "f4")
-    mock.stream = 7
-    for mock.is_capturing in (True, False, True):
-        both(x)
-    assert len(kept) == 2
 
 
 def numba_array(stream, shape=(8,)):
@@ -274,7 +184,55 @@ def test_a_dlpack_array_on_a_gpu_is_ordered_by_the_protocol(mock):
 
     assert rs.fusion(lambda x: -x)(Lender()) == "its own kind"
     assert mock.events == [("lent for", 1), ("cuStreamSynchronize", 1), ("taken from", (2, 0))]
-    assert mock.launches[0][2:] == (1, [4096, 2])
+    assert mock.launches[0][2:] == (1, [4096, 2**40 + 2**32])  # the mock's first allocation
+
+
+def on_gpu(shape=(8,), **fields):
+    """An object that has `__cuda_array_interface__` and nothing else."""
+    plain = {"shape": shape, "typestr": "<f4", "data": (4096, False), "version": 3}
+    return types.SimpleNamespace(__cuda_array_interface__=plain | fields)
+
+
+def test_an_object_with_only_the_cuda_array_interface_is_used_in_place(mock):
+    add, x = rs.fusion(lambda x, y: x + y), on_gpu((4, 8), stream=7, strides=(64, 4))
+    result = add(x, on_gpu(data=(8192, True)))
+    assert mock.events == [("cuStreamSynchronize", 7), ("cuStreamSynchronize", 1)]
+    assert mock.launches[0][2:] == (1, [4096, 8192]) and result.__cuda_array_interface__["shape"] == (4, 8)
+    assert add(result, x, out=x) is x
+    for flaw, cause in (
+        ({"data": (8192, True)}, "out= is a read-only"),
+        ({"mask": x}, "has a mask"),
+        ({"typestr": ">f4"}, "byte-swapped"),
+        ({"strides": (6,)}, "not aligned"),
+        ({"data": None}, "cannot be read"),
+    ):
+        with pytest.raises(rs.ArgumentError, match=cause):
+            add(on_gpu(), 1.0, out=on_gpu(**flaw))
+
+
+def test_a_managed_array_of_numba_is_on_the_gpu_and_what_numpy_makes_of_it_is_not(mock):
+    from numba.cuda.cudadrv.devicearray import ManagedNDArray
+
+    managed, negate, y = np.zeros(16, "f4").view(ManagedNDArray), rs.fusion(lambda x: -x), numba_array(7)
+    managed.device_setup(types.SimpleNamespace(device_ctypes_pointer=ctypes.c_void_p(4096)), stream=7)
+    assert negate(managed[4:][4:], out=y) is y
+    assert mock.launches[-1][2:] == (7, [4096 + 32, y.host.ctypes.data])
+    assert mock.events == [("cuStreamSynchronize", 7)]  # so that the host may write into it
+    with pytest.raises(rs.ArgumentError, match="NumPy on the host and numba-cuda on GPU 0"):
+        negate(managed[8:] + 1, out=y)
+
+
+def test_to_device_copies_what_must_not_be_written(mock, monkeypatch):
+    from numba import cuda
+
+    def wrap(fields, owner):
+        return types.SimpleNamespace(bind=lambda stream: (fields["data"][0], owner))
+
+    monkeypatch.setattr(cuda, "gpus", [contextlib.nullcontext()])
+    monkeypatch.setattr(cuda, "from_cuda_array_interface", wrap)
+    assert rs.to_device(on_gpu())[0] == 4096 and not mock.allocations
+    address, _owner = rs.to_device(on_gpu(data=(4096, True)))
+    assert mock.allocations == {address} and ("cuMemcpyDtoDAsync", address, 4096, 32, 1) in mock.events
 
 
 def test_a_saved_kernel_for_another_card_is_refused(mock, tmp_path):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 
 import helpers
 import numpy as np
@@ -83,6 +84,13 @@ def test_a_call_waits_for_the_work_that_makes_its_jax_array(jax):
         assert total(x @ x @ x @ x @ x @ x * (4096 * value)) == 4096 * value
 
 
+def test_integers_that_jax_would_cut_short_are_refused(jax):
+    total = rs.fusion(lambda x: x.sum())
+    assert total(jax.numpy.full(4, -(2**29))) == -(2**31)
+    with pytest.raises(rs.ArgumentError, match=r"does not fit in the int32 .* jax_enable_x64"):
+        total(jax.numpy.full(4, 2**29))
+
+
 def test_any_lender_is_used_in_place():
     x, y = normal((6, 40)), np.zeros((3, 40), np.float32)
     strided, out = Lender(x[::-2, 1::2]), Lender(y[:, :20])
@@ -90,10 +98,65 @@ def test_any_lender_is_used_in_place():
     assert_close(y[:, :20], helpers.softmax(x[::-2, 1::2]))
     assert_close(rs.ops.softmax(strided), helpers.softmax(x[::-2, 1::2]))
     y.flags.writeable = False
-    with pytest.raises(rs.ArgumentError, match="out= is a read-only"):
+    with pytest.raises(rs.ArgumentError, match=r"out= is a read-only|readonly"):  # NumPy 1 will not lend it
         rs.ops.softmax(strided, out=Lender(y[:, :20]))
     with pytest.raises(rs.ArgumentError, match="of one kind and in one place"):
         rs.ops.rms_norm(Lender(x), x[0])
+
+
+class Copying(Lender):
+    """It must copy to lend, which the protocol allows unless it is told not to."""
+
+    def __dlpack__(self, copy=None, **options):
+        if copy is False:
+            raise BufferError("this needs a copy")
+        return self.array.copy().__dlpack__(**options)
+
+
+class OldAndCopying(Lender):
+    def __dlpack__(self, stream=None):
+        return self.array.copy().__dlpack__()
+
+
+class CopyingUnlessTold(Lender):
+    def __dlpack__(self, copy=None, stream=None, max_version=None):
+        return (self.array if copy is False else self.array.copy()).__dlpack__()
+
+
+def test_a_lender_that_copies_is_read_but_never_taken_for_out():
+    x, y = normal((2, 8)), np.zeros((2, 8), np.float32)
+    for kind in (Copying, OldAndCopying):
+        assert_close(rs.ops.softmax(kind(x)), helpers.softmax(x))
+        with pytest.raises(rs.ArgumentError, match=r"out= is .* lends only a copy"):
+            rs.ops.softmax(kind(x), out=kind(y))
+    rs.ops.softmax(Lender(x), out=CopyingUnlessTold(y))
+    assert_close(y, helpers.softmax(x))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("jax", ["gpu"], indirect=True)
+def test_a_jax_array_cannot_be_changed_through_to_device(jax):
+    x = jax.numpy.ones((2, 8))
+    rs.fusion(lambda x: -x)(copy := rs.to_device(x), out=copy)
+    assert copy.copy_to_host().sum() == -16 and x.sum() == 16
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("maker", ["managed_array", "mapped_array"])
+def test_numbas_managed_and_mapped_arrays_mix_with_device_arrays(cuda, maker):
+    x, y = (getattr(cuda, maker)((4, 64), np.float32) for _ in range(2))
+    add, given = rs.fusion(lambda x, w: x + w), normal((4, 64))
+    np.asarray(x)[...], np.asarray(y)[...] = given, 0
+    add(x[1:], rs.to_device(given[0]), out=y[1:])
+    np.testing.assert_array_equal(np.asarray(y)[1:], given[1:] + given[0])
+    np.testing.assert_array_equal(add(x, x).copy_to_host(), 2 * given)
+
+
+@pytest.mark.gpu
+def test_an_object_with_only_the_cuda_array_interface(cuda):
+    x = rs.to_device(given := normal((4, 64)), cuda.stream())
+    result = rs.ops.softmax(types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__))
+    assert_close(cuda.as_cuda_array(result).copy_to_host(), helpers.softmax(given))
 
 
 def test_a_static_argument_stays_one_though_it_has_dlpack():

@@ -80,6 +80,15 @@ def test_it_holds_the_compilations_that_calls_have_needed(anywhere, tmp_path):
         loaded(normal((8, 8)).T)
 
 
+def test_a_loaded_kernel_refuses_to_lose_a_gradient(saved):
+    torch = pytest.importorskip("torch")
+    kernel, x = rs.load(saved), torch.zeros(2, 64, requires_grad=True)
+    with pytest.raises(rs.ArgumentError, match="autograd cannot record"):
+        kernel.simulate(x)
+    with torch.no_grad():
+        assert kernel.simulate(x)[0, 0] == 1 / 64
+
+
 def run_without_mlir(code, path):
     start = (
         "import sys; sys.modules['mlir'] = None; import numpy as np, redsched as rs; kernel = rs.load(sys.argv[1])\n"

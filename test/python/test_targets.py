@@ -30,6 +30,15 @@ def test_the_manual_and_the_metadata_agree():
     assert f"Python 3.{least} to 3.{beyond - 1}" in MANUAL and f"PyTorch {torch.partition('>=')[2]} or later" in MANUAL
 
 
+def test_an_unknown_chip_is_pointed_to_ptx_that_it_can_run():
+    advice = {"sm_103": "sm_100", "sm_103a": "sm_100", "sm_110": "sm_100", "sm_121": "sm_120", "sm_87": "sm_86"}
+    for chip, portable in (advice | {"sm90": "sm_90", "9.0": "sm_90"}).items():
+        with pytest.raises(rs.ArgumentError, match=f"use '{portable}',"):
+            rs.Target.named(chip)
+    with pytest.raises(rs.ArgumentError, match="needs sm_80 or later"):
+        rs.Target.named("sm_75")
+
+
 def compiled(name, chip):
     """A schedule that asks for what a target lacks gives way to the heuristics."""
     fusion, *arguments, schedule = every_path.case(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass, fields, replace
 from typing import NamedTuple
 
@@ -34,13 +35,14 @@ class Target:
     shared_per_block: int  # bytes, with the opt-in
     max_cluster: int
     threads_per_sm: int = 2048
+    most_sms: int = 0  # if more than `sms`, a card with more of them gets a compilation of its own, for so many
 
     def __post_init__(self) -> None:
         if self.chip not in _CHIPS:
-            raise ArgumentError(at_user(f"unknown target {self.chip!r}; {suggest(str(self.chip), _CHIPS)}"))
+            raise ArgumentError(at_user(f"unknown target {self.chip!r}; {_advice(str(self.chip))}"))
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
-            if type(value) is not int or not 0 < value < 2**31:
+            if type(value) is not int or not (field.name != "most_sms") <= value < 2**31:
                 raise ArgumentError(
                     at_user(f"a target's {field.name} must be a positive 32-bit integer, not {value!r}")
                 )
@@ -54,8 +56,7 @@ class Target:
     def of_device(cls, capability: int, sms: int, shared_per_block: int, max_cluster: int, threads: int) -> Target:
         """A device that LLVM does not know gets the newest portable PTX that it can run."""
         exact = [chip for chip in (f"sm_{capability}a", f"sm_{capability}") if chip in _CHIPS]
-        older = [chip for chip in _CHIPS if chip[3:].isdigit() and int(chip[3:]) <= capability]
-        chip = exact[0] if exact else older[-1] if older else f"sm_{capability}"
+        chip = exact[0] if exact else _portable_chip(capability) or f"sm_{capability}"
         return cls(chip, sms, shared_per_block, max_cluster, threads)
 
     @property
@@ -78,9 +79,19 @@ class Target:
         """The PTX version, as LLVM names it."""
         return "+ptx87" if self.capability >= 100 else "+ptx83"
 
+    def smaller_cards(self) -> list[Target]:
+        """Returns ever smaller GPUs on which its PTX runs. A kernel for the last fits any."""
+        shared = self.shared_per_block if self.chip.endswith("a") else min(self.shared_per_block, _LEAST_SHARED)
+        cards = [
+            replace(self, sms=sms, max_cluster=min(cluster, self.max_cluster), most_sms=0)
+            for sms, cluster in _SMALLER
+            if sms < self.sms
+        ]
+        return cards[:-1] + [replace(last, shared_per_block=shared) for last in cards[-1:]]
+
     def store(self, module: ir.Operation) -> None:
         """Writes this as the module's `red.target`."""
-        module.attributes["red.target"] = to_attribute(asdict(self))
+        module.attributes["red.target"] = to_attribute({name: value for name, value in asdict(self).items() if value})
 
     @classmethod
     def load(cls, module: ir.Operation) -> Target:
@@ -97,7 +108,26 @@ class Target:
             raise refuse(module, str(error).partition(": ")[2]) from None
 
 
+class AnyCard(Target):
+    """A chip that was asked for by its name alone, so that the card is not known."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Target) and asdict(self) == asdict(other)
+
+    __hash__ = Target.__hash__
+
+    @property
+    def common(self) -> Target:
+        """The least of the cards that are sold under its best-known name: for an H100, the PCIe one."""
+        sms = _SMALLER[0][0] if self.capability == 90 else self.sms
+        return Target(self.chip, sms, self.shared_per_block, self.max_cluster, self.threads_per_sm, self.sms)
+
+
 DEFAULT_CHIP = "sm_90a"
+
+# The SMs and the largest cluster of an H100 PCIe, of an H20, of a middling MIG slice, and of less than any.
+_SMALLER = ((114, 16), (78, 8), (28, 4), (8, 1))
+_LEAST_SHARED = 101376
 
 _CHIPS = {
     "sm_80": (108, 166912, 1, 2048),
@@ -120,4 +150,18 @@ _CARDS = {
 
 
 def as_target(value: Target | str) -> Target:
-    return value if isinstance(value, Target) else Target.named(str(value))
+    return value if isinstance(value, Target) else AnyCard.named(str(value))
+
+
+def _portable_chip(capability: int) -> str | None:
+    """Returns the newest chip whose PTX a GPU of that capability can run."""
+    return next((chip for chip in reversed(_CHIPS) if chip[3:].isdigit() and int(chip[3:]) <= capability), None)
+
+
+def _advice(chip: str) -> str:
+    """A name that merely looks alike may be of a later chip, whose PTX this one cannot run."""
+    if not (found := re.fullmatch(r"(?:sm|compute)?_?(\d+\.?\d)[af]?", chip.strip().lower())):
+        return f"known: {', '.join(_CHIPS)}"
+    if portable := _portable_chip(int(found[1].replace(".", ""))):
+        return f"use '{portable}', whose PTX runs on that chip"
+    return f"redsched needs {next(iter(_CHIPS))} or later"

@@ -16,7 +16,7 @@ from redsched.runtime.devices import Device
 from redsched.runtime.executors import Call, Executor
 from redsched.runtime.guards import Guard, Measured, all_hold
 from redsched.runtime.kernel_file import Contents
-from redsched.runtime.launcher import can_run
+from redsched.runtime.launcher import DoesNotFit, can_run
 from redsched.runtime.placement import uses_gpu
 from redsched.runtime.runner import Runner
 
@@ -45,6 +45,12 @@ class _Stored:
     ptx: str
     plan: Plan
     lowered: str
+    sms: int
+
+    @property
+    def target(self) -> _Stored:
+        """Of the GPU that it was compiled for, only `sms` is known."""
+        return self
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "simulated"}
@@ -78,22 +84,28 @@ class _StoredCompilations(Compilations):
             program: next((each for each in classes if all_hold(each, extents)), None)
             for program, classes in self.size_classes.items()
         }
-        for program in sorted(met, key=lambda each: (_generality(each), met[each] is None)):
+        refused: DoesNotFit | None = None
+        # A GPU takes the compilation for the largest card that it can launch.
+        for program in sorted(met, key=lambda it: (_generality(it), met[it] is None, -it.target.sms if device else 0)):
             plan = program.plan
             if any_divisor and any(slot.divides for slot in plan.arguments):
                 causes[program] = "so small or so large a divisor"
             elif not layouts_fit(plan, call, extents):
                 causes[program] = "arrays with these strides or this alignment"
             else:
-                values, resident = all_symbols(program, call, extents, device)
-                failed = [
-                    each for each in (*guards.width_guards(plan), *guards.grid_guards(plan)) if not each.holds(values)
-                ]
-                if not failed:
-                    bound, size_class = make_call(program, call, values, device, resident), met[program]
-                    return Binding(program, bound, alone if size_class is None else size_class)
+                try:
+                    values, resident = all_symbols(program, call, extents, device)
+                    checks = *guards.width_guards(plan), *guards.grid_guards(plan)
+                    if not (failed := [each for each in checks if not each.holds(values)]):
+                        bound, size_class = make_call(program, call, values, device, resident), met[program]
+                        return Binding(program, bound, alone if size_class is None else size_class)
+                except DoesNotFit as error:
+                    refused = refused or error
+                    continue
                 sizes = ", ".join(f"{name} = {values[name]}" for name in _symbols_of(failed[:1]))
                 causes[program] = f"{sizes}, as it needs {failed[0]}"
+        if refused:
+            raise refused
         name, advice = self.first.plan.name, "call the kernel once like this before saving it"
         raise ArgumentError(at_user(f"{name} ({self.first.place}) was not compiled for {causes[self.first]}; {advice}"))
 

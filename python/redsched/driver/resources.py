@@ -76,7 +76,7 @@ def _driver(ptx: str, kernels: Sequence[str]) -> dict[str, Usage]:
     gpu, names, usages = devices.device(devices.current_ordinal()), driver.api().CUfunction_attribute, {}
     with gpu.activated():
         for kernel in kernels:
-            function = driver.call("cuModuleGetFunction", devices.load_module(gpu, ptx), kernel.encode())
+            function = devices.load_module(gpu, ptx).function(kernel)
             wanted = names.CU_FUNC_ATTRIBUTE_NUM_REGS, names.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
             registers, spilled = (driver.call("cuFuncGetAttribute", name, function) for name in wanted)
             usages[kernel] = Usage(registers, spilled, "the driver")

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 
+from redsched.dialect.context import mlir_context
 from redsched.dialect.extents import Extent, product
 from redsched.dialect.syntax import FLAG
+from redsched.dialect.target import AnyCard, Target
 from redsched.driver.compiler import Program
 from redsched.errors import CompileError, InternalError, at_user
 from redsched.plan import Formula, Plan, Step, Triple, evaluate, factors_of, symbols_in
 from redsched.runtime import guards
-from redsched.runtime.binding import Binding, Compilations, all_symbols, layouts_fit, make_call
+from redsched.runtime.binding import Binding, Compilations, Compiled, SizeClass, all_symbols, layouts_fit, make_call
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import Guard, Measured, all_hold
-from redsched.runtime.launcher import GridTooLarge
+from redsched.runtime.launcher import DoesNotFit, GridTooLarge
 from redsched.runtime.layout import Layout, Requirement
 from redsched.schedule import classes
 
@@ -27,6 +30,30 @@ class Variants(Compilations):
         super().__init__(program)
         self._first, self._on_compile = program, on_compile
         self._programs: dict[str, Program] = {}
+        self._chosen_for: dict[Program, list[SizeClass]] = {program: []}
+        self._largest = replace(program.target, sms=max(program.target.sms, program.target.most_sms), most_sms=0)
+
+    @property
+    def size_classes(self) -> dict[Compiled, list[SizeClass]]:
+        """What a saved file holds: each compilation so far, with the size classes for which it was chosen.
+
+        It is never compiled again, so this adds the compilations that the other cards with its chip will need.
+        """
+        chosen = dict(self._chosen_for)
+        found: dict[Compiled, list[SizeClass]] = {program: list(each) for program, each in chosen.items()}
+        for program, size_classes in chosen.items():
+            for other in self._for_other_cards(program):
+                same = next((each for each in found if each.ptx == other.ptx), other)
+                found[same] = list(dict.fromkeys(found.get(same, []) + size_classes))
+        return found
+
+    def _for_other_cards(self, program: Program) -> Iterator[Program]:
+        if program.target.most_sms > program.target.sms:
+            yield _retargeted(program, self._largest)
+        for card in program.target.smaller_cards() if not program.is_scheduled else ():
+            if not _surely_fits(program.plan, card):
+                with suppress(CompileError):  # the user's own schedule needs a larger card
+                    yield (program := _retargeted(program, card))
 
     def size_class(self, values: dict[str, int]) -> tuple[dict[str, object], list[Guard]]:
         """Returns the function attributes that suit these extents, and guards for all the extents that they suit."""
@@ -70,7 +97,9 @@ class Variants(Compilations):
         program, plan = self._first, self._first.plan
         attributes, size_class = self.size_class(extents)
         attributes |= {"red.any_divisor": FLAG} if any_divisor else {}
-        refused: GridTooLarge | None = None
+        if device and program.target.most_sms and device.sms > program.target.sms:
+            attributes["red.target"] = asdict(self._largest)
+        refused: DoesNotFit | None = None
         tried = set[str]()
         while True:
             if attributes or not layouts_fit(plan, call, extents):
@@ -78,24 +107,24 @@ class Variants(Compilations):
                     program = self._variant(call, attributes)
                 except CompileError as error:  # a fixed schedule cannot shrink, and its grid is then the cause
                     raise refused or error from None
-            values, resident = all_symbols(program, call, extents, device)
-            if (missing := _missing_attributes(program.plan, values, attributes)) and repr(missing) not in tried:
-                attributes |= missing
-                tried.add(repr(missing))
-                continue
-            if missing or not layouts_fit(program.plan, call, extents):
-                raise InternalError(at_user(f"no compilation of {plan.name} passes its guards for this call"))
             try:
+                values, resident = all_symbols(program, call, extents, device)
+                if (missing := _missing_attributes(program.plan, values, attributes)) and repr(missing) not in tried:
+                    attributes |= missing
+                    tried.add(repr(missing))
+                    continue
+                if missing or not layouts_fit(program.plan, call, extents):
+                    raise InternalError(at_user(f"no compilation of {plan.name} passes its guards for this call"))
                 bound = make_call(program, call, values, device, resident)
-            except GridTooLarge as error:
-                sms = program.target.sms * error.resident // math.prod(error.launch.grid)
-                if program.is_scheduled or sms < 1 or (refused and error.launch.grid == refused.launch.grid):
+            except DoesNotFit as error:
+                assert device is not None
+                smaller = _shrunk(program.target, device, error)
+                if program.is_scheduled or smaller is None or (refused and str(error) == str(refused)):
                     raise
-                refused = error
-                attributes["red.target"] = asdict(replace(program.target, sms=sms))
+                refused, attributes["red.target"] = error, asdict(smaller)
                 continue
-            if (chosen_for := tuple(size_class)) not in self.size_classes.setdefault(program, []):
-                self.size_classes[program].append(chosen_for)
+            if (chosen_for := tuple(size_class)) not in self._chosen_for.setdefault(program, []):
+                self._chosen_for[program].append(chosen_for)
             return Binding(program, bound, chosen_for)
 
     def _variant(self, call: list[Measured], attributes: dict[str, object]) -> Program:
@@ -110,6 +139,50 @@ class Variants(Compilations):
             self._programs[key] = self._first.variant(requirements, attributes)
             self._on_compile()
         return self._programs[key]
+
+
+def for_common_card(program: Program, chip: AnyCard) -> Program:
+    """Returns a program whose own PTX launches on all of the chip's usual cards. Larger ones still get theirs."""
+    if chip.common.sms == chip.sms or _blocks_at_barrier(program.plan) <= chip.common.sms:
+        return program
+    with suppress(CompileError):
+        if _blocks_at_barrier((smaller := _retargeted(program, chip.common)).plan) < _blocks_at_barrier(program.plan):
+            return smaller
+    return program  # the user has fixed its grid
+
+
+def _retargeted(program: Program, target: Target) -> Program:
+    with mlir_context():
+        module = program.module()
+        target.store(module.operation)
+        return Program(module.operation)
+
+
+def _shrunk(target: Target, device: Device, error: DoesNotFit) -> Target | None:
+    """Returns the target to try once a GPU has refused a launch, or None if there is no smaller one."""
+    sms = min(target.sms, device.sms)
+    if isinstance(error, GridTooLarge) and sms == target.sms:
+        sms = sms * error.resident // math.prod(error.launch.grid)
+    limits = {name: min(getattr(target, name), getattr(device, name)) for name in ("max_cluster", "shared_per_block")}
+    smaller = replace(target, sms=max(1, sms), **limits)
+    return replace(smaller, most_sms=0) if sms and smaller != target else None
+
+
+def _blocks_at_barrier(plan: Plan) -> int:
+    """Returns the most blocks that must be resident at once, whatever the GPU has room for."""
+    large = {f"s{number}": 2**20 for number in range(plan.symbols)}
+    fixed = [step for step in plan.steps if step.cooperative and not step.resident]
+    return max((math.prod(step.launch(large).grid) for step in fixed), default=0)
+
+
+def _surely_fits(plan: Plan, card: Target) -> bool:
+    """Whether all launches fit even if each block takes a whole SM."""
+    return _blocks_at_barrier(plan) <= card.sms and all(
+        math.prod(step.cluster or (1,)) <= card.max_cluster
+        and step.shared_bytes <= card.shared_per_block
+        and not (step.cooperative and step.resident)
+        for step in plan.steps
+    )
 
 
 def _resident_symbols(plan: Plan) -> set[Formula]:

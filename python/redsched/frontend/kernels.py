@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.target import Target
+from redsched.dialect.target import AnyCard, Target
 from redsched.driver.compiler import Program
 from redsched.driver.kernel import Kernel
-from redsched.driver.variants import run_time_width_steps
+from redsched.driver.variants import for_common_card, run_time_width_steps
 from redsched.errors import ArgumentError, TraceError, at_user, warn_user
 from redsched.frontend import captures, modes
 from redsched.frontend.arguments import Argument, Binder, Parameters, Static, as_specs, family_key, run_time_values
@@ -100,6 +100,7 @@ class Kernels:
             if is_for_user or (kernel := self._by_text.get(key)) is None:
                 binder = Binder.of(self._parameters, request.arguments) if is_for_user else None
                 program, dynamic = Program(recording.module.operation), self._parameters.dynamic_places
+                program = for_common_card(program, request.target) if isinstance(request.target, AnyCard) else program
                 kernel = Kernel(program, binder, packing=recording.packing, dynamic=dynamic, on_compile=self._count)
                 self._count()
                 self._by_text.update({} if is_for_user else {key: kernel})

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from redsched.dtypes import DType, as_dtype
-from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
-from redsched.runtime import driver
+from redsched.errors import ArgumentError, DeviceError, at_user
+from redsched.runtime.graphs import keep_for_graph
 from redsched.runtime.layout import ALIGN, Layout
 
 HOST = -1
@@ -26,11 +26,9 @@ LOW_ADDRESS = 2**38
 _HOST_ALIGN = 64  # JAX takes such memory without a copy
 
 _LOST_GRADIENT = (
-    "a tensor requires a gradient, but autograd does not record a call with out= or a call of a compiled kernel, so no "
-    "gradient will flow through the results. Call the fusion itself, without out=. If no gradient is wanted, pass "
-    "tensor.detach() or call it under torch.no_grad()"
+    "a tensor requires a gradient, and autograd cannot record a call with out= or a call of a compiled kernel; call "
+    "the fusion itself without out=, or else pass tensor.detach() or use torch.no_grad()"
 )
-_kept_for_graphs: list[Any] = []
 
 
 class View(NamedTuple):
@@ -51,7 +49,7 @@ class Primitives(NamedTuple):
     empty: Callable[..., Any]  # from a shape, dense strides, such a type, and its own stream if it has one
     address: Callable[[Any], int]
     strides_are_bytes: bool = False
-    keep_for_graph: Callable[[Any, int], None] | None = None
+    has_graph_pools: bool = False  # whether the library itself keeps what is allocated in a capture
     # For arrays with their own streams: the first one's orders itself with a set of others, before or after the call.
     order_streams: Callable[[int, set[int], bool], None] | None = None
     scratch: Callable[[int, int], Any] | None = None  # from a size and a stream, something with an `address`
@@ -81,18 +79,25 @@ class Kind(ABC):
         """The quickest ways to use that GPU, if this library has any."""
         return None
 
-    def overwrite(self, array: Any) -> None:  # noqa: B027
+    def why_unwritable(self, array: Any) -> str | None:
+        """Returns what an array is, such as "a read-only array", if a kernel must not write into it."""
+        return None
+
+    def overwrite(self, array: Any) -> None:
         """Called before a kernel writes into an array of the caller's."""
+        if what := self.why_unwritable(array):
+            raise ArgumentError(at_user(f"out= is {what}; leave it out, and take the result"))
 
     def before_launch(self, views: list[View], stream: int) -> None:  # noqa: B027
         """Makes `stream` wait for whatever else these arrays are being used by."""
 
     def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
         """Called when a call's kernels have been queued on `stream`, before its temporary arrays are dropped."""
-        keep_for_graph(temporaries or None, stream)
+        if temporaries:
+            keep_for_graph(stream, temporaries)
 
-    def gradient_warning(self, arrays: list[Any]) -> Callable[[], None] | None:
-        """Returns a function that warns if gradients are being recorded, or None if these arrays need none."""
+    def gradient_check(self, arrays: list[Any]) -> Callable[[], None] | None:
+        """Returns a function that raises if gradients are being recorded, or None if these arrays need none."""
         return None
 
     def _from_bytes(self, array: Any, device: int, address: int) -> View:
@@ -104,12 +109,6 @@ class Kind(ABC):
 
 
 _dtype = cache(as_dtype)
-
-
-def keep_for_graph(temporary: Any, stream: int) -> None:
-    """A captured launch uses its workspace on every replay, so that memory must never go back to the library's pool."""
-    if temporary is not None and stream and driver.call("cuStreamIsCapturing", stream):
-        _kept_for_graphs.append(temporary)
 
 
 def has_memory(tensor: Any) -> bool:
@@ -149,9 +148,8 @@ class _NumPy(Kind):
         start = -block.ctypes.data % _HOST_ALIGN
         return block[start : start + size].view(dtype.numpy).reshape(shape), block.ctypes.data + start
 
-    def overwrite(self, array: Any) -> None:
-        if not array.flags.writeable:
-            raise ArgumentError(at_user("out= is a read-only array"))
+    def why_unwritable(self, array: Any) -> str | None:
+        return None if array.flags.writeable else "a read-only array"
 
 
 class _PyTorch(Kind):
@@ -183,19 +181,22 @@ class _PyTorch(Kind):
         except AttributeError:
             return None
 
-        return Primitives(current, stream, lambda dtype: getattr(torch, dtype.name), empty, torch.Tensor.data_ptr)
+        address = torch.Tensor.data_ptr
+        return Primitives(
+            current, stream, lambda dtype: getattr(torch, dtype.name), empty, address, has_graph_pools=True
+        )
 
     def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
         """PyTorch gives a CUDA graph a memory pool of its own, so nothing need be kept."""
 
-    def gradient_warning(self, arrays: list[Any]) -> Callable[[], None] | None:
+    def gradient_check(self, arrays: list[Any]) -> Callable[[], None] | None:
         torch = sys.modules["torch"]
 
-        def warn() -> None:
+        def check() -> None:
             if torch.is_grad_enabled():
-                warn_user(_LOST_GRADIENT, UserWarning)
+                raise ArgumentError(at_user(_LOST_GRADIENT))
 
-        return warn if any(array.requires_grad for array in arrays) else None
+        return check if any(array.requires_grad for array in arrays) else None
 
     def overwrite(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
@@ -249,7 +250,6 @@ class _CuPy(Kind):
             lambda shape, strides, dtype: cupy.ndarray(shape, dtype),
             lambda array: array.data.ptr,
             strides_are_bytes=True,
-            keep_for_graph=keep_for_graph,
         )
 
 

@@ -27,12 +27,21 @@ Resident = dict[str, tuple[Formula, Callable[[int], int]]]  # as in `Call`
 SizeClass = tuple[Guard, ...]
 
 
+class Card(Protocol):
+    @property
+    def sms(self) -> int: ...
+
+
 class Compiled(Protocol):
     """One compilation of a function."""
 
     ptx: str
     plan: Plan
     place: str  # where it comes from, for messages
+
+    @property
+    def target(self) -> Card:
+        """The GPU that it was compiled for."""
 
     @property
     def lowered(self) -> str:
@@ -56,7 +65,6 @@ class Compilations(ABC):
 
     def __init__(self, first: Compiled) -> None:
         self.first = first
-        self.size_classes: dict[Compiled, list[SizeClass]] = {first: []}  # for which each has been chosen
         self._bindings: dict[tuple[tuple[Measured, ...], bool, Device | None], Binding] = {}
 
     def bind(self, call: Sequence[Measured], any_divisor: bool, device: Device | None) -> Binding:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache, cached_property
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from redsched.runtime import driver
 from redsched.runtime.driver import call
+from redsched.runtime.graphs import beside_captures
 
 # The occupancy query needs a kernel to ask about.
 _EMPTY_KERNEL = ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n"
 _GREEN_CONTEXTS_FROM = 12040
+_RECENT_MODULES = 64  # so many stay loaded even if nothing uses them
 
 LAST_DEFAULT_STREAM = 2  # the handles 0, 1 and 2 name the default streams of whichever context is current
 
@@ -32,6 +35,14 @@ class Device:
         self.shared_per_block = self._limit("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.threads_per_sm = self._limit("MAX_THREADS_PER_MULTIPROCESSOR")
         self.l2_bytes = self._limit("L2_CACHE_SIZE")
+        self.modules = weakref.WeakValueDictionary[str, Module]()  # by their PTX
+        self.unused_modules: list[Any] = []  # the handles of those that are still to be unloaded
+
+    def unload_unused(self) -> None:
+        """Unloads the modules that nothing refers to. The driver first waits for their launches."""
+        with self.activated(), beside_captures(), suppress(IndexError):
+            while True:
+                call("cuModuleUnload", self.unused_modules.pop())
 
     def _limit(self, name: str) -> int:
         attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -61,7 +72,7 @@ class Device:
         if self.capability < 90:
             return 1
         with self.activated():
-            function = call("cuModuleGetFunction", load_module(self, _EMPTY_KERNEL), b"empty")
+            function = load_module(self, _EMPTY_KERNEL).function("empty")
             allow(function, self.shared_per_block, large_cluster=True)
             config = driver.api().CUlaunchConfig()
             config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
@@ -78,13 +89,36 @@ def _pushed(context: Any) -> Iterator[None]:
         call("cuCtxPopCurrent")
 
 
-@cache
-def load_module(device: Device, ptx: str) -> Any:
-    """Loads PTX into the device's context, which must be current.
+class Module:
+    """Loaded PTX. Whatever may still launch from it, a CUDA graph too, must keep this object alive."""
 
-    Modules stay loaded: a CUDA graph may launch from one at any later time, and unloading one would end a capture.
-    """
-    return call("cuModuleLoadData", ptx.encode() + b"\0")
+    def __init__(self, device: Device, ptx: str) -> None:
+        self._handle = call("cuModuleLoadData", ptx.encode() + b"\0")
+        # It may be dropped at any time and on any thread, so a later launch unloads it.
+        weakref.finalize(self, device.unused_modules.append, self._handle).atexit = False
+
+    def function(self, name: str) -> Any:
+        return call("cuModuleGetFunction", self._handle, name.encode())
+
+
+@lru_cache(maxsize=_RECENT_MODULES)
+def load_module(device: Device, ptx: str) -> Module:
+    """Loads PTX into the device's context, which must be current."""
+    return device.modules.get(ptx) or device.modules.setdefault(ptx, Module(device, ptx))
+
+
+class Memory:
+    """Bytes on a GPU, which last as long as this object."""
+
+    def __init__(self, gpu: Device, size: int) -> None:
+        with gpu.activated(), beside_captures():
+            self.address = int(call("cuMemAlloc", max(1, size)))
+        weakref.finalize(self, _free, gpu, self.address).atexit = False
+
+
+def _free(gpu: Device, address: int) -> None:
+    with gpu.activated(), beside_captures():
+        call("cuMemFree", address)
 
 
 def allow(function: Any, shared_bytes: int, large_cluster: bool) -> None:

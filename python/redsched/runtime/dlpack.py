@@ -9,8 +9,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-import weakref
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,11 +21,12 @@ from redsched.errors import ArgumentError, at_user
 from redsched.plan import dense_strides
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, NUMPY, Kind, View
+from redsched.runtime.graphs import LEGACY_STREAM
 from redsched.runtime.layout import ALIGN, Layout
 
 # The numbers of dlpack.h.
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
-_LEGACY_STREAM, _READ_ONLY = 1, 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _TYPE_CODES = {
     **dict.fromkeys((dtypes.int8, dtypes.int16, dtypes.int32, dtypes.int64), 0),
     **dict.fromkeys((dtypes.uint8, dtypes.uint32), 1),
@@ -35,7 +35,7 @@ _TYPE_CODES = {
     **{dtypes.float8_e4m3fn: 10, dtypes.float8_e5m2: 12, dtypes.float8_e8m0fnu: 14},
 }
 _TYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _TYPE_CODES.items()}
-_IMMUTABLE = ("jax", "jaxlib", "tensorflow")  # their arrays must not change, but do not carry DLPack's flag for that
+IMMUTABLE = ("jax", "jaxlib", "tensorflow")  # their arrays must not change, but do not carry DLPack's flag for that
 
 
 class _Tensor(ctypes.Structure):
@@ -78,12 +78,19 @@ def _open(capsule: Any) -> tuple[_Tensor, int]:
 def _borrow(array: Any) -> tuple[Any, _Tensor, int]:
     """Returns an array's capsule, with its tensor and its flags."""
     try:
-        stream = _LEGACY_STREAM if array.__dlpack_device__()[0] in (_CUDA, _MANAGED) else None
+        stream = LEGACY_STREAM if array.__dlpack_device__()[0] in (_CUDA, _MANAGED) else None
+        lend, flags = partial(array.__dlpack__, stream=stream), 0
         try:
-            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
-        except TypeError:  # as the protocol has it, an older library does not know the keyword
-            capsule = array.__dlpack__(stream=stream)
-        return capsule, *_open(capsule)
+            capsule = lend(max_version=(1, 0), copy=False)
+        except BufferError:  # a copy is good enough to read
+            capsule, flags = lend(max_version=(1, 0)), _IS_COPIED
+        except TypeError:  # as the protocol has it, an older library does not know the keywords
+            try:
+                capsule = lend(max_version=(1, 0))
+            except TypeError:
+                capsule = lend()
+        tensor, own_flags = _open(capsule)
+        return capsule, tensor, flags | own_flags
     except Exception as error:  # each library has its own
         name, cause = type(array).__name__, str(error).strip().partition("\n")[0]
         if "Tracer" in name:
@@ -114,19 +121,24 @@ class DLPack(Kind):
         device = tensor.device[1] if place in (_CUDA, _MANAGED) else HOST
         return View(array, self, device, address, Layout(dtype, shape, strides, address % ALIGN), capsule)
 
-    def overwrite(self, array: Any) -> None:
-        if self.name in _IMMUTABLE or _borrow(array)[2] & _READ_ONLY:
-            raise ArgumentError(at_user(f"out= is a read-only {self.name} array; leave it out, and take the result"))
+    def why_unwritable(self, array: Any) -> str | None:
+        """An older library does not say that it has copied, but two of its loans are then in two places."""
+        loans = _borrow(array), _borrow(array)
+        (_, first, flags), (_, second, _) = loans
+        if self.name in IMMUTABLE or flags & _READ_ONLY:
+            return f"a read-only {self.name} array"
+        is_copied = flags & _IS_COPIED or (first.data != second.data and 0 not in first.shape[: first.ndim])
+        return f"a {self.name} array that lends only a copy of its memory" if is_copied else None
 
     def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         if like.device == HOST:
             array, address = NUMPY.empty(like, shape, dtype)
             return Result(array, address, shape, dtype, (_CPU, 0)), address
-        memory = _DeviceMemory(devices.for_stream(like.device, 0), math.prod(shape) * dtype.itemsize)
+        memory = devices.Memory(devices.for_stream(like.device, 0), math.prod(shape) * dtype.itemsize)
         return Result(memory, memory.address, shape, dtype, (_CUDA, like.device)), memory.address
 
     def stream(self, views: list[View]) -> int:
-        return _LEGACY_STREAM
+        return LEGACY_STREAM
 
     def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
         with devices.for_stream(views[0].device, stream).activated():
@@ -138,32 +150,40 @@ class DLPack(Kind):
         homes = [given.__array_namespace__()] if hasattr(given, "__array_namespace__") else []
         homes += [type(given), *(sys.modules.get(".".join(path[:end])) for end in range(len(path), 0, -1))]
         for home in (each for each in homes if hasattr(each, "from_dlpack")):
-            return home.from_dlpack(array)
+            taken = home.from_dlpack(array)
+            if array.dtype is dtypes.int64 and str(getattr(taken, "dtype", "")) == "int32":
+                self._check_narrowing(array, like)
+            return taken
         return array.memory if like.device == HOST else array
+
+    def _check_narrowing(self, result: Result, like: View) -> None:
+        """JAX makes 32-bit integers of 64-bit ones, and does not look whether they fit."""
+        values = result.memory if like.device == HOST else np.empty(result.shape, np.int64)
+        if like.device != HOST and values.size:
+            with devices.for_stream(like.device, 0).activated():
+                driver.call("cuMemcpyDtoH", values.ctypes.data, result.memory.address, values.nbytes)
+        if (values != values.astype(np.int32)).any():
+            cause = f"an int64 result does not fit in the int32 that {self.name} makes of it"
+            raise ArgumentError(at_user(f"{cause}; set jax_enable_x64, or convert it with astype in the fusion"))
 
 
 kind_for = cache(DLPack)
 
 
-class _DeviceMemory:
-    def __init__(self, gpu: devices.Device, size: int) -> None:
-        with gpu.activated():
-            self.address = int(driver.call("cuMemAlloc", max(1, size)))
-        weakref.finalize(self, _free, gpu, self.address).atexit = False
-
-
-def _free(gpu: devices.Device, address: int) -> None:
-    with gpu.activated():
-        driver.call("cuMemFree", address)
-
-
 class Result:
-    """A finished, dense result, which any library can take through DLPack."""
+    """A finished, dense result, which any library can take through DLPack or `__cuda_array_interface__`."""
 
     def __init__(
         self, memory: Any, address: int, shape: tuple[int, ...], dtype: DType, device: tuple[int, int]
     ) -> None:
         self.memory, self.shape, self.dtype, self._address, self._device = memory, shape, dtype, address, device
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._device[0] != _CUDA:
+            raise AttributeError("this result is on the host")
+        data = self._address if math.prod(self.shape) else 0, False
+        return {"shape": self.shape, "typestr": np.dtype(self.dtype.numpy).str, "data": data, "version": 3}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device
@@ -181,6 +201,8 @@ class Result:
             "version": 3,
         }
         stand_in = np.asarray(SimpleNamespace(__array_interface__=fields, memory=self.memory))
-        tensor = _open(capsule := stand_in.__dlpack__(max_version=max_version))[0]
+        has_versions = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+        capsule = stand_in.__dlpack__(max_version=max_version) if has_versions else stand_in.__dlpack__()
+        tensor = _open(capsule)[0]
         tensor.code, tensor.device[:] = _TYPE_CODES[self.dtype], self._device
         return capsule

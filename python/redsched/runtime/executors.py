@@ -17,6 +17,7 @@ from redsched.plan import Formula, Launch, Plan, Step
 from redsched.runtime import devices
 from redsched.runtime.arrays import View, allocation_failure
 from redsched.runtime.driver import call
+from redsched.runtime.graphs import keep_for_graph
 from redsched.runtime.launcher import Launcher
 from redsched.runtime.layout import ALIGN, Layout
 from redsched.runtime.overlap import overlaps
@@ -45,6 +46,7 @@ class Call:
             for step, launch in self.launches
             if self.device
         ]
+        self.modules = {launcher.module for launcher in self.launchers}
 
     @property
     def gpu(self) -> devices.Device:
@@ -53,6 +55,8 @@ class Call:
 
     def launch(self, values: list[int], stream: int) -> None:
         """Starts the kernels on the GPU. `values` holds each slot's address or bits."""
+        if not keep_for_graph(stream, self.modules) and self.gpu.unused_modules:
+            self.gpu.unload_unused()
         for slot, words in self.zeroed:
             with self.gpu.activated():
                 call("cuMemsetD32Async", values[slot], 0, words, stream)

@@ -42,6 +42,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         },
         "programs": [
             {"plan": program.plan.to_json(), "size_classes": classes, "ptx": program.ptx, "mlir": program.lowered}
+            | {"sms": program.target.sms}
             for program, classes in list(contents.programs.items())
         ],
     }
@@ -49,8 +50,8 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
     write_file(_as_path(path), data)
 
 
-def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str], Compiled]) -> Contents:
-    """`make_program` takes the PTX, the plan and the MLIR text of each compilation."""
+def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str, int], Compiled]) -> Contents:
+    """`make_program` takes the PTX, the plan, the MLIR text and the number of SMs of each compilation."""
 
     def refusal(cause: str) -> ArgumentError:
         return ArgumentError(at_user(f"cannot load {path}: {cause}"))
@@ -79,12 +80,13 @@ def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str], 
         raise refusal(f"it is damaged: it does not hold a kernel ({error!r}); save it again") from None
 
 
-def _contents(kernel: Any, make_program: Callable[[str, Plan, str], Compiled]) -> Contents:
+def _contents(kernel: Any, make_program: Callable[[str, Plan, str, int], Compiled]) -> Contents:
     programs = {}
     for each in kernel["programs"]:
         _check_words([each["plan"], each["size_classes"], kernel["packing"]])
         classes = [tuple(Guard(*guard) for guard in guards) for guards in as_tuples(each["size_classes"])]
-        programs[make_program(str(each["ptx"]), Plan.from_json(each["plan"]), str(each["mlir"]))] = classes
+        sms = int(each.get("sms", kernel["target"]["sms"]))
+        programs[make_program(str(each["ptx"]), Plan.from_json(each["plan"]), str(each["mlir"]), sms)] = classes
     if not programs:
         raise ValueError("no program")
     defaults = {name: value if isinstance(value, int) else float(value) for name, value in kernel["defaults"].items()}

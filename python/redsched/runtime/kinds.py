@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from redsched.runtime import dlpack
 from redsched.runtime.arrays import CUPY, NUMPY, PYTORCH, Kind
-from redsched.runtime.numba_arrays import NUMBA
+from redsched.runtime.cuda_interface import ATTRIBUTE, CUDA_INTERFACE
+from redsched.runtime.numba_arrays import NUMBA, NUMBA_SHARED
 
 ARRAYS = "a NumPy, PyTorch, CuPy, numba-cuda or DLPack array"
 _KINDS: dict[tuple[str, str], Kind] = {
@@ -12,15 +13,30 @@ _KINDS: dict[tuple[str, str], Kind] = {
     ("torch", "Tensor"): PYTORCH,
     ("cupy", "ndarray"): CUPY,
     ("numba", "DeviceNDArray"): NUMBA,
+    ("numba", "ManagedNDArray"): NUMBA_SHARED,
+    ("numba", "MappedNDArray"): NUMBA_SHARED,
 }
+_MOST_CLASSES = 1024
 _BY_CLASS: dict[type, Kind | None] = {}
 
 
 def kind_of(value: object) -> Kind | None:
     """The kind of an array, or None for anything else."""
-    cls = type(value)
-    if cls not in _BY_CLASS:
-        names = [(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__]
-        other = dlpack.kind_for(names[0][0]) if hasattr(cls, "__dlpack__") else None
-        _BY_CLASS[cls] = next((_KINDS[name] for name in names if name in _KINDS), other)
-    return _BY_CLASS[cls]
+    try:
+        kind = _BY_CLASS[cls := type(value)]
+    except KeyError:
+        if len(_BY_CLASS) >= _MOST_CLASSES:
+            _BY_CLASS.clear()
+        kind = _BY_CLASS[cls] = _kind_of_class(cls)
+    if kind is None and cls.__dictoffset__ and not isinstance(value, type) and ATTRIBUTE in vars(value):
+        return CUDA_INTERFACE
+    return kind
+
+
+def _kind_of_class(cls: type) -> Kind | None:
+    names = [(base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__]
+    if kind := next((_KINDS[name] for name in names if name in _KINDS), None):
+        return kind
+    if hasattr(cls, "__dlpack__"):
+        return dlpack.kind_for(next((name for name, _ in names if name in dlpack.IMMUTABLE), names[0][0]))
+    return CUDA_INTERFACE if hasattr(cls, ATTRIBUTE) else None

@@ -17,6 +17,7 @@ from redsched.plan import Formula, Slot
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import Primitives
 from redsched.runtime.executors import Call
+from redsched.runtime.graphs import LEGACY_STREAM, keep_for_graph
 from redsched.runtime.launcher import launch_config
 
 WORKSPACE_ALIGN = 256
@@ -67,8 +68,10 @@ class LaunchWriter:
         is_known = f"(now == last if now > {devices.LAST_DEFAULT_STREAM} else int({current}()[1]) == {context})"
         return f"current_device() == {ordinal} and ({is_known} or {in_context}(now))"
 
-    def launch(self, parameters: Sequence[str], grid_fields: Sequence[str] = ()) -> None:
+    def launch(self, parameters: Sequence[str], grid_fields: Sequence[str] = (), workspace: str = "") -> None:
         """`parameters` gives the value of each slot, and then of each symbol. `grid_fields` are set from `grids`.
+
+        `workspace` names what a CUDA graph must keep, besides the code.
 
         One buffer holds every parameter, and each launch points at its own. All calls share it, under a lock.
         """
@@ -76,6 +79,9 @@ class LaunchWriter:
         codes = "".join("d" if slot.dtype == float64.name and slot.shape is None else "q" for slot in self.slots)
         self.scope["pack"] = partial(struct.Struct("<" + codes.ljust(len(buffer), "q")).pack_into, buffer, 0)
         self.scope |= {"lock": threading.Lock(), "in_context": partial(_in_context, self.device)}
+        is_captured = f"now > {LEGACY_STREAM} and {self.name(driver.api().cuStreamIsCapturing)}(now)[1]"
+        needed = f"({self.name(self.bound.modules)}, {workspace})"
+        self.each.append(f"if {is_captured}: {self.name(keep_for_graph)}(now, {needed})")
         for slot, count in self.bound.zeroed:
             self.each.append(self._driver_call("cuMemsetD32Async", f"{parameters[slot]}, 0, {count}, now"))
         self.each += ["with lock:", f" pack({', '.join(parameters)})"]

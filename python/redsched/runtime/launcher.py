@@ -16,7 +16,11 @@ from redsched.runtime.devices import Device, allow, load_module
 from redsched.runtime.driver import call
 
 
-class GridTooLarge(DeviceError):
+class DoesNotFit(DeviceError):
+    """A launch that this GPU cannot make, where another compilation of its function might do."""
+
+
+class GridTooLarge(DoesNotFit):
     """A cooperative grid whose blocks cannot all be resident. It would hang, so it is never launched."""
 
     def __init__(self, launch: Launch, resident: int) -> None:
@@ -37,7 +41,8 @@ class Launcher:
         self._pointers = (ctypes.c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
         self._config = launch_config(launch)
         with device.activated():
-            self.function = call("cuModuleGetFunction", load_module(device, ptx), launch.kernel.encode())
+            self.module = load_module(device, ptx)
+            self.function = self.module.function(launch.kernel)
             sizes = [math.prod(size) for size in (launch.cluster, launch.preferred_cluster) if size and launch.cluster]
             allow(self.function, launch.shared_bytes, max(sizes, default=1) > PORTABLE_CLUSTER)
             if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:
@@ -65,8 +70,8 @@ class Launcher:
         return None
 
 
-def _refusal(launch: Launch, cause: str) -> DeviceError:
-    return DeviceError(at_user(f"cannot launch {launch.kernel}: {cause}; compile with target=None to fit this device"))
+def _refusal(launch: Launch, cause: str) -> DoesNotFit:
+    return DoesNotFit(at_user(f"cannot launch {launch.kernel}: {cause}; compile with target=None to fit this device"))
 
 
 def can_run(device: Device, chip: str) -> bool:

@@ -8,9 +8,12 @@ from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from redsched.dtypes import DType
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import Kind, Primitives, View, keep_for_graph
+from redsched.runtime.arrays import NUMPY, Kind, Primitives, View
+from redsched.runtime.graphs import beside_captures, keep_for_graph
 
 _KEPT_IN_POOL = 2**26  # bytes of workspace that stay with the process between calls
 _event_lock = threading.Lock()
@@ -51,12 +54,12 @@ class _Numba(Kind):
     def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         from numba import cuda
 
-        with cuda.gpus[like.device]:
-            array = device_array(shape, dtype.numpy, like.array.stream)
+        with cuda.gpus[like.device], beside_captures():
+            array = device_array(shape, dtype.numpy, _stream_of(like))
         return array, address_of(array)
 
     def stream(self, views: list[View]) -> int:
-        return handle_of(views[0].array.stream)
+        return handle_of(_stream_of(views[0]))
 
     def shortcuts(self, ordinal: int) -> Primitives | None:
         current: Callable[[], int] = devices.current_ordinal if devices.count() > 1 else lambda: 0
@@ -71,12 +74,35 @@ class _Numba(Kind):
             scratch=partial(_Scratch, ordinal),
         )
 
+    def why_unwritable(self, array: Any) -> str | None:
+        return NUMPY.why_unwritable(array) if isinstance(array, np.ndarray) else None
+
     def before_launch(self, views: list[View], stream: int) -> None:
-        _order_streams(views[0].device, stream, {handle_of(view.array.stream) for view in views} - {stream}, True)
+        _order_streams(views[0].device, stream, {handle_of(_stream_of(view)) for view in views} - {stream}, True)
 
     def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
-        super().after_launch(views, stream, temporaries)
-        _order_streams(views[0].device, stream, {handle_of(view.array.stream) for view in views} - {stream}, False)
+        is_captured = keep_for_graph(stream, temporaries)
+        _order_streams(views[0].device, stream, {handle_of(_stream_of(view)) for view in views} - {stream}, False)
+        if not is_captured and any(view.loan is not None for view in views):  # the host may touch those at once
+            with devices.for_stream(views[0].device, stream).activated():
+                driver.call("cuStreamSynchronize", stream)
+
+
+class _Shared(_Numba):
+    """Managed and mapped arrays, which are NumPy's as well. What NumPy computes from them has their class too."""
+
+    def view(self, array: Any) -> View:
+        on_host, owner = NUMPY.view(array), array
+        while owner is not None and not hasattr(owner, "gpu_data"):  # only the whole array has this, and no slice
+            owner = getattr(owner, "base", None)
+        if owner is None:
+            return on_host
+        address = address_of(owner) + on_host.address - owner.ctypes.data
+        return on_host._replace(kind=NUMBA, device=ordinal_of(address), address=address, loan=owner)
+
+
+def _stream_of(view: View) -> Any:
+    return (view.array if view.loan is None else view.loan).stream
 
 
 def _order_streams(ordinal: int, stream: int, others: set[int], is_before: bool) -> None:
@@ -102,9 +128,8 @@ class _Scratch:
     def __init__(self, ordinal: int, size: int, stream: int) -> None:
         self._stream = stream
         if not int(driver.call("cuCtxGetCurrent")) or (stream and driver.call("cuStreamIsCapturing", stream)):
-            self._array = device_array((size,), "u1", 0)
-            self.address = address_of(self._array)
-            keep_for_graph(self._array, stream)
+            self._memory = devices.Memory(devices.for_stream(ordinal, stream), size)
+            self.address = self._memory.address
         else:
             self._pooled = driver.call("cuMemAllocFromPoolAsync", size, _pool(ordinal), stream)
             self.address = int(self._pooled)
@@ -129,4 +154,4 @@ def _pool(ordinal: int) -> Any:
     return pool
 
 
-NUMBA = _Numba()
+NUMBA, NUMBA_SHARED = _Numba(), _Shared()

@@ -9,6 +9,7 @@ from redsched.errors import ArgumentError, at_user
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, View
 from redsched.runtime.devices import Device
+from redsched.runtime.dlpack import DLPack
 
 
 def uses_gpu() -> bool:
@@ -36,6 +37,7 @@ def device_for(views: Sequence[View]) -> Device | None:
 def check_together(views: Sequence[View]) -> None:
     first = views[0]
     for view in views:
-        if view.kind is not first.kind or view.device != first.device:
+        are_lent = isinstance(view.kind, DLPack) and isinstance(first.kind, DLPack)  # those are all used alike
+        if not (view.kind is first.kind or are_lent) or view.device != first.device:
             a, b = (f"{v.kind.name} on {'the host' if v.device == HOST else f'GPU {v.device}'}" for v in (first, view))
             raise ArgumentError(at_user(f"the arrays of a call must be of one kind and in one place, not {a} and {b}"))

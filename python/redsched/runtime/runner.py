@@ -142,8 +142,8 @@ class Runner(ABC):
             raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
         device = device_for(views) if simulator_seed is None else None
         program, bound, _ = self.bind(arguments, outs, device)
-        if warn := views[0].kind.gradient_warning([view.array for view in views]):
-            warn()
+        if check := views[0].kind.gradient_check([view.array for view in views]):
+            check()
         executor: Executor
         if device is not None:
             executor = (HostExecutor if views[0].device == HOST else DeviceExecutor)(bound, views)

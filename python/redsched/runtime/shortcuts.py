@@ -111,7 +111,7 @@ class _Writer(LaunchWriter):
             f"words[{self.positions[slot]}]" if slot in self.positions else self.name(value)
             for slot, value in enumerate(given)
         ]
-        self.warn = like.kind.gradient_warning([values[self.positions[slot]] for slot in self.arrays])
+        self.gradient_check = like.kind.gradient_check([values[self.positions[slot]] for slot in self.arrays])
 
     def _measured(self, what: str, slot: int) -> list[str]:
         return [f"{what}{slot}_{dim}" for dim in range(len(self.arrays[slot].shape))]
@@ -203,7 +203,7 @@ class _Writer(LaunchWriter):
 
     def allocate(self, out_is_tuple: bool) -> None:
         """Allocates the results that are not given, and all workspaces as one array."""
-        self.each += [f"{self.name(self.warn)}()"] if self.warn else []
+        self.each += [f"{self.name(self.gradient_check)}()"] if self.gradient_check else []
         self.each.append("try:")
         element = self.primitives.element_type
         for slot in self.results:
@@ -233,7 +233,6 @@ class _Writer(LaunchWriter):
             self.each.append(
                 f" start = address(workspace := empty(workspace_sizes, (1,), {self.name(element(int32))}))"
             )
-            self.each += [" keep_for_graph(workspace, now)"] if self.primitives.keep_for_graph else []
         failure = self.name(allocation_failure)
         self.each.append(f"except (MemoryError, RuntimeError) as error: raise {failure}(error) from None")
 
@@ -249,7 +248,8 @@ class _Writer(LaunchWriter):
             self.each.append(
                 "if others := {*map(handle_of, words[-1].values())} - {now}: order_streams(now, others, True)"
             )
-        self.launch([*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))], list(grids))
+        workspace = "workspace" if self.plan.workspaces and not self.primitives.has_graph_pools else ""
+        self.launch([*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))], list(grids), workspace)
         self.each += ["if others: order_streams(now, others, False)"] if self.own_stream else []
 
     def finish(self, packing: Packing) -> Specialiser:

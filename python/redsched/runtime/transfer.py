@@ -18,7 +18,7 @@ def to_device(array: Any, stream: Any = 0) -> Any:
     """Returns a numba-cuda device array with the same elements, of any of redsched's types, bf16 and fp8 included.
 
     A host array, or a list, is copied to the current GPU, densely. An array that is on a GPU is not copied: the result
-    shares its memory. Calls on the result run on `stream`, which is one of numba-cuda's.
+    shares its memory, unless that is read-only as JAX's is. Calls on the result run on `stream`, one of numba-cuda's.
     """
     array = np.asarray(array) if isinstance(array, list | tuple | int | float | np.generic) else array
     if (kind := kind_of(array)) is None:
@@ -47,9 +47,17 @@ def _sharing(view: View, stream: Any) -> Any:
     from numba import cuda
 
     layout, own = view.layout, view.kind.stream([view])
-    with devices.for_stream(view.device, own).activated():
+    owner: Any = view
+    address = view.address
+    with (gpu := devices.for_stream(view.device, own)).activated():
+        if view.kind.why_unwritable(view.array):  # anything can write into a numba-cuda array
+            low, high = layout.span
+            copy = devices.Memory(gpu, high - low)
+            if high > low:
+                driver.call("cuMemcpyDtoDAsync", copy.address, view.address + low, high - low, own)
+            owner, address = copy, copy.address - low
         driver.call("cuStreamSynchronize", own)
     strides = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
-    fields = {"shape": layout.shape, "strides": strides, "data": (view.address, False), "typestr": layout.dtype.numpy}
+    fields = {"shape": layout.shape, "strides": strides, "data": (address, False), "typestr": layout.dtype.numpy}
     with cuda.gpus[view.device]:
-        return cuda.from_cuda_array_interface(fields | {"version": 3}, owner=view).bind(stream)
+        return cuda.from_cuda_array_interface(fields | {"version": 3}, owner=owner).bind(stream)
