@@ -5,8 +5,10 @@ The operator holds the function's IR as text, so a graph that has it may be cach
 
 from __future__ import annotations
 
+import base64
 import functools
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +17,7 @@ from torch import Tensor
 from torch._dynamo.comptime import comptime
 from torch._dynamo.source import GlobalStateSource
 
-from redsched.driver.kernel import default_target
+from redsched.driver.kernel import Kernel, default_target
 from redsched.driver.training import Forward
 from redsched.dtypes import DType, as_dtype
 from redsched.errors import ArgumentError, at_user
@@ -27,14 +29,11 @@ from redsched.runtime import guards
 from redsched.runtime.arrays import HOST
 from redsched.runtime.shortcuts import pack
 from redsched.schedule.classes import row_class
-from redsched.torch import library
+from redsched.torch import inductor, library
 from redsched.torch.backend.sizes import hint
 from redsched.torch.fusions import Launcher, Recorded, compile_text, wanted_gradients
 
 _OURS = "redsched."  # before the name of a DType, which a graph cannot hold as it is
-
-# A graph holds only text, and does not say when it is dropped. So the kernels that were used last are kept.
-kernel_of = functools.lru_cache(maxsize=512)(compile_text)
 
 
 def call(fusion: Fusion, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -169,7 +168,14 @@ class _InGraph(Launcher):
 
     def launch(self, text: str, values: Sequence[Any]) -> Any:
         tensors, numbers = ([each for each in values if isinstance(each, Tensor) == kind] for kind in (True, False))
-        return _run(text.replace("\n", " "), tensors, numbers, self._rows)  # Inductor quotes it in comments of one line
+        packed = base64.b64encode(zlib.compress(text.encode())).decode()
+        return _run(packed, tensors, numbers, self._rows)[: len(_kernel_of(packed).plan.results)]
+
+
+@functools.lru_cache(maxsize=512)  # A graph does not say when it is dropped, so those that were used last are kept.
+def _kernel_of(packed: str, batch: int | None = None) -> Kernel:
+    """The IR is packed because Inductor puts it in comments and in strings of C++, and escapes nothing."""
+    return compile_text(zlib.decompress(base64.b64decode(packed)).decode(), batch)
 
 
 def _in_order(plan: Plan, tensors: list[Tensor], numbers: list[Any]) -> list[Any]:
@@ -178,15 +184,16 @@ def _in_order(plan: Plan, tensors: list[Tensor], numbers: list[Any]) -> list[Any
 
 
 def _allocate(text: str, tensors: list[Tensor], numbers: list[Any], rows: int) -> list[Tensor]:
-    plan = kernel_of(text).plan
+    plan = _kernel_of(text).plan
     extents = _extents(plan, _in_order(plan, tensors, numbers))
     shapes = [[evaluate(extent, extents) for extent in slot.shape or ()] for slot in plan.results]
-    return [tensors[0].new_empty(shape, dtype=getattr(torch, slot.dtype)) for shape, slot in zip(shapes, plan.results)]
+    dtypes = [getattr(torch, slot.dtype) for slot in plan.results]
+    return inductor.never_alone([tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes)])
 
 
 @library.operator("fusion(str ir, Tensor[] tensors, Scalar[] numbers, SymInt rows) -> Tensor[]", fake=_allocate)
 def _run(text: str, tensors: list[Tensor], numbers: list[Any], rows: int) -> list[Tensor]:
     """`rows` chooses the size class, or is 0 to leave that as the IR has it."""
-    kernel = kernel_of(text, row_class(rows) if rows else None)
+    kernel = _kernel_of(text, row_class(rows) if rows else None)
     with torch.no_grad():
-        return list(kernel(*_in_order(kernel.plan, tensors, numbers)))
+        return inductor.never_alone(list(kernel(*_in_order(kernel.plan, tensors, numbers))))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from redsched.driver import cache
+from redsched.torch import inductor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # The last two stand for plain tensors while PyTorch traces. Any other subclass gives operations a meaning of its own.
@@ -31,29 +31,19 @@ _WIDENED = frozenset(
 def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Defines an operator by the function that it decorates, and gives the operator."""
 
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        _mark_compiled_graphs()
-        return fake(*args, **kwargs)
-
     def register(function: Callable[..., Any]) -> Any:
-        name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        name = _library.define(inductor.for_cpp_wrapper(schema), tags=(torch.Tag.pt2_compliant_tag,))
+        op = getattr(torch.ops.redsched, name).default
+
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            inductor.prepare_for(op)
+            return fake(*args, **kwargs)
+
         _library.impl(name, function, "CompositeExplicitAutograd")
         torch.library.register_fake(f"redsched::{name}", traced, lib=_library)
-        return getattr(torch.ops.redsched, name).default
+        return op
 
     return register
-
-
-def _mark_compiled_graphs() -> None:
-    """Puts this version of redsched into the keys of Inductor's caches, before a graph with an operator is looked up.
-
-    A key is made from the forward graph. That names the operator, but holds neither its backward pass nor its strides.
-    """
-    from torch._inductor import config
-
-    versions, own = config.unsafe_marked_cacheable_functions, cache.key(__name__)
-    if versions.get(__name__) != own:  # No function has this name, so the entry counts only as a part of the key.
-        config.unsafe_marked_cacheable_functions = versions | {__name__: own}
 
 
 def differentiate(op: Any, save: Callable[..., None], backward: Callable[..., Any]) -> None:

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import redsched as rs
 from redsched.errors import at_user
-from redsched.torch import library, loss_operators, losses
+from redsched.torch import inductor, library, loss_operators, losses
 from redsched.torch.chunks import ChunkedLoss, Evaluate, Layer, check_layer, may_underflow, product_type
 
 
@@ -78,10 +78,8 @@ def _apply_cross_entropy(settings: tuple[Any, ...], is_early: bool, *tensors: Te
 def _fake_cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, *rest: Any) -> list[Tensor]:
     _, _, _, wanted, _, _, reduction, dtype, *_ = rest
     loss = x.new_empty(target.shape if reduction == "none" else (), dtype=dtype)
-    return [
-        loss,
-        *(each.new_empty(each.shape) for each in itertools.compress((x, weight, bias), wanted) if each is not None),
-    ]
+    likes = [each for each in itertools.compress((x, weight, bias), wanted) if each is not None]
+    return inductor.never_alone([loss, *(each.new_empty(each.shape) for each in likes)])
 
 
 @library.operator(
@@ -110,4 +108,4 @@ def _cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tenso
 
     gradients = Layer(x, weight, bias, logits_type, chunk_rows).run(loss, wanted)
     total = of_rows if reduction == "none" else loss_operators.total(of_rows, count, dtype)
-    return [total, *(each for each in gradients if each is not None)]
+    return inductor.never_alone([total, *(each for each in gradients if each is not None)])
