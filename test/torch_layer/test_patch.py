@@ -94,8 +94,10 @@ def test_checkpointing_and_a_whole_graph(device):
     rt.patch(model)
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(step(compiled, **batch), want, rtol=1e-4, atol=1e-5)
-    enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
-    enable()
+    if hasattr(model, "activation_checkpointing_enable"):
+        model.activation_checkpointing_enable()
+    else:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
     torch.testing.assert_close(step(model, **batch), want, rtol=1e-4, atol=1e-5)
 
 

@@ -28,6 +28,7 @@ from redsched.torch.stock import has_hooks, is_bare_linear, is_stock
 
 _LLAMA_LIKE, _GEMMA_LIKE = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3"), ("Gemma2", "Gemma3")
 _LANGUAGE_MODELS = {"GPT2LMHeadModel", *(f"{family}ForCausalLM" for family in _LLAMA_LIKE + _GEMMA_LIKE)}
+_LOSSES = "transformers.loss.loss_utils"
 _IS_PATCHED = "_is_patched_by_redsched"  # without this attribute, a replacement that something still calls does nothing
 
 
@@ -94,14 +95,11 @@ def causal_loss(logits: Tensor, labels: Tensor, vocab_size: int, *args: Any, **k
 
 def _chosen_loss(model: Any) -> Any:
     """Returns the loss that the model would use unpatched, or `causal_loss` if that is transformers' usual one."""
-    from transformers import modeling_utils
-    from transformers.loss import loss_utils
-
-    losses, name = modeling_utils.LOSS_MAPPING, getattr(model, "loss_type", None)
+    losses, name = sys.modules["transformers.modeling_utils"].LOSS_MAPPING, getattr(model, "loss_type", None)
     loss = losses[name if name in losses else "ForCausalLM"]
     is_usual = (
-        is_stock(loss, "transformers.loss.loss_utils", "ForCausalLMLoss")
-        and is_stock(loss_utils.fixed_cross_entropy, "transformers.loss.loss_utils", "fixed_cross_entropy")
+        is_stock(loss, _LOSSES, "ForCausalLMLoss")
+        and is_stock(sys.modules[_LOSSES].fixed_cross_entropy, _LOSSES, "fixed_cross_entropy")
         and is_stock(functional.cross_entropy, "torch.nn.functional", "cross_entropy")
     )
     return causal_loss if is_usual and getattr(model, _IS_PATCHED, False) else loss
