@@ -14,7 +14,7 @@ from redsched.analysis import exactness
 from redsched.analysis.exactness import is_picked, origin, picked_from
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Function, fusions
-from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, METHODS, RECIPROCAL, ROUGH
+from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, RECIPROCAL, ROUGH
 from redsched.dialect.reductions import MAX, SUM, reduction_of
 from redsched.dialect.syntax import children, dtype_of, is_tensor, producer, to_attribute
 from redsched.dtypes import float32
@@ -58,7 +58,9 @@ def _write(methods: dict[ir.Operation, str]) -> None:
 
 
 def _is_undecided(op: ir.Operation) -> bool:
-    return op.name in METHODS and METHOD not in op.attributes and dtype_of(op.result).compute is float32
+    return (
+        op.name in ("arith.divf", "math.exp") and METHOD not in op.attributes and dtype_of(op.result).compute is float32
+    )
 
 
 class _Choices:

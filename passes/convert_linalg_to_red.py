@@ -98,7 +98,7 @@ class _Conversion:
             return [self._table(op)]
         if op.name == "cf.assert":
             if not values.indices.require(values[op.operands[0]]):
-                raise refuse(op, "this assertion depends on data, and a kernel cannot stop; remove it")
+                raise refuse(op, "this assertion depends on data, but belongs to no element; remove it")
             return []
         if COMBINER in op.attributes:
             return _scan(self._builder, op, values.defined(op, op.operands[0]))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from functools import reduce
+from operator import or_
 
 from mlir import ir
 
@@ -12,13 +14,14 @@ from redsched.analysis.phases import MOST_BESIDE_A_ROW
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, ZERO, product
 from redsched.dialect.function import Buffer, Function
-from redsched.dialect.syntax import attribute, create, producer
+from redsched.dialect.syntax import attribute, create, is_tensor, producer
 from redsched.schedule.classes import ROW_CLASSES
 
 LONG_CHAIN, MANY_LEVELS = 24, 8
 CHAINED_TOTALS = 3  # that end in one number. Fewer are a norm's statistics, which gain nothing.
 MANY_POSITIONS, SHORT_ROW = 8, 16
 LARGE, MANY_REPEATS = 2**22, 16  # elements of a reduction, and rows that share a total, from which a launch pays
+MANY_BUFFERS = 32
 _TOTALS = ("red.reduce", "red.search")
 # Their inputs are computed once for each of their own elements.
 _ENDS = ("red.cut", "red.reduce", "red.partial", "red.scan", "red.search")
@@ -29,7 +32,7 @@ Position = tuple[int | None, frozenset[tuple[Hashable, int]]]
 def cut_to_save_work(op: ir.Operation) -> None:
     """Makes all such cuts in a function."""
     function = Function(op)
-    for step in (_cut_repeated_work, _cut_long_chains, _cut_results_of_rows, _cut_shared_totals):
+    for step in (_cut_shared_summaries, _cut_repeated_work, _cut_long_chains, _cut_results_of_rows, _cut_shared_totals):
         count = len(function.cuts)
         step(function)
         if len(function.cuts) > count:
@@ -75,6 +78,28 @@ def sweep_depths(function: Function) -> dict[ir.Value, int]:
         before = max((depths.get(value, 0) for value in op.operands), default=0)
         depths |= dict.fromkeys(op.results, before + (op.name in _TOTALS))
     return depths
+
+
+def _cut_shared_summaries(function: Function) -> None:
+    """Cuts a value that comes from many arguments and goes into many results, such as the norm of a list of arrays.
+
+    Each result would otherwise compute it again, so the code would grow with the square of the list's length.
+    """
+    if min(len(function.arguments), len(function.results)) < MANY_BUFFERS:
+        return
+    # Sets of buffers, with a bit for each.
+    sources = defaultdict(int, {value: 1 << number for number, value in enumerate(function.arguments)})
+    targets = defaultdict(int, {value: 1 << number for number, value in enumerate(function.results)})
+    for op in (op for op in function.ops if op.name not in ("red.cut", "tensor.dim")):
+        sources |= dict.fromkeys(op.results, reduce(or_, (sources[value] for value in op.operands), 0))
+    for op in reversed(function.ops):
+        fed = reduce(or_, (targets[value] for value in op.results))
+        is_shared = min(fed.bit_count(), sources[op.results[0]].bit_count()) >= MANY_BUFFERS
+        if is_shared and op.name in ELEMENTWISE and is_tensor(op.result):
+            cut(op.result, f"it is made from many arguments, and {fed.bit_count()} results use it", function)
+        elif op.name != "red.cut":
+            for value in op.operands:
+                targets[value] |= fed
 
 
 def _cut_long_chains(function: Function) -> None:

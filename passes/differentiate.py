@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
 
 from mlir import ir
@@ -48,6 +49,16 @@ def differentiate(module: ir.Operation) -> None:
             marker.erase()
 
 
+def _later_orders(function: Function) -> dict[ir.Value, int]:
+    """Returns, for each value, the most `red.gradient`s that follow it one after another."""
+    orders: dict[ir.Value, int] = defaultdict(int)
+    for op in reversed(function.ops):
+        count = max(orders[result] for result in op.results) + (op.name == "red.gradient")
+        for operand in op.operands:
+            orders[operand] = max(orders[operand], count)
+    return orders
+
+
 class _Differentiator(Reader):
     """Reads a function, and differentiates where it meets a request. So a later request may differentiate again."""
 
@@ -55,6 +66,7 @@ class _Differentiator(Reader):
         super().__init__(function)
         self._builder = Builder(self.graph, self.algebra, self.extents)
         self._requests = children(function.op, "red.gradient")
+        self._later_orders = _later_orders(function)
         self._found: dict[Hashable, dict[Term, Expression]] = {}
         self._saved: list[list[View]] = []
 
@@ -80,7 +92,8 @@ class _Differentiator(Reader):
             alike = [each.operands[0] for each in self._requests if tuple(each.operands)[1:] == key]
             variables = list(dict.fromkeys(self.views[each].term for each in alike if each in self.views))
             seeds = [(self.views[seed.owner.operands[0]], self.views[seed.owner.operands[1]]) for seed in key]
-            self._found[key] = gradients(self._builder, self.function.shapes, seeds, variables)
+            orders = max(self._later_orders[each.result] for each in self._requests if each.operands[0] in alike)
+            self._found[key] = gradients(self._builder, self.function.shapes, seeds, variables, orders)
         return self._found[key][variable].view
 
     def use_saved_values(self) -> None:

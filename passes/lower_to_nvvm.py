@@ -21,6 +21,8 @@ def lower_to_nvvm(module: ir.Operation) -> None:
     `gpu-module-to-binary{format=isa}` makes PTX of the result.
     """
     for kernels in children(module, "gpu.module"):
+        for op in descendants(kernels, "cf.assert"):  # or its file and line would become part of the cached PTX
+            op.location = ir.Location.unknown()
         for op in descendants(kernels, ("red.", "nvvm.mbarrier.try_wait.parity")):
             if op.name.startswith("red."):
                 raise refuse(op, f"'{op.name}' is left; run red-lower-collectives and red-lower-copies first")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import ml_dtypes
 import numpy as np
 from redsched.passes.emit import nvvm
@@ -18,8 +20,8 @@ def element_of(dtype: DType) -> str:
 
 def typed_constant(value: float, dtype: DType) -> Val:
     if dtype.is_float and dtype.itemsize == 1:
-        return constant(int(dtype.round(value).view(np.uint8)), "i8")
-    return constant(value, dtype.mlir)
+        return constant(int(dtype.round(value, saturates_infinity=False).view(np.uint8)), "i8")
+    return constant(value, element_of(dtype))
 
 
 def widen(value: Val, dtype: DType) -> Val:
@@ -45,7 +47,8 @@ def widen(value: Val, dtype: DType) -> Val:
     return half.bits_as("f16").cast("arith.extf", "f32") * 256.0
 
 
-def convert(value: Val, source: DType, to: DType, target: Target) -> Val:
+def convert(value: Val, source: DType, to: DType, target: Target, saturates_infinity: bool = False) -> Val:
+    """Rounds to nearest. A finite number that is too large for fp8 becomes the largest there is."""
     if source is to:
         return value
     value = widen(value, source)
@@ -58,8 +61,13 @@ def convert(value: Val, source: DType, to: DType, target: Target) -> Val:
         bits = value.bits_as("i32", value.lanes) & 0x7FFFFFFF
         code = ((bits + bits.lt(1 << 23).select(bits.like((1 << 22) - 1), 1 << 22)) >> 23).min(254)
         return (~value.is_nan()).select(code, 255).resize("i8")
-    if target.capability < 89:
-        return _round_to_fp8(value, to)
+    code = _round_to_fp8(value, to) if target.capability < 89 else _convert_to_fp8(value, to)
+    if to is float8_e5m2 and not saturates_infinity:  # infinity's code follows that of the largest number
+        return value.apply("math.absf").eq(math.inf).select(code + 1, code)
+    return code
+
+
+def _convert_to_fp8(value: Val, to: DType) -> Val:
     scalars = elements(value) if value.lanes else [value]
     if len(scalars) == 1:
         byte = elements(nvvm.to_fp8_pair(scalars[0], scalars[0], to.name))[0]

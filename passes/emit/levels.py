@@ -11,22 +11,19 @@ from redsched.passes.emit.frame import Frame
 
 from redsched.analysis.graph import Node
 from redsched.dialect.reductions import Reduction
-from redsched.dialect.reductions.combiners import Combiner, Deviations, FixedCentreDeviations, State, Term
+from redsched.dialect.reductions.combiners import Combiner, Deviations, LaggingDeviations, State, Term
 from redsched.dialect.syntax import FLAG
 from redsched.dialect.values import Val, constant, emit, make_struct, struct_fields
 from redsched.loops.storage import GridScratch, grid_crossings
-
-MOST_ABOUT_ONE_CENTRE = 2048  # terms of one thread
 
 
 def combiner_for(frame: Frame, kind: Reduction, operand: Node) -> Combiner:
     accumulators = [dtype.mlir for dtype in kind.accumulator_types(operand.dtype, frame.phase.index_type)]
     is_across = frame.alignment.along == "rows"
     combiner = kind.combiner(accumulators, frame.domain.vector if is_across else 0)
-    # Across rows, every lane of a vector would pay for moving its own centre in each iteration.
+    # Across rows, every lane of a vector would pay for finding the mean of its own new terms.
     if isinstance(combiner, Deviations) and is_across and frame.phase.has_narrow_rows:
-        terms = sum(len(iteration.offsets) for iteration in frame.domain.iterations)
-        return FixedCentreDeviations(combiner.total) if terms <= MOST_ABOUT_ONE_CENTRE else combiner
+        return LaggingDeviations(combiner.total)
     return combiner
 
 

@@ -11,7 +11,7 @@ from redsched.passes.emit.floats import convert, element_of, widen
 from redsched.analysis.graph import Node
 from redsched.dialect import ptx
 from redsched.dialect.elementwise import CASTS, COMPARISONS
-from redsched.dialect.methods import EXACT, ROUGH
+from redsched.dialect.methods import EXACT, ROUGH, SATURATING
 from redsched.dialect.target import Target
 from redsched.dialect.values import Val, bit_width, exp, intrinsic
 from redsched.dtypes import float32
@@ -30,11 +30,13 @@ def compute(node: Node, operands: Sequence[Val], target: Target, divisions: Divi
     """The value of an elementwise node."""
     if node.op in ("arith.select", "red.when"):
         return operands[0].select(operands[1], operands[2])
+    if node.op == "red.check":
+        return operands[1]
     source, dtype = node.operands[0].dtype, node.dtype
     if node.op == "red.bitcast":
         return operands[0].bits_as(element_of(dtype), operands[0].lanes)
     if node.op in ("arith.extf", "arith.truncf"):
-        return convert(operands[0], source, dtype, target)
+        return convert(operands[0], source, dtype, target, saturates_infinity=node.detail == SATURATING)
     first, *rest = (widen(value, source) for value in operands)
     if node.op in COMPARISONS:
         return first.compare(COMPARISONS[node.op][node.detail], rest[0])

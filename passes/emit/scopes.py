@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -19,16 +20,16 @@ from redsched.analysis.graph import Node, divides_row, reachable
 from redsched.analysis.phases import Store
 from redsched.dialect import philox
 from redsched.dialect.definition import CLUSTER_INDICES
-from redsched.dialect.elementwise import INT_PREDICATES
+from redsched.dialect.elementwise import FAILED_CHECK, INT_PREDICATES
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.reductions.combiners import Term
-from redsched.dialect.values import Val, constant, elements, lane_numbers, vector_of
+from redsched.dialect.values import Val, constant, elements, emit_effect, lane_numbers, vector_of
 from redsched.dtypes import bool_
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 
 
-class Scope:
+class Scope(ABC):
     """The values of nodes, each built once, at the insertion point of its first use.
 
     A value is a vector if it differs along the axis that the vector is bound to, and otherwise a scalar.
@@ -54,7 +55,19 @@ class Scope:
         operands = [self.known[operand] for operand in node.operands]
         if node.op == "random":
             return self._random(node.detail, operands[0], operands[1])
+        if node.op == "assertion":
+            return self._assert(operands[0])
         return maths.compute(node, operands, self.frame.target, self.frame.divisions)
+
+    @abstractmethod
+    def _is_real(self) -> Condition:
+        """Which lanes hold an element. The others hold anything."""
+
+    def _assert(self, holds: Val) -> Val:
+        fails = ~holds & is_real if isinstance(is_real := self._is_real(), Val) else ~holds
+        message = f"redsched: {FAILED_CHECK} in {self.frame.phase.function.name}"
+        emit_effect("cf.assert", [~(reduce(Val.__or__, elements(fails)) if fails.lanes else fails)], {"msg": message})
+        return holds
 
     def _random(self, access: Access, seed: Val, offset: Val) -> Val:
         alignment = self.frame.alignment
@@ -137,6 +150,9 @@ class RowScope(Scope):
         self.windows: dict[Access, Window] = {}
         self.held: dict[tuple[Access, int], Val] = {}  # tiles in registers, by their offset
         self.shortcuts: dict[Node, Callable[[TileScope], Val]] = {}
+
+    def _is_real(self) -> Condition:
+        return self.live
 
     def _shift(self) -> Val | int:
         leader = self.frame.alignment.leader
@@ -249,6 +265,9 @@ class TileScope(Scope):
         accesses = phase.accesses + [node.detail for node in phase.nodes if node.op == "random"]
         if any(not self.frame.alignment.has_window(access) for access in accesses if access.column_part):
             self.firsts[self.frame.phase.graph.column] = self._inside(tile.first) & -self.frame.alignment.columns
+
+    def _is_real(self) -> Condition:
+        return all_of(self.row.live, self.tile.valid, self.tile.lanes or True)
 
     def _inside(self, columns: Val) -> Val:
         """Masked lanes take a column of the row, so that whatever they index exists."""

@@ -30,8 +30,9 @@ _REPEATABLE = frozenset(
 class Reducing:
     """A reduction. Its operands, and its results, are seen in the shape of its input."""
 
-    def __init__(self, builder: Builder, term: Term) -> None:
+    def __init__(self, builder: Builder, term: Term, later_orders: int) -> None:
         self._builder, self._axes = builder, term.attribute("axes")
+        self.later_orders = later_orders  # how many more times the gradient will itself be differentiated
         self.x = builder.read(term.operands[0])
         self.kept = [dim for dim in range(len(self.x.shape)) if dim not in self._axes]
         self.results = [builder.read(View.of(each).broadcast(self.kept, self.x.shape)) for each in term.siblings]
@@ -46,6 +47,10 @@ class Reducing:
         """Returns another reduction along the same axes."""
         return value.reduce(kind, self._axes)
 
+    def is_at(self, position: Expression) -> Expression:
+        """Returns whether each element has that position among those of its total."""
+        return self._builder.positions(self.x.shape, self._axes).equals(position)
+
     def is_extreme(self, position: Reduction) -> Expression:
         """Returns whether each element equals the first result, which is the one that `position` finds.
 
@@ -55,7 +60,7 @@ class Reducing:
         is_equal = self.x.equals(self.results[0])
         if _is_repeatable(self.x.view.term):
             return is_equal
-        return is_equal | self._builder.positions(self.x.shape, self._axes).equals(self.total(position, self.x))
+        return is_equal | self.is_at(self.total(position, self.x))
 
 
 class Scanning:
@@ -74,7 +79,8 @@ class Scanning:
     )
     _NO_KEY = ("%key = arith.constant -1.0 : f64", "%sum = arith.constant 0.0 : f64", "return %key, %sum : f64, f64")
 
-    def __init__(self, builder: Builder, term: Term) -> None:
+    def __init__(self, builder: Builder, term: Term, later_orders: int) -> None:
+        self.later_orders = later_orders  # as for `Reducing`
         (self._axis,), self._is_reversed = term.attribute("axes"), term.attribute("reverse") is not None
         self.x, self.result = builder.read(term.operands[0]), builder.read(View.of(term))
 

@@ -20,9 +20,12 @@ Flows = Iterable[tuple[View, Gradient | None]]  # operands, each with its share 
 
 
 def gradients(
-    builder: Builder, shapes: Shapes, seeds: Sequence[tuple[View, View]], inputs: Sequence[Term]
+    builder: Builder, shapes: Shapes, seeds: Sequence[tuple[View, View]], inputs: Sequence[Term], later_orders: int
 ) -> dict[Term, Expression]:
-    """Returns the gradient of each input, in its own type. `seeds` pairs each result with its gradient."""
+    """Returns the gradient of each input, in its own type. `seeds` pairs each result with its gradient.
+
+    `later_orders` says how many more times these gradients will be differentiated.
+    """
     terms = _between(builder.graph.terms, inputs, [result.term for result, _ in seeds])
     found = {term: Gradient(builder, term.shape, term.dtype.compute) for term in (*inputs, *terms)}
     for centre in needless_centres(builder, terms, {result.term for result, _ in seeds}) - set(inputs):
@@ -38,7 +41,7 @@ def gradients(
         own = [found.get(each) or Gradient(builder, each.shape, each.dtype.compute) for each in term.siblings]
         if term is term.siblings[0] and any(each.products for each in own):
             builder.graph.location = term.location
-            receive(_flows(builder, shapes, term, own))
+            receive(_flows(builder, shapes, term, own, later_orders))
     return {term: found[term].value().astype(term.dtype) for term in inputs}
 
 
@@ -55,7 +58,7 @@ def _between(terms: Sequence[Term], inputs: Sequence[Term], results: Sequence[Te
     return [term for term in terms if term in needed and any(view.term in needed for view in term.operands)]
 
 
-def _flows(builder: Builder, shapes: Shapes, term: Term, own: list[Gradient]) -> Flows:
+def _flows(builder: Builder, shapes: Shapes, term: Term, own: list[Gradient], later_orders: int) -> Flows:
     """Applies the rule of the term's op to the gradients of its results."""
     result = builder.read(View.of(term))
     if exponent := _exponent_of_sigmoid(Expression(builder, View.of(term))):
@@ -65,9 +68,10 @@ def _flows(builder: Builder, shapes: Shapes, term: Term, own: list[Gradient]) ->
         return zip(term.operands, DERIVATIVES[term.name](own[0], result, *map(builder.read, term.operands)))
     kind = REDUCTIONS.get(term.attribute("kind"))
     if term.name == "red.scan" and kind and kind.running_derivative:
-        return [(term.operands[0], Gradient.of(kind.running_derivative(Scanning(builder, term), own[0].value())))]
+        scan = Scanning(builder, term, later_orders)
+        return [(term.operands[0], Gradient.of(kind.running_derivative(scan, own[0].value())))]
     if term.name == "red.reduce" and kind and (derivative := kind.derivative):
-        op = Reducing(builder, term)
+        op = Reducing(builder, term, later_orders)
         of_input, *others = derivative(op, *(each.broadcast(op.kept, op.x.shape) for each in own))
         places = [op.kept.index(dim) if dim in op.kept else None for dim in range(len(op.x.shape))]
         return zip(term.operands, [of_input, *(each.broadcast(places, term.shape) for each in others)])

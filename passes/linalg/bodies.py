@@ -59,10 +59,13 @@ class Body:
         return self.known[scalar] if scalar in self.known else self._values[scalar]
 
     def result(self, scalar: ir.Value) -> ir.Value:
-        """Returns a scalar over all loops. A kernel cannot stop, so where an assertion fails it is NaN, or 0."""
+        """Returns a scalar over all loops. Where an assertion fails it is NaN, or for other types an error."""
         value = self._builder.spread(self[scalar], self._loops)
         for holds in self._assertions:
-            value = self._builder.apply("arith.select", holds, value, math.nan if dtype_of(value).is_float else 0)
+            if dtype_of(value).is_float:
+                value = self._builder.apply("arith.select", holds, value, math.nan)
+            else:
+                value = self._builder.apply("red.check", holds, value)
         return value
 
     def run(self, ops: Iterable[ir.Operation]) -> None:

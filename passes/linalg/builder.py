@@ -12,9 +12,10 @@ from redsched.dialect.elementwise import COMPARISONS
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.formulas import to_map
 from redsched.dialect.inference import Inference, Shape
+from redsched.dialect.methods import KEEPS_INFINITY, METHOD
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.syntax import attribute, create, dtype_of, is_tensor, producer, static_shape, to_attribute
-from redsched.dtypes import DType, bool_, int64
+from redsched.dtypes import DType, bool_, float8_e5m2, int64
 from redsched.plan import Formula, solve
 
 _INDEX_OPS = {"+": "arith.addi", "*": "arith.muli", "floordiv": "arith.divsi"}
@@ -147,7 +148,10 @@ class Builder:
         shape = max(tensors, key=len, default=None)
         values = values if shape is None else [self.spread(value, shape) for value in values]
         result = bool_ if name in COMPARISONS else dtype or dtype_of(like)
-        return self.op(name, values, shape, result, predicate=predicate and COMPARISONS[name].index(predicate))
+        attrs = {"predicate": predicate and COMPARISONS[name].index(predicate)}
+        if name == "arith.truncf" and result is float8_e5m2:  # as upstream's cast does
+            attrs[METHOD] = KEEPS_INFINITY
+        return self.op(name, values, shape, result, **attrs)
 
     def integer(self, value: ir.Value) -> ir.Value:
         """Returns values of the type `index` as i64, and others as they are."""

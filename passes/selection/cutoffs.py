@@ -38,6 +38,8 @@ def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line:
         amount = _between(amount, 1, _width(amount, line))
     elif weights.dtype.is_float or not _is_never_negative(weights):
         weights = weights.apply("arith.maxnumf" if weights.dtype.is_float else "arith.maxsi", weights.like(0))
+    if weights is not None and weights.dtype is float32:
+        amount, weights = _scaled_to_one(amount, weights)
     if line.is_searched and line.longest < 2**_TOTAL_BITS and (weights is None or weights.dtype is not float64):
         ones = amount.builder.number(1, int32, amount.shape)
         amount, weights = (amount, ones) if weights is None else _in_fixed_point(amount, weights, line)
@@ -48,6 +50,13 @@ def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line:
     # An amount that is never reached has left the least key that there could be, and one of 0 the greatest.
     least, greatest = (keys.values.reduce(kind, [line.axis]) for kind in (MIN, MAX))
     return found.apply("arith.maxsi", least).apply("arith.minsi", greatest)
+
+
+def _scaled_to_one(amount: Expression, weights: Expression) -> tuple[Expression, Expression]:
+    """Scales both by the power of two that brings the amount nearest 1. Sums that matter then stay within a float32."""
+    exponent = (_between(amount, 2.0**-127, 2.0**126).cast("red.bitcast", int64) >> 52) - 1023
+    scale = ((1023 - exponent) << 52).cast("red.bitcast", float64)
+    return amount * scale, weights * scale.astype(float32)
 
 
 def _is_never_negative(x: Expression, depth: int = 6) -> bool:

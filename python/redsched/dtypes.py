@@ -49,15 +49,16 @@ class DType:
         """Whether this is an unsigned integer type. MLIR's `arith` ops take it only after a `red.bitcast`."""
         return self.mlir.startswith("ui")
 
-    def round(self, values: Any) -> Any:
-        """`values` as a NumPy array of this type. Casts to fp8 saturate."""
+    def round(self, values: Any, saturates_infinity: bool = True) -> Any:
+        """`values` as a NumPy array of this type. Casts to fp8 saturate, but e5m2 may keep an infinity."""
         if self is float8_e8m0fnu:  # a power of two without a sign. As in PyTorch, 1.5 times one rounds up
             bits = np.abs(np.asarray(values).astype(np.float32)).view(np.uint32)
             code = np.minimum((bits + (1 << 22) - (bits < 1 << 23) * (bits > 0)) >> 23, 254)
             return np.where(bits > 0x7F800000, 255, code).astype(np.uint8).view(self.numpy)
         if self.is_float and self.itemsize == 1:
-            largest = float(ml_dtypes.finfo(self.numpy).max)
-            values = np.clip(np.asarray(values).astype(np.float32), -largest, largest)
+            values, largest = np.asarray(values).astype(np.float64), float(ml_dtypes.finfo(self.numpy).max)
+            stays = np.isinf(values) & (self is float8_e5m2 and not saturates_infinity)
+            values = np.where(stays, values, np.clip(values, -largest, largest)).astype(np.float32)
         with np.errstate(all="ignore"):
             return np.asarray(values).astype(self.numpy)
 

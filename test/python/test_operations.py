@@ -93,7 +93,6 @@ def test_an_index_out_of_range_reads_nothing(run):
     index = np.array([[-9], [-8], [7], [8], [2**62]])
     pick = rs.fusion(lambda x, index: rs.take_along_axis(x, index, -1))
     x = np.arange(1, 41).reshape(5, 8)
-    assert run(pick, x, index)[:, 0].tolist() == [0, 9, 24, 0, 0]
     np.testing.assert_array_equal(run(pick, x.astype(np.float32), index)[:, 0], [np.nan, 9, 24, np.nan, np.nan])
 
 

@@ -18,7 +18,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import DEFAULT_ALIGN, Buffer, Function
-from redsched.dialect.methods import method_of
+from redsched.dialect.methods import METHODS, method_of
 from redsched.dialect.reductions import SEARCH, prefix_of, reduction_of
 from redsched.dialect.shapes import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
@@ -188,6 +188,8 @@ class Fuser:
         nodes = []
         for operand in operands:
             nodes.append((yield operand, indices if self.function.shape(operand) else ()))
+        if op.name == "red.check":  # a condition of the whole row is then tested once for it
+            nodes[0] = add("assertion", bool_, nodes[:1], None, location)
         return add(op.name, dtype, nodes, _detail(op), location)
 
     def _concat(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
@@ -322,7 +324,7 @@ def _detail(op: ir.Operation) -> Any:
     """Returns what the node of an elementwise op needs to know besides its operands."""
     if op.name == "arith.divf":
         return Division(method_of(op), origin(op.operands[1]))
-    if op.name == "math.exp":
+    if op.name in METHODS:
         return method_of(op)
     return attribute(op, "predicate") if op.name in COMPARISONS else None
 

@@ -36,9 +36,10 @@ class Node:
     | group | the Reduction, the size and the result of a reduction over aligned groups of columns |
     | scan | which entry of the tuple; its operands are the totals of a `Prefix`, and then that prefix's operands |
     | total | which of its operand's values |
-    | red.when | |
+    | assertion | none; it is its operand, and an error where that is false |
+    | red.when, red.check | |
     | arith.divf | a Division |
-    | math.exp | its method |
+    | math.exp, arith.truncf | its method |
     | another upstream op's name | a comparison's predicate |
     """
 

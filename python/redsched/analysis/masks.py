@@ -23,7 +23,7 @@ def masked_loads(nodes: Sequence[Node], stored: Sequence[Node]) -> dict[Access, 
     """Returns the mask of each load that has one. `nodes` is a phase's graph, and `stored` are its stores' values."""
     masks: dict[Node, frozenset[Mask]] = dict.fromkeys(stored, frozenset())  # those on every way from it to a store
     for node in reversed(nodes):
-        own = masks[node] if node.by_column and node.op not in ("group", "scan") else frozenset()
+        own = masks[node] if node.by_column and node.op not in ("group", "scan", "assertion") else frozenset()
         is_choice = node.op == "arith.select" and _is_bound(node.operands[0])
         for place, operand in enumerate(node.operands):
             way = own | {Mask(node.operands[0], place == 1)} if is_choice and place else own

@@ -145,11 +145,18 @@ MATHS_OPS = (
     OpDefinition(
         "gather",
         "Picks from `source` along `axis`, as `take_along_axis` does. A negative index wraps; one out of range "
-        "gives NaN, or 0 for integers.",
+        "gives NaN, or 0 for integers. A `red.check` makes that an error.",
         {"source": "tensor", "index": "tensor"},
         {"result": "tensor"},
         {"axis": "size"},
         derivative=lambda op, g: [op.scattered(g)],
+    ),
+    OpDefinition(
+        "check",
+        "`value`, which is not of a floating type. An element that is used where `holds` is false is an error: the "
+        "simulator raises it, and a GPU stops with a device-side assertion.",
+        {"holds": "any", "value": "any"},
+        {"result": "any"},
     ),
     OpDefinition(
         "slice",

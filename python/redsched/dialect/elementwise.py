@@ -190,7 +190,8 @@ DERIVATIVES: dict[str, Callable[..., tuple[Any, ...]]] = {
     **dict.fromkeys(("math.floor", "math.ceil", "math.round", "math.roundeven"), lambda g, y, x: (None,)),
 }
 
-ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS, "red.bitcast"}
+ELEMENTWISE = {*FUNCTIONS, *COMPARISONS, *CASTS, "red.bitcast", "red.check"}
+FAILED_CHECK = "an index is out of range, or an assertion does not hold"
 
 
 def compare(name: str, predicate: int, a: Array, b: Array) -> Array:

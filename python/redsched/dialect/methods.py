@@ -1,4 +1,4 @@
-"""The ways to compute an f32 division or exponential. Each op names its own in the attribute `red.method`."""
+"""The ways to compute an f32 division or exponential, or a cast. Each op names its own in `red.method`."""
 
 from __future__ import annotations
 
@@ -10,17 +10,25 @@ from redsched.dialect.verifier import suggest
 
 METHOD = "red.method"
 
-EXACT = "exact"  # a correctly rounded quotient, or libdevice's exponential. An op without the attribute gets this.
+EXACT = "exact"  # a correctly rounded quotient, or libdevice's exponential.
 APPROXIMATE = "approximate"  # `div.full`, or `ex2.approx`
 ROUGH = "rough"  # a product with the reciprocal of a divisor of any size, or the square of `ex2.approx.ftz`
 RECIPROCAL = "reciprocal"  # a product with a reciprocal that is known to be a normal number
+SATURATING = "saturating"  # a cast to fp8 that gives the largest number for anything above it
+KEEPS_INFINITY = "keeps_infinity"  # the same, but for an infinity, where the type has one
 
-METHODS = {"arith.divf": (EXACT, APPROXIMATE, ROUGH, RECIPROCAL), "math.exp": (EXACT, APPROXIMATE, ROUGH)}
+# An op without the attribute gets the first.
+METHODS = {
+    "arith.divf": (EXACT, APPROXIMATE, ROUGH, RECIPROCAL),
+    "math.exp": (EXACT, APPROXIMATE, ROUGH),
+    "arith.truncf": (SATURATING, KEEPS_INFINITY),
+}
 
 
 def method_of(op: ir.Operation) -> str:
-    """Returns the method of a division or an exponential."""
-    method, known = attribute(op, METHOD, EXACT), METHODS[op.name]
+    """Returns the method of one of those ops."""
+    known = METHODS[op.name]
+    method = attribute(op, METHOD, known[0])
     if method not in known:
         raise refuse(op, f"'{op.name}' has no method '{method}'; {suggest(str(method), known)}")
     return str(method)

@@ -305,6 +305,17 @@ def _verify_bitcast(op: ir.Operation) -> None:
         )
 
 
+def _verify_check(op: ir.Operation) -> None:
+    holds, value = op.operands
+    if dtype_of(holds) is not bool_ or (static_shape(holds), is_tensor(holds)) != (
+        static_shape(value),
+        is_tensor(value),
+    ):
+        raise refuse(op, f"the condition must have the shape of {value.type} and the type i1, not be {holds.type}")
+    if value.type != op.result.type or dtype_of(value).is_float:
+        raise refuse(op, "'red.check' keeps the type of its value, which is not floating; select NaN for that")
+
+
 def _verify_random(op: ir.Operation) -> None:
     shape = static_shape(op.result)
     if (
@@ -395,6 +406,7 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.reshape": _verify_reshape,
     "red.concat": _verify_concat,
     "red.bitcast": _verify_bitcast,
+    "red.check": _verify_check,
     "red.random": _verify_random,
     "red.when": _verify_when,
     "red.cut": _verify_unchanged,

@@ -8,6 +8,7 @@ from typing import Any
 
 from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dtypes import float32, int64
+from redsched.frontend.elementwise import where
 from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch
 from redsched.frontend.reductions import normalise_axis
 from redsched.frontend.size import Size
@@ -101,10 +102,25 @@ def _gather(x: Tensor, source: Shape, source_dims: Iterable[int], index: Tensor,
     return Tensor(x.trace.record("red.gather", operands, shape, x.record.element, axis=axis), x.dtype)
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
+def _filled(picked: Tensor, index: Tensor, extent: Extent, fill_value: Any) -> Tensor:
+    """Gives the elements whose index is out of range their value, or else their error. `index` broadcasts to them."""
+    if fill_value is None and picked.dtype.is_float:
+        return picked
+    index, size = astype(index, int64), Size.of(picked.trace, extent)
+    is_inside = (index >= -size) & (index < size)
+    if fill_value is not None:
+        fill = lift(fill_value)
+        if fill.dtype.is_float and not picked.dtype.is_float:
+            raise error(f"fill_value must be an integer for an array of {picked.dtype}, not {fill_value!r}")
+        return where(is_inside, picked, fill if picked.dtype.is_float and fill.weak else astype(fill, picked.dtype))
+    operands = [stretch(is_inside.record, picked.extents), picked.record]
+    return Tensor(picked.trace.record("red.check", operands, picked.extents, picked.record.element), picked.dtype)
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1, *, fill_value: Any = None) -> Tensor:
     """Returns, from each line of `arr` along `axis`, the elements that the same line of `indices` names.
 
-    A negative index wraps. One out of range gives NaN, or 0 for integers.
+    A negative index wraps. One out of range gives `fill_value`; without that NaN, or for other types an error.
     """
     x, index = (reshape(arr, -1) if axis is None else lift(arr)), _indices(indices)
     if index.ndim != x.ndim:
@@ -112,16 +128,20 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
     at = normalise_axis(axis or 0, x.ndim)
     others = common_shape([(*each.extents[:at], ONE, *each.extents[at + 1 :]) for each in (x, index)])
     source, shape = ((*others[:at], each.extents[at], *others[at + 1 :]) for each in (x, index))
-    return _gather(x, source, range(x.ndim), index, shape, at)
+    return _filled(_gather(x, source, range(x.ndim), index, shape, at), index, x.extents[at], fill_value)
 
 
-def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
+def take(a: Any, indices: Any, axis: int | None = None, *, fill_value: Any = None) -> Tensor:
     """Returns the elements of `a` at `indices` along `axis`, or of the flattened `a` if that is None.
 
-    A negative index wraps. One out of range gives NaN, or 0 for integers.
+    A negative index wraps. One out of range gives `fill_value`; without that NaN, or for other types an error.
     """
     x, index = (reshape(a, -1) if axis is None else lift(a)), _indices(indices)
     at = normalise_axis(axis or 0, x.ndim)
+    return _filled(_take(x, index, at), index[(..., *[None] * (x.ndim - at - 1))], x.extents[at], fill_value)
+
+
+def _take(x: Tensor, index: Tensor, at: int) -> Tensor:
     before, after, picked = x.extents[:at], x.extents[at + 1 :], index.extents or (ONE,)
     # As a gather along the indices' last dimension, from a source that is repeated over their others.
     extra = len(picked) - 1
@@ -175,7 +195,7 @@ def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
         )
         if step == 1:
             return _slice(x, dim, start, _count_steps(start, stop, 1))
-        return take(x, arange(Size.of(trace, start), Size.of(trace, stop), step), dim)
+        return _take(x, arange(Size.of(trace, start), Size.of(trace, stop), step), dim)
     is_integer = isinstance(item, numbers.Integral | Size) and not isinstance(item, bool)
     index = _wrapped(item, size) if is_integer else Extent(-1)
     if not (trace.assume(index) and trace.assume(trace.subtract(size, trace.add(index, ONE)))):

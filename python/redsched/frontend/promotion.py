@@ -10,7 +10,8 @@ import numpy as np
 
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.extents import ONE
-from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float32, float64, int8, int16, int64
+from redsched.dialect.methods import KEEPS_INFINITY, METHOD
+from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float8_e5m2, float32, float64, int8, int16, int64
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Shape, current, error
@@ -73,10 +74,13 @@ def floating(dtype: DType, weak: bool) -> DType:
     return dtype if dtype.is_float else float64 if weak else float32
 
 
-def convert(record: Record, to: DType) -> Record:
+def convert(record: Record, to: DType, keeps_infinity: bool = True) -> Record:
     source, trace = record.element, current()
     if source is to:
         return record
+    if to is float8_e5m2 and source.is_float and keeps_infinity:
+        wide = convert(record, source.compute)
+        return trace.record("arith.truncf", [wide], record.shape, to, **{METHOD: KEEPS_INFINITY})
     if record.name == "arith.constant":
         return constant(record.attributes["value"], to)
     if source.is_unsigned:
@@ -89,9 +93,9 @@ def convert(record: Record, to: DType) -> Record:
     if source.kind == "i" and source is not source.compute and to is not source.compute:
         return convert(convert(record, source.compute), to)
     if source.is_narrow and to is not float32:
-        return convert(convert(record, float32), to)
+        return convert(convert(record, float32), to, keeps_infinity)
     if to.is_narrow and not source.is_float:
-        return convert(convert(record, float32), to)
+        return convert(convert(record, float32), to, keeps_infinity=False)
     if to is bool_:
         name, predicate = (
             ("cmpf", FLOAT_PREDICATES.index("une")) if source.is_float else ("cmpi", INT_PREDICATES.index("ne"))
@@ -137,9 +141,9 @@ def as_compared(value: Tensor, dtype: DType) -> Tensor:
 
 
 def astype(x: Any, dtype: Any) -> Tensor:
-    """Rounds to `dtype`. Casts to fp8 saturate."""
-    dtype = as_dtype(dtype)
-    return Tensor(convert(lift(x).record, dtype), dtype)
+    """Rounds to `dtype`. Casts to fp8 from another type saturate."""
+    x, dtype = lift(x), as_dtype(dtype)
+    return Tensor(convert(x.record, dtype, keeps_infinity=x.dtype is dtype), dtype)
 
 
 def stretch(record: Record, shape: Shape, dims: Sequence[int] | None = None) -> Record:

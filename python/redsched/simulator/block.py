@@ -147,6 +147,10 @@ class Block:
         for register, value in zip(instruction.results, carried):
             self.env[register] = value
 
+    def _assert(self, instruction: Instruction, active: Array, holds: Array) -> None:
+        if not take(holds, active).all():
+            raise Fault(instruction.attributes["msg"].removeprefix("redsched: "))
+
     def _exit(self, instruction: Instruction, active: Array) -> None:
         if len(active) < self.size:
             raise Fault("the simulator lets only a whole block exit early")
@@ -164,4 +168,9 @@ def as_bytes(values: Array) -> Array:
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).reshape(len(values), -1)
 
 
-CONTROL: dict[str, Callable[..., Any]] = {"scf.if": Block._if, "scf.for": Block._for, "nvvm.exit": Block._exit}
+CONTROL: dict[str, Callable[..., Any]] = {
+    "scf.if": Block._if,
+    "scf.for": Block._for,
+    "nvvm.exit": Block._exit,
+    "cf.assert": Block._assert,
+}

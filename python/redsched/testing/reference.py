@@ -12,12 +12,14 @@ from mlir import ir
 from redsched import plan
 from redsched.dialect import elementwise, philox, selection
 from redsched.dialect.context import mlir_context
-from redsched.dialect.diagnostics import refuse
+from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.formulas import formula
 from redsched.dialect.function import Function, is_lowered
+from redsched.dialect.methods import SATURATING, method_of
 from redsched.dialect.reductions import reduction_of
 from redsched.dialect.syntax import attribute, dtype_of, splat_value, table_value
 from redsched.dtypes import DType
+from redsched.errors import ArgumentError
 
 Array = Any
 
@@ -98,6 +100,10 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
             result = philox.uniform(operands[0], operands[1], np.arange(math.prod(row)).reshape(row))
         case "red.when":
             result = operands[1] if operands[0] else operands[2]
+        case "red.check":
+            if not operands[0].all():
+                raise ArgumentError(f"{Diagnostic.at(op.location, '').place}: {elementwise.FAILED_CHECK}")
+            result = operands[1]
         case "red.read":
             result = np.int32(0)  # there is no launch
         case "tensor.dim":
@@ -105,7 +111,7 @@ def _apply(op: ir.Operation, operands: list[Array], shape: tuple[int, ...]) -> S
         case "arith.constant":
             result = np.full(shape, splat_value(op)).astype(_wide(dtype))
         case "arith.truncf":
-            result = dtype.round(operands[0]).astype(np.float64)
+            result = dtype.round(operands[0], method_of(op) == SATURATING).astype(np.float64)
         case name if name in elementwise.CASTS:
             result = elementwise.cast(name, operands[0], _wide(dtype))
         case name if name in elementwise.COMPARISONS:

@@ -206,10 +206,20 @@ def _of_extreme(op: Any, g: Any, position: Reduction) -> Any:
 def _of_product(op: Any, g: Any) -> list[Any]:
     """Each element's is the product of the others, which cannot be had by dividing where it is 0."""
     x, is_zero = op.x, op.x.equals(0)
-    zeros, others = op.total(SUM, x.like(1).where(is_zero)), op.total(PROD, x.where(~is_zero, 1))
-    partner = op.total(SUM, x.where(is_zero)) - x  # 0, but that it makes the second derivative right
-    at_zero = (others * x.like(1).where(zeros.equals(1), partner)).where(zeros <= 2)
-    return [g * at_zero.where(is_zero, op.results[0] / x.where(~is_zero, 1))]
+    return [g * _product_beside_zero(op, x, op.later_orders).where(is_zero, op.results[0] / x.where(~is_zero, 1))]
+
+
+def _product_beside_zero(op: Any, x: Any, orders: int) -> Any:
+    """Returns, at each zero of x, the product of the other elements, in a form with `orders` right derivatives.
+
+    With several zeros it is 0, but each derivative takes one of them out. So that many stay in it as factors.
+    """
+    is_zero = x.equals(0)
+    if not orders:
+        return op.total(PROD, x.where(~is_zero, 1)).where(op.total(SUM, x.like(1).where(is_zero)).equals(1))
+    is_first = is_zero & op.is_at(op.total(ARGMAX, x.like(1).where(is_zero)))
+    rest, first = x.where(~is_first, 1), op.total(SUM, x.where(is_first))
+    return op.total(PROD, rest).where(is_first, first * _product_beside_zero(op, rest, orders - 1))
 
 
 def _of_running_pair(op: Any, of_maximum: Any, of_sum: Any) -> list[Any]:
@@ -225,11 +235,19 @@ def _of_deviations(op: Any, of_squares: Any, of_mean: Any = None) -> list[Any]:
 
 
 def _of_running_product(op: Any, g: Any) -> Any:
-    """The first zero's is found with a 1 in its place. Later zeros have none."""
+    """As for a product, that of a zero cannot be had by dividing."""
     x, is_zero = op.x, op.x.equals(0)
+    at_zeros = _of_running_product_at_zero(op, g, x, op.later_orders)
+    return at_zeros.where(is_zero, op.scan_back(SUM, g * op.result) / x.where(~is_zero, 1))
+
+
+def _of_running_product_at_zero(op: Any, g: Any, x: Any, orders: int) -> Any:
+    """The first zero's is found with a 1 in its place. Those of later zeros have the first as a factor."""
+    is_zero = x.equals(0)
     is_first = is_zero & op.scan(SUM, x.like(1).where(is_zero)).equals(1)
-    at_first = op.scan_back(SUM, g * op.scan(PROD, x.where(~is_first, 1))).where(is_first)
-    return at_first.where(is_zero, op.scan_back(SUM, g * op.result) / x.where(~is_zero, 1))
+    rest = x.where(~is_first, 1)
+    at_later = op.scan(SUM, x.where(is_first)) * _of_running_product_at_zero(op, g, rest, orders - 1) if orders else 0
+    return op.scan_back(SUM, g * op.scan(PROD, rest)).where(is_first, at_later)
 
 
 def _of_running_extreme(op: Any, g: Any) -> Any:

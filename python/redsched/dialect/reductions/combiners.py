@@ -284,18 +284,23 @@ class Deviations(Combiner):
         return second.ne(math.inf).select((second - first * shift).max(0.0), second), centre + shift
 
 
-class FixedCentreDeviations(Deviations):
-    """Each thread keeps its first term as the centre, so a term takes three instructions and waits for no other.
+class LaggingDeviations(Deviations):
+    """The centre is the mean of a thread's earlier terms, so a term takes three instructions and waits for no other.
 
-    An outlier there costs as many bits as the thread's count of terms has. The sums of 16-bit data can spare those.
+    An outlier among an iteration's few terms costs as many bits as their number has. 16-bit data can spare those.
     """
 
     def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
         centre = self._sum(None, terms[:1])
-        centre = state[0].gt(0.0).select(state[1], centre) if state else centre
-        count, _, first, second = state or (None,) * 4
-        ones = [Term(term.tile, term.value.like(1.0)) for term in terms]
+        count = self._sum(None, [Term(term.tile, term.value.like(1.0)) for term in terms])
+        first = second = None
+        if state:
+            earlier = elements(state[0])[0] if state[0].lanes else state[0]  # all lanes have had as many terms
+            mean = state[2].apply("math.fma", earlier.like(1.0) / earlier.max(1.0), state[1])
+            distance = state[1] - mean
+            first = distance.apply("math.fma", earlier, state[2])
+            second = state[3].ne(math.inf).select(distance.apply("math.fma", state[2] + first, state[3]), state[3])
+            centre, count = earlier.gt(0.0).select(mean, centre), count + earlier
         offsets = [Term(term.tile, term.value - centre) for term in terms]
         squares = [Term(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
-        added = self._sum(None, ones)
-        return count + added if count else added, centre, self._sum(first, offsets), self._sum(second, squares)
+        return count, centre, self._sum(first, offsets), self._sum(second, squares)

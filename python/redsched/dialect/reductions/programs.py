@@ -51,7 +51,7 @@ class Program:
         numbers, steps = {value: n for n, value in enumerate(function.regions[0].blocks[0].arguments)}, []
         for op in ops:
             types = [str(value.type) for value in (*op.operands, *op.results)]
-            is_known = op.name in elementwise.ELEMENTWISE or op.name == "arith.constant"
+            is_known = op.name in elementwise.ELEMENTWISE - {"red.check"} or op.name == "arith.constant"
             if not is_known or set(types) - set(TYPES) or not all(each in numbers for each in op.operands):
                 raise ValueError(
                     f"'{op.name}' on {', '.join(types)} is not arithmetic on scalars of {', '.join(TYPES)}"

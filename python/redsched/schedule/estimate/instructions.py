@@ -16,7 +16,7 @@ from redsched.dialect.reductions import M2
 # For one f32 or i32 element: all instructions, and those of them that go to the special function units.
 _COSTS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("constant", "scalar", "extent", "total", "row", "load", "reduce", "red.bitcast"), (0, 0)),
-    **dict.fromkeys(("arith.negf", "math.absf", "arith.trunci"), (0, 0)),
+    **dict.fromkeys(("arith.negf", "math.absf", "arith.trunci", "red.check"), (0, 0)),
     **dict.fromkeys(("arith.truncf", "column"), (0.5, 0)),  # two elements an instruction, or one for the whole vector
     **dict.fromkeys(("arith.sitofp", "arith.uitofp", "arith.fptosi"), (1, 1)),
     **dict.fromkeys(("math.floor", "math.ceil", "math.roundeven"), (1, 1)),
@@ -110,7 +110,7 @@ class Maths:
         kinds = [node.detail for node in sweep.reductions]
         running = [kind for kind in kinds if not kind.is_fold]
         variances = [kind for kind in running if kind is M2]
-        if self.alignment.along == "rows" and self._phase.has_narrow_rows:  # these keep a fixed centre
+        if self.alignment.along == "rows" and self._phase.has_narrow_rows:  # their centres lag behind
             count += 2 * self._vector * len(variances)
             running, variances = [kind for kind in running if kind is not M2], []
         state_bytes = sum(each.itemsize for each in self._phase.accumulator_types(sweep))

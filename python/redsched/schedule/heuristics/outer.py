@@ -97,8 +97,8 @@ class OuterChooser(Chooser):
         unit = [a for a in self.loads if any(d.source.op == "row" and weight == ONE for d, weight in a.offset)]
         states = [sum(each.itemsize for each in phase.accumulator_types(sweep)) for sweep in phase.sweeps]
         vector = WIDEST_ACCESS // max((access.buffer.dtype.itemsize for access in unit), default=WIDEST_ACCESS)
-        has_fixed_centre = phase.has_narrow_rows and any(node.detail is M2 for node in phase.reductions)
-        words = NARROW_STATE_WORDS if has_fixed_centre else STATE_WORDS
+        has_lagging_centre = phase.has_narrow_rows and any(node.detail is M2 for node in phase.reductions)
+        words = NARROW_STATE_WORDS if has_lagging_centre else STATE_WORDS
         while vector > 1 and (
             phase.function.divisor(phase.rows) % vector
             or vector * max([*states, *self._scan_bytes], default=0) > 4 * words
