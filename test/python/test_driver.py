@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import sys
 import types
 import weakref
 
@@ -12,7 +13,7 @@ from helpers import bf16
 
 import redsched as rs
 from redsched.driver.kernel import default_target
-from redsched.runtime import devices, dlpack, recognition
+from redsched.runtime import devices, dlpack, numba_arrays, recognition
 
 pytest_plugins = ["mock_driver"]
 
@@ -220,6 +221,13 @@ def test_a_managed_array_of_numba_is_on_the_gpu_and_what_numpy_makes_of_it_is_no
     assert mock.events == [("cuStreamSynchronize", 7)]  # so that the host may write into it
     with pytest.raises(rs.ArgumentError, match="NumPy on the host and numba-cuda on GPU 0"):
         negate(managed[8:] + 1, out=y)
+
+
+def test_a_numba_that_cannot_be_imported_is_named(mock, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    numba_arrays.numba_cuda.cache_clear()
+    with pytest.raises(rs.DeviceError, match=r"numba-cuda cannot be imported .* pip install"):
+        rs.to_device([1.0])
 
 
 def test_to_device_copies_what_must_not_be_written(mock, monkeypatch):

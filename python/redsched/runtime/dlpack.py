@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -75,20 +75,24 @@ def _open(capsule: Any) -> tuple[_Tensor, int]:
     return versioned.tensor, versioned.flags
 
 
+def _lend(array: Any, options: dict[str, Any]) -> Any:
+    """As the protocol has it, an older library does not know the later keywords."""
+    while len(options) > 1:
+        try:
+            return array.__dlpack__(**options)
+        except TypeError:
+            options.popitem()
+    return array.__dlpack__(**options)
+
+
 def _borrow(array: Any) -> tuple[Any, _Tensor, int]:
     """Returns an array's capsule, with its tensor and its flags."""
     try:
         stream = LEGACY_STREAM if array.__dlpack_device__()[0] in (_CUDA, _MANAGED) else None
-        lend, flags = partial(array.__dlpack__, stream=stream), 0
         try:
-            capsule = lend(max_version=(1, 0), copy=False)
+            capsule, flags = _lend(array, {"stream": stream, "max_version": (1, 0), "copy": False}), 0
         except BufferError:  # a copy is good enough to read
-            capsule, flags = lend(max_version=(1, 0)), _IS_COPIED
-        except TypeError:  # as the protocol has it, an older library does not know the keywords
-            try:
-                capsule = lend(max_version=(1, 0))
-            except TypeError:
-                capsule = lend()
+            capsule, flags = _lend(array, {"stream": stream, "max_version": (1, 0)}), _IS_COPIED
         tensor, own_flags = _open(capsule)
         return capsule, tensor, flags | own_flags
     except Exception as error:  # each library has its own

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from redsched.dtypes import DType
+from redsched.errors import DeviceError, at_user
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import NUMPY, Kind, Primitives, View
 from redsched.runtime.graphs import beside_captures, keep_for_graph
@@ -33,10 +34,20 @@ def ordinal_of(address: int) -> int:
     return devices.ordinal_of(address) if devices.count() > 1 else 0
 
 
-def device_array(shape: tuple[int, ...], dtype: Any, stream: Any) -> Any:
-    """Returns a new array on the current GPU. Numba takes seconds to import, so that waits until now."""
-    from numba import cuda
+@cache
+def numba_cuda() -> Any:
+    """Returns `numba.cuda`. It takes seconds to import, so that waits until now."""
+    try:
+        from numba import cuda
+    except Exception as error:  # the bindings raise several kinds when the CUDA runtime is missing
+        cause, advice = str(error).partition("\n")[0], 'pip install "numba-cuda[cu13]", or [cu12] with CUDA 12'
+        raise DeviceError(at_user(f"numba-cuda cannot be imported ({cause}); {advice}")) from error
+    return cuda
 
+
+def device_array(shape: tuple[int, ...], dtype: Any, stream: Any) -> Any:
+    """Returns a new array on the current GPU."""
+    cuda = numba_cuda()
     try:
         return cuda.device_array(shape, dtype, stream=stream)
     except cuda.cudadrv.driver.CudaAPIError as error:
@@ -52,9 +63,7 @@ class _Numba(Kind):
         return self._from_bytes(array, ordinal_of(address_of(array)), address_of(array))
 
     def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
-        from numba import cuda
-
-        with cuda.gpus[like.device], beside_captures():
+        with numba_cuda().gpus[like.device], beside_captures():
             array = device_array(shape, dtype.numpy, _stream_of(like))
         return array, address_of(array)
 

@@ -11,7 +11,7 @@ from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, View, allocation_failure
 from redsched.runtime.executors import host_bytes
 from redsched.runtime.kinds import ARRAYS, kind_of
-from redsched.runtime.numba_arrays import NUMBA, address_of, device_array, handle_of
+from redsched.runtime.numba_arrays import NUMBA, address_of, device_array, handle_of, numba_cuda
 
 
 def to_device(array: Any, stream: Any = 0) -> Any:
@@ -44,9 +44,7 @@ def to_device(array: Any, stream: Any = 0) -> Any:
 
 
 def _sharing(view: View, stream: Any) -> Any:
-    from numba import cuda
-
-    layout, own = view.layout, view.kind.stream([view])
+    cuda, layout, own = numba_cuda(), view.layout, view.kind.stream([view])
     owner: Any = view
     address = view.address
     with (gpu := devices.for_stream(view.device, own)).activated():
