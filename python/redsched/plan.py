@@ -195,7 +195,7 @@ class Plan:
 
         slots = (records(Slot, key) for key in ("arguments", "results", "workspaces"))
         arguments, results, workspaces = slots
-        guards = (as_tuples(data.get(key, ())) for key in ("derived", "assumptions", "ranges"))
+        guards = (as_tuples(data[key]) for key in ("derived", "assumptions", "ranges"))
         steps = records(Step, "steps")
         return cls(data["name"], data["chip"], data["symbols"], arguments, results, workspaces, steps, *guards)
 

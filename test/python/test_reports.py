@@ -99,3 +99,11 @@ def test_saved_figures_are_plotted_without_a_gpu(tmp_path, capsys):
     saved.write_text("[]")
     assert bench.main(["--load", str(saved), "--plot", str(tmp_path / "plot.svg")]) == 1
     assert "does not hold bandwidths" in capsys.readouterr().err
+
+
+def test_the_floor_counts_only_the_slice_that_is_read():
+    def floor(body):
+        text = rs.fusion(body).compile(rs.Spec((65536, 1024), rs.float32), target="sm_90a").explain()
+        return float(text.rpartition("floor on time: ")[2].partition(" ")[0])
+
+    assert floor(lambda x: x[:, :256].sum(-1)) == pytest.approx(floor(lambda x: x.sum(-1)) / 4, rel=0.02)

@@ -13,6 +13,7 @@ from redsched.dtypes import as_dtype
 from redsched.errors import DeviceError
 from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
 from redsched.runtime import devices, driver
+from redsched.runtime.guards import apply_definitions
 from redsched.runtime.interface import heading
 
 _RESERVED_SHARED = 1024  # bytes that the system takes for each block
@@ -56,22 +57,24 @@ def _occupancy(step: Step, registers: int | None, target: Target) -> str:
 
 
 def _floor(plan: Plan, target: Target) -> str:
-    """Every argument and result once, at the memory's peak rate."""
+    """Every argument and result once, or the part of them that the kernels touch, at the memory's peak rate."""
     card, rate = target.card
     with contextlib.suppress(DeviceError):
         if driver.is_available() and (gpu := devices.device(devices.current_ordinal())).capability == target.capability:
             card, rate = gpu.name, round(gpu.peak_bandwidth / 1e9) or rate
     used = {number for step in plan.steps for number in step.buffers}
     slots = [slot for number, slot in enumerate(plan.arguments + plan.results) if number in used and slot.shape]
-    symbols = {f"s{number}": 1 for number in range(plan.symbols)}
+    symbols = {f"s{number}": 4096 for number in range(plan.symbols)}
 
     def microseconds(sizes: dict[str, int]) -> float:
-        return sum(_bytes(slot, sizes) for slot in slots) / rate / 1e3
+        sizes = apply_definitions(plan.derived, dict(sizes))
+        whole = sum(_bytes(slot, sizes) for slot in slots)
+        moved = sum(evaluate(size, sizes) for step in plan.steps for size in step.traffic or (whole,))
+        return max(0, min(whole, moved)) / rate / 1e3
 
-    free = [name for name in symbols if microseconds(symbols | {name: 2}) != microseconds(symbols)]
-    example = symbols | dict.fromkeys(free, 4096)
+    free = [name for name in symbols if microseconds(symbols | {name: 8192}) != microseconds(symbols)]
     where = "".join(f" with {name} = 4096," for name in free)
-    return f"{microseconds(example):.1f} us,{where} to move the arguments and results once at {rate} GB/s ({card})"
+    return f"{microseconds(symbols):.1f} us,{where} to move the arguments and results once at {rate} GB/s ({card})"
 
 
 def _bytes(slot: Slot, symbols: dict[str, int]) -> int:
