@@ -193,9 +193,10 @@ def _transform(options: argparse.Namespace, plugins: list[Pass]) -> int:
     if options.output != "-":
         if not failed:  # a refusal leaves an existing file as it was
             write_file(options.output, output)
-    else:
-        sys.stdout.flush()
+    elif options.emit_bytecode:
         sys.stdout.buffer.write(output)
+    else:
+        sys.stdout.write(output.decode())
     return int(failed)
 
 
