@@ -1,9 +1,12 @@
 """What the backend's regions hold, which of them it takes, and how compiled code calls them."""
 
 import contextlib
+import cProfile
 import json
 import logging
+import pstats
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -18,7 +21,7 @@ from torch_helpers import assert_matches, leaf
 
 import redsched as rs
 from redsched.bench import graph_formulas as formulas
-from redsched.torch.backend import inductor_settings, nodes, program, rewrite
+from redsched.torch.backend import call_sites, inductor_settings, nodes, program, rewrite
 
 
 def work_left(graph):
@@ -77,17 +80,6 @@ def test_casts_to_fp8_overflow_as_in_eager(device, dtype):
     got = torch.compile(function, backend=without_inductor(graphs))(x)
     assert not work_left(graphs[0])
     torch.testing.assert_close(got.float(), function(x).float(), rtol=0, atol=0, equal_nan=True)
-
-
-def test_a_cast_is_rounded_unless_it_only_feeds_a_product(device):
-    def function(x, w):
-        share = x / x.sum(-1, keepdim=True)
-        return share - share.bfloat16(), (share * 3).bfloat16() * w
-
-    x, w = torch.rand(4, 64, device=device), torch.rand(64, device=device).bfloat16()
-    rest, product = torch.compile(function, backend=without_inductor([]))(x, w)
-    exact = (x / x.sum(-1, keepdim=True) * 3 * w).bfloat16()
-    assert rest.abs().max() > 1e-6 and (product == exact).float().mean() > 0.99
 
 
 def test_channels_last_images_stay_so_between_convolutions(device):
@@ -222,6 +214,16 @@ def test_results_take_the_memory_of_inputs_that_end_at_a_region(device):
     assert ("", "") in spare and any(dead for dead, _ in spare)
 
 
+def test_a_backward_pass_takes_the_memory_of_a_saved_tensor(device):
+    function = lambda x, w: functional.layer_norm(x @ w, (8,))  # noqa: E731
+    x, w = leaf(6, 8, device=device), leaf(8, 8, device=device)
+    compiled, answers = torch.compile(function, backend="redsched", options=TAKE_ALL), []
+    is_alone = call_sites._is_alone
+    with mock.patch.object(call_sites, "_is_alone", lambda tensor: answers.append(is_alone(tensor)) or answers[-1]):
+        assert_matches(compiled, function, x, w, slack=10)
+    assert any(answers)
+
+
 def test_a_region_updates_running_statistics_itself(device):
     ours, theirs = (torch.nn.BatchNorm2d(8, device=device) for _ in range(2))
     compiled = torch.compile(ours, backend="redsched", options=TAKE_ALL | {"fx_graph_cache": False})
@@ -243,3 +245,25 @@ def test_a_call_site_follows_the_alignment_and_the_stream_of_each_call(device):
         x = memory[start : start + 9 * 64].view(9, 64)
         with stream if stream and device != "cpu" else contextlib.nullcontext():
             torch.testing.assert_close(compiled(x), function(x))
+
+
+def test_the_work_for_a_region_does_not_grow_with_the_graph(monkeypatch):
+    def calls_made(layers):
+        def model(x, w):
+            saved = []
+            for _ in range(layers):
+                saved.append(x.square().mean(-1, keepdim=True))
+                x = x + (x * saved[-1].rsqrt()) @ w
+            return x, *saved
+
+        with FakeTensorMode():
+            graph = make_fx(model)(torch.empty(8, 16), torch.empty(16, 16)).graph
+        profile = cProfile.Profile()
+        profile.runcall(rewrite.take_reductions, graph, "all")
+        graph.lint()
+        assert len(programs(graph)) == layers
+        return pstats.Stats(profile).total_calls
+
+    monkeypatch.setenv("REDSCHED_SIMULATE", "1")
+    calls_made(4)  # compiles the kernels
+    assert calls_made(100) < 11 * calls_made(10)

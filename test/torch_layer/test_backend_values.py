@@ -1,14 +1,15 @@
 """Where the backend's extra precision would show: roundings, comparisons, and values that are computed twice."""
 
+import json
 import math
 
 import pytest
 import torch
-from quick_backend import programs, without_inductor
+from quick_backend import TAKE_ALL, programs, without_inductor
 from torch._inductor import config
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-from torch_helpers import leaf
+from torch_helpers import assert_matches, leaf
 
 pytestmark = pytest.mark.filterwarnings("error:redsched", "ignore:.*degrees of freedom")
 
@@ -53,6 +54,10 @@ def test_a_saved_value_is_used_as_it_is_saved(device):
     torch.testing.assert_close(gradient.float().sum(-1), torch.ones(4, device=device), rtol=0.02, atol=0)
 
 
+def groups(x):
+    return torch.arange(len(x), device=x.device) % 5
+
+
 EXTREMES = {
     "amax": lambda x, y: (x * y + y).amax(-1),
     "max": lambda x, y: (x.exp() / y).max(),
@@ -65,6 +70,9 @@ EXTREMES = {
     "made_by_inductor": lambda x, y: (x.atan() * y.sinh()).asinh().abs().amax(-1),
     "median": lambda x, y: (x.softmax(-1) * y + y).median(),
     "scattered": lambda x, y: y.scatter_reduce(0, torch.zeros_like(x).long(), x.softmax(-1) * y + y, "amax"),
+    "pooled": lambda x, y: y[:5].index_reduce(0, groups(x), x.softmax(-1) * y, "amax", include_self=False),
+    "pooled_with_self": lambda x, y: (y * y)[:5].index_reduce(0, groups(x), x.softmax(-1) * y, "amin"),
+    "largest_of_all": lambda x, y: (x.softmax(-1) * y).nanmedian() + (x.log_softmax(0) * y).min(),
     "checkpointed": lambda x, y: checkpoint(lambda x: x.sigmoid() * y + x, x, use_reentrant=False).amax(-1),
     "all_checkpointed": lambda x, y: checkpoint(lambda x: (x.sigmoid() * y + x).amax(-1), x, use_reentrant=False),
 }
@@ -89,6 +97,102 @@ def test_the_gradient_of_an_extreme_finds_it_again(device, name, dtype, inductor
         torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
     else:  # a rounding may decide between two elements that are nearly equal
         assert ((got[0] != 0) != (want[0] != 0)).float().mean() < 0.03 and got[0].any()
+
+
+CASTS = {
+    "product": lambda x, one: (x.bfloat16() * one).float(),
+    "quotient": lambda x, one: (x.bfloat16() / one).float(),
+    "and back": lambda x, one: x.bfloat16().float(),
+    "and to another": lambda x, one: x.bfloat16().half().float(),
+}
+
+
+@pytest.mark.parametrize("name", CASTS)
+def test_an_explicit_cast_is_rounded(device, name):
+    function = lambda x, one: (CASTS[name](x, one) - x).abs().amax(-1)  # noqa: E731
+    args = torch.randn(4, 64, device=device), torch.ones(64, device=device).bfloat16()
+    torch.testing.assert_close(compiled_quickly(function, *args), function(*args), rtol=0, atol=0)
+
+
+def test_a_stored_value_is_used_as_it_is_stored(device):
+    def function(x, y):
+        z = x + y
+        return z, (z.float() - z.float().mean(-1, keepdim=True)).square().sum(-1)
+
+    args = torch.randn(4, 64, device=device).bfloat16(), torch.full((64,), 3000, device=device).bfloat16()
+    torch.testing.assert_close(compiled_quickly(function, *args), function(*args))
+
+
+@pytest.mark.parametrize("step", [torch.trunc, lambda q: (q * 2).remainder(2)], ids=["trunc", "remainder"])
+def test_a_quotient_is_exact_for_a_step_outside_its_region(device, step):
+    x = torch.arange(1, 65, device=device).repeat(2, 1) * 41.0
+    got = compiled_quickly(lambda x: step((x - x.amin(-1, keepdim=True)) / 41), x)
+    assert torch.equal(got, step(torch.arange(64.0, device=device)).expand(2, 64))
+
+
+def operators(graph):
+    """Those of a graph, whether in its regions or not."""
+    steps = [step[5] for text in programs(graph) for step in json.loads(text)["steps"]]
+    return steps + [str(node.target) for node in graph.nodes]
+
+
+class SecondLargest(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, z):
+        second = z.sort(-1).values[:, -2:-1]
+        ctx.save_for_backward(z, second)
+        return second.clone()
+
+    @staticmethod
+    def backward(ctx, upstream):
+        z, second = ctx.saved_tensors
+        return upstream * (z >= second) * (z <= second)
+
+
+DECISIONS = {
+    "mask": lambda z: torch.where(z > 0.5, z, 0),
+    "top two": lambda z: z * (z >= z.topk(2).values[:, -1:]),
+    "floor": lambda z: z.floor() * z,
+    "in a backward pass": SecondLargest.apply,
+}
+
+
+@pytest.mark.parametrize("name", DECISIONS)
+def test_the_backward_pass_decides_nothing_anew_from_inexact_values(device, name):
+    graphs, function = [], lambda x, y: DECISIONS[name]((x * y).sin()).sum(-1)
+    args = leaf(4, 32, device=device), leaf(4, 32, device=device)
+    assert_matches(torch.compile(function, backend=without_inductor(graphs)), function, *args)
+    decisions = {"aten.gt.Scalar", "aten.ge.Tensor", "aten.floor.default"}.intersection(operators(graphs[1]))
+    assert not (decisions and "aten.sin.default" in operators(graphs[1]))
+
+
+def test_a_value_that_is_written_twice_and_compared_is_computed_once(device):
+    """Otherwise a region would compute one copy, and Inductor the other."""
+    graphs, function = [], lambda x: (x.exp().flip(-1) >= x.exp().amax(-1, keepdim=True)).int()
+    got = torch.compile(function, backend=without_inductor(graphs))(torch.randn(64, 32, device=device))
+    assert operators(graphs[0]).count("aten.exp.default") == 1
+    assert got.sum(-1).tolist() == [1] * 64
+
+
+def test_a_compared_value_that_is_made_from_nothing_is_computed_once(device):
+    def function(x):
+        z = (torch.arange(32, device=x.device) * 0.37).exp()
+        return z.flip(0) >= torch.where(x > -9, z, 0).amax()
+
+    graphs = []
+    got = torch.compile(function, backend=without_inductor(graphs))(torch.randn(32, device=device))
+    assert programs(graphs[0]) and operators(graphs[0]).count("aten.exp.default") == 1 and got.sum() == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_peaks_that_inductor_finds_equal_a_regions_values(device, dtype):
+    def function(x, y):
+        heat = (x.softmax(-1) * y).atan()[None]
+        return heat, heat == functional.max_pool2d(heat, 7, 1, 3)
+
+    x, y = torch.randn(2, 12, 12, device=device).to(dtype)
+    heat, peaks = torch.compile(function, backend="redsched", options=TAKE_ALL)(x, y)
+    assert torch.equal(peaks, heat == functional.max_pool2d(heat, 7, 1, 3))
 
 
 def test_a_16_bit_mask_is_compared_with_the_number_that_filled_it(device):

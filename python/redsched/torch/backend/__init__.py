@@ -6,6 +6,7 @@ The logger "redsched.torch.backend" says, at level INFO, what was taken and what
 from __future__ import annotations
 
 import functools
+import inspect
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -13,40 +14,69 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._inductor import config, list_mode_options
+from torch._inductor import config, custom_graph_pass, list_mode_options
 from torch._inductor.compile_fx import compile_fx
-from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.fx_utils import FakeTensorUpdater
+from torch._inductor.pattern_matcher import stable_topological_sort
+from torch._inductor.utils import get_donated_idxs
 
 from redsched.driver import cache
 from redsched.errors import ArgumentError
 from redsched.frontend import modes
-from redsched.torch.backend import lowering  # noqa: F401 (importing it registers the lowering)
-from redsched.torch.backend.preparation import prepare_joint_graph
-from redsched.torch.backend.rewrite import log, take_reductions
-from redsched.torch.backend.rounding import settle_compared_values
+from redsched.torch.backend import lowering, patterns  # noqa: F401 (importing the first registers the lowering)
+from redsched.torch.backend.preparation import guard_on_whole_indices
+from redsched.torch.backend.random_numbers import narrow_random_numbers
+from redsched.torch.backend.recomputation import settle_values
+from redsched.torch.backend.rewrite import expected_members, log, take_reductions
 
 TAKE = "redsched.take"
 _CHOICES = ("faster", "all", "none")
+# From PyTorch 2.13, a pass of this class is told whether its graph is for inference.
+_INFORMED: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)
 
 
-class _Pass(CustomGraphPass):
+class _Pass(_INFORMED):
     """One of Inductor's hooks, after whatever the user had put there."""
 
     def __init__(self, earlier: Any, rewrite: Callable[[fx.Graph], None], take: str | None) -> None:
         self._earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier] if earlier else []
         self._rewrite, self._take = rewrite, take
 
-    def __call__(self, graph: fx.Graph) -> None:
-        for each in (*self._earlier, self._rewrite):
-            each(graph)
+    def __call__(self, graph: fx.Graph, **facts: bool) -> None:
+        if self._earlier:
+            takes_module = "gm" in inspect.signature(FakeTensorUpdater).parameters
+            updater = FakeTensorUpdater(graph.owning_module if takes_module else graph)
+            for each in self._earlier:
+                each(graph, **(facts if isinstance(each, _INFORMED) else {}))
+            # Inductor lets a pass leave nodes out of order and without fake values, and mends that later.
+            stable_topological_sort(graph)
+            updater.incremental_update()
+        self._rewrite(graph)
 
-    def uuid(self) -> bytes | None:
+    def uuid(self) -> Any:
         """Part of the key of Inductor's caches. None passes them by: a graph from there would log nothing."""
-        if self._earlier or log.isEnabledFor(logging.INFO):
+        earlier = [
+            each.uuid() if isinstance(each, custom_graph_pass.CustomGraphPass) else None for each in self._earlier
+        ]
+        if not all(earlier) or log.isEnabledFor(logging.INFO):
             return None
+        # Inductor's own key does not say which saved tensors a backward graph may overwrite.
+        settings = self._take, modes.is_batch_invariant(), os.environ.get("REDSCHED_SIMULATE"), get_donated_idxs()
         # What is taken depends on the whole compiler, whose source the kernel cache's key covers.
-        settings = self._take, modes.is_batch_invariant(), os.environ.get("REDSCHED_SIMULATE")
-        return cache.key(repr(settings)).encode()
+        return cache.key(repr(settings)), *earlier
+
+
+def _before_patterns(graph: fx.Graph, take: str | None) -> None:
+    if config.use_post_grad_passes:  # or else no region will be taken
+        guard_on_whole_indices(graph)
+        patterns.hold_off(graph, functools.partial(expected_members, take=take))
+
+
+def _after_patterns(graph: fx.Graph) -> None:
+    patterns.show_casts(graph)
+    stable_topological_sort(graph)
+    narrow_random_numbers(graph)
+    settle_values(graph)
 
 
 def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -59,8 +89,8 @@ def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = 
         raise ArgumentError(f"the backend has no option '{unknown[0]}'; its own is '{TAKE}', and others are Inductor's")
     # The first two run on the joint forward and backward ATen graph, and the last on each of them after partitioning.
     hooks: dict[str, Callable[[fx.Graph], None]] = {
-        "joint_custom_pre_pass": prepare_joint_graph,
-        "joint_custom_post_pass": settle_compared_values,
+        "joint_custom_pre_pass": functools.partial(_before_patterns, take=take),
+        "joint_custom_post_pass": _after_patterns,
         "post_grad_custom_pre_pass": functools.partial(take_reductions, take=take),
     }
     if take == "none":

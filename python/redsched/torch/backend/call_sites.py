@@ -38,7 +38,7 @@ class CallSite:
     """The generated code calls `run` with a buffer for each operand, and gets the results.
 
     A result may take the memory of an operand that is `dead` afterwards, or of one that was `saved` for this backward
-    pass if nothing else refers to it. `updates` maps results to the operands that they must replace.
+    pass if nothing else can read it again. `updates` maps results to the operands that they must replace.
     """
 
     def __init__(
@@ -123,6 +123,10 @@ class CallSite:
 
 
 def _is_alone(tensor: Tensor) -> bool:
-    """Whether no other tensor has its memory. The two references are its own and the storage object's."""
+    """Whether a saved tensor fills its memory, and no other tensor or later backward pass will read that.
+
+    The two references are its own and the storage object's.
+    """
     storage = tensor.untyped_storage()
-    return bool(torch._C._storage_Use_Count(storage._cdata) == 2)
+    is_whole = storage.nbytes() == tensor.nbytes and torch._C._storage_Use_Count(storage._cdata) == 2
+    return bool(is_whole and not torch._C._autograd._get_current_graph_task_keep_graph())

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._inductor.pattern_matcher import stable_topological_sort
 
 import redsched as rs
 from redsched.driver.kernel import default_target
@@ -17,9 +16,10 @@ from redsched.runtime.arrays import HOST
 from redsched.schedule.selection import Choice
 from redsched.torch.backend import program, regions, rounding
 from redsched.torch.backend.layouts import Layouts
-from redsched.torch.backend.nodes import add_call, arguments, is_tensor, name_of, regroups, value_of
+from redsched.torch.backend.nodes import add_call, arguments, is_tensor, name_of, regroups, source_past_views, value_of
+from redsched.torch.backend.paths import move_users_after
 from redsched.torch.backend.rules import GENERATORS, RESHAPES
-from redsched.torch.backend.sizes import Sizes, Unsupported, constant_value, hint
+from redsched.torch.backend.sizes import Sizes, Sources, Unsupported, constant_value, hint
 
 aten = torch.ops.aten
 
@@ -27,7 +27,7 @@ aten = torch.ops.aten
 class Region:
     """A region's text, and the nodes that its call takes and replaces."""
 
-    def __init__(self, members: list[fx.Node], paths: regions.Paths, layouts: Layouts) -> None:
+    def __init__(self, members: list[fx.Node], graph_sizes: Sources, layouts: Layouts) -> None:
         self.members, self.outputs = members, regions.outputs(members)
         self.device, self._layouts = value_of(members[0]).device, layouts
         self.target = default_target(HOST if self.device.index is None else self.device.index)
@@ -35,9 +35,8 @@ class Region:
         self.inputs = list(filter(is_tensor, sources))
         if not self.outputs or not any(value_of(node).device == self.device for node in self.inputs):
             raise Unsupported("it reads no tensor, or nothing uses it")
-        earlier = [node for node, number in paths.order.items() if number < paths.order[members[0]]]
         reshaped = [value_of(each) for node in filter(regroups, members) for each in (node, node.args[0])]
-        self._sizes = Sizes([*sources, *earlier], [size for value in reshaped for size in value.shape])
+        self._sizes = Sizes(sources, graph_sizes, [size for value in reshaped for size in value.shape])
         self._values = {node: number for number, node in enumerate(self.inputs + members)}
         self._numbers: list[fx.Node] = []  # the symbolic integers and floats that members compute with
         data = {
@@ -74,10 +73,9 @@ class Region:
             args[0] = None
         elif _is_fp8_cast_in_range(node):
             name = "cast in range"
-        elif rounding.is_passing_cast(node):
-            name = "passing cast"
         kwargs = {key: self._encode(item) for key, item in kwargs.items()}
-        return program.Step(name, shape, dtype, self._encode(args), kwargs, str(node.target), rounding.is_rounded(node))
+        is_rounded = rounding.is_rounded(node, is_stored=node in self.outputs)
+        return program.Step(name, shape, dtype, self._encode(args), kwargs, str(node.target), is_rounded)
 
     def forecast(self) -> list[Choice]:
         """The schedule and the estimate of each of its kernels, at the sizes of the call that is being compiled."""
@@ -111,25 +109,27 @@ class Region:
 
     def replace(self, graph: fx.Graph) -> None:
         """Puts one call of the region's program in place of its members."""
-        last = self.members[-1]
+        last = max(node for node in self.members if name_of(node) != "getitem")
         with graph.inserting_before(last.next), value_of(last).fake_mode:
-            tensors = [_on_device(graph, node, self.device) for node in self.inputs]
-            call = add_call(
-                graph, program.fused, self.text, tensors, self._sizes.nodes(graph), self.device, self._numbers
-            )
-            for number, old in enumerate(self.outputs):
-                old.replace_all_uses_with(add_call(graph, operator.getitem, call, number))
+            tensors = [_on_device(graph, node, self.device, last) for node in self.inputs]
+            operands = self.text, tensors, self._sizes.nodes(graph), self.device, self._numbers
+            call = add_call(graph, program.fused, *operands, like=last)
+            results = [add_call(graph, operator.getitem, call, n, like=last) for n in range(len(self.outputs))]
+        for old, new in zip(self.outputs, results):
+            old.replace_all_uses_with(new)
         for node in reversed(self.members):
             if not node.users:
                 graph.erase_node(node)
-        stable_topological_sort(graph)
+        move_users_after(results)
+        # The region reads its inputs as they are stored, so Inductor's other uses of them must be of those values too.
+        rounding.round_sources(node for node in self.inputs if len(source_past_views(node).users) > 1)
 
 
 def _is_float(number: fx.Node) -> bool:
     return isinstance(value_of(number), float | torch.SymFloat)
 
 
-def _on_device(graph: fx.Graph, node: fx.Node, device: torch.device) -> fx.Node:
+def _on_device(graph: fx.Graph, node: fx.Node, device: torch.device, like: fx.Node) -> fx.Node:
     """Brings a 0-d CPU tensor, which is also how a Python float that changes arrives, to the region's device.
 
     If the region read it on the host, a CUDA graph would replay the first value for ever. A product with 1 on the
@@ -137,8 +137,8 @@ def _on_device(graph: fx.Graph, node: fx.Node, device: torch.device) -> fx.Node:
     """
     if value_of(node).device == device:
         return node
-    one = add_call(graph, aten.full.default, [], 1, dtype=value_of(node).dtype, device=device)
-    return add_call(graph, aten.mul.Tensor, one, node)
+    one = add_call(graph, aten.full.default, [], 1, dtype=value_of(node).dtype, device=device, like=like)
+    return add_call(graph, aten.mul.Tensor, one, node, like=like)
 
 
 def _bounds(node: Any) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """The layouts that a region's inputs are expected to have, and those that its results get.
 
 A graph's fake tensors have eager PyTorch's strides. Inductor is free to choose others for all that the caller does not
-see, and so is a region. A wrong guess here costs a copy or a second compilation, and never a wrong result.
+see, and so is a region. A wrong guess of an input's layout costs a second compilation, and never a wrong result.
 """
 
 from __future__ import annotations
@@ -12,12 +12,54 @@ from torch._inductor.graph import GraphLowering
 
 import redsched as rs
 from redsched.torch.backend.fixed_sizes import spec_of, strides_in_order
-from redsched.torch.backend.nodes import is_tensor, is_view, value_of
+from redsched.torch.backend.nodes import (
+    PRODUCTS,
+    advances_generator,
+    closure,
+    is_tensor,
+    is_view,
+    operator_name,
+    value_of,
+)
 from redsched.torch.backend.sizes import hint
 
 aten = torch.ops.aten
 _CHANNELS_LAST = [0, 2, 3, 1]
-_READS_STRIDES = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
+_READS_STRIDES = (
+    *("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "resize", "resize_", "resize_as", "set_"),
+    *("view_as_complex", "sym_stride", "sym_storage_offset"),
+)
+
+
+def promised_layouts(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes that must keep eager PyTorch's strides, because those, or others that follow from them, can be seen."""
+    sources = [source for node in filter(_sees_strides, graph.nodes) for source in node.all_input_nodes]
+    return closure(sources, lambda node: True, lambda node: node.all_input_nodes if _follows_operands(node) else ())
+
+
+def _follows_operands(node: fx.Node) -> bool:
+    """Whether its strides can depend on those of its operands."""
+    is_line = isinstance(node.meta.get("val"), torch.Tensor) and value_of(node).dim() < 2
+    return is_view(node) or not (is_line or operator_name(node) in PRODUCTS)
+
+
+def _sees_strides(node: fx.Node) -> bool:
+    """A custom operator, a user's Triton kernel and a branch of `torch.cond` may all rely on them."""
+    if node.op == "output":  # Inductor has noted the strides of a whole graph's results, but not those of a branch
+        return "user_visible_output_idxs" not in node.meta
+    if (name := operator_name(node)) is None:
+        return getattr(node.target, "namespace", None) != "redsched" and any(map(is_tensor, node.all_input_nodes))
+    return name in _READS_STRIDES or node.target is aten.view.dtype or advances_generator(node)
+
+
+def has_gaps(node: fx.Node) -> bool:
+    """Whether it is no view, and yet does not fill its memory. Writing to a slice of an input can leave such a node."""
+    if not is_tensor(node) or is_view(node):
+        return False
+    value = value_of(node)
+    shape = [hint(size) for size in value.shape]
+    steps = zip(shape, value.stride(), strides_in_order(shape, _own_order(value)))
+    return bool(hint(value.storage_offset())) or any(size > 1 and hint(own) != dense for size, own, dense in steps)
 
 
 class Layouts:
@@ -34,7 +76,7 @@ class Layouts:
         for node in graph.nodes:
             if _is_image(node) and not is_view(node) and self._reordered.intersection(node.all_input_nodes):
                 self._reordered.add(node)
-        self._is_free = not any(node.target in _READS_STRIDES for node in graph.nodes)
+        self.promised = promised_layouts(graph)
 
     def _order(self, node: fx.Node) -> list[int]:
         return _CHANNELS_LAST if node in self._reordered and _is_image(node) else _own_order(value_of(node))
@@ -49,7 +91,8 @@ class Layouts:
 
     def result_order(self, node: fx.Node, inputs: list[fx.Node]) -> list[int]:
         """Returns a result's dimensions, from the outermost in memory. Images among channels-last ones become so."""
-        if self._is_free and _is_image(node) and not any(is_view(user) or _shows(user, node) for user in node.users):
+        is_free = node not in self.promised and _is_image(node)
+        if is_free and not any(is_view(user) or _shows(user, node) for user in node.users):
             shape = [hint(size) for size in value_of(node).shape]
             alike = [each for each in inputs if [hint(size) for size in value_of(each).shape] == shape]
             is_convolved = self._is_reordered and any(user.target is aten.convolution.default for user in node.users)
@@ -66,10 +109,7 @@ def _is_image(node: fx.Node) -> bool:
 
 def _shows(user: fx.Node, node: fx.Node) -> bool:
     """Whether `user` hands the node to the caller, who expects eager PyTorch's strides."""
-    if user.op != "output":
-        return False
-    visible = user.meta.get("user_visible_output_idxs", range(len(user.args[0])))
-    return any(user.args[0][number] is node for number in visible)
+    return user.op == "output" and any(user.args[0][n] is node for n in user.meta["user_visible_output_idxs"])
 
 
 def _own_order(value: torch.Tensor) -> list[int]:

@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from torch import fx
 from torch._inductor import config, ir, lowering
+from torch._inductor.graph import SubgraphLowering
 from torch._inductor.virtualized import V
 
 from redsched.torch.backend import call_sites, program
-from redsched.torch.backend.nodes import source_past_views, users_past_views, value_of
+from redsched.torch.backend.nodes import placement, source_past_views, users_past_views, value_of
 
 
 class _RegionCall(ir.FallbackKernel):
@@ -71,13 +72,26 @@ def _spare_inputs(call: fx.Node, tensors: list[Any]) -> dict[str, tuple[int, ...
     """Returns the numbers of the matrix products, and of the tensors saved for this backward pass, that end here."""
     dead, saved = list[int](), list[int]()
     for number, (node, tensor) in enumerate(zip(call.args[1], tensors)):
+        source = source_past_views(node)
         if config.triton.cudagraphs or config.memory_planning or _other_readers(node, call):
             continue
         buffer = V.graph.graph_inputs_original.get(tensor.get_name()) or V.graph.try_get_buffer(tensor.get_name())
-        if isinstance(buffer, ir.DonatedBuffer | ir.ExternKernelOut):
-            (saved if isinstance(buffer, ir.DonatedBuffer) else dead).append(number)
+        # Inductor lowers some operations to nothing, so a buffer may have readers under another node's name.
+        is_dead = isinstance(buffer, ir.ExternKernelOut) and source in buffer.origins
+        # In a subgraph, Inductor takes the inputs for donated that have the numbers of the outer graph's.
+        is_saved = isinstance(buffer, ir.DonatedBuffer) and not isinstance(V.graph, SubgraphLowering)
+        is_spare = is_dead or (is_saved and source.op == "placeholder")
+        if is_spare and placement(source) == placement(call) and _is_whole(tensor, buffer):
+            (dead if is_dead else saved).append(number)
             V.graph.never_reuse_buffers.add(tensor.get_name())  # Inductor does not know that it may live on
     return {"dead": tuple(dead), "saved": tuple(saved)}
+
+
+def _is_whole(tensor: Any, buffer: Any) -> bool:
+    """Whether a tensor fills its buffer. A result that took a part would keep all of it alive."""
+    layout = buffer.get_layout()
+    is_own = not isinstance(layout, ir.NonOwningLayout | ir.CommBufferLayout)
+    return bool(is_own and tensor.get_layout().offset == 0 and tensor.get_numel() == layout.storage_size())
 
 
 def _updated_inputs(call: fx.Node, tensors: list[Any]) -> dict[int, int]:
@@ -88,6 +102,8 @@ def _updated_inputs(call: fx.Node, tensors: list[Any]) -> dict[int, int]:
         if node.op != "placeholder" or len(readers) != 1 or not isinstance(tensor, ir.InputBuffer):
             continue
         copy = readers[0]
+        if placement(copy) != placement(call):
+            continue
         if copy.target is not torch.ops.aten.copy_.default or copy.args[0] is not node:
             continue
         new, old = copy.args[1], value_of(node)
@@ -100,13 +116,18 @@ def _updated_inputs(call: fx.Node, tensors: list[Any]) -> dict[int, int]:
     return updates
 
 
-def _lower(text: str, tensors: list[Any], *others: Any) -> list[Any]:
-    if V.graph.cpp_wrapper or V.graph.fx_wrapper:
-        return [ir.TensorBox.create(each) for each in ir.FallbackKernel.create(program.fused, text, tensors, *others)]
-    outputs = _RegionCall.create(program.fused, text, tensors, *others)
-    results, kernel, call = [ir.TensorBox.create(each) for each in outputs], outputs[0].inputs[0], V.graph.current_node
+def _results(outputs: list[Any]) -> list[Any]:
     for each in outputs:
         each.skip_size_stride_alignment_checks = True  # they are allocated from the same description
+    return [ir.TensorBox.create(each) for each in outputs]
+
+
+def _lower(text: str, tensors: list[Any], sizes: list[Any], device: torch.device, numbers: list[Any]) -> list[Any]:
+    if V.graph.cpp_wrapper or V.graph.fx_wrapper:
+        outputs = ir.FallbackKernel.create(program.dispatched, program.quoteless(text), tensors, sizes, numbers)
+        return _results(outputs)[:-1]
+    outputs = _RegionCall.create(program.fused, text, tensors, sizes, device, numbers)
+    results, kernel, call = _results(outputs), outputs[0].inputs[0], V.graph.current_node
     if program.load(text).fixed and all(map(_has_fixed_layout, kernel.inputs)):
         kernel.site = _spare_inputs(call, kernel.inputs) | {"updates": _updated_inputs(call, kernel.inputs)}
         for result, operand in kernel.site["updates"].items():

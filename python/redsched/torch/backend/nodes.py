@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,6 +14,11 @@ from torch._inductor import lowering
 
 from redsched.torch.backend.rules import REDUCTIONS, RESHAPES, VIEWS, rule_name
 from redsched.torch.backend.sizes import always_equal, hint
+
+Undo = Callable[[], None]  # takes a change to a graph back
+PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+# The annotations that say where a node runs and allocates.
+_PLACEMENT = ("stream", "mempool", "mempool_device")
 
 
 def value_of(node: fx.Node) -> Any:
@@ -31,6 +39,21 @@ def name_of(node: fx.Node) -> str | None:
     return rule_name(node.target) if node.op == "call_function" else None
 
 
+def operator_name(node: fx.Node) -> str | None:
+    """The name of one of PyTorch's own operators, without its overload, whether or not it has a rule."""
+    if node.target is operator.getitem:
+        return "getitem"
+    if not isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return None
+    namespace, name, *_ = str(node.target).split(".")
+    return name if namespace in ("aten", "prims") else None
+
+
+def placement(node: fx.Node) -> tuple[Any, ...]:
+    """The stream and the memory pool that the user chose for it."""
+    return tuple(map(node.meta.get("custom", {}).get, _PLACEMENT))
+
+
 def arguments(node: fx.Node) -> dict[str, Any]:
     """A call's arguments by name, with the defaults."""
     schema = node.target._schema.arguments
@@ -38,11 +61,37 @@ def arguments(node: fx.Node) -> dict[str, Any]:
     return {each.name: each.default_value for each in schema} | given
 
 
-def add_call(graph: fx.Graph, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
-    """Adds a node, with its fake value. Needs the graph's fake mode."""
+def add_call(graph: fx.Graph, target: Any, *args: Any, like: fx.Node, **kwargs: Any) -> fx.Node:
+    """Adds a node, with its fake value, and the stream and other annotations of `like`. Needs the graph's fake mode."""
     node = graph.call_function(target, args, kwargs)
     node.meta["val"] = target(*fx.map_arg(args, lambda source: source.meta["val"]), **kwargs)
+    if "custom" in like.meta:
+        node.meta["custom"] = dict(like.meta["custom"])
     return node
+
+
+def closure(
+    start: Iterable[fx.Node],
+    accepts: Callable[[fx.Node], bool],
+    step: Callable[[fx.Node], Iterable[fx.Node]],
+    limit: float = math.inf,
+) -> set[fx.Node]:
+    """The nodes that repeating `step` reaches from `start` through accepted ones alone: at most the `limit` nearest."""
+    found, pending = set[fx.Node](), deque(start)
+    while pending and len(found) < limit:
+        if (node := pending.popleft()) not in found and accepts(node):
+            found.add(node)
+            pending += step(node)
+    return found
+
+
+def forward_nodes(graph: fx.Graph) -> set[fx.Node]:
+    """The part of a joint graph that the forward pass needs: what its results and its side effects come from."""
+    tangents = [node for node in graph.find_nodes(op="placeholder") if "tangents" in str(node.target)]
+    backward = closure(tangents, lambda node: True, lambda node: node.users)
+    ends = [node for node in graph.nodes if node.op == "call_function" and node.is_impure(impure_random=False)]
+    ends = [node for node in (*ends, *graph.output_node().all_input_nodes) if node not in backward]
+    return closure(ends, lambda node: True, lambda node: node.all_input_nodes)
 
 
 def is_reduction(node: fx.Node) -> bool:
@@ -57,9 +106,21 @@ def regroups(node: fx.Node) -> bool:
     return len(before) != len(after) or not all(map(always_equal, before, after))
 
 
-def is_random(node: fx.Node) -> bool:
+def is_uniform(node: fx.Node) -> bool:
     """Whether it draws uniform random numbers. Other distributions have no rule."""
     return name_of(node) == "inductor_random" and node.args[2] == "rand"
+
+
+def is_random(node: fx.Node) -> bool:
+    """Whether it draws uniform random numbers from one seed. With `align_random_eager`, it has an offset too."""
+    return is_uniform(node) and not value_of(node.args[1]).dim()
+
+
+def advances_generator(node: fx.Node) -> bool:
+    """Whether it draws from PyTorch's generator, and so gives other numbers each time that it runs."""
+    if not isinstance(node.target, torch._ops.OpOverload) or torch.Tag.nondeterministic_seeded not in node.target.tags:
+        return False
+    return bool(arguments(node).get("dropout_p") != 0)  # attention has the tag even without dropout
 
 
 def is_view(node: fx.Node) -> bool:
@@ -68,9 +129,9 @@ def is_view(node: fx.Node) -> bool:
 
 def is_made(node: fx.Node) -> bool:
     """Whether it comes from constants and counters alone."""
-    seen, pending = set[fx.Node](), [node]
+    seen, pending = set[fx.Node](), deque([node])
     while pending:
-        if (each := pending.pop()) not in seen and is_tensor(each):
+        if (each := pending.popleft()) not in seen and is_tensor(each):
             if name_of(each) is None or is_reduction(each):
                 return False
             seen.add(each)

@@ -20,6 +20,8 @@ def obstacle(node: fx.Node) -> str | None:
     name, value = name_of(node), value_of(node)
     if name is None or not is_tensor(node) or (name == "getitem" and not is_reduction(node.args[0])):
         return "there is no rule for it"
+    if "should_fallback" in node.meta or node.meta.get("custom", {}).get("fallback_to_eager"):
+        return "it is marked to run in eager PyTorch"
     if not library.runs_on(value.device):
         return f"it runs on {value.device}, and redsched needs an NVIDIA GPU of sm_80 or later"
     for each in (value_of(other) for other in (node, *node.all_input_nodes)):
@@ -43,7 +45,7 @@ def obstacle(node: fx.Node) -> str | None:
     if value.dtype is torch.float8_e8m0fnu and name == "convert_element_type":
         return "it rounds to a power of two"
     if name == "inductor_random" and not is_random(node):
-        return "its random numbers are not uniform"
+        return "its random numbers are not uniform, or must be those of eager PyTorch"
     if name in STRUCTURAL and not _has_fixed_places(node):
         return "it cuts or joins an axis at places that vary, or by steps"
     if name == "pow" and not value.is_floating_point() and not (type(node.args[1]) is int and node.args[1] >= 0):

@@ -194,3 +194,25 @@ fused = library.operator(
     "fused(str program, Tensor[] tensors, SymInt[] sizes, Device device, Scalar[] numbers) -> Tensor[]",
     fake=lambda program, tensors, sizes, device, numbers: load(program).allocate(device, sizes),
 )(run)
+
+
+def quoteless(text: str) -> str:
+    """The text as `dispatched` takes it. Inductor puts it in a string of C++, and escapes nothing."""
+    return text.replace('"', "'")
+
+
+@functools.cache
+def _load_quoteless(text: str) -> Program:
+    return load(text.replace("'", '"'))
+
+
+def _allocate_dispatched(program: str, tensors: list[Tensor], sizes: list[int], numbers: list[Any]) -> list[Tensor]:
+    return [*_load_quoteless(program).allocate(tensors[0].device, sizes), tensors[0].new_empty(0)]
+
+
+@library.operator(
+    "dispatched(str program, Tensor[] tensors, SymInt[] sizes, Scalar[] numbers) -> Tensor[]", fake=_allocate_dispatched
+)
+def dispatched(program: str, tensors: list[Tensor], sizes: list[int], numbers: list[Any]) -> list[Tensor]:
+    """`fused` for Inductor's C++ and FX wrappers. It adds an empty result, as the first misreads a list of one."""
+    return [*_load_quoteless(program).run(tensors, sizes, numbers, tensors[0].device), tensors[0].new_empty(0)]

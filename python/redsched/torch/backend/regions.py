@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from torch import fx
 
 from redsched.torch.backend.nodes import (
+    closure,
     elements,
     is_made,
     is_random,
@@ -20,6 +21,7 @@ from redsched.torch.backend.nodes import (
     works_in_memory,
 )
 from redsched.torch.backend.obstacles import obstacle
+from redsched.torch.backend.paths import Convex, Stretches
 from redsched.torch.backend.rules import COMPARISONS, GENERATORS, VIEWS
 
 MAX_NODES = 200  # which bounds the time to compile a region
@@ -37,35 +39,15 @@ def work_of(node: fx.Node) -> int:
     return elements(node.args[0] if is_reduction(node) else node)
 
 
-class Paths:
-    """Which nodes lead to which, as bit sets. It is stale once the graph changes."""
-
-    def __init__(self, graph: fx.Graph) -> None:
-        self.order = {node: number for number, node in enumerate(graph.nodes)}
-        self.above: dict[fx.Node, int] = {}
-        self.below: dict[fx.Node, int] = {}
-        self.writes: dict[fx.Node, int] = {}  # how many nodes before it have side effects
-        count = 0
-        for node in self.order:
-            self.above[node], self.writes[node] = self._union(node.all_input_nodes, self.above), count
-            count += node.op == "call_function" and node.is_impure(impure_random=False)
-        for node in reversed(self.order):
-            self.below[node] = self._union(node.users, self.below)
-
-    def _union(self, nodes: Iterable[fx.Node], reach: dict[fx.Node, int]) -> int:
-        bits = 0
-        for node in nodes:
-            bits |= reach[node] | 1 << self.order[node]
-        return bits
-
-
-def grow(seed: fx.Node, paths: Paths, refused: set[fx.Node]) -> list[fx.Node]:
+def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bool]) -> list[fx.Node]:
     """A seed with all that can run beside it, in the graph's order. No path leaves the region and returns."""
-    size, device = work_of(seed), value_of(seed).device
-    members, inside, above, below = {seed: None}, 1 << paths.order[seed], paths.above[seed], paths.below[seed]
+    size, device, stretch = work_of(seed), value_of(seed).device, stretches.of(seed)
+    region = Convex(seed)
+    members = region.members
 
+    @functools.cache
     def fits(node: fx.Node) -> bool:
-        if node in refused or paths.writes[node] != paths.writes[seed] or obstacle(node):
+        if is_refused(node) or obstacle(node) or stretches.of(node) != stretch:
             return False
         return work_of(node) <= size and value_of(node).device == device
 
@@ -83,14 +65,16 @@ def grow(seed: fx.Node, paths: Paths, refused: set[fx.Node]) -> list[fx.Node]:
         return not seen.isdisjoint(used)
 
     def add(nodes: Iterable[fx.Node]) -> bool:
-        nonlocal inside, above, below
         count = len(members)
         for node in nodes:
-            wider = inside | 1 << paths.order[node], above | paths.above[node], below | paths.below[node]
-            if wider[1] & wider[2] & ~wider[0] or not fits(node):
-                continue
-            if not (is_reduction(node) and is_large(node)) or shares_data(node):
-                members[node], (inside, above, below) = None, wider
+            if len(members) >= MAX_NODES:
+                break
+            if (
+                fits(node)
+                and (not (is_reduction(node) and is_large(node)) or shares_data(node))
+                and region.admits(node)
+            ):
+                region.add(node)
         return len(members) > count
 
     while len(members) < MAX_NODES:
@@ -104,22 +88,12 @@ def grow(seed: fx.Node, paths: Paths, refused: set[fx.Node]) -> list[fx.Node]:
     # What is made from nothing comes last. Its other users keep a copy, so no path leads through it.
     while more := {each for each in inputs_of(set(members)) if is_made(each) and fits(each)}:
         members |= dict.fromkeys(more)
-    return sorted(_trim(set(members), size), key=paths.order.__getitem__)
-
-
-def closure(start: Iterable[fx.Node], members: set[fx.Node], step: Callable[[fx.Node], Any]) -> set[fx.Node]:
-    """The members that can be reached from `start` by repeating `step`, without leaving the members."""
-    found, pending = set[fx.Node](), list(start)
-    while pending:
-        if (node := pending.pop()) in members and node not in found:
-            found.add(node)
-            pending += step(node)
-    return found
+    return sorted(_trim(set(members), size))
 
 
 def ancestors(nodes: Iterable[fx.Node], members: set[fx.Node]) -> set[fx.Node]:
     """The nodes, and the members that they are computed from."""
-    return closure(nodes, members, lambda node: node.all_input_nodes)
+    return closure(nodes, members.__contains__, lambda node: node.all_input_nodes)
 
 
 def inputs_of(nodes: set[fx.Node]) -> set[fx.Node]:
@@ -129,7 +103,7 @@ def inputs_of(nodes: set[fx.Node]) -> set[fx.Node]:
 
 def _trim(grown: set[fx.Node], size: int) -> set[fx.Node]:
     """Drops what has nothing to do with a seed, and views of inputs, which kernels read through their strides."""
-    members = ancestors(closure(filter(is_seed, grown), grown, lambda node: node.users), grown)
+    members = ancestors(closure(filter(is_seed, grown), grown.__contains__, lambda node: node.users), grown)
     read = inputs_of(members)
     for node in grown - members:  # a result that must be stored anyway, and needs no large input of its own
         if elements(node) == size and any(map(works_in_memory, users_past_views(node))):

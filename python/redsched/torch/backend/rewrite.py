@@ -5,22 +5,33 @@ from __future__ import annotations
 import logging
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from torch import fx
 from torch._dynamo.utils import counters
+from torch._inductor.pattern_matcher import stable_topological_sort
 
 import redsched as rs
 from redsched.frontend import modes
 from redsched.schedule.estimate import H100
 from redsched.schedule.selection import total_microseconds
-from redsched.torch.backend import competition, preparation, program, regions
+from redsched.torch.backend import competition, lineage, patterns, preparation, program, regions, rounding
 from redsched.torch.backend.encoding import Region
-from redsched.torch.backend.layouts import Layouts
-from redsched.torch.backend.nodes import elements, is_random, is_reduction, is_tensor, name_of, regroups, value_of
+from redsched.torch.backend.layouts import Layouts, has_gaps
+from redsched.torch.backend.nodes import (
+    elements,
+    is_made,
+    is_random,
+    is_reduction,
+    is_tensor,
+    name_of,
+    regroups,
+    value_of,
+)
 from redsched.torch.backend.obstacles import obstacle
+from redsched.torch.backend.paths import Stretches
 from redsched.torch.backend.rules import STRUCTURAL
-from redsched.torch.backend.sizes import Unsupported
+from redsched.torch.backend.sizes import Unsupported, sources_among
 
 log = logging.getLogger("redsched.torch.backend")
 
@@ -41,12 +52,34 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     Random numbers that no such region has taken come last. They are never left to Inductor, which would draw others
     from the same seed, because a backward pass or a checkpoint that draws them again must get the same.
     """
-    preparation.prepare_partitioned_graph(graph)
+    preparations, unround = preparation.prepare_partitioned_graph(graph), rounding.round_compared_values(graph)
     rewriter = _Rewriter(graph, take)
-    for seed in sorted(filter(is_reduction, graph.nodes), key=regions.work_of, reverse=True):
-        rewriter.settle(seed)
-    for seed in list(filter(is_random, graph.nodes)):
-        rewriter.settle(seed)
+    taken = sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
+    taken += sum(map(rewriter.settle, list(filter(is_random, graph.nodes))))
+    for undo in reversed(preparations):
+        undo()
+    patterns.guard_scaled_maxima(graph)
+    if taken:
+        rounding.store_once(rewriter.compared)
+        stable_topological_sort(graph)
+    else:
+        unround()
+    _log_the_rest(graph)
+
+
+def expected_members(graph: fx.Graph, seeds: Iterable[fx.Node], take: str | None) -> set[fx.Node]:
+    """The nodes of the regions that would be taken around these reductions. The graph stays as it is."""
+    rewriter, members = _Rewriter(graph, take), set[fx.Node]()
+    for seed in _largest_first(seeds):
+        members.update(rewriter.foresee(seed))
+    return members
+
+
+def _largest_first(seeds: Iterable[fx.Node]) -> list[fx.Node]:
+    return sorted(seeds, key=regions.work_of, reverse=True)
+
+
+def _log_the_rest(graph: fx.Graph) -> None:
     calls = [node for node in graph.nodes if node.op == "call_function" and is_tensor(node)]
     others = [node for node in calls if not is_reduction(node) and node.target not in (program.fused, operator.getitem)]
     for has_rule, cause in ((True, "they adjoin no reduction, or cost nothing"), (False, "there is no rule for them")):
@@ -58,19 +91,22 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
 class _Rewriter:
     def __init__(self, graph: fx.Graph, take: str | None) -> None:
         self._graph, self._take = graph, take
-        self._paths, self._layouts = regions.Paths(graph), Layouts(graph)
-        self._settled: set[fx.Node] = set()  # the seeds that have been taken, and the reductions that have been left
+        self._stretches, self._layouts = Stretches(graph), Layouts(graph)
+        self._sizes = sources_among(graph.find_nodes(op="placeholder"))
+        # The values that are compared with copies of themselves. Each must be computed in one place.
+        self.compared = {source for node in graph.nodes for source in lineage.compared_with_itself(node)}
+        # The seeds that have been taken, the reductions that have been left, and what only Inductor may compute.
+        self._settled = {*filter(is_made, self.compared), *filter(has_gaps, self._layouts.promised)}
 
-    def settle(self, seed: fx.Node) -> None:
-        """Takes the largest region around a seed that compiles and is worth it, or else leaves the seed."""
+    def settle(self, seed: fx.Node) -> bool:
+        """Takes the largest region around a seed that compiles and is worth it, if there is one."""
         if seed in self._settled:
-            return
+            return False
         members, cause = [seed], obstacle(seed)
         is_declined = False  # a part of a declined region must win outright, as Inductor could fuse less around it
         for members in () if cause else self._regions_around(seed):
             try:
-                region = Region(members, self._paths, self._layouts)
-                times = "" if self._takes_any(members) else _compare(region, 1.0 if is_declined else _TIE)
+                region, times = self._weigh(members, is_declined)
                 kernel = region.compile()
             except (Declined, Unsupported, rs.Error) as error:
                 cause, is_declined = str(error), is_declined or isinstance(error, Declined)
@@ -84,13 +120,28 @@ class _Rewriter:
             counters["inductor"][TAKEN] += 1
             self._settled.update(filter(regions.is_seed, members))
             region.replace(self._graph)
-            self._paths = regions.Paths(self._graph)
-            return
+            return True
         log.info("left to Inductor: %s, because %s", _describe(members), cause)
-        if is_random(seed) and not obstacle(seed):
-            log.warning("Inductor draws %s, so a checkpoint that draws it again may get other numbers", seed.name)
         counters["inductor"][DECLINED] += is_declined
         self._settled.update(filter(is_reduction, members))
+        return False
+
+    def foresee(self, seed: fx.Node) -> list[fx.Node]:
+        """Returns the largest region around a seed, if it is worth taking."""
+        if seed in self._settled or obstacle(seed):
+            return []
+        members = next(self._regions_around(seed))
+        self._settled.update(filter(is_reduction, members))
+        try:
+            self._weigh(members, is_declined=False)
+        except (Declined, Unsupported, rs.Error):
+            return []
+        return members
+
+    def _weigh(self, members: list[fx.Node], is_declined: bool) -> tuple[Region, str]:
+        """Returns the region, and its estimates as text for the log. Raises Declined if it is not worth taking."""
+        region = Region(members, self._sizes, self._layouts)
+        return region, "" if self._takes_any(members) else _compare(region, 1.0 if is_declined else _TIE)
 
     def _takes_any(self, members: list[fx.Node]) -> bool:
         """The simulator has no speed to compare, and batch invariance is not a matter of speed."""
@@ -103,12 +154,15 @@ class _Rewriter:
         A graph may know that two products of sizes are equal when their factors are not, which a fusion cannot
         express. So with symbolic sizes, reshapes are among what is left out: first those of small tensors.
         """
-        size, refused = regions.work_of(seed), set(self._settled)
+        size, refused = regions.work_of(seed), set[fx.Node]()
+
+        def grow() -> list[fx.Node]:
+            return regions.grow(seed, self._stretches, lambda node: node in refused or node in self._settled)
 
         def has_symbolic_sizes(node: fx.Node) -> bool:
             return regroups(node) and not all(isinstance(each, int) for each in value_of(node).shape)
 
-        yield (members := regions.grow(seed, self._paths, refused))
+        yield (members := grow())
         for is_left_out in (
             lambda node: has_symbolic_sizes(node) and elements(node) < size,
             lambda node: has_symbolic_sizes(node) or name_of(node) in STRUCTURAL,
@@ -117,7 +171,7 @@ class _Rewriter:
         ):
             while dropped := set(filter(is_left_out, members)):
                 refused |= dropped
-                yield (members := regions.grow(seed, self._paths, refused))
+                yield (members := grow())
 
 
 def _compare(region: Region, tie: float) -> str:
@@ -136,8 +190,11 @@ def _compare(region: Region, tie: float) -> str:
 
 
 def _describe(members: list[fx.Node]) -> str:
-    """The seeds among the nodes, each with the type and shape of what it reduces or draws."""
+    """The seeds among the nodes, each with the type and shape of what it reduces or draws, if that is known."""
     shown = {
         node.name: value_of(node.args[0] if is_reduction(node) else node) for node in filter(regions.is_seed, members)
     }
-    return ", ".join(f"{name} of {str(x.dtype).removeprefix('torch.')}{list(x.shape)}" for name, x in shown.items())
+    return ", ".join(
+        name if x is None else f"{name} of {str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
+        for name, x in shown.items()
+    )

@@ -310,7 +310,6 @@ RULES: dict[str, Rule] = {
     **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS),
     "getitem": lambda result, x, at: x[at],
     "cast in range": lambda result, x, dtype: x.astype(result.dtype),  # of numbers that are known not to overflow
-    "passing cast": lambda result, x, dtype: Tensor(x.record, result.dtype),  # the value stays in float32
 }
 _PRIMS = ("convert_element_type", "iota", "fma", "inductor_lookup_seed", "inductor_random")
 
@@ -329,6 +328,8 @@ def rule_name(target: Any) -> str | None:
     """The key in RULES of a graph node's target, if it has one."""
     if target is operator.getitem:
         return "getitem"
+    if not isinstance(target, torch._ops.OpOverload):  # such as `aten.copy`, whose overload its arguments choose
+        return None
     namespace, _, overload = str(target).partition(".")
     name = overload.partition(".")[0]
     # The reductions of prims take other arguments than ATen's.

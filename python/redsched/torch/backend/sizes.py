@@ -6,6 +6,7 @@ backward graph is compiled after its forward graph's guards have been fixed, so 
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+Sources = dict[sympy.Expr, tuple[fx.Node, int | None]]  # a node, and its dimension if it is a tensor
 
 
 class Unsupported(Exception):
@@ -38,6 +41,17 @@ def constant_value(size: Any) -> int | None:
     return hint(size) if always_equal(size, hint(size)) else None
 
 
+def sources_among(nodes: Iterable[fx.Node]) -> Sources:
+    """The first of the nodes that gives each symbolic size."""
+    sources: Sources = {}
+    for node in nodes:
+        value = node.meta.get("val")
+        for dim, size in enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]:
+            if isinstance(size, torch.SymInt):
+                sources.setdefault(size.node.expr, (node, dim))
+    return sources
+
+
 class Sizes:
     """Writes each size as an integer times a product of atoms, such as `4 * batch * (length - 1)`.
 
@@ -45,16 +59,11 @@ class Sizes:
     if a reshape needs them. Any other is one atom, which a fusion can equate with whatever it meets.
     """
 
-    def __init__(self, available: Iterable[fx.Node], reshaped: Iterable[Any]) -> None:
-        """Takes the nodes that the region's call may read, best first, and the sizes that its reshapes relate."""
+    def __init__(self, operands: Iterable[fx.Node], of_graph: Sources, reshaped: Iterable[Any]) -> None:
+        """Takes the region's operands, the sizes of the graph's inputs, and the sizes that its reshapes relate."""
         self._reshaped = {size.node.expr for size in reshaped if isinstance(size, torch.SymInt)}
         self.atoms: list[sympy.Expr] = []
-        self._sources: dict[sympy.Expr, tuple[fx.Node, int | None]] = {}  # a node, and its dimension if it is a tensor
-        for node in available:
-            value = node.meta.get("val")
-            for dim, size in enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]:
-                if isinstance(size, torch.SymInt):
-                    self._sources.setdefault(size.node.expr, (node, dim))
+        self._sources = ChainMap(sources_among(operands), of_graph)
 
     def encode(self, size: Any) -> list[int]:
         """The size as [integer, atom number, ...]."""
@@ -62,7 +71,7 @@ class Sizes:
             return [value]
         factor, powers = self._factors(size) or (1, [(size.node.expr, 1)])
         if not self._is_known(powers[0][0]):
-            raise Unsupported(f"no node before it gives the size {size}")
+            raise Unsupported(f"no input gives the size {size}")
         self.atoms += [atom for atom, _ in powers if atom not in self.atoms]
         return [int(factor), *(self.atoms.index(atom) for atom, power in powers for _ in range(power))]
 

@@ -1,0 +1,147 @@
+"""What the backward pass may not compute a second time, because the second answer could differ from the first.
+
+PyTorch splits the joint graph into a forward and a backward one, and computes again whatever is cheaper than saving it.
+Inductor alone goes wrong in these cases too, so they are settled whether or not a region is taken.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import torch
+from torch import fx
+from torch._functorch import config
+from torch.utils.checkpoint import CheckpointPolicy
+
+from redsched.torch import library
+from redsched.torch.backend import lineage, rounding
+from redsched.torch.backend.nodes import (
+    PRODUCTS,
+    advances_generator,
+    closure,
+    forward_nodes,
+    is_tensor,
+    is_view,
+    name_of,
+    operator_name,
+    placement,
+    value_of,
+    works_in_memory,
+)
+
+_CHECKPOINTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
+# Where a node can say what share of the activations may be saved. The second is among its "custom" annotations.
+_BUDGET, _REGION_BUDGET = "memory_budget", "_region_activation_memory_budget"
+_LEAST_BUDGET = 1e-9
+
+
+def settle_values(graph: fx.Graph) -> None:
+    """Gives one answer to each value of a joint graph whose last bit matters, and to each random number."""
+    _merge_compared_repeats(graph)
+    joint = _Joint(graph)
+    for node in [each for each in graph.nodes if is_tensor(each) and library.runs_on(value_of(each).device)]:
+        if advances_generator(node):
+            joint.draw_once(node)
+        elif sources := lineage.compared_with_itself(node):
+            joint.find_again(node, sources)
+        if lineage.is_comparison(node) or lineage.is_step(node):
+            joint.decide_once(node)
+
+
+def _is_checkpointed(node: fx.Node) -> bool:
+    return node.meta.get("recompute") in _CHECKPOINTED
+
+
+class _Joint:
+    def __init__(self, graph: fx.Graph) -> None:
+        self._graph, self._forward = graph, forward_nodes(graph)
+        backward = [node for node in graph.nodes if node not in self._forward and node.op != "output"]
+        self._needed = self._forward & closure(backward, lambda node: True, lambda node: node.all_input_nodes)
+        budgets = [node.meta.get("custom", {}).get(_REGION_BUDGET) for node in graph.nodes]
+        budgets += [*(node.meta.get(_BUDGET) for node in graph.nodes), config.activation_memory_budget]
+        self._budget = next(each for each in budgets if each is not None)
+        products = (node for node in self._needed if operator_name(node) in (*PRODUCTS, "convolution"))
+        self._has_product = any("recompute" not in node.meta for node in products)
+
+    def draw_once(self, node: fx.Node) -> None:
+        """Saves what was drawn from PyTorch's generator. A checkpoint restores the generator instead."""
+        if node not in self._needed or _is_checkpointed(node):
+            return
+        if self._budget == 0:  # PyTorch would then save nothing but the inputs, whatever it is told
+            self._set_budget(_LEAST_BUDGET)
+        self._save(node)
+
+    def find_again(self, comparison: fx.Node, sources: set[fx.Node]) -> None:
+        """Lets a comparison of values with copies of themselves find them equal.
+
+        The gradient of `amax` looks for the elements that equal the result. If it computed them again, it might find
+        none, and be 0 / 0.
+        """
+        rounding.round_sources([*comparison.all_input_nodes, *sources])
+        if comparison in self._forward and not _is_checkpointed(comparison):
+            return
+        # If a checkpoint makes all the copies again too, they come from one computation.
+        copies = lineage.lineage(comparison.all_input_nodes, past_casts=True) & self._forward
+        if any(lineage.is_exact(each) and not _is_checkpointed(each) for each in copies):
+            for source in sources & self._forward:
+                self._save(source)
+
+    def decide_once(self, node: fx.Node) -> None:
+        """Saves a mask or a whole number that the backward pass reads, if it comes from inexact arithmetic."""
+        if node not in self._needed:
+            return
+        sources = filter(lineage.is_computed, lineage.lineage(node.all_input_nodes))
+        if all(map(works_in_memory, sources)):
+            return
+        if lineage.is_comparison(node):
+            masks = closure(
+                [node], lambda each: each in self._needed and not lineage.is_float(each), lambda each: each.users
+            )
+            if all(user in self._forward or user.op == "output" for mask in masks for user in mask.users):
+                return
+        if _is_checkpointed(node) or self._budget == 0:  # memory comes first, so 16-bit values at least are rounded
+            rounding.round_sources(node.all_input_nodes)
+        else:
+            self._save(node)
+
+    def _save(self, node: fx.Node) -> None:
+        # Under a budget, PyTorch fails to save an operation's several results unless it has something else to weigh.
+        if isinstance(node.meta["val"], tuple | list) and 0 < self._budget < 1 and not self._has_product:
+            self._set_budget(1.0)
+        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+    def _set_budget(self, share: float) -> None:
+        self._budget = share
+        is_annotated = any(_REGION_BUDGET in node.meta.get("custom", {}) for node in self._forward)
+        for node in self._graph.nodes:
+            node.meta[_BUDGET] = share
+            if is_annotated:
+                node.meta["custom"] = node.meta.get("custom", {}) | {_REGION_BUDGET: share}
+
+
+def _merge_compared_repeats(graph: fx.Graph) -> None:
+    """Makes one node of a value that is written twice and then compared, as in `x * y == (x * y).amax()`."""
+    pairs = [pair for node in graph.nodes if (pair := lineage.compared_pair(node))]
+    if not pairs:
+        return
+    firsts: dict[Hashable, fx.Node] = {}
+    first_of: dict[fx.Node, fx.Node] = {}
+    for node in graph.nodes:
+        if node.op == "call_function" and node.is_impure(impure_random=False):
+            firsts.clear()  # it may have written to an input
+        is_pure = name_of(node) is not None or torch.Tag.pointwise in getattr(node.target, "tags", ())
+        spelling = repr(fx.map_arg((node.args, node.kwargs), first_of.__getitem__)) if is_pure else node
+        first_of[node] = firsts.setdefault((node.target, spelling, placement(node), _is_checkpointed(node)), node)
+    repeats = set[fx.Node]()
+    for left, right in pairs:
+        shared = {first_of[node] for node in left} & {first_of[node] for node in right}
+        repeats |= {node for node in left | right if first_of[node] in shared - {node} and lineage.is_computed(node)}
+    for node in (each for each in repeats if library.runs_on(value_of(each).device)):
+        node.replace_all_uses_with(first_of[node], lambda user: not _is_returned(user))
+    if repeats:
+        graph.eliminate_dead_code()
+
+
+def _is_returned(node: fx.Node) -> bool:
+    """Whether it is the output, or a view that is returned. Two results must not come to share their memory."""
+    return node.op == "output" or (is_view(node) and any(map(_is_returned, node.users)))
