@@ -18,7 +18,7 @@ from redsched.dialect.syntax import FLAG, attribute, attributes, children, creat
 from redsched.dialect.target import Target
 from redsched.loops import report
 from redsched.loops.domain import Domain, read_domains
-from redsched.loops.in_place import may_overwrite
+from redsched.loops.in_place import overwritable_arguments
 from redsched.loops.launch import find_launch
 from redsched.loops.storage import GridScratch
 from redsched.schedule.estimate import Counter, estimate
@@ -133,12 +133,11 @@ def _rewrite_host(
     function: Function, domains: list[Domain], launches: list[dict[str, Any]], divisions: Divisions
 ) -> None:
     op, symbols = function.op, function.symbols
-    old = children(op)
+    old, overwritable = children(op), overwritable_arguments(function, domains)
     with ir.InsertionPoint(function.terminator):
         allocated = []
         for buffer in function.stored:
-            candidates = function.inputs if buffer in function.outputs else []
-            in_place = tuple(other.number for other in candidates if may_overwrite(domains, buffer, other))
+            in_place = tuple(other.number for other in overwritable.get(buffer, ()))
             with buffer.value.location:
                 attrs = _layout(buffer, symbols) | {"in_place": in_place or None}
                 allocated.append(create("red.alloc", [], [buffer.value.type], attrs).result)

@@ -29,7 +29,6 @@ from redsched.dialect.values import (
     emit_effect,
     mlir_type,
     parsed,
-    wrap,
 )
 from redsched.loops.domain import Domain, Loop
 from redsched.loops.storage import shared_bytes
@@ -67,7 +66,8 @@ def _define_table(name: str, table: Buffer) -> str:
 def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions) -> None:
     buffers, has_scratch = parameters(domain), domain.is_cooperative or domain.ending is not None
     kinds = [GLOBAL if is_tensor(buffer.value) else stored_element(buffer.dtype) for buffer in buffers]
-    types = [mlir_type(kind) for kind in kinds + [GLOBAL] * has_scratch + ["i64"] * domain.phase.function.symbols]
+    kinds += [GLOBAL] * has_scratch + ["i64"] * domain.phase.function.symbols
+    types = list(map(mlir_type, kinds))
     memory = {
         "sym_name": f"{name}_shared",
         "global_type": parsed("!llvm.array<0 x i8>"),
@@ -87,7 +87,7 @@ def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions)
         attrs["nvvm.minctasm"] = parsed(f"{min(blocks, 32)} : i32")
     entry = create("gpu.func", attrs=attrs, regions=1).regions[0].blocks.append(*types)
     with ir.InsertionPoint(entry), constants_in(entry):
-        arguments = [wrap(argument) for argument in entry.arguments]
+        arguments = [Val(argument, kind) for argument, kind in zip(entry.arguments, kinds)]
         shared = emit("llvm.mlir.addressof", [], SHARED, 0, {"global_name": parsed(f"@{name}_shared")})
         scratch = arguments.pop(len(buffers)) if has_scratch else None
         pointers = dict(zip(buffers, arguments))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from redsched.analysis.digits import Linear
 from redsched.dialect.extents import ONE, Extent
@@ -17,17 +18,17 @@ class Access:
     offset: Linear
     width: Extent
 
-    @property
+    @cached_property
     def row_part(self) -> Linear:
         """The terms of the offset that are the same all along a row."""
         return tuple(term for term in self.offset if not term[0].source.by_column)
 
-    @property
+    @cached_property
     def column_part(self) -> Linear:
         """The terms of the offset that change along a row."""
         return tuple(term for term in self.offset if term[0].source.by_column)
 
-    @property
+    @cached_property
     def is_contiguous(self) -> bool:
         """Whether consecutive columns are consecutive in memory."""
         if len(self.column_part) != 1:
@@ -35,12 +36,12 @@ class Access:
         digit, weight = self.column_part[0]
         return digit.source.op == "column" and digit.extent == self.width and weight == ONE
 
-    @property
+    @cached_property
     def by_row(self) -> bool:
         """Whether different rows use different elements."""
         return any(digit.source.by_row for digit, _ in self.offset)
 
-    @property
+    @cached_property
     def is_gathered(self) -> bool:
         """Whether its address comes from computed indices. Such an access is always streamed."""
         return any(digit.source.op not in ("row", "column", "constant") for digit, _ in self.offset)

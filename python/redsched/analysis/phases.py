@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -107,7 +108,7 @@ class Sweep:
         roots = [each for node in self.reductions for each in node.operands] + [store.value for store in self.stores]
         return reachable(roots, stop=lambda node: not node.by_column)
 
-    @property
+    @cached_property
     def loads(self) -> list[Access]:
         return [node.detail for node in self.nodes if node.op == "load" and node.by_column]
 
@@ -133,6 +134,13 @@ class Phase:
         self.scans = [node for node in self.nodes if node.op == "scan"]
         self.searches = [node for node in self.reductions if node.detail is SEARCH]
         self.loads: list[Access] = [node.detail for node in self.nodes if node.op == "load"]
+
+        self.loads_from: dict[Buffer, list[Node]] = {}
+        for node in (node for node in self.nodes if node.op == "load"):
+            self.loads_from.setdefault(node.detail.buffer, []).append(node)
+        self.stores_to: dict[Buffer, list[Store]] = {}
+        for store in self.stores:
+            self.stores_to.setdefault(store.access.buffer, []).append(store)
 
         self.partials = [store for store in self.stores if store.fold]
         self.accesses = self.loads + [store.access for store in self.stores]
@@ -258,7 +266,15 @@ class Phase:
         ]
 
     def sweeps_reading(self, access: Access) -> list[int]:
-        return [level for level, sweep in enumerate(self.sweeps) if access in sweep.loads]
+        return self._sweeps_by_load.get(access, [])
+
+    @cached_property
+    def _sweeps_by_load(self) -> dict[Access, list[int]]:
+        levels: dict[Access, list[int]] = {}
+        for level, sweep in enumerate(self.sweeps):
+            for access in sweep.loads:
+                levels.setdefault(access, []).append(level)
+        return levels
 
     @property
     def needs(self) -> set[Buffer]:
@@ -282,19 +298,32 @@ def find_root(function: Function, buffer: Buffer) -> Root:
             buffer, value, None, (), layout=None if dims is None else Frame.of(function, value, dims, value.location)
         )
 
-    # The reduction with the most totals in use gives the rows. What it leaves of the position must be the columns.
-    reduced, indices = max(probe.found, key=lambda found: _size(join(found[1])).magnitude)
-    op, digits = producer(reduced), join(indices)
+    def beside(reduced: ir.Value, indices: tuple[Index, ...]) -> Root | NeedsCut:
+        return _root_beside(function, buffer, probe, reduced, join(indices))
+
+    # The reduction with the most totals in use gives the rows.
+    root = beside(*max(probe.found, key=lambda found: _size(join(found[1])).magnitude))
+    if isinstance(root, NeedsCut):
+        others = (beside(*found) for found in probe.found if found[0] != root.value)
+        root.later = [each for each in others if isinstance(each, NeedsCut)]
+        raise root
+    assert root.frame is not None
+    return _with_host(function, root) if is_group(root.frame.width) and root.per_row == 1 else root
+
+
+def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.Value, digits: Index) -> Root | NeedsCut:
+    """Returns the root whose rows are those of a reduction. What these leave of its position must be the columns."""
+    op, total = producer(reduced), product(buffer.shape)
     assert op is not None
     width = reduced_width(function, op)
     if any(digit.source is not probe.graph.row for digit in digits):
-        raise NeedsCut(reduced, "its totals are used out of order")
+        return NeedsCut(reduced, "its totals are used out of order")
     pieces: list[tuple[Extent, int | None]] = []
     reached = ONE
     for digit in [*sorted(digits, key=lambda digit: digit.step.magnitude), None]:
         gap = (digit.step if digit else total).over(reached)
         if gap is None:
-            raise NeedsCut(reduced, "its totals are used out of order")
+            return NeedsCut(reduced, "its totals are used out of order")
         pieces.append((gap, None))
         if digit:
             pieces.append((digit.extent, digits.index(digit)))
@@ -302,15 +331,16 @@ def find_root(function: Function, buffer: Buffer) -> Root:
     uses = product(extent for extent, rank in pieces if rank is None)
     is_short = uses not in (ONE, width) and op.name == "red.reduce" and _is_joined_from_totals(probe, uses)
     if uses not in (ONE, width) and not is_short:
-        raise NeedsCut(reduced, f"each total comes from {width} elements, but goes into {uses}")
+        return NeedsCut(reduced, f"each total comes from {width} elements, but goes into {uses}")
     frame = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
-    root = Root(buffer, value, frame, tuple(reversed(pieces)), per_row=uses.factor if is_short else 1)
-    return _with_host(function, root) if is_group(width) and not is_short else root
+    per_row = uses.factor if is_short else 1
+    return Root(buffer, function.source_of(buffer), frame, tuple(reversed(pieces)), per_row=per_row)
 
 
 def _is_joined_from_totals(probe: Probe, count: Extent) -> bool:
     """Whether a row's few elements are chosen among as many totals, as the best few elements are."""
-    return count.static is not None and count.factor <= min(MOST_BESIDE_A_ROW, len({each for each, _ in probe.found}))
+    is_few = count.static is not None and count.factor <= MOST_BESIDE_A_ROW
+    return is_few and count.factor <= len({each for each, _ in probe.found})
 
 
 def _with_host(function: Function, root: Root) -> Root:
@@ -346,14 +376,20 @@ def partition(function: Function) -> list[Phase]:
         return root.frame is not None, root.buffer in function.cuts, depths[root.buffer], size.magnitude
 
     groups: list[tuple[int, Frame, list[Root]]] = []
+    # The groups that have so many rows, or so many elements.
+    by_size: dict[Extent, list[tuple[int, Frame, list[Root]]]] = defaultdict(list)
     for root in sorted(roots, key=seniority, reverse=True):
-        for depth, frame, members in groups:
+        own = root.layout or root.frame
+        for depth, frame, members in by_size[own.rows * own.width if own else product(root.buffer.shape)]:
             is_alike = _fits(root, frame) and _runs_alike(function, root.frame, frame)
             if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, members, frame):
                 members.append(root)
                 break
         else:
-            groups.append((depths[root.buffer], _frame_of(function, [root]), [root]))
+            frame = _frame_of(function, [root])
+            groups.append((depths[root.buffer], frame, [root]))
+            for size in {frame.rows, frame.rows * frame.width}:
+                by_size[size].append(groups[-1])
     groups.sort(key=lambda group: group[0])
     return [Phase(function, sorted(members, key=lambda root: root.buffer.number)) for _, _, members in groups]
 

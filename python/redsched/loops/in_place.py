@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 
 from redsched.analysis.access import Access
@@ -9,18 +10,33 @@ from redsched.analysis.digits import Linear
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Phase, Store
 from redsched.dialect.extents import Extent, product
-from redsched.dialect.function import Buffer
+from redsched.dialect.function import Buffer, Function
 from redsched.loops.domain import Domain
 
 
-def may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> bool:
+def overwritable_arguments(function: Function, domains: list[Domain]) -> dict[Buffer, list[Buffer]]:
+    """Returns, for each result, the arguments whose memory it may take."""
+    alike, users = defaultdict(list), defaultdict(set)
+    for argument in function.inputs:
+        alike[argument.shape, argument.dtype.itemsize].append(argument)
+    for number, domain in enumerate(domains):
+        for access in domain.phase.accesses:
+            users[access.buffer].add(number)
+    return {
+        result: [
+            argument
+            for argument in alike[result.shape, result.dtype.itemsize]
+            if _may_overwrite([domains[each] for each in sorted(users[result] | users[argument])], result, argument)
+        ]
+        for result in function.outputs
+    }
+
+
+def _may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> bool:
     """True if, with both at one address, every element is loaded for the last time before it is stored."""
-    if (result.shape, result.dtype.itemsize) != (argument.shape, argument.dtype.itemsize):
-        return False
     overwritten = False
     for domain in domains:
-        loads = [node for node in domain.phase.nodes if node.op == "load" and node.detail.buffer is argument]
-        stores = [store for store in domain.phase.stores if store.access.buffer is result]
+        loads, stores = domain.phase.loads_from.get(argument, []), domain.phase.stores_to.get(result, [])
         if loads and (overwritten or len(stores) > 1):
             return False
         if not all(_comes_first(domain, load, store) for load in loads for store in stores):

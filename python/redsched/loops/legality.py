@@ -219,7 +219,7 @@ def _check_placements(domain: Domain, target: Target) -> None:
         if domain.size("serial", role="columns") > 1:
             raise refuse(domain.placements[access.buffer].op, "a row in registers needs its serial loop unrolled")
     stages = shared_layout(domain).stages
-    for access in domain.held_in("ring"):
+    for access in domain.held_in("ring")[:1]:  # the test is the same for each
         serial = domain.bound_to("serial", role="columns")
         inside = [loop for loop in domain.columns if loop.extent != 1 and loop not in serial + domain.sharing]
         if (

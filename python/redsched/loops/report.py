@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from redsched.analysis.access import Access
-from redsched.dialect.extents import Extent, product
+from redsched.dialect.extents import ONE, Extent, product
 from redsched.dialect.formulas import formula
 from redsched.dialect.syntax import attribute
 from redsched.loops.domain import Domain, Loop
@@ -67,22 +68,42 @@ def summary(domain: Domain) -> str:
 
 def traffic(domain: Domain) -> list[Formula]:
     """The bytes read and the bytes written. What several rows share counts once, as it stays in the cache."""
-    phase = domain.phase
+    read: list[Extent] = []
+    written: list[Extent] = []
+    for each in filter(None, (domain, domain.ending)):
+        read += _bytes(each, [access for access in each.phase.loads if access not in each.phase.fallbacks], True)
+        written += _bytes(each, [store.access for store in each.phase.stores], False)
+    return [_sum(_collected(sizes)) for sizes in (read, written)]
 
-    def size(access: Access, times: int = 1) -> Formula:
-        per_row = phase.columns if access.column_part else Extent(1)
-        if access.buffer in phase.function.cuts:
-            return formula(product(access.buffer.shape) * Extent(access.buffer.dtype.itemsize))
-        count = min(phase.rows * per_row, product(access.buffer.shape), key=lambda extent: extent.magnitude)
-        return formula(count * Extent(access.buffer.dtype.itemsize * (times if access.by_row else 1)))
 
-    read = [size(access, _reads(domain, access)) for access in phase.loads if access not in phase.fallbacks]
-    written = [size(store.access) for store in phase.stores]
-    if domain.ending:
-        more_read, more_written = traffic(domain.ending)
-        read, written = [*read, more_read], [*written, more_written]
-    start: Formula = 0
-    return [reduce(lambda total, part: ("+", total, part), sizes, start) for sizes in (read, written)]
+def _bytes(domain: Domain, accesses: list[Access], are_loads: bool) -> Iterator[Extent]:
+    """Yields the bytes of each buffer that these accesses move. Its slices together count as no more than itself."""
+    phase, by_buffer = domain.phase, defaultdict(list)
+    for access in accesses:
+        by_buffer[access.buffer].append(access)
+    for buffer, own in by_buffer.items():
+        whole, times = product(buffer.shape), 1
+        counts = _collected((phase.rows if a.by_row else ONE) * (phase.columns if a.column_part else ONE) for a in own)
+        if buffer in phase.function.cuts or max(count.magnitude for count in counts) >= whole.magnitude:
+            counts = [whole]
+        if are_loads and buffer not in phase.function.cuts:
+            times = max((_reads(domain, access) for access in own if access.by_row), default=1)
+        yield from (count * Extent(buffer.dtype.itemsize * times) for count in counts)
+
+
+def _collected(terms: Iterable[Extent]) -> list[Extent]:
+    """Adds up the terms that have the same symbols."""
+    factors: Counter[tuple[int, ...]] = Counter()
+    for term in terms:
+        factors[term.symbols] += term.factor
+    return [Extent(factor, symbols) for symbols, factor in factors.items()]
+
+
+def _sum(terms: list[Extent]) -> Formula:
+    """Adds by halves, so that a long sum is not a deep one."""
+    if len(terms) <= 1:
+        return formula(terms[0]) if terms else 0
+    return "+", _sum(terms[: len(terms) // 2]), _sum(terms[len(terms) // 2 :])
 
 
 def _reads(domain: Domain, access: Access) -> int:
