@@ -107,3 +107,11 @@ def test_the_floor_counts_only_the_slice_that_is_read():
         return float(text.rpartition("floor on time: ")[2].partition(" ")[0])
 
     assert floor(lambda x: x[:, :256].sum(-1)) == pytest.approx(floor(lambda x: x.sum(-1)) / 4, rel=0.02)
+
+
+def test_a_buffer_is_read_once_however_many_slices_there_are():
+    bodies = (lambda x: (x[:, 1:] - x[:, :-1]).sum(-1), lambda x: rs.concatenate([x[:, 32:], x[:, :32]], 1))
+    for body in bodies:
+        assert "reads 1048576 bytes" in rs.fusion(body).compile(rs.Spec((4096, 64), rs.float32)).explain()
+    halves = rs.fusion(lambda x: (x[:, :8] * x[:, 32:40]).sum(-1))
+    assert "reads 262144 bytes" in halves.compile(rs.Spec((4096, 64), rs.float32)).explain()
