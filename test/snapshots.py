@@ -15,6 +15,7 @@ import every_path
 import numpy as np
 
 import redsched as rs
+from redsched.files import write_file
 from redsched.plan import show
 
 FILE = Path(__file__).with_suffix(".txt")
@@ -61,6 +62,7 @@ if __name__ == "__main__":
     from redsched.bench.workloads import TABLE
 
     old = FILE.read_text() if FILE.exists() else ""
-    FILE.write_text(new := "\n".join([*map(of_benchmark_row, TABLE), *map(of_kind, every_path.PATHS)]))
+    new = "\n".join([*map(of_benchmark_row, TABLE), *map(of_kind, every_path.PATHS)])
+    write_file(FILE, new.encode())
     changes = list(difflib.unified_diff(old.splitlines(True), new.splitlines(True), "before", "now"))
     sys.stdout.writelines(changes or ["no snapshot has changed\n"])

@@ -124,3 +124,10 @@ def test_text_reads_in_each_encoding_and_with_any_line_ends():
         marked = [f"\ufeff{plain}".encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-16-be")]
         for text in (plain, plain.encode(), f"\ufeff{plain}", *marked):
             assert str(rs.parse(text)) == want
+
+
+def test_a_reproducer_that_cannot_be_written_hides_no_error():
+    flags = "--red-select-schedule=cluster=99", "--emit=ptx", "--mlir-pass-pipeline-crash-reproducer=out"
+    ended = python("-m", "redsched.tools.opt", "in.mlir", *flags, room=150)
+    assert ended.returncode == 1 and "in.mlir:" in ended.stderr and Path("out").read_bytes() == OLD
+    assert "note: there is no reproducer: cannot write out: File too large" in ended.stderr

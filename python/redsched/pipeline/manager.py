@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from mlir import ir, passmanager
@@ -23,6 +22,7 @@ from redsched.dialect.parser import check_module
 from redsched.dialect.syntax import children
 from redsched.dialect.verifier import suggest
 from redsched.errors import ArgumentError, CompileError, Error, InternalError, at_user
+from redsched.files import write_file
 from redsched.passes import PASSES, PIPELINE, Pass
 from redsched.pipeline import pipeline_text
 from redsched.pipeline.instrumentation import HELPER_PASS, Dumps, Printing, reproducer_text
@@ -124,8 +124,7 @@ class PassManager:
                 run.execute(self._with_needs())
             except Error as error:
                 if self.reproducer:
-                    Path(self.reproducer).write_text(run.reproducer, encoding="utf-8")
-                    error.add_note(f"reproducer generated at `{self.reproducer}`")
+                    error.add_note(_write_reproducer(self.reproducer, run.reproducer))
                 raise
             finally:
                 del run.native  # MLIR prints its timing report when its pass manager is destroyed
@@ -176,6 +175,15 @@ class PassManager:
         for step in self._passes:
             append(step, ())
         return steps
+
+
+def _write_reproducer(path: str | os.PathLike[str], text: str) -> str:
+    """Returns the note for the pass's error, which a full disk must not hide."""
+    try:
+        write_file(path, text.encode())
+    except ArgumentError as error:
+        return f"there is no reproducer: {str(error).partition(': ')[2]}"
+    return f"reproducer generated at `{path}`"
 
 
 class _Run:

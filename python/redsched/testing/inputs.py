@@ -33,12 +33,6 @@ def load(path: str, slot: Slot) -> Any:
     return np.array(array, dtype.numpy, order="C")
 
 
-def save(path: str, array: Any) -> None:
-    dtype = as_dtype(array.dtype)
-    with open(path, "wb") as file:
-        np.save(file, array.view(f"V{dtype.itemsize}") if dtype.is_narrow and dtype.name != "float16" else array)
-
-
 def draw(plan: Plan, shapes: Sequence[tuple[int, ...]], elements: int, seed: int) -> list[Any]:
     """Random arguments. `shapes` are those of the first tensors; other run-time extents make about `elements`."""
     tensors = [slot for slot in plan.arguments if slot.shape is not None]

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ Array = Any
 
 REDUCTIONS: dict[str, Reduction] = {}  # by name, which is the `kind` of a `red.reduce`
 CUSTOM = "custom"  # the kind of an op that brings its own way to combine
+_REMEMBERED = 512  # users' reductions: more than one function has, but not one for each value that a combiner captures
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,7 +102,7 @@ def _has_no_combiner(*arguments: Any) -> Any:
     raise TypeError("a prefix and a search are not merged as other reductions are")
 
 
-@cache
+@lru_cache(maxsize=_REMEMBERED)
 def prefix_of(kind: Reduction, is_reversed: bool) -> Prefix:
     name = f"prefix {kind.name}"
     return Prefix(name, "", kind.takes, (), _has_no_combiner, _has_no_combiner, of=kind, is_reversed=is_reversed)
@@ -118,7 +119,7 @@ def reduction_of(op: ir.Operation) -> Reduction:
     return custom(json.dumps([dtype_of(op.operands[0]).mlir, len(op.operands), *lines]))
 
 
-@cache
+@lru_cache(maxsize=_REMEMBERED)
 def custom(definition: str) -> Reduction:
     """Returns a user's reduction. The JSON has its type, its number of entries, and the lines of its two programs."""
     element, count, *lines = json.loads(definition)
