@@ -10,7 +10,7 @@ from operator import or_
 from mlir import ir
 
 from redsched.analysis.fuse import reduced_width
-from redsched.analysis.phases import MOST_BESIDE_A_ROW
+from redsched.analysis.phases import MANY_BUFFERS, MOST_BESIDE_A_ROW
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import ONE, ZERO, product
 from redsched.dialect.function import Buffer, Function
@@ -21,7 +21,6 @@ LONG_CHAIN, MANY_LEVELS = 24, 8
 CHAINED_TOTALS = 3  # that end in one number. Fewer are a norm's statistics, which gain nothing.
 MANY_POSITIONS, SHORT_ROW = 8, 16
 LARGE, MANY_REPEATS = 2**22, 16  # elements of a reduction, and rows that share a total, from which a launch pays
-MANY_BUFFERS = 32
 _TOTALS = ("red.reduce", "red.search")
 # Their inputs are computed once for each of their own elements.
 _ENDS = ("red.cut", "red.reduce", "red.partial", "red.scan", "red.search")
@@ -32,7 +31,7 @@ Position = tuple[int | None, frozenset[tuple[Hashable, int]]]
 def cut_to_save_work(op: ir.Operation) -> None:
     """Makes all such cuts in a function."""
     function = Function(op)
-    for step in (_cut_shared_summaries, _cut_repeated_work, _cut_long_chains, _cut_results_of_rows, _cut_shared_totals):
+    for step in (_cut_long_lists, _cut_repeated_work, _cut_long_chains, _cut_results_of_rows, _cut_shared_totals):
         count = len(function.cuts)
         step(function)
         if len(function.cuts) > count:
@@ -80,26 +79,29 @@ def sweep_depths(function: Function) -> dict[ir.Value, int]:
     return depths
 
 
-def _cut_shared_summaries(function: Function) -> None:
-    """Cuts a value that comes from many arguments and goes into many results, such as the norm of a list of arrays.
+def _cut_long_lists(function: Function) -> None:
+    """Cuts a value each time that it has taken in many more arguments, as the norm of a long list of arrays does.
 
-    Each result would otherwise compute it again, so the code would grow with the square of the list's length.
+    The time to compile a kernel grows faster than its size. And if many results use the value, each would compute it.
     """
-    if min(len(function.arguments), len(function.results)) < MANY_BUFFERS:
+    if len(function.arguments) <= MANY_BUFFERS:
         return
-    # Sets of buffers, with a bit for each.
-    sources = defaultdict(int, {value: 1 << number for number, value in enumerate(function.arguments)})
+    # Sets of buffers, with a bit for each: those that a value goes into, and the tensors that it is loaded from.
     targets = defaultdict(int, {value: 1 << number for number, value in enumerate(function.results)})
-    for op in (op for op in function.ops if op.name not in ("red.cut", "tensor.dim")):
-        sources |= dict.fromkeys(op.results, reduce(or_, (sources[value] for value in op.operands), 0))
     for op in reversed(function.ops):
-        fed = reduce(or_, (targets[value] for value in op.results))
-        is_shared = min(fed.bit_count(), sources[op.results[0]].bit_count()) >= MANY_BUFFERS
-        if is_shared and op.name in ELEMENTWISE and is_tensor(op.result):
-            cut(op.result, f"it is made from many arguments, and {fed.bit_count()} results use it", function)
-        elif op.name != "red.cut":
-            for value in op.operands:
-                targets[value] |= fed
+        for value in op.operands:
+            targets[value] |= reduce(or_, (targets[result] for result in op.results))
+    sources = defaultdict(int, {each.value: 1 << each.number for each in function.inputs if each.shape})
+    for op in (op for op in function.ops if op.name not in ("red.cut", "tensor.dim")):
+        loaded = reduce(or_, (sources[value] for value in op.operands), 0)
+        sources |= dict.fromkeys(op.results, loaded)
+        if op.name not in ELEMENTWISE or not is_tensor(op.result):
+            continue
+        is_shared = loaded.bit_count() > 1 and targets[op.result].bit_count() >= MANY_BUFFERS
+        users = [use.owner.operation for use in op.result.uses if use.owner.operation != function.terminator]
+        is_last_shared = is_shared and all(user.name == "red.broadcast" or len(users) > 1 for user in users)
+        if users and (loaded.bit_count() >= MANY_BUFFERS or is_last_shared):
+            cut(op.result, "it is made from many arguments, or many results use it", function)
 
 
 def _cut_long_chains(function: Function) -> None:

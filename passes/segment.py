@@ -46,8 +46,8 @@ def segment(module: ir.Operation) -> None:
     Any other gets a `red.cut`, with the reason: its totals go through a workspace. So does a long chain of
     elementwise work, once many dependent reductions have each computed it again, and a value that a
     chain of slices would compute at many positions. A row's loss, cutoff or best few elements are cut in place of the
-    totals that they are made from, and so is a small reduction that many rows share, and a value that many
-    arguments make and many results use.
+    totals that they are made from, and so is a small reduction that many rows share, and a running value of
+    a long list of arrays.
 
     The last bits of a floating sum depend on the kernel that adds it up. So where two kernels need the same one, the
     first stores it, and the other loads it.

@@ -27,6 +27,7 @@ from redsched.dialect.syntax import (
     remove_dead,
     splat_value,
     static_shape,
+    users,
 )
 
 # A shorter row always stays on chip, where a second sweep costs less than merging four accumulators would.
@@ -58,11 +59,6 @@ def simplify(module: ir.Operation) -> None:
         for total in sums:
             _fold_running_pair(total)
         remove_dead(op)
-
-
-def _users(value: ir.Value, name: str) -> list[ir.Operation]:
-    """Returns the ops called `name` that use `value`."""
-    return list(dict.fromkeys(use.owner.operation for use in value.uses if use.owner.operation.name == name))
 
 
 def _is_reduction(op: ir.Operation, kind: Reduction, like: ir.Operation) -> bool:
@@ -225,13 +221,13 @@ def _match_variance(function: Function, total: ir.Operation) -> _Variance | None
     if scaled := producer(term, "arith.mulf"):
         terms.append((scaled.operands[0], ratio_of(function, scaled.operands[1])))
     means: list[tuple[ir.Operation, Ratio | None]] = [(total, Ratio(1))]
-    means += [(op, ratio_of(function, op.operands[1])) for op in _users(total.result, "arith.divf")]
+    means += [(op, ratio_of(function, op.operands[1])) for op in users(total.result, "arith.divf")]
     for (x, factor), (mean, divisor) in itertools.product(terms, means):
         if not (factor and divisor and factor.times(divisor.inverse()).is_one_over(count, dtype)):
             continue
-        spread = [op for each in _users(mean.result, "red.broadcast") for op in _users(each.result, "arith.subf")]
+        spread = [op for each in users(mean.result, "red.broadcast") for op in users(each.result, "arith.subf")]
         for deviation in (op for op in spread if op.operands[0] == x and _centre(op, total) == mean.result):
-            for square in (op for op in _users(deviation.result, "arith.mulf") if op.operands[0] == op.operands[1]):
+            for square in (op for op in users(deviation.result, "arith.mulf") if op.operands[0] == op.operands[1]):
                 most = function.widths(count).most
                 is_last = attribute(total, "axes")[-1] == len(static_shape(x)) - 1
                 is_long = most >= (LONG_ROW if is_last else LONG_ROW // 16) or bool(axes_across_pieces(function, total))
@@ -244,7 +240,7 @@ def _match_variance(function: Function, total: ir.Operation) -> _Variance | None
 
 def _fold_deviations(variance: _Variance) -> ir.Operation | None:
     """Turns the sum of the squared deviations into `m2` and returns that, if there is such a sum."""
-    for squares in _users(variance.square.result, "red.reduce"):
+    for squares in users(variance.square.result, "red.reduce"):
         if _is_reduction(squares, SUM, variance.total):
             with ir.InsertionPoint(variance.total), squares.location:
                 moments = _reduce(M2, variance.deviation.operands[0], variance.total, results=2)
@@ -256,7 +252,7 @@ def _fold_deviations(variance: _Variance) -> ir.Operation | None:
 def _keep_equal_values(variance: _Variance, moments: ir.Operation | None) -> None:
     """Makes the mean of equal values be that value. A norm would blow the rounding of their sum up to the size of 1."""
     x, mean = variance.deviation.operands[0], variance.mean.result
-    users = [(use.owner.operation, use.operand_number) for use in mean.uses]
+    uses = [(use.owner.operation, use.operand_number) for use in mean.uses]
     kind = mean.type
     with ir.InsertionPoint.after(variance.mean), variance.mean.location:
         if moments:  # its running mean is exact, and serves wherever both are finite: there, gap - gap is not NaN
@@ -267,5 +263,5 @@ def _keep_equal_values(variance: _Variance, moments: ir.Operation | None) -> Non
             exact = _reduce(MAX, x, variance.total).result
             compared = [exact, _reduce(MIN, x, variance.total).result]
         chosen = create("arith.select", [_compare("oeq", *compared), exact, mean], [kind]).result
-    for user, number in users:
+    for user, number in uses:
         user.operands[number] = chosen

@@ -148,7 +148,7 @@ class Builder:
         shape = max(tensors, key=len, default=None)
         values = values if shape is None else [self.spread(value, shape) for value in values]
         result = bool_ if name in COMPARISONS else dtype or dtype_of(like)
-        attrs = {"predicate": predicate and COMPARISONS[name].index(predicate)}
+        attrs: dict[str, Any] = {"predicate": predicate and COMPARISONS[name].index(predicate)}
         if name == "arith.truncf" and result is float8_e5m2:  # as upstream's cast does
             attrs[METHOD] = KEEPS_INFINITY
         return self.op(name, values, shape, result, **attrs)

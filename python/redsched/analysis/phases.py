@@ -23,6 +23,7 @@ from redsched.dialect.syntax import attribute, producer
 from redsched.dtypes import DType, int32, int64
 
 _SHORTEST_PLAIN_ROW = 32
+MANY_BUFFERS = 32  # for one kernel to load, or to store
 MOST_BESIDE_A_ROW = 16  # values of a whole row that its first thread may store, such as its best few elements
 
 
@@ -381,7 +382,8 @@ def partition(function: Function) -> list[Phase]:
     for root in sorted(roots, key=seniority, reverse=True):
         own = root.layout or root.frame
         for depth, frame, members in by_size[own.rows * own.width if own else product(root.buffer.shape)]:
-            is_alike = _fits(root, frame) and _runs_alike(function, root.frame, frame)
+            has_room = len(members) < MANY_BUFFERS or root.fold
+            is_alike = has_room and _fits(root, frame) and _runs_alike(function, root.frame, frame)
             if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, members, frame):
                 members.append(root)
                 break

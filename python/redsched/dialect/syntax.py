@@ -126,7 +126,11 @@ def producer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
 def users(value: ir.Value, name: str) -> list[ir.Operation]:
     """The ops called `name` that use `value`, in the order of their block."""
     found = {use.owner.operation for use in value.uses if use.owner.operation.name == name}
-    return sorted(found, key=cmp_to_key(lambda a, b: -1 if a.is_before_in_block(b) else 1))
+    return sorted(found, key=cmp_to_key(_by_position))
+
+
+def _by_position(a: ir.Operation, b: ir.Operation) -> int:
+    return -1 if a.is_before_in_block(b) else 1
 
 
 def is_tensor(value: ir.Value) -> bool:
