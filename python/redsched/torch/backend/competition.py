@@ -56,8 +56,9 @@ def boundary_microseconds(region: Region) -> float:
     """Returns the cost of tensors that go through memory only because the region ends at them."""
     members, total = set(region.members), 0.0
     for node in {nodes.source_past_views(each) for each in region.inputs}:
-        readers = [each for each in nodes.users_past_views(node) if each not in members]
-        if not (nodes.works_in_memory(node) or is_reduction(node) or any(map(nodes.works_in_memory, readers))):
+        if nodes.works_in_memory(node) or is_reduction(node):
+            continue
+        if not any(nodes.works_in_memory(each) for each in nodes.users_past_views(node) if each not in members):
             total += H100.launch + 2 * stored_bytes(node) / H100.bandwidth(region.target)
     for node in region.outputs:
         readers = [each for each in nodes.users_past_views(node) if each not in members]

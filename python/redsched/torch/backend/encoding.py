@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._inductor import config
 
 import redsched as rs
 from redsched.driver.kernel import default_target
@@ -45,6 +46,8 @@ class Region:
             "steps": [self._step(node) for node in members],
             "outputs": [[self._values[node], layouts.result_order(node, self.inputs)] for node in self.outputs],
         }
+        if self._numbers and config.fx_wrapper:
+            raise Unsupported("it computes with a number that changes, which Inductor's FX wrapper cannot pass to it")
         counts = {"atoms": len(self._sizes.atoms), "numbers": len(self._numbers)}
         self.has_fixed_sizes = not self._sizes.atoms
         self.text = json.dumps(data | counts, separators=(",", ":"))

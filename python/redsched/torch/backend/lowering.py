@@ -71,16 +71,15 @@ def _other_readers(node: fx.Node, call: fx.Node) -> list[fx.Node]:
 def _spare_inputs(call: fx.Node, tensors: list[Any]) -> dict[str, tuple[int, ...]]:
     """Returns the numbers of the matrix products, and of the tensors saved for this backward pass, that end here."""
     dead, saved = list[int](), list[int]()
-    for number, (node, tensor) in enumerate(zip(call.args[1], tensors)):
+    may_overwrite = not (config.triton.cudagraphs or config.memory_planning)
+    for number, (node, tensor) in enumerate(zip(call.args[1], tensors) if may_overwrite else ()):
         source = source_past_views(node)
-        if config.triton.cudagraphs or config.memory_planning or _other_readers(node, call):
-            continue
         buffer = V.graph.graph_inputs_original.get(tensor.get_name()) or V.graph.try_get_buffer(tensor.get_name())
         # Inductor lowers some operations to nothing, so a buffer may have readers under another node's name.
         is_dead = isinstance(buffer, ir.ExternKernelOut) and source in buffer.origins
         # In a subgraph, Inductor takes the inputs for donated that have the numbers of the outer graph's.
         is_saved = isinstance(buffer, ir.DonatedBuffer) and not isinstance(V.graph, SubgraphLowering)
-        is_spare = is_dead or (is_saved and source.op == "placeholder")
+        is_spare = (is_dead or (is_saved and source.op == "placeholder")) and not _other_readers(node, call)
         if is_spare and placement(source) == placement(call) and _is_whole(tensor, buffer):
             (dead if is_dead else saved).append(number)
             V.graph.never_reuse_buffers.add(tensor.get_name())  # Inductor does not know that it may live on
@@ -98,8 +97,9 @@ def _updated_inputs(call: fx.Node, tensors: list[Any]) -> dict[int, int]:
     """Maps each result that is only copied into an input of the graph, which only this call reads, to that operand."""
     updates = {}
     for number, (node, tensor) in enumerate(zip(call.args[1], tensors)):
-        readers = _other_readers(node, call)
-        if node.op != "placeholder" or len(readers) != 1 or not isinstance(tensor, ir.InputBuffer):
+        if node.op != "placeholder" or len(node.users) != 2 or not isinstance(tensor, ir.InputBuffer):
+            continue
+        if len(readers := _other_readers(node, call)) != 1:
             continue
         copy = readers[0]
         if placement(copy) != placement(call):
@@ -124,12 +124,15 @@ def _results(outputs: list[Any]) -> list[Any]:
 
 def _lower(text: str, tensors: list[Any], sizes: list[Any], device: torch.device, numbers: list[Any]) -> list[Any]:
     if V.graph.cpp_wrapper or V.graph.fx_wrapper:
-        outputs = ir.FallbackKernel.create(program.dispatched, program.quoteless(text), tensors, sizes, numbers)
+        shaped = lowering.empty([0, *sizes], dtype=torch.uint8, device=device)
+        outputs = ir.FallbackKernel.create(program.dispatched, program.quoteless(text), tensors, shaped, numbers)
         return _results(outputs)[:-1]
     outputs = _RegionCall.create(program.fused, text, tensors, sizes, device, numbers)
     results, kernel, call = _results(outputs), outputs[0].inputs[0], V.graph.current_node
     if program.load(text).fixed and all(map(_has_fixed_layout, kernel.inputs)):
-        kernel.site = _spare_inputs(call, kernel.inputs) | {"updates": _updated_inputs(call, kernel.inputs)}
+        kernel.site = {"dead": (), "saved": (), "updates": {}}
+        if call.graph is V.graph.graph:  # a subgraph that is lowered in line does not show who else reads its inputs
+            kernel.site = _spare_inputs(call, kernel.inputs) | {"updates": _updated_inputs(call, kernel.inputs)}
         for result, operand in kernel.site["updates"].items():
             layout = ir.NoneLayout(device=kernel.get_device())
             kernel.mutation_outputs.append(ir.MutationOutput(layout, kernel.inputs[operand], kernel))

@@ -206,13 +206,17 @@ def _load_quoteless(text: str) -> Program:
     return load(text.replace("'", '"'))
 
 
-def _allocate_dispatched(program: str, tensors: list[Tensor], sizes: list[int], numbers: list[Any]) -> list[Tensor]:
-    return [*_load_quoteless(program).allocate(tensors[0].device, sizes), tensors[0].new_empty(0)]
+def _allocate_dispatched(program: str, tensors: list[Tensor], sizes: Tensor, numbers: list[Any]) -> list[Tensor]:
+    return [*_load_quoteless(program).allocate(sizes.device, sizes.shape[1:]), sizes.new_empty(0)]
 
 
 @library.operator(
-    "dispatched(str program, Tensor[] tensors, SymInt[] sizes, Scalar[] numbers) -> Tensor[]", fake=_allocate_dispatched
+    "dispatched(str program, Tensor[] tensors, Tensor sizes, Scalar[] numbers) -> Tensor[]", fake=_allocate_dispatched
 )
-def dispatched(program: str, tensors: list[Tensor], sizes: list[int], numbers: list[Any]) -> list[Tensor]:
-    """`fused` for Inductor's C++ and FX wrappers. It adds an empty result, as the first misreads a list of one."""
-    return [*_load_quoteless(program).run(tensors, sizes, numbers, tensors[0].device), tensors[0].new_empty(0)]
+def dispatched(program: str, tensors: list[Tensor], sizes: Tensor, numbers: list[Any]) -> list[Tensor]:
+    """`fused` for Inductor's C++ and FX wrappers.
+
+    The first misreads a list of one result, so an empty one is added. The second loses symbolic arguments, so the sizes
+    come as the shape [0, *sizes].
+    """
+    return [*_load_quoteless(program).run(tensors, list(sizes.shape[1:]), numbers, sizes.device), sizes.new_empty(0)]
