@@ -25,16 +25,10 @@ def warmed(device):
 def test_a_call_that_would_lose_a_gradient_is_refused_on_every_path(device):
     double, x = warmed(device), torch.ones(4, 8, device=device, requires_grad=True)
     out, kernel = torch.empty(4, 8, device=device), double.compile(x)
-    calls = {
-        "with out=": lambda x: double(x, out=out),
-        "of a compiled kernel": kernel,
-        "with out=;": lambda x: double(out, out=x),
-        "with out=; ": lambda x: kernel(out, out=[x]),
-    }
-    for what, call in calls.items():
+    for call in (lambda x: double(x, out=out), kernel, lambda x: double(out, out=x), lambda x: kernel(out, out=[x])):
         for _ in range(4):
             before = x.detach().clone(), out.fill_(3).clone()
-            with pytest.raises(rs.ArgumentError, match=rf"fusion_calls\.py:\d+: .*cannot record a call {what}.*detach"):
+            with pytest.raises(rs.ArgumentError, match=r"fusion_calls\.py:\d+: .*cannot record.*without out=.*detach"):
                 call(x)
             assert torch.equal(x, before[0]) and torch.equal(out, before[1])
             call(x.detach())

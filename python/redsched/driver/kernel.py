@@ -106,13 +106,6 @@ class Kernel(Runner):
         """The description of the GPU that it was compiled for."""
         return self._program.target
 
-    def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
-        if _needs_gradient([*arguments, *self._outs(out)]) and sys.modules["torch"].is_grad_enabled():
-            what = "a call of a compiled kernel" if out is None else "a call with out="
-            advice = "call the fusion itself without out=, or else pass tensor.detach() or use torch.no_grad()"
-            raise ArgumentError(at_user(f"a tensor requires a gradient, and autograd cannot record {what}; {advice}"))
-        return super().run(arguments, out, simulator_seed)
-
     def teach(
         self,
         calls: CallCache,
@@ -122,11 +115,9 @@ class Kernel(Runner):
         size_class: Sequence[Guard] = (),
         holds: Callable[[], bool] | None = None,
     ) -> None:
-        arrays = [*arguments, *self._outs(call[2])]
-        if any(isinstance(each, View) and each.kind is PYTORCH for each in arrays):
-            # A call that could lose a gradient takes the long way, where it is refused.
-            test = _autograd_is_off if _needs_gradient(arrays) else _forward_mode_is_off
-            holds = types.MethodType(test, holds) if holds else test  # unlike closures, these compare equal
+        if any(isinstance(each, View) and each.kind is PYTORCH for each in arguments):
+            # Only the long way sees a tensor's forward-mode gradient. Unlike closures, equal methods compare equal.
+            holds = types.MethodType(_forward_mode_is_off, holds) if holds else _forward_mode_is_off
         super().teach(calls, arguments, arrange, call, size_class, holds)
 
     def ir(self, after: str | None = None, *, pretty: bool = False) -> str:
@@ -162,13 +153,5 @@ class Kernel(Runner):
         return SimulatedExecutor(bound, views, kernels, seed)
 
 
-def _needs_gradient(values: Sequence[View | float | None]) -> bool:
-    return any(isinstance(each, View) and each.kind is PYTORCH and each.array.requires_grad for each in values)
-
-
 def _forward_mode_is_off(and_holds: Callable[[], bool] | None = None) -> bool:
     return sys.modules["torch.autograd.forward_ad"]._current_level < 0 and (and_holds is None or and_holds())
-
-
-def _autograd_is_off(and_holds: Callable[[], bool] | None = None) -> bool:
-    return not sys.modules["torch"].is_grad_enabled() and _forward_mode_is_off(and_holds)
