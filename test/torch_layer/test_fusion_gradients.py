@@ -185,7 +185,7 @@ def test_a_training_step_in_a_cuda_graph():
 EDGES = {
     "max": (lambda x: x.max(-1), lambda x: x.amax(-1)),
     "maximum": (lambda x: rs.maximum(x, 0), lambda x: torch.maximum(x, x.new_zeros(()))),
-    "clip": (lambda x: rs.clip(x, 0, 2), lambda x: x.clamp(0, 2)),
+    "clip": (lambda x: rs.clip(x, 0, 2), lambda x: x.where((x >= 0) & (x <= 2), x.detach().clamp(0, 2))),
     "abs": (rs.abs, torch.abs),
     "sigmoid": (rs.sigmoid, torch.sigmoid),
     "softmax": (lambda x: rs.ops.softmax(x)[:, :2], lambda x: x.softmax(-1)[:, :2]),

@@ -130,7 +130,8 @@ def _call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if not traced.watch.is_constant:
         _guard_on(traced.watch.holds, f"what {parameters.name} reads from outside is unchanged")
 
-    rows = math.prod(shapes[number][dim] for number, dim in traced.row_dimensions) if traced.batch else 0
+    among_tensors = [number for number, value in enumerate(values) if isinstance(value, Tensor)].index
+    rows = [each for number, dim in traced.row_dimensions if traced.batch for each in (among_tensors(number), dim)]
     launcher, forward = _InGraph(rows), Forward(traced.kernel.source, traced.results, wanted)
     results = Recorded.apply(forward, launcher, *values) if wanted else launcher.launch(forward.text, values)
     return pack(results, traced.packing)
@@ -162,7 +163,7 @@ def _guard_on(holds: Callable[[], bool], description: str) -> None:
 class _InGraph(Launcher):
     """Puts the operator in the graph, in place of a launch."""
 
-    def __init__(self, rows: Any) -> None:
+    def __init__(self, rows: list[int]) -> None:
         super().__init__()
         self._rows = rows
 
@@ -183,7 +184,7 @@ def _in_order(plan: Plan, tensors: list[Tensor], numbers: list[Any]) -> list[Any
     return [next(scalars if slot.shape is None else arrays) for slot in plan.arguments]
 
 
-def _allocate(text: str, tensors: list[Tensor], numbers: list[Any], rows: int) -> list[Tensor]:
+def _allocate(text: str, tensors: list[Tensor], numbers: list[Any], rows: list[int]) -> list[Tensor]:
     plan = _kernel_of(text).plan
     extents = _extents(plan, _in_order(plan, tensors, numbers))
     shapes = [[evaluate(extent, extents) for extent in slot.shape or ()] for slot in plan.results]
@@ -191,9 +192,10 @@ def _allocate(text: str, tensors: list[Tensor], numbers: list[Any], rows: int) -
     return inductor.never_alone([tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes)])
 
 
-@library.operator("fusion(str ir, Tensor[] tensors, Scalar[] numbers, SymInt rows) -> Tensor[]", fake=_allocate)
-def _run(text: str, tensors: list[Tensor], numbers: list[Any], rows: int) -> list[Tensor]:
-    """`rows` chooses the size class, or is 0 to leave that as the IR has it."""
-    kernel = _kernel_of(text, row_class(rows) if rows else None)
+@library.operator("fusion(str ir, Tensor[] tensors, Scalar[] numbers, int[] rows) -> Tensor[]", fake=_allocate)
+def _run(text: str, tensors: list[Tensor], numbers: list[Any], rows: list[int]) -> list[Tensor]:
+    """`rows` holds pairs of a tensor's number and a dimension. Their sizes choose the size class, if there are any."""
+    count = math.prod(tensors[number].shape[dim] for number, dim in zip(rows[::2], rows[1::2])) if rows else 0
+    kernel = _kernel_of(text, row_class(count) if count else None)
     with torch.no_grad():
         return inductor.never_alone(list(kernel(*_in_order(kernel.plan, tensors, numbers))))
