@@ -58,7 +58,7 @@ def _layer_norm(self: Any, input: Tensor) -> Any:
     return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-_NORMS = {f"{family}RMSNorm": _llama_norm for family in _LLAMA_LIKE}
+_NORMS: dict[str, Callable[..., Any]] = {f"{family}RMSNorm": _llama_norm for family in _LLAMA_LIKE}
 _NORMS |= {f"{family}RMSNorm": _gemma_norm for family in _GEMMA_LIKE}
 
 

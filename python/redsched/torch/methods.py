@@ -81,7 +81,8 @@ def _rebuild(create: Function, arguments: tuple[Any, ...], makers: dict[str, Mak
 def _reducer(cls: type) -> Function:
     def reduce(module: Any, protocol: int) -> tuple[Any, ...]:
         """What `copy` and `pickle` call. The methods are no part of the state, which a shallow copy shares."""
-        create, arguments, state, *rest = type(module).__reduce_ex__(module, protocol)
+        own_class: Any = type(module)
+        create, arguments, state, *rest = own_class.__reduce_ex__(module, protocol)
         makers = _makers(module)
         return _rebuild, (create, arguments, makers), {k: v for k, v in state.items() if k not in makers}, *rest
 
