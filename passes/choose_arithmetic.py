@@ -6,12 +6,15 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import cached_property
+from typing import TypeGuard
 
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.canonical.counts import ratio_of
 
 from redsched.analysis import exactness
 from redsched.analysis.exactness import is_picked, origin, picked_from
+from redsched.analysis.fuse import reduced_width
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, RECIPROCAL, ROUGH
@@ -76,7 +79,7 @@ class _Choices:
         """Returns the methods of the divisions by each divisor that many elements share."""
         groups: dict[tuple[Hashable, bool], list[ir.Operation]] = defaultdict(list)
         for op in self._function.ops:
-            if op.name == "arith.divf" and _is_undecided(op) and op.operands[0] in self._elements:
+            if op.name == "arith.divf" and _is_undecided(op) and self._may_be_inexact(op):
                 groups[origin(op.operands[1]), _is_softmax(op)].append(op)
         methods: dict[ir.Operation, str] = {}
         for (divisor, is_softmax), group in groups.items():
@@ -95,16 +98,22 @@ class _Choices:
         return APPROXIMATE if self._is_narrow and divisor and not dividend else EXACT
 
     def _of_group(self, divisor: Hashable, group: list[ir.Operation]) -> str:
-        is_normal = isinstance(divisor, int | float) and SAFE_DIVISORS[0] < abs(divisor) < SAFE_DIVISORS[1]
-        if is_normal and isinstance(divisor, float) and abs(math.frexp(divisor)[0]) == 0.5:
-            return RECIPROCAL  # which is exact for a power of two
         quotients = {op.result for op in group}
-        if not quotients.isdisjoint(self._must_be_exact):
+        if not quotients.isdisjoint(self._must_be_exact) and not _is_power_of_two(divisor):
             return EXACT
         is_guarded = divisor in self._function.arguments and not is_tensor(divisor)
-        if is_normal or is_guarded:
+        if _is_ordinary_number(divisor) or is_guarded:
             return RECIPROCAL
         return ROUGH if self._is_narrow and quotients.isdisjoint(self._used_outside_sums) else EXACT
+
+    def _may_be_inexact(self, division: ir.Operation) -> bool:
+        """There are few totals, so theirs stay exact, unless they are exponents, as distances are. A mean always is."""
+        dividend, divisor = division.operands
+        if dividend in self._elements or _is_power_of_two(origin(divisor)):
+            return True
+        total, ratio = producer(dividend, "red.reduce"), ratio_of(self._function, divisor)
+        is_mean = total and ratio and ratio.inverse().is_one_over(reduced_width(self._function, total), float32)
+        return not is_mean and dividend in self._from_arrays and division.result in self._exponents
 
     def _shares_divisor(self, division: ir.Operation) -> bool:
         divisor = origin(division.operands[1])
@@ -115,8 +124,11 @@ class _Choices:
     def _must_be_exact(self) -> set[ir.Value]:
         """The logits of a softmax show in its maximum and its logarithm, but are only as good as its exponentials."""
         function = self._function
-        visible = exactness.reaching_results(function) - exactness.reaching_exponentials(function)
-        return visible | exactness.reaching_steps(function)
+        return (exactness.reaching_results(function) - self._exponents) | exactness.reaching_steps(function)
+
+    @cached_property
+    def _exponents(self) -> set[ir.Value]:
+        return exactness.reaching_exponentials(self._function)
 
     @cached_property
     def _used_outside_sums(self) -> set[ir.Value]:
@@ -156,6 +168,15 @@ class _Choices:
             if is_first or (op.name in _ARITHMETIC and not found.isdisjoint(op.operands)):
                 found.add(op.result)
         return found
+
+
+def _is_ordinary_number(divisor: Hashable) -> TypeGuard[float]:
+    return isinstance(divisor, int | float) and SAFE_DIVISORS[0] < abs(divisor) < SAFE_DIVISORS[1]
+
+
+def _is_power_of_two(divisor: Hashable) -> bool:
+    """Whether it is a constant whose reciprocal is exact."""
+    return _is_ordinary_number(divisor) and abs(math.frexp(divisor)[0]) == 0.5
 
 
 def _is_softmax(division: ir.Operation) -> bool:

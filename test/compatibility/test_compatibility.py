@@ -14,8 +14,8 @@ from helpers import normal
 import redsched as rs
 
 NAMES = json.loads((saved.HERE / "names.json").read_text())
-# These take the runtime's own descriptions of arrays, which no public function returns, so no program calls them.
-INTERNAL = {"redsched:Kernel.run", "redsched:Kernel.shortcut", "redsched:Kernel.trial"}
+# These take the runtime's own descriptions of arrays or programs, which no public function returns.
+INTERNAL = {"redsched:Kernel", "redsched:Kernel.run", "redsched:Kernel.shortcut", "redsched:Kernel.trial"}
 
 
 @pytest.mark.parametrize("path", sorted(saved.HERE.glob("programs/*.py")), ids=lambda path: path.stem)

@@ -90,7 +90,7 @@ func.func @a_table(%x: tensor<2xf32>) -> tensor<2xf32> {
 func.func @assertion_on_data(%x: tensor<2xi1>) -> tensor<2xi1> {
   %c0 = arith.constant 0 : index
   %flag = tensor.extract %x[%c0] : tensor<2xi1>
-  // expected-error @below {{this assertion depends on data, and a kernel cannot stop}}
+  // expected-error @below {{this assertion depends on data, but belongs to no element}}
   cf.assert %flag, "not set"
   return %x : tensor<2xi1>
 }

@@ -9,7 +9,7 @@ import pytest
 from redsched.tools import opt, run
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 TOOLS = {"redsched-opt": opt.main, "redsched-run": run.main}
 
 

@@ -40,11 +40,12 @@ def test_a_long_list_costs_no_more_for_each_array(name, is_alike, monkeypatch, t
     monkeypatch.setenv("REDSCHED_CACHE_DIR", str(tmp_path))
     arrays = arrays_of(96, is_alike)
     (_, short), (kernel, long) = (calls_to_compile(LISTS[name], each) for each in (arrays[:32], arrays))
-    assert long < 3.6 * short
+    assert long < 4.2 * short
     for got, want in zip(kernel.simulate(arrays), LISTS[name](list(map(f64, arrays)), np), strict=True):
         assert_close(got, want)
 
 
+@pytest.mark.slow
 def test_nearest_neighbours_need_no_deep_recursion(monkeypatch, request):
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")
     request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))

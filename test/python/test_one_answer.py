@@ -106,6 +106,7 @@ def test_the_gradient_of_a_clipped_quotient_sees_the_tie(run):
         lambda x, t: rs.ops.logsumexp(x / t).astype(rs.float32),
         lambda x, t: rs.where(x / t >= rs.cutoff(x / t, 5, keepdims=True), x / t, 0),
         lambda x, t: x / 7 * t,
+        lambda x, t: rs.exp(-(x * x).sum(-1) / 7).sum(),
     ],
 )
 def test_the_reciprocal_serves_where_nobody_can_tell(function):

@@ -39,9 +39,18 @@ OURS = types.SimpleNamespace(
     when=rs.when,
     uniform=lambda x: rs.random_uniform(x.shape, 5),
 )
+
+
+def clip(x, low, high):
+    """At a limit the gradient goes to x. That of `torch.clip` depends on the version."""
+    x = x if low is None else torch.where(x < low, low, x)
+    return x if high is None else torch.where(x > high, high, x)
+
+
 THEIRS = types.SimpleNamespace(
-    **{name: getattr(torch, name) for name in (*SAME, "floor", "clip", "where", "softmax", "log_softmax", "permute")},
+    **{name: getattr(torch, name) for name in (*SAME, "floor", "where", "softmax", "log_softmax", "permute")},
     **{name: functools.partial(getattr(torch, name), keepdim=True) for name in ("sum", "mean", "prod", "logsumexp")},
+    clip=clip,
     maximum=lambda a, b: torch.maximum(a, torch.as_tensor(b).to(a)),
     minimum=lambda a, b: torch.minimum(a, torch.as_tensor(b).to(a)),
     max=functools.partial(torch.amax, keepdim=True),

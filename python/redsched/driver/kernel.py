@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import sys
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -21,14 +19,14 @@ from redsched.driver.variants import Variants
 from redsched.errors import ArgumentError, DeviceError, at_user
 from redsched.passes.differentiate import differentiate
 from redsched.runtime import devices, kernel_file
-from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, View
+from redsched.runtime.arrays import HOST, NUMPY, View
 from redsched.runtime.devices import Device
 from redsched.runtime.executors import Call, Executor
-from redsched.runtime.guards import Guard, solve_extents
+from redsched.runtime.guards import solve_extents
 from redsched.runtime.placement import device_for_host
-from redsched.runtime.recognition import CallCache, Dynamic
+from redsched.runtime.recognition import Dynamic
 from redsched.runtime.runner import Runner
-from redsched.runtime.shortcuts import Arrange, CallArguments, Packing
+from redsched.runtime.shortcuts import Arrange, Packing
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.simulator.launch import SimulatedExecutor
 from redsched.testing import reference
@@ -84,17 +82,16 @@ class Kernel(Runner):
         self,
         program: Program,
         binder: Arrange | None = None,
-        as_tuple: bool = False,
         packing: Packing = None,
         dynamic: Dynamic = (),
         on_compile: Callable[[], None] = lambda: None,
     ) -> None:
         self._program, self._own_binder, count = program, binder, len(program.plan.results)
-        packing = packing or ((None,) * count if as_tuple or count > 1 else None)
+        packing = packing or ((None,) * count if count > 1 else None)
         super().__init__(Variants(program, on_compile), binder, packing, dynamic)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self._program, self._own_binder, False, self._packing, self._calls.dynamic)
+        return Kernel, (self._program, self._own_binder, self._packing, self._calls.dynamic)
 
     @property
     def source(self) -> str:
@@ -105,20 +102,6 @@ class Kernel(Runner):
     def target(self) -> Target:
         """The description of the GPU that it was compiled for."""
         return self._program.target
-
-    def teach(
-        self,
-        calls: CallCache,
-        arguments: Sequence[View | float],
-        arrange: Arrange,
-        call: CallArguments,
-        size_class: Sequence[Guard] = (),
-        holds: Callable[[], bool] | None = None,
-    ) -> None:
-        if any(isinstance(each, View) and each.kind is PYTORCH for each in arguments):
-            # Only the long way sees a tensor's forward-mode gradient. Unlike closures, equal methods compare equal.
-            holds = types.MethodType(_forward_mode_is_off, holds) if holds else _forward_mode_is_off
-        super().teach(calls, arguments, arrange, call, size_class, holds)
 
     def ir(self, after: str | None = None, *, pretty: bool = False) -> str:
         """Returns the MLIR text after the named pass, by default the input. `pretty` gives the custom form."""
@@ -151,7 +134,3 @@ class Kernel(Runner):
 
     def _simulator(self, bound: Call, views: list[View], kernels: Any, seed: int) -> Executor:
         return SimulatedExecutor(bound, views, kernels, seed)
-
-
-def _forward_mode_is_off(and_holds: Callable[[], bool] | None = None) -> bool:
-    return sys.modules["torch.autograd.forward_ad"]._current_level < 0 and (and_holds is None or and_holds())

@@ -22,6 +22,7 @@ from redsched.dialect.parser import parse
 from redsched.dialect.syntax import attribute, create, dtype_of, is_tensor, to_attribute
 from redsched.driver.compiler import entry_function
 from redsched.errors import CompileError
+from redsched.passes.choose_arithmetic import choose_shared_divisions
 from redsched.passes.differentiate import differentiate
 from redsched.pipeline.manager import PassManager
 from redsched.plan import Formula
@@ -56,6 +57,7 @@ def add_statistics(module: ir.Module, wanted: tuple[int, ...]) -> None:
     """Makes a function return, after its results, the statistics that the gradients of these arguments will read."""
     with mlir_context():
         function = Function(entry_function(module.operation), with_gradients=True)
+        choose_shared_divisions(function)  # or a saved maximum might not be that of the elements computed again
         results = function.results
         given = [number for number, value in enumerate(results) if dtype_of(value).is_float]
         if not (given and (candidates := _row_values(function))):

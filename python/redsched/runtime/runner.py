@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 import sys
+import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -107,6 +108,9 @@ class Runner(ABC):
         views = _arrays([*arguments, *outs])
         if views[0].device == HOST:
             return
+        if views[0].kind is PYTORCH:
+            # Only the long way sees a tensor's forward-mode gradient. Unlike closures, equal methods compare equal.
+            holds = types.MethodType(_forward_mode_is_off, holds) if holds else _forward_mode_is_off
         program, bound, own_class = self.bind(arguments, outs, device_for(views))
         if [slot.divides for slot in bound.plan.arguments] != [slot.divides for slot in self.plan.arguments]:
             return  # this slower compilation is for rare divisors, and must not take over the ordinary ones
@@ -238,3 +242,7 @@ def _warn_of_simulator() -> None:
     except DeviceError as error:
         reason = str(error).partition(";")[0]
     warn_user(f"redsched found no GPU, so kernels run on its simulator, which is slow: {reason}", RuntimeWarning)
+
+
+def _forward_mode_is_off(and_holds: Callable[[], bool] | None = None) -> bool:
+    return sys.modules["torch.autograd.forward_ad"]._current_level < 0 and (and_holds is None or and_holds())

@@ -32,7 +32,7 @@ def compile_text(text: str, batch: int | None = None) -> Kernel:
             entry_function(module.operation).attributes["red.batch"] = to_attribute(batch)
         program = Program(module.operation)
     scalars = [number for number, slot in enumerate(program.plan.arguments) if slot.shape is None]
-    return Kernel(program, as_tuple=True, dynamic=scalars)
+    return Kernel(program, packing=(None,) * len(program.plan.results), dynamic=scalars)
 
 
 def _as_forward(text: str, results: int, wanted: tuple[int, ...]) -> Forward:

@@ -144,7 +144,7 @@ def _kth_value(result: Result, x: Any, k: int, dim: int = -1, keepdim: bool = Fa
 
 def _gather(result: Result, x: Any, dim: int, index: Any, *, sparse_grad: bool = False) -> Any:
     result.checks.append((index >= 0) & (index < x.shape[dim]))
-    return rs.take_along_axis(x, index, dim)
+    return rs.take_along_axis(x, index, dim, fill_value=None if x.dtype.is_float else 0)  # that check reports it
 
 
 def _scatter(result: Result, x: Any, dim: int, index: Any, source: Any) -> Any:
