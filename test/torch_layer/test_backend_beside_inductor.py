@@ -47,7 +47,8 @@ LEFT = {
 
 @pytest.mark.parametrize("trains", [False, True], ids=["inference", "training"])
 @pytest.mark.parametrize("name", LEFT)
-def test_a_graph_of_which_nothing_is_taken_is_inductors_own(device, name, trains):
+def test_a_graph_of_which_nothing_is_taken_is_inductors_own(device, name, trains, monkeypatch):
+    monkeypatch.setattr("redsched.torch.backend.rewrite._CALL_MICROSECONDS", 1e9)  # no region can then be worth it
     ours, theirs = [], []
     for backend in (without_inductor(ours, FASTER), without_inductor(theirs, rewrites=False)):
         torch.compiler.reset()
@@ -212,6 +213,28 @@ def test_a_subgraph_overwrites_no_saved_tensor(device, name):
         torch.testing.assert_close(*(torch.autograd.grad(each(*args), args) for each in (ours, function)))
 
 
+@torch.compiler.nested_compile_region
+def normed_block(h):
+    return h.softmax(-1) + functional.layer_norm(h, h.shape[-1:], eps=0.01)
+
+
+@pytest.mark.parametrize("take", ["faster", "all"])
+def test_a_subgraph_overwrites_no_gradient_that_is_read_again(device, take):
+    """The block's upstream gradient also goes round it. Its number is that of a saved tensor of the outer graph."""
+
+    def function(x, h, labels):
+        h = h.half().softmax(-1) * h.half()
+        pooled = h.new_zeros(3, 16).index_reduce(0, torch.arange(8, device=device) % 3, h, "amin", include_self=False)
+        x = normed_block(x.tanh()) + x
+        return functional.cross_entropy(x[:, :-1].flatten(0, 1), labels[:, 1:].flatten()), pooled
+
+    x, h = torch.randn(5, 18, 6, device=device).permute(2, 0, 1).requires_grad_(), leaf(8, 16, device=device)
+    ours = torch.compile(function, backend="redsched", options={"redsched.take": take})
+    labels = torch.randint(18, (6, 5), device=device)
+    got, want = (torch.autograd.grad(each(x, h, labels)[0], x) for each in (ours, function))
+    torch.testing.assert_close(got, want)
+
+
 def test_a_loop_overwrites_nothing_that_it_reads_again(device):
     def function(x, w):
         step = lambda n, y: (n + 1, (y @ w).softmax(-1) + first.softmax(-1))  # noqa: E731
@@ -266,6 +289,23 @@ def test_inductors_other_wrappers(device, wrapper, dynamic):
     for rows in (4, 6)[: 1 + dynamic]:
         x = torch.randn(rows, 16, device=device)
         torch.testing.assert_close(ours(x), function(x))
+
+
+@pytest.mark.slow
+def test_a_count_that_changes_stays_a_float_in_the_cpp_wrapper(device):
+    function, x = functional.instance_norm, leaf(2, 3, 5, 4, device=device)
+    ours = torch.compile(function, backend="redsched", options=TAKE_ALL | {"cpp_wrapper": True}, dynamic=True)
+    upstream = torch.randn_like(x)
+    torch.testing.assert_close(*(torch.autograd.grad(each(x), x, upstream) for each in (ours, function)))
+
+
+@pytest.mark.gpu
+def test_a_gather_with_sizes_that_change_in_the_fx_wrapper():
+    function = lambda x, at: x.log_softmax(-1).gather(-1, at[..., None]).mean(0)  # noqa: E731
+    x, at = leaf(7, 5, 33, device="cuda"), torch.randint(33, (7, 5), device="cuda")
+    ours = torch.compile(function, backend="redsched", options=TAKE_ALL | {"fx_wrapper": True}, dynamic=True)
+    with torch.fx.experimental._config.patch(use_duck_shape=False):
+        torch.testing.assert_close(*(torch.autograd.grad(each(x, at).sum(), x) for each in (ours, function)))
 
 
 def doubling(graph):

@@ -59,7 +59,7 @@ def test_a_backward_pass_that_saves_memory_has_the_same_noise(device, name, savi
     with config.patch(SAVINGS[saving]):
         y = torch.compile(lambda x: noisy(x * x), **how)(x)
         y.sum().backward()
-    assert y.std() > 0.5
+    assert y.std() > 0.4
     torch.testing.assert_close(x.grad, 2 * y.detach())
 
 

@@ -61,7 +61,7 @@ def edge_values(dtype, device):
 
 UNARY = """
     x.sign(), x.relu(), x.neg()
-    x.abs(), x.floor(), x.ceil()
+    x.abs(), x.floor(), x.ceil(), (x * 3).trunc()
     x.isnan(), x.isinf(), x.logical_not(), x.bool(), x.double(), x.bfloat16()
     ~x
     x.exp(), x.exp2(), x.expm1(), x.log(), x.log2(), x.log10(), x.log1p()

@@ -96,7 +96,7 @@ def test_the_gradient_of_an_extreme_finds_it_again(device, name, dtype, inductor
     if dtype == torch.float32:
         torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
     else:  # a rounding may decide between two elements that are nearly equal
-        assert ((got[0] != 0) != (want[0] != 0)).float().mean() < 0.03 and got[0].any()
+        assert ((got[0] != 0) != (want[0] != 0)).float().mean() < 0.03 and got[0].any() == want[0].any()
 
 
 CASTS = {

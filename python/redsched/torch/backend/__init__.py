@@ -68,7 +68,8 @@ class _Pass(_INFORMED):
 
 def _before_patterns(graph: fx.Graph, take: str | None) -> None:
     if config.use_post_grad_passes:  # or else no region will be taken
-        guard_on_whole_indices(graph)
+        if not config.fx_wrapper:  # which fails on a graph whose guards have made two of its sizes one
+            guard_on_whole_indices(graph)
         patterns.hold_off(graph, functools.partial(expected_members, take=take))
 
 

@@ -48,6 +48,8 @@ class Region:
         }
         if self._numbers and config.fx_wrapper:
             raise Unsupported("it computes with a number that changes, which Inductor's FX wrapper cannot pass to it")
+        if any(map(_is_float, self._numbers)) and config.cpp_wrapper:
+            raise Unsupported("it computes with a float that changes, which Inductor's C++ wrapper passes as an int")
         counts = {"atoms": len(self._sizes.atoms), "numbers": len(self._numbers)}
         self.has_fixed_sizes = not self._sizes.atoms
         self.text = json.dumps(data | counts, separators=(",", ":"))

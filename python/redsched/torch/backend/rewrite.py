@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from torch import fx
 from torch._dynamo.utils import counters
 from torch._inductor.pattern_matcher import stable_topological_sort
+from torch._inductor.utils import get_donated_idxs
 
 import redsched as rs
 from redsched.frontend import modes
@@ -52,6 +53,7 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     Random numbers that no such region has taken come last. They are never left to Inductor, which would draw others
     from the same seed, because a backward pass or a checkpoint that draws them again must get the same.
     """
+    _keep_inputs_of_subgraphs(graph)
     preparations, unround = preparation.prepare_partitioned_graph(graph), rounding.round_compared_values(graph)
     rewriter = _Rewriter(graph, take)
     taken = sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
@@ -65,6 +67,16 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     else:
         unround()
     _log_the_rest(graph)
+
+
+def _keep_inputs_of_subgraphs(graph: fx.Graph) -> None:
+    """Withdraws the saved tensors that a backward graph may overwrite, if it has a branch or a nested region.
+
+    Inductor knows those tensors by their numbers, and overwrites the inputs of a subgraph that have the same numbers.
+    """
+    attributes = (operator.attrgetter(node.target)(graph.owning_module) for node in graph.find_nodes(op="get_attr"))
+    if (donated := get_donated_idxs()) and any(isinstance(each, fx.GraphModule) for each in attributes):
+        donated.clear()
 
 
 def expected_members(graph: fx.Graph, seeds: Iterable[fx.Node], take: str | None) -> set[fx.Node]:

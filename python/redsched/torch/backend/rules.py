@@ -246,6 +246,7 @@ _ELEMENTWISE: dict[str, Rule] = {
     "div": _arithmetic(operator.truediv),
     "true_divide": _arithmetic(operator.truediv),
     "pow": _arithmetic(rs.power),
+    "trunc": _arithmetic(lambda x: rs.where(x < 0, rs.ceil(x), rs.floor(x))),
     "reciprocal": _arithmetic(lambda x: 1 / x),
     "relu": _arithmetic(lambda x: rs.maximum(x, 0)),
     "sign": _plain(lambda x: rs.where(x > 0, 1, rs.where(x < 0, -1, 0))),
