@@ -42,7 +42,9 @@ OURS = types.SimpleNamespace(
 
 
 def clip(x, low, high):
-    """At a limit the gradient goes to x. That of `torch.clip` depends on the version."""
+    """At a limit the gradient goes to x, and below equal limits nowhere. `torch.clip`'s depends on the version."""
+    if torch.is_tensor(low) and high is not None:
+        low = torch.where(low < high, low, low.detach())
     x = x if low is None else torch.where(x < low, low, x)
     return x if high is None else torch.where(x > high, high, x)
 

@@ -296,7 +296,9 @@ def test_a_count_that_changes_stays_a_float_in_the_cpp_wrapper(device):
     function, x = functional.instance_norm, leaf(2, 3, 5, 4, device=device)
     ours = torch.compile(function, backend="redsched", options=TAKE_ALL | {"cpp_wrapper": True}, dynamic=True)
     upstream = torch.randn_like(x)
-    torch.testing.assert_close(*(torch.autograd.grad(each(x), x, upstream) for each in (ours, function)))
+    # Eager PyTorch goes first. That wrapper needs autograd's thread to have used the GPU already.
+    want, got = (torch.autograd.grad(each(x), x, upstream) for each in (function, ours))
+    torch.testing.assert_close(got, want)
 
 
 @pytest.mark.gpu

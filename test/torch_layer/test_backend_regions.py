@@ -216,7 +216,7 @@ def test_results_take_the_memory_of_inputs_that_end_at_a_region(device):
 
 def test_a_backward_pass_takes_the_memory_of_a_saved_tensor(device):
     function = lambda x, w: functional.layer_norm(x @ w, (8,))  # noqa: E731
-    x, w = leaf(6, 8, device=device), leaf(8, 8, device=device)
+    x, w = leaf(13, 8, device=device), leaf(8, 8, device=device)  # a size for which no other test has left a call site
     compiled, answers = torch.compile(function, backend="redsched", options=TAKE_ALL), []
     is_alone = call_sites._is_alone
     with mock.patch.object(call_sites, "_is_alone", lambda tensor: answers.append(is_alone(tensor)) or answers[-1]):
