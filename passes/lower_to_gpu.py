@@ -106,7 +106,16 @@ def _describe_argument(buffer: Buffer, function: Function, divisions: Divisions)
     size = function.shapes.sizes.get(buffer.value)
     divides = buffer.value in divisions.guarded
     scalar = {"size": size and to_map([size], function.symbols), "divides": FLAG if divides else None}
+    scalar["seed"] = FLAG if not is_tensor(buffer.value) and not size and _is_only_a_seed(buffer.value) else None
     return {"name": buffer.name} | _layout(buffer, function.symbols) | scalar
+
+
+def _is_only_a_seed(value: ir.Value) -> bool:
+    """Whether a value goes into random numbers, and nowhere else."""
+    users = [use.owner.operation for use in value.uses]
+    repeats = [user.result for user in users if user.name in ("red.broadcast", "red.reshape", "arith.index_cast")]
+    draws = sum(user.name == "red.random" for user in users)
+    return 0 < len(users) == len(repeats) + draws and all(map(_is_only_a_seed, repeats))
 
 
 def _guards(function: Function) -> dict[str, Any]:

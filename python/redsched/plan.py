@@ -123,6 +123,7 @@ class Slot:
     zeroed: int = 0  # how many of a workspace's first 32-bit words are cleared before each call
     size: Formula | None = None  # the extent that an integer scalar must equal, if it serves as one
     divides: bool = False  # whether this scalar's reciprocal is used, which bounds its magnitude
+    is_seed: bool = False  # whether this int64 only keys random numbers, so that it may be given as an unsigned one
 
 
 @dataclass(frozen=True)

@@ -136,3 +136,26 @@ def test_derivatives_of_products_with_several_zeros(run, name, order):
         plain = along(plain, column)
     want = np.stack([along(plain, column)(x) for column in range(4)], -1)
     np.testing.assert_allclose(run(rs.fusion(gradient(ours)), x), want, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [2**63, 2**64 - 5, np.uint64(2**63 + 9)], ids=str)
+def test_an_unsigned_seed_is_the_signed_one_with_its_bits(run, seed):
+    noise = rs.fusion(lambda x, seed, offset: x + rs.random_uniform(x.shape, seed, offset), dynamic=["seed", "offset"])
+    x, signed = np.zeros((2, 40), np.float32), int(seed) - 2**64
+    np.testing.assert_array_equal(want := run(noise, x, signed, signed), run(noise, x, seed, seed))
+    np.testing.assert_allclose(noise.compile(x, seed, seed, target="sm_90a").reference(x, seed, seed), want)
+    assert run(rs.ops.sample, x, seed).tolist() == run(rs.ops.sample, x, signed).tolist()
+
+
+@pytest.mark.gpu
+def test_repeated_calls_take_unsigned_seeds():
+    x, seeds = rs.to_device(normal((64, 40))), [5, 2**64 - 5, -5, 2**64 - 5]
+    _, first, signed, again = (rs.ops.sample(x, seed).copy_to_host().tolist() for seed in seeds)
+    assert first == signed == again
+
+
+def test_an_int_that_is_also_a_number_must_fit_in_int64():
+    both = rs.fusion(lambda x, seed: x + seed + rs.random_uniform(x.shape, seed), dynamic=["seed"])
+    x = np.zeros(4, np.float32)
+    with pytest.raises(rs.ArgumentError, match="seed is 9223372036854775808, which does not fit in int64"):
+        both.compile(x, 1, target="sm_90a").simulate(x, 2**63)

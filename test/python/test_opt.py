@@ -70,7 +70,8 @@ def test_the_tool_describes_itself(tool):
         ("-mlir-print-ir-after=canonicalize", "After Canonicalizer"),
         (
             "--mlir-print-ir-before-all",
-            "Before red-canonicalize, Before red-simplify, Before CSE, Before Canonicalizer, Before red-segment",
+            "Before red-canonicalize, Before red-choose-arithmetic, Before red-simplify, Before CSE, "
+            "Before Canonicalizer, Before red-segment",
         ),
         ("--mlir-print-ir-after-all --mlir-print-ir-after-change", "After red-canonicalize, After red-segment"),
         ("--mlir-print-ir-after-change", "After red-canonicalize, After red-segment"),

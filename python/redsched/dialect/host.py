@@ -27,7 +27,9 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
     def slot(op: ir.Operation, value: ir.Value, name: str, attrs: dict[str, Any]) -> Slot:
         if not is_tensor(value):
             size = formulas(op, attrs, "size")[0] if "size" in attrs else None
-            return Slot(name, dtype_of(value).name, None, size=size, divides="divides" in attrs)
+            return Slot(
+                name, dtype_of(value).name, None, size=size, divides="divides" in attrs, is_seed="seed" in attrs
+            )
         strides = formulas(op, attrs, "strides") if "strides" in attrs else None
         shape = formulas(op, attrs, "shape")
         options = {key: attrs[key] for key in ("align", "in_place", "zeroed") if key in attrs}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import numbers
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -190,4 +191,6 @@ def host_bytes(address: int, size: int) -> np.ndarray:
 def _bits(value: float, name: str) -> int:
     if name == float64.name:
         return int(struct.unpack("<q", struct.pack("<d", value))[0])
+    if isinstance(value, numbers.Integral) and int(value) >= 2**63:  # a seed
+        return int(value) - 2**64
     return int.from_bytes(as_dtype(name).round(value).tobytes(), "little", signed=True)

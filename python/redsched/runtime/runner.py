@@ -163,7 +163,7 @@ class Runner(ABC):
         for slot, value in zip(self.plan.arguments, arguments):
             if isinstance(value, numbers.Integral) and slot.dtype.startswith("int"):
                 limits = np.iinfo(slot.dtype)
-                if not limits.min <= int(value) <= limits.max:
+                if not limits.min <= int(value) <= (2**64 - 1 if slot.is_seed else limits.max):
                     raise ArgumentError(at_user(f"{slot.name} is {value}, which does not fit in {slot.dtype}"))
             if slot.divides and isinstance(value, numbers.Real):
                 any_divisor |= 0 < abs(value) <= SAFE_DIVISORS[0] or SAFE_DIVISORS[1] <= abs(value) < math.inf

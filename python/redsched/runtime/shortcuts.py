@@ -176,6 +176,9 @@ class _Writer(LaunchWriter):
             word = self.parameters[slot]
             if each.size is not None:
                 tests.append(f"{word} == value{slot}")
+            elif each.is_seed:
+                tests.append(f"{-(2**63)} <= {word} < {2**64}")
+                self.parameters[slot] = f"({word} - {2**64} if {word} >= {2**63} else {word})"
             elif each.shape is None and each.dtype == int64.name:
                 tests.append(f"{-(2**63)} <= {word} < {2**63}")
             if each.divides:
