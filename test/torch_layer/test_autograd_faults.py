@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 from torch_helpers import assert_close, assert_matches, leaf
 
+import redsched as rs
 import redsched.torch as rt
 
 
@@ -127,3 +128,12 @@ def test_a_target_out_of_range_is_a_device_side_assertion():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode and "device-side assert" in done.stderr and "out of bounds" in done.stdout + done.stderr
+
+
+def test_the_backward_pass_divides_as_the_forward_one_did(device):
+    """The count makes the forward quotients exact. Beside their saved maximum, one place more would be 1e23."""
+    counted = rs.fusion(lambda x: (rs.ops.softmax(x / 0.7), (x / 0.7 >= 1).sum(-1)))
+    x = (-1e30 * torch.linspace(1, 2, 32, device=device))[:, None].repeat(1, 64).requires_grad_()
+    upstream = torch.randn_like(x)
+    got, want = (torch.autograd.grad(y, x, upstream) for y in (counted(x)[0], (x / 0.7).softmax(-1)))
+    torch.testing.assert_close(got, want)
