@@ -13,7 +13,7 @@ from redsched.passes.base import module_pass
 from redsched.passes.canonical.counts import ratio_of
 
 from redsched.analysis import exactness
-from redsched.analysis.exactness import is_picked, origin, picked_from
+from redsched.analysis.exactness import centre_of, is_picked, origin, picked_from
 from redsched.analysis.fuse import reduced_width
 from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Function, fusions
@@ -80,11 +80,11 @@ class _Choices:
         groups: dict[tuple[Hashable, bool], list[ir.Operation]] = defaultdict(list)
         for op in self._function.ops:
             if op.name == "arith.divf" and _is_undecided(op) and self._may_be_inexact(op):
-                groups[origin(op.operands[1]), _is_softmax(op)].append(op)
+                groups[origin(op.operands[1]), _is_share_of_exponentials(op)].append(op)
         methods: dict[ir.Operation, str] = {}
-        for (divisor, is_softmax), group in groups.items():
+        for (divisor, is_share), group in groups.items():
             if any(map(self._shares_divisor, group)):
-                methods |= dict.fromkeys(group, RECIPROCAL if is_softmax else self._of_group(divisor, group))
+                methods |= dict.fromkeys(group, RECIPROCAL if is_share else self._of_group(divisor, group))
         return methods
 
     def of_other(self, op: ir.Operation) -> str:
@@ -179,7 +179,7 @@ def _is_power_of_two(divisor: Hashable) -> bool:
     return _is_ordinary_number(divisor) and abs(math.frexp(divisor)[0]) == 0.5
 
 
-def _is_softmax(division: ir.Operation) -> bool:
+def _is_share_of_exponentials(division: ir.Operation) -> bool:
     """Whether it divides an exponential by sum(exp(x - max(x))). That sum is 1 or more, and no such term is above 1.
 
     The only terms that are exact are 0 and 1, and for those the reciprocal gives the exact quotient.
@@ -193,8 +193,8 @@ def _is_softmax(division: ir.Operation) -> bool:
         return total.result_number in reduction_of(reduction).safe_divisors
     terms = producer(reduction.operands[0], "math.exp")
     difference = terms and producer(terms.operands[0], "arith.subf")
-    peak = difference and origin(difference.operands[1])
-    maximum = producer(peak, "red.reduce") if isinstance(peak, ir.Value) else None
+    peak = difference and centre_of(difference, reduction)
+    maximum = producer(peak, "red.reduce") if peak else None
     if not difference or maximum is None or reduction_of(maximum) is not MAX:
         return False
     is_same_axes = maximum.attributes["axes"] == reduction.attributes["axes"]

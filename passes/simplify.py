@@ -12,6 +12,7 @@ from redsched.passes.base import module_pass
 from redsched.passes.canonical.counts import Ratio, ratio_of
 from redsched.passes.stage_reductions import axes_across_pieces
 
+from redsched.analysis.exactness import centre_of
 from redsched.analysis.fuse import reduced_width
 from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.extents import ZERO
@@ -66,17 +67,6 @@ def _is_reduction(op: ir.Operation, kind: Reduction, like: ir.Operation) -> bool
     return bool(reduction_of(op) is kind and attribute(op, "axes") == attribute(like, "axes"))
 
 
-def _centre(difference: ir.Operation, reduction: ir.Operation) -> ir.Value | None:
-    """Returns c, if `difference` is x - c with one element of c for each total of `reduction`."""
-    broadcast = producer(difference.operands[1], "red.broadcast")
-    if broadcast is None:
-        return None
-    centre = broadcast.operands[0]
-    dims = [dim for dim, size in zip(attribute(broadcast, "dims"), static_shape(centre)) if size != 1]
-    axes, shape = attribute(reduction, "axes"), static_shape(reduction.operands[0])
-    return centre if dims == [dim for dim, size in enumerate(shape) if size != 1 and dim not in axes] else None
-
-
 def _reduce(
     kind: Reduction, x: ir.Value, like: ir.Operation, results: int = 1, parameter: ir.Value | None = None
 ) -> ir.Operation:
@@ -104,7 +94,7 @@ def _fold_running_pair(total: ir.Operation) -> None:
     difference = producer(scaling.operands[0]) if scaling else exponent
     if difference is None or difference.name != "arith.subf":
         return
-    x, centre = difference.operands[0], _centre(difference, total)
+    x, centre = difference.operands[0], centre_of(difference, total)
     guard = _infinity_guard(centre) if centre and scaling is None else None
     centre = guard.operands[2] if guard else centre
     maximum = centre and producer(centre, "red.reduce")
@@ -226,7 +216,7 @@ def _match_variance(function: Function, total: ir.Operation) -> _Variance | None
         if not (factor and divisor and factor.times(divisor.inverse()).is_one_over(count, dtype)):
             continue
         spread = [op for each in users(mean.result, "red.broadcast") for op in users(each.result, "arith.subf")]
-        for deviation in (op for op in spread if op.operands[0] == x and _centre(op, total) == mean.result):
+        for deviation in (op for op in spread if op.operands[0] == x and centre_of(op, total) == mean.result):
             for square in (op for op in users(deviation.result, "arith.mulf") if op.operands[0] == op.operands[1]):
                 most = function.widths(count).most
                 is_last = attribute(total, "axes")[-1] == len(static_shape(x)) - 1

@@ -118,3 +118,15 @@ def test_an_unknown_method_is_refused():
     text = rs.ops.softmax.compile(rs.Spec((8, 64), rs.float32), target="sm_90a").ir("red-simplify")
     with pytest.raises(rs.CompileError, match=r"no method 'reciprocl'; did you mean 'reciprocal'"):
         rs.compile(text.replace('"reciprocal"', '"reciprocl"'))
+
+
+def test_a_sum_below_the_maximum_of_another_row_may_be_tiny(run):
+    """Only a row's own maximum keeps the sum at 1 or more. This one is subnormal, so its reciprocal is infinite."""
+
+    def shares(x):
+        terms = rs.exp(x - x.max(-1).T[:, :, None])
+        return terms / terms.sum(-1, keepdims=True)
+
+    x = np.zeros((2, 2, 4), np.float32)
+    x[0, 1] = -95
+    np.testing.assert_allclose(run(rs.fusion(shares), x)[0, 1], [0.25] * 4, rtol=1e-6)

@@ -9,7 +9,7 @@ from mlir import ir
 from redsched.dialect.elementwise import CASTS
 from redsched.dialect.function import Function
 from redsched.dialect.reductions import reduction_of
-from redsched.dialect.syntax import dtype_of, producer, splat_value
+from redsched.dialect.syntax import attribute, dtype_of, producer, splat_value, static_shape
 
 _REPEATS = ("red.broadcast", "red.reshape", "red.cut", "red.variable", "red.stop_gradient", "red.saved")
 _PICKS = ("red.slice", "red.gather", "red.cutoff", "arith.extf")
@@ -48,6 +48,17 @@ def picked_from(value: ir.Value) -> ir.Value:
     while (op := producer(value)) and (op.name in _REPEATS or op.name in _PICKS or is_picked(value)):
         value = op.operands[0]
     return value
+
+
+def centre_of(difference: ir.Operation, reduction: ir.Operation) -> ir.Value | None:
+    """Returns c, if `difference` is x - c with one element of c for each total of `reduction`."""
+    broadcast = producer(difference.operands[1], "red.broadcast")
+    if broadcast is None:
+        return None
+    centre = broadcast.operands[0]
+    dims = [dim for dim, size in zip(attribute(broadcast, "dims"), static_shape(centre)) if size != 1]
+    axes, shape = attribute(reduction, "axes"), static_shape(reduction.operands[0])
+    return centre if dims == [dim for dim, size in enumerate(shape) if size != 1 and dim not in axes] else None
 
 
 def reaching_steps(function: Function) -> set[ir.Value]:
