@@ -26,7 +26,7 @@ def canonicalize(module: ir.Operation) -> None:
     | `powf(d, 2)`, `abs(d) * abs(d)`, `(-d) * (-d)` | `d * d` |
     | `(m - x) * (m - x)`, `exp(-(m - x))` | `(x - m) * (x - m)`, `exp(x - m)` |
     | `sum(x) * (1 / n)`, `sum(x) / h / w` | `sum(x) / n` |
-    | `sum(x / n)` | `sum(x * (1 / n))`, since `sum(x)` might overflow |
+    | `sum(x / n)`, unless it is compared or rounded to an integer | `sum(x * (1 / n))`, since `sum(x)` might overflow |
 
     The two forms of a mean may change a result by a rounding. The others keep every value, infinities, NaN and the sign
     of zero included.

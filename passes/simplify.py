@@ -210,6 +210,8 @@ def _match_variance(function: Function, total: ir.Operation) -> _Variance | None
     terms: list[tuple[ir.Value, Ratio | None]] = [(term, Ratio(1))]
     if scaled := producer(term, "arith.mulf"):
         terms.append((scaled.operands[0], ratio_of(function, scaled.operands[1])))
+    if (scaled := producer(term, "arith.divf")) and (ratio := ratio_of(function, scaled.operands[1])):
+        terms.append((scaled.operands[0], ratio.inverse()))
     means: list[tuple[ir.Operation, Ratio | None]] = [(total, Ratio(1))]
     means += [(op, ratio_of(function, op.operands[1])) for op in users(total.result, "arith.divf")]
     for (x, factor), (mean, divisor) in itertools.product(terms, means):

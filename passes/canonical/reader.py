@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from mlir import ir
 from redsched.passes.canonical import axes
 from redsched.passes.canonical.algebra import Algebra
 from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import Graph, View
 
+from redsched.analysis.exactness import reaching_steps
 from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.extents import product
 from redsched.dialect.function import Function
@@ -35,6 +38,10 @@ class Reader:
                 views[value], view.term.origin = view, view.term.origin or value
         return [views[value] for value in self.function.results]
 
+    @cached_property
+    def _must_be_exact(self) -> set[ir.Value]:
+        return reaching_steps(self.function)
+
     def _argument(self, number: int, value: ir.Value) -> View:
         shape, attributes = self.function.shape(value), (("number", number),)
         (view,) = self.graph.add("argument", (), attributes, shape, [_element(value)], not is_tensor(value))
@@ -58,7 +65,7 @@ class Reader:
             return [graph.constant(splat_value(op), elements[0], shape)]
         if name == "red.reduce" and len(operands) == 1 and not reduction_of(op).definition:
             source, kind, dims = operands[0], reduction_of(op), attribute(op, "axes")
-            if kind is SUM:
+            if kind is SUM and op.operands[0] not in self._must_be_exact:
                 source = self.algebra.summand(source, product(source.shape[dim] for dim in dims))
             return axes.reduce(graph, source, kind, dims, elements)
         attributes = tuple((op.attributes[i].name, op.attributes[i].attr) for i in range(len(op.attributes)))

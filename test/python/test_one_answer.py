@@ -94,6 +94,19 @@ def test_exact_quotients_are_exact(run, step):
         np.testing.assert_array_equal(got.astype(np.float32), plain(whole))
 
 
+def test_a_mean_of_exact_quotients_is_exact(run):
+    x = np.float32([[21] * 7, [21] + [0] * 6])
+    assert run(rs.fusion(lambda x: rs.ceil((x / 7).sum(-1))), x).tolist() == [21, 3]
+
+
+def test_such_a_mean_of_equal_values_is_that_value(run):
+    def signs(x):
+        deviation = x - (x / 7).sum(-1, keepdims=True)
+        return rs.ceil(abs(deviation) * rs.rsqrt((deviation * deviation).sum(-1, keepdims=True) + 1e-30))
+
+    assert not run(rs.fusion(signs), np.repeat(normal((64, 1)), 7, -1)).any()
+
+
 def test_the_gradient_of_a_clipped_quotient_sees_the_tie(run):
     gradient = rs.fusion(lambda x: rs.value_and_grad(lambda x: rs.minimum(x / 7, 3).sum())(x)[1].astype(rs.bfloat16))
     np.testing.assert_allclose(run(gradient, np.float32([14, 21, 28])).astype(float), [1 / 7, 1 / 14, 0], rtol=0.01)
