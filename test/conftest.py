@@ -51,6 +51,12 @@ def run(request):
     return run
 
 
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def launch(request):
+    """Runs a kernel: once on the simulator, and once on the GPU."""
+    return lambda kernel, *arguments: (kernel.simulate if request.param == "simulator" else kernel)(*arguments)
+
+
 @pytest.fixture
 def report(request):
     """Prints a line in the run's summary."""

@@ -208,3 +208,19 @@ func.func @short_table() -> tensor<2xf32> {
   %0 = "red.table"() {bytes = "0000803f"} : () -> tensor<2xf32>
   return %0 : tensor<2xf32>
 }
+
+// -----
+
+func.func @check_of_floats(%holds: tensor<4xi1>, %x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @below {{'red.check' keeps the type of its value, which is not floating}}
+  %0 = "red.check"(%holds, %x) : (tensor<4xi1>, tensor<4xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+
+// -----
+
+func.func @check_of_another_shape(%holds: tensor<2xi1>, %x: tensor<4xi32>) -> tensor<4xi32> {
+  // expected-error @below {{the condition must have the shape of tensor<4xi32>}}
+  %0 = "red.check"(%holds, %x) : (tensor<2xi1>, tensor<4xi32>) -> tensor<4xi32>
+  return %0 : tensor<4xi32>
+}

@@ -45,19 +45,15 @@ def test_an_e5m2_infinity_stays_one(run, target):
         assert got.dtype == e5m2 and f64(got).tolist() == np.asarray(want).tolist()
 
 
-def test_e5m2_arithmetic_in_ir_keeps_infinity_and_saturates_overflow():
+def test_e5m2_arithmetic_in_ir_keeps_infinity_and_saturates_overflow(launch):
     kernel = rs.compile(
         """func.func @twice(%x: tensor<4xf8E5M2>) -> tensor<4xf8E5M2> {
              %y = arith.addf %x, %x : tensor<4xf8E5M2>
              return %y : tensor<4xf8E5M2>
            }"""
     )
-    assert f64(kernel.simulate(np.array([1, -np.inf, 57344, np.inf]).astype(e5m2))).tolist() == [
-        2,
-        -np.inf,
-        57344,
-        np.inf,
-    ]
+    x = np.array([1, -np.inf, 57344, np.inf]).astype(e5m2)
+    assert f64(launch(kernel, x)).tolist() == [2, -np.inf, 57344, np.inf]
 
 
 READS = {
@@ -97,15 +93,15 @@ def test_a_read_out_of_range_may_be_filled(run, read, dtype):
 
 
 @pytest.mark.parametrize("schedule", [None, "threads=32,vector=4,rows_per_block=2", "along=rows"])
-def test_lanes_that_hold_no_element_fail_no_check(schedule):
+def test_lanes_that_hold_no_element_fail_no_check(run, schedule):
     """Those lanes, and those whose loads a mask would spare, see zeros. Their index would be -100."""
 
     def looked_up(table, at):
         return rs.where(rs.arange(37) <= rs.arange(3)[:, None], rs.take(table, at - 100), 0).sum(-1)
 
     table, at = np.arange(9) * 2, np.random.default_rng(0).integers(100, 109, (3, 37))
-    kernel = rs.fusion(looked_up).compile(table, at, target="sm_90a", schedule=schedule)
-    np.testing.assert_array_equal(kernel.simulate(table, at), np.tril(table[at - 100]).sum(-1))
+    got = run(rs.fusion(looked_up), table, at, schedule=schedule)
+    np.testing.assert_array_equal(got, np.tril(table[at - 100]).sum(-1))
 
 
 def test_a_slice_with_a_step_needs_no_check():

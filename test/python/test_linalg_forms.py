@@ -39,11 +39,6 @@ def generic(loops, inputs, outputs, body):
     return f"{head} {{\n^bb0({elements}):\n{body}\n}} -> ({', '.join(each[1] for each in outputs)})"
 
 
-@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
-def launch(request):
-    return lambda kernel, *arguments: (kernel.simulate if request.param == "simulator" else kernel)(*arguments)
-
-
 @pytest.fixture
 def check(launch):
     """Compiles the text, compares its results with `wanted`, and returns the kernel."""
@@ -274,6 +269,29 @@ def test_ops_that_move_elements(check, op):
     text = f"%c0 = arith.constant 0 : index\n%first = tensor.extract %x[%c0, %k] : {X}\n%y = {op}"
     wanted = MOVES[op](x, s)
     check(function({"x": X, "s": SMALL, "k": "index"}, text, y=type_of(wanted)), [x, s, 5], wanted)
+
+
+def test_a_failed_assertion_beside_an_integer_result_is_an_error(check):
+    vector = tensor((5,), "i32")
+    body = """%is_positive = arith.cmpi sgt, %x_, %c0 : i32
+      cf.assert %is_positive, "not positive"
+      %twice = arith.addi %x_, %x_ : i32
+      linalg.yield %twice : i32"""
+    text = f"%c0 = arith.constant 0 : i32\n%y = {generic('i', [('x', vector, 'i')], [('x', vector, 'i')], body)}"
+    text = text.replace("%x_: i32, %x_: i32", "%x_: i32, %old: i32")
+    x = np.arange(1, 6, dtype=np.int32)
+    kernel = check(function({"x": vector}, text, y=vector), [x], 2 * x)
+    for evaluate in (kernel.simulate, kernel.reference):  # on a GPU it would end the process's use of the card
+        with pytest.raises(rs.Error, match="out of range"):
+            evaluate(x - 1)
+
+
+def test_a_cast_to_e5m2_keeps_infinity(launch):
+    wide, narrow = tensor((3,), "f32"), tensor((3,), "f8E5M2")
+    body = "%cast = arith.truncf %x_ : f32 to f8E5M2\nlinalg.yield %cast : f8E5M2"
+    text = f"%e = tensor.empty() : {narrow}\n%y = {generic('i', [('x', wide, 'i')], [('e', narrow, 'i')], body)}"
+    kernel = rs.compile(function({"x": wide}, text, y=narrow), "sm_90a")
+    assert f64(launch(kernel, np.float32([np.inf, -np.inf, 3]))).tolist() == [np.inf, -np.inf, 3]
 
 
 def test_run_time_shapes_with_their_assertions(check):

@@ -36,12 +36,12 @@ def calls_to_compile(function, arrays):
 
 @pytest.mark.parametrize("is_alike", [False, True], ids=["shapes differ", "one shape"])
 @pytest.mark.parametrize("name", LISTS)
-def test_a_long_list_costs_no_more_for_each_array(name, is_alike, monkeypatch, tmp_path):
+def test_a_long_list_costs_no_more_for_each_array(launch, name, is_alike, monkeypatch, tmp_path):
     monkeypatch.setenv("REDSCHED_CACHE_DIR", str(tmp_path))
     arrays = arrays_of(96, is_alike)
     (_, short), (kernel, long) = (calls_to_compile(LISTS[name], each) for each in (arrays[:32], arrays))
     assert long < 4.2 * short
-    for got, want in zip(kernel.simulate(arrays), LISTS[name](list(map(f64, arrays)), np), strict=True):
+    for got, want in zip(launch(kernel, arrays), LISTS[name](list(map(f64, arrays)), np), strict=True):
         assert_close(got, want)
 
 
