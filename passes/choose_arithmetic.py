@@ -15,10 +15,10 @@ from redsched.passes.canonical.counts import ratio_of
 from redsched.analysis import exactness
 from redsched.analysis.exactness import centre_of, is_picked, origin, picked_from
 from redsched.analysis.fuse import reduced_width
-from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, RECIPROCAL, ROUGH
 from redsched.dialect.reductions import MAX, SUM, reduction_of
+from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import children, dtype_of, is_tensor, producer, to_attribute
 from redsched.dtypes import float32
 from redsched.plan import SAFE_DIVISORS

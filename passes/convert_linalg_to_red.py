@@ -18,11 +18,11 @@ from redsched.passes.linalg.tensors import Tensors
 from redsched.dialect.definition import GRADIENT_OP_NAMES
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import ELEMENTWISE
-from redsched.dialect.extents import ONE, Extent
 from redsched.dialect.function import MATHS, fusions, is_scheduled
 from redsched.dialect.reductions import MAX, PROD, SUM
+from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, remove_dead
-from redsched.dialect.torch_scans import COMBINER
+from redsched.text.torch_scans import COMBINER
 
 _LIKE_THOSE_OF_A_BODY = (
     *(*AFFINE_OPS, *EXPANSIONS, "math.sincos"),

@@ -13,13 +13,13 @@ from redsched.passes.canonical.terms import Term, View
 from redsched.passes.canonical.writer import write
 from redsched.passes.selection import cutoffs, top
 
-from redsched.dialect.extents import ONE
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.reductions import reduction_of
+from redsched.dialect.shapes.extents import ONE
 from redsched.dialect.syntax import attribute, children
-from redsched.dialect.target import WARP
 from redsched.dtypes import float64
 from redsched.schedule.options import Schedule, triple
+from redsched.target import WARP
 
 SEARCHED_FROM = 1024  # a shorter row has fewer elements than a block has threads and counters for
 

@@ -12,12 +12,21 @@ from redsched.passes.emit import levels, nvvm
 from redsched.passes.emit.control import expand, guarded, loop, when
 
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.lowered.values import (
+    Val,
+    bit_width,
+    constant,
+    elements,
+    make_struct,
+    struct_fields,
+    vector_of,
+    wrap,
+)
 from redsched.dialect.reductions import REDUCTIONS, Reduction, custom
 from redsched.dialect.reductions.combiners import AcrossLanes, Combine, Combiner, State
 from redsched.dialect.syntax import attribute
-from redsched.dialect.target import WARP
-from redsched.dialect.values import Val, bit_width, constant, elements, make_struct, struct_fields, vector_of, wrap
 from redsched.loops.storage import BARRIER_BYTES, shuffle_lanes, slot_words
+from redsched.target import WARP
 
 DIRECT_WORDS = 8  # up to here, every thread reads all slots, which is cheaper than shuffling
 MERGED_WORDS = 64  # more than these would not fit in registers at once

@@ -12,9 +12,9 @@ from redsched.passes.emit.control import expand, when
 
 from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.lowered.values import Val, constant, vector_of, wrap
 from redsched.dialect.syntax import attribute
-from redsched.dialect.target import Target
-from redsched.dialect.values import Val, constant, vector_of, wrap
+from redsched.target import Target
 
 
 @module_pass("red-lower-copies")

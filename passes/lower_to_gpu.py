@@ -11,11 +11,10 @@ from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.kernel import emit_kernel, parameters
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import Extent
-from redsched.dialect.formulas import to_map
 from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer, Function, fusions
+from redsched.dialect.shapes.extents import Extent
+from redsched.dialect.shapes.formulas import to_map
 from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
-from redsched.dialect.target import Target
 from redsched.loops import report
 from redsched.loops.domain import Domain, read_domains
 from redsched.loops.in_place import overwritable_arguments
@@ -24,6 +23,7 @@ from redsched.loops.storage import GridScratch
 from redsched.schedule.estimate import Counter, estimate
 from redsched.schedule.estimate.geometry import typical_rows
 from redsched.schedule.options import Schedule
+from redsched.target import Target
 
 
 @module_pass("red-lower-to-gpu", needs=["red-plan-memory", "red-validate-clusters"])

@@ -7,8 +7,8 @@ from redsched.passes.base import module_pass
 from redsched.passes.emit import nvvm
 
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.lowered.values import wrap
 from redsched.dialect.syntax import children, descendants
-from redsched.dialect.values import wrap
 
 _UPSTREAM = "gpu.module(convert-scf-to-cf,convert-gpu-to-nvvm,convert-nvvm-to-llvm,reconcile-unrealized-casts)"
 

@@ -12,11 +12,10 @@ from redsched.passes.shared_totals import share_totals
 from redsched.analysis.fuse import NeedsCut
 from redsched.analysis.phases import Phase, find_root, nonempty, partition
 from redsched.analysis.segments import SEGMENTS, read_segments, write_segments
-from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import COLUMNS, Function, fusions, is_scheduled
 from redsched.dialect.reductions import reduction_of
+from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import attribute, create, reduce, reshape, to_attribute
-from redsched.dialect.target import Target
 from redsched.schedule.columns import choose_columns
 from redsched.schedule.inner_outer import riding_reductions
 from redsched.schedule.selection import (
@@ -26,6 +25,7 @@ from redsched.schedule.selection import (
     is_clearly_faster,
     total_microseconds,
 )
+from redsched.target import Target
 
 _MANY_CUTS = 16
 

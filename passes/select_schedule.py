@@ -10,9 +10,9 @@ from redsched.passes.base import module_pass
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import fusions, is_lowered, is_scheduled
 from redsched.dialect.syntax import attribute, children, to_attribute
-from redsched.dialect.target import Target
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import choose_all
+from redsched.target import Target
 
 Sizes = tuple[int, ...] | None
 Memory = Literal["registers", "shared", "ring", "streamed"] | None

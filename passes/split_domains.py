@@ -10,15 +10,15 @@ from redsched.passes.base import module_pass
 from redsched.analysis.phases import Phase
 from redsched.analysis.segments import SEGMENTS, read_segments
 from redsched.dialect.definition import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
-from redsched.dialect.extents import round_up
 from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import FLAG, attribute, create
-from redsched.dialect.target import MAX_GRID, Target
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
 from redsched.schedule.heuristics.inner_outer import resident_clusters
 from redsched.schedule.heuristics.outer import transposed_columns
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule, triple
+from redsched.target import MAX_GRID, Target
 
 PREDICATED_BLOCKS_PER_SM = 32
 EARLY_VECTORS = 4

@@ -10,9 +10,9 @@ from redsched.passes.base import module_pass
 
 from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.analysis.dimensions import Dimensions
-from redsched.dialect.extents import ONE, Extent, product
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.reductions import M2, SUM, reduction_of
+from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.syntax import attribute, children, create, dtype_of, reduce, static_shape
 
 SECTOR_BYTES = 32

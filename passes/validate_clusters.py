@@ -6,9 +6,9 @@ from mlir import ir
 from redsched.passes.base import module_pass
 
 from redsched.dialect.function import Function, fusions, is_scheduled
-from redsched.dialect.target import Target
 from redsched.loops import legality
 from redsched.loops.domain import read_domains
+from redsched.target import Target
 
 
 @module_pass("red-validate-clusters")

@@ -26,11 +26,11 @@ from unittest import mock
 
 import redsched as rs
 from redsched.dialect.context import mlir_context
-from redsched.dialect.parser import parse
 from redsched.driver import cache
 from redsched.driver.compiler import Program
 from redsched.runtime.executors import host_bytes
 from redsched.simulator.launch import SimulatedExecutor
+from redsched.text.parser import parse
 
 sys.path += [str(Path(__file__).with_name(folder)) for folder in ("python", "torch_layer")]
 

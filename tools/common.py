@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from redsched.dialect.diagnostics import LocatedError
-from redsched.dialect.limits import MAX_BYTES, check_size
-from redsched.dialect.target import Target
 from redsched.errors import ArgumentError, Error
 from redsched.schedule.options import Schedule
+from redsched.target import Target
+from redsched.text.limits import MAX_BYTES, check_size
 
 
 class Parser(argparse.ArgumentParser):

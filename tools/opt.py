@@ -16,9 +16,7 @@ from redsched.tools.common import Parser, add_compile_flags, read_source, run_to
 from redsched import __version__
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, LocatedError
-from redsched.dialect.expectations import unmet_expectations
-from redsched.dialect.line_info import request_line_info
-from redsched.dialect.parser import decode, is_bytecode, parse
+from redsched.dialect.lowered.line_info import request_line_info
 from redsched.dialect.pretty import to_pretty
 from redsched.driver import compiler
 from redsched.errors import ArgumentError, CompileError
@@ -26,6 +24,8 @@ from redsched.files import write_file
 from redsched.pipeline.instrumentation import Printing, split_reproducer
 from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.pipeline.pipeline_text import elements
+from redsched.text.expectations import unmet_expectations
+from redsched.text.parser import decode, is_bytecode, parse
 
 _SEPARATOR = "// -----"
 _EMITTERS = {"llvm": compiler.to_llvm, "ptx": compiler.to_ptx, "plan": compiler.to_plans}

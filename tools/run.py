@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from redsched.tools.common import Parser, add_compile_flags, read_source, run_tool
 
-from redsched.dialect.parser import parse
 from redsched.driver.kernel import Kernel, compile
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError
 from redsched.files import write_file
 from redsched.runtime.placement import gpu_name, uses_gpu
 from redsched.testing import accuracy, inputs
+from redsched.text.parser import parse
 
 # The elements of the largest random input: enough to fill a GPU, or few enough to simulate in a moment.
 _GPU_ELEMENTS, _SIMULATED_ELEMENTS = 2**25, 2**18

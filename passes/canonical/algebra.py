@@ -11,10 +11,10 @@ from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import COMMUTATIVE, Graph, View
 
 from redsched.dialect.elementwise import COMPARISONS
-from redsched.dialect.extents import Extent, product
 from redsched.dialect.function import Function
 from redsched.dialect.methods import METHOD
 from redsched.dialect.reductions import SUM
+from redsched.dialect.shapes.extents import Extent, product
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _MAX_SCALINGS = 4  # how many factors and signs in a row the rules look through

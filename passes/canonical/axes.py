@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from mlir import ir
 from redsched.passes.canonical.terms import Graph, View
 
-from redsched.dialect.extents import ONE, ZERO, product
 from redsched.dialect.reductions import Reduction
-from redsched.dialect.shapes import Shape
+from redsched.dialect.shapes.extents import ONE, ZERO, product
+from redsched.dialect.shapes.numbering import Shape
 
 
 def reshape(graph: Graph, source: View, shape: Shape) -> View:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import ml_dtypes
 from mlir import ir
 
-from redsched.dialect.extents import Extent
 from redsched.dialect.function import Function
+from redsched.dialect.shapes.extents import Extent
 from redsched.dialect.syntax import dtype_of, producer, splat_value
 from redsched.dtypes import DType
 

@@ -13,9 +13,9 @@ from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import Graph, View
 
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
-from redsched.dialect.extents import ONE, Extent, product
 from redsched.dialect.reductions import SUM, Reduction
-from redsched.dialect.shapes import Shape
+from redsched.dialect.shapes.extents import ONE, Extent, product
+from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, int64
 

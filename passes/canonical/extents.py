@@ -8,9 +8,9 @@ from functools import cached_property
 from mlir import ir
 from redsched.passes.canonical.terms import Graph, View
 
-from redsched.dialect.extents import Extent
-from redsched.dialect.formulas import formula, to_map
 from redsched.dialect.function import Function
+from redsched.dialect.shapes.extents import Extent
+from redsched.dialect.shapes.formulas import formula, to_map
 from redsched.dialect.syntax import attribute, static_shape, to_attribute
 from redsched.plan import Formula, multiply, solve
 

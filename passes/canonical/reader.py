@@ -12,10 +12,10 @@ from redsched.passes.canonical.terms import Graph, View
 
 from redsched.analysis.exactness import reaching_steps
 from redsched.dialect.elementwise import ELEMENTWISE
-from redsched.dialect.extents import product
 from redsched.dialect.function import Function
 from redsched.dialect.methods import METHOD
 from redsched.dialect.reductions import SUM, reduction_of
+from redsched.dialect.shapes.extents import product
 from redsched.dialect.syntax import attribute, is_tensor, splat_value
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from redsched.dialect.elementwise import ELEMENTWISE
-from redsched.dialect.extents import ONE
-from redsched.dialect.shapes import Shape
+from redsched.dialect.shapes.extents import ONE
+from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import to_python
 from redsched.dtypes import BY_MLIR, DType
 

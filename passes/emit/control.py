@@ -9,8 +9,8 @@ from functools import reduce
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.lowered.values import Val, constants_in, emit_effect
 from redsched.dialect.syntax import children, create, descendants
-from redsched.dialect.values import Val, constants_in, emit_effect
 
 Condition = Val | bool  # a bool is always True
 Builder = Callable[[ir.Operation, Sequence[int]], list[Val] | None]

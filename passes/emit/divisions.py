@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from redsched.analysis.graph import Node, divides_row, reachable
-from redsched.dialect import ptx
 from redsched.dialect.function import Function
+from redsched.dialect.lowered import ptx
+from redsched.dialect.lowered.values import Val, intrinsic
 from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
 from redsched.dialect.syntax import is_tensor
-from redsched.dialect.values import Val, intrinsic
 from redsched.loops.domain import Domain
 from redsched.plan import SAFE_DIVISORS
 

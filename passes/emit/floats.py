@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 from redsched.passes.emit import nvvm
 
-from redsched.dialect.target import Target
-from redsched.dialect.values import Val, concatenate, constant, elements, vector_of
+from redsched.dialect.lowered.values import Val, concatenate, constant, elements, vector_of
 from redsched.dtypes import DType, bfloat16, float8_e5m2, float8_e8m0fnu, float32, float64
+from redsched.target import Target
 
 
 def element_of(dtype: DType) -> str:

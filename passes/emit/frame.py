@@ -10,13 +10,13 @@ from redsched.passes.emit import nvvm
 from redsched.passes.emit.divisions import Divisions
 
 from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
-from redsched.dialect.extents import ONE, Extent
 from redsched.dialect.function import Buffer
-from redsched.dialect.target import WARP, Target
-from redsched.dialect.values import Val, constant
+from redsched.dialect.lowered.values import Val, constant
+from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.loops.domain import Domain, Loop
 from redsched.loops.storage import shared_layout
 from redsched.plan import Triple
+from redsched.target import WARP, Target
 
 
 @dataclass(frozen=True)

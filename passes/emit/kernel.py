@@ -17,9 +17,7 @@ from redsched.passes.emit.scopes import RowScope
 from redsched.passes.emit.sweeps import Sweeper
 
 from redsched.dialect.function import Buffer
-from redsched.dialect.syntax import FLAG, create, is_tensor, table_value
-from redsched.dialect.target import MAX_THREADS, WARP, Target
-from redsched.dialect.values import (
+from redsched.dialect.lowered.values import (
     GLOBAL,
     SHARED,
     Val,
@@ -30,9 +28,11 @@ from redsched.dialect.values import (
     mlir_type,
     parsed,
 )
+from redsched.dialect.syntax import FLAG, create, is_tensor, table_value
 from redsched.loops.domain import Domain, Loop
 from redsched.loops.storage import shared_bytes
 from redsched.schedule.heuristics.chooser import THREADS_PER_SM_ALONG_ROWS, expected_rows
+from redsched.target import MAX_THREADS, WARP, Target
 
 
 def _used_buffers(domain: Domain) -> list[Buffer]:

@@ -11,7 +11,7 @@ from redsched.passes.emit.tiles import Tile
 
 from redsched.analysis.access import Access
 from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
-from redsched.dialect.values import Val, bit_width, concatenate, constant, elements, emit_effect, vector_of
+from redsched.dialect.lowered.values import Val, bit_width, concatenate, constant, elements, emit_effect, vector_of
 from redsched.dtypes import DType, bool_
 
 

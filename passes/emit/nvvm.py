@@ -7,10 +7,8 @@ from contextlib import contextmanager
 
 from redsched.passes.emit.control import when
 
-from redsched.dialect import ptx
-from redsched.dialect.syntax import FLAG
-from redsched.dialect.target import WARP
-from redsched.dialect.values import (
+from redsched.dialect.lowered import ptx
+from redsched.dialect.lowered.values import (
     CLUSTER,
     Val,
     bit_width,
@@ -21,7 +19,9 @@ from redsched.dialect.values import (
     parsed,
     vector_of,
 )
+from redsched.dialect.syntax import FLAG
 from redsched.loops.storage import BARRIER_BYTES
+from redsched.target import WARP
 
 CLUSTER_SCOPE = "red.cluster_scope"
 _SUSPEND_NANOSECONDS = 10_000_000  # how long one try of an mbarrier wait may sleep

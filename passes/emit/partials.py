@@ -9,8 +9,8 @@ from redsched.passes.emit.scopes import TileScope
 from redsched.passes.emit.tiles import Reach
 
 from redsched.analysis.phases import Store
+from redsched.dialect.lowered.values import constant, emit, make_struct, struct_fields
 from redsched.dialect.reductions.combiners import Fold
-from redsched.dialect.values import constant, emit, make_struct, struct_fields
 
 
 class Partials:

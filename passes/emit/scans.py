@@ -17,11 +17,11 @@ from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import TileScope
 
 from redsched.analysis.graph import Node
+from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 from redsched.dialect.reductions.combiners import State
 from redsched.dialect.reductions.programs import masked
-from redsched.dialect.target import WARP
-from redsched.dialect.values import Val, constant, elements, vector_of
 from redsched.loops.storage import shuffle_lanes
+from redsched.target import WARP
 
 _READ_AT_ONCE = 8  # totals of other blocks
 

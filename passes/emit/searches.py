@@ -19,9 +19,9 @@ from redsched.passes.emit.scopes import RowScope, TileScope
 
 from redsched.analysis.graph import Node, reachable
 from redsched.dialect.elementwise import FLOAT_PREDICATES
+from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 from redsched.dialect.selection import BINS, COUNTERS_OF_A_BIN, HISTOGRAM_BYTES, TOTALS_BYTES
-from redsched.dialect.target import WARP
-from redsched.dialect.values import Val, constant, elements, vector_of
+from redsched.target import WARP
 
 _PIECE = 16  # bytes, or four counters
 _BIN_BYTES = 4 * COUNTERS_OF_A_BIN

@@ -15,7 +15,7 @@ from redsched.passes.emit.scopes import RowScope
 
 from redsched.analysis.access import Access
 from redsched.analysis.alignment import WIDEST_ACCESS
-from redsched.dialect.values import Val
+from redsched.dialect.lowered.values import Val
 
 
 class Span:

@@ -22,8 +22,8 @@ from redsched.passes.emit.tiles import Stretch, Tile, stretches
 from redsched.analysis.access import Access
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Store
+from redsched.dialect.lowered.values import Val, bit_width, elements, emit_effect
 from redsched.dialect.reductions.combiners import State, Term
-from redsched.dialect.values import Val, bit_width, elements, emit_effect
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 
 

@@ -10,7 +10,7 @@ from redsched.passes.emit.control import Condition
 
 from redsched.analysis.alignment import Alignment
 from redsched.dialect.definition import THREAD_INDICES
-from redsched.dialect.values import Val, constant, lane_numbers
+from redsched.dialect.lowered.values import Val, constant, lane_numbers
 from redsched.loops.domain import Domain
 
 

@@ -15,7 +15,7 @@ from redsched.passes.emit.scopes import TileScope
 
 from redsched.analysis.access import Access
 from redsched.analysis.phases import Store
-from redsched.dialect.values import Val, constant, elements, vector_of
+from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 
 
 def _squares(scopes: Sequence[TileScope]) -> Iterator[Sequence[TileScope]]:

@@ -11,9 +11,9 @@ from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.gradients.sums import Gradient
 
-from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.reductions import ARGMIN, CUSTOM, SUM, Reduction
-from redsched.dialect.shapes import Shape, Shapes
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.numbering import Shape, Shapes
 from redsched.dialect.syntax import FLAG, to_attribute
 from redsched.dtypes import float64, int64
 

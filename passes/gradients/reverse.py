@@ -14,7 +14,7 @@ from redsched.dialect.definition import OPS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import DERIVATIVES
 from redsched.dialect.reductions import REDUCTIONS
-from redsched.dialect.shapes import Shapes
+from redsched.dialect.shapes.numbering import Shapes
 
 Flows = Iterable[tuple[View, Gradient | None]]  # operands, each with its share of a gradient
 

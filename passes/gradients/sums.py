@@ -17,9 +17,9 @@ from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.terms import View
 
 from redsched.dialect.elementwise import INT_PREDICATES
-from redsched.dialect.extents import ONE, product
 from redsched.dialect.reductions import SUM
-from redsched.dialect.shapes import Shape
+from redsched.dialect.shapes.extents import ONE, product
+from redsched.dialect.shapes.numbering import Shape
 from redsched.dtypes import DType, int64
 
 _MOST_PRODUCTS = 4  # a longer sum is added up, so that a long chain of additions takes linear time

@@ -15,8 +15,8 @@ from redsched.passes.linalg.reading import Reading
 
 from redsched.dialect import elementwise
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import Extent
-from redsched.dialect.inference import Shape
+from redsched.dialect.shapes.extents import Extent
+from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import attribute, children, dtype_of, producer
 from redsched.dtypes import DType, bool_, float32, float64, int64
 

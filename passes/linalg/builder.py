@@ -9,11 +9,11 @@ from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS
-from redsched.dialect.extents import ONE, ZERO, Extent, product
-from redsched.dialect.formulas import to_map
-from redsched.dialect.inference import Inference, Shape
 from redsched.dialect.methods import KEEPS_INFINITY, METHOD
 from redsched.dialect.reductions import Reduction
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.formulas import to_map
+from redsched.dialect.shapes.inference import Inference, Shape
 from redsched.dialect.syntax import attribute, create, dtype_of, is_tensor, producer, static_shape, to_attribute
 from redsched.dtypes import DType, bool_, float8_e5m2, int64
 from redsched.plan import Formula, solve

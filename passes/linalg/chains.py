@@ -5,8 +5,8 @@ from __future__ import annotations
 from mlir import ir
 from redsched.passes.linalg.builder import Builder
 
-from redsched.dialect.extents import Extent, product
 from redsched.dialect.reductions import reduction_of
+from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.syntax import attribute, children, producer, remove_dead
 
 

@@ -13,9 +13,9 @@ from redsched.passes.linalg.builder import Builder
 
 from redsched.dialect import elementwise
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.equalities import MINUS_ONE
-from redsched.dialect.extents import ONE, ZERO, Extent
-from redsched.dialect.shapes import MAX_ELEMENTS
+from redsched.dialect.shapes.equalities import MINUS_ONE
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.numbering import MAX_ELEMENTS
 from redsched.dialect.syntax import attribute, dtype_of, producer, splat_value, table_value
 from redsched.dtypes import bool_
 from redsched.plan import evaluate, symbols_in

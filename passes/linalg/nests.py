@@ -15,8 +15,8 @@ from redsched.passes.linalg.extremes import Accumulator, Extreme
 from redsched.passes.linalg.reading import Reading
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import ONE, ZERO, Extent
 from redsched.dialect.reductions import ANY, ARGMAX, ARGMIN, MAX, MIN, REDUCTIONS
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.syntax import descendants, dtype_of, is_tensor
 from redsched.dtypes import DType, bool_, int32, int64
 

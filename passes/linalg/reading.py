@@ -9,8 +9,8 @@ from mlir import ir
 from redsched.passes.linalg.builder import Builder
 from redsched.passes.linalg.indices import Indices
 
-from redsched.dialect.extents import ONE, ZERO, Extent, product
-from redsched.dialect.inference import Shape
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import dtype_of
 
 _Place: TypeAlias = int | ir.Value  # for one axis of the source: the loop that runs along it, or its indices

@@ -9,8 +9,8 @@ from redsched.passes.linalg.bodies import Body, Values, body_ops
 from redsched.passes.linalg.reading import Reading
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import ONE, ZERO, Extent, product
-from redsched.dialect.inference import Shape
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import attribute, dtype_of, producer, static_shape
 from redsched.dtypes import bool_, int64
 

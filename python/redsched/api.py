@@ -1,8 +1,6 @@
 """The names that `import redsched` offers."""
 
 import redsched.ops as ops
-from redsched.dialect.parser import parse
-from redsched.dialect.target import Target
 from redsched.driver.kernel import Kernel, compile
 from redsched.driver.loading import load
 from redsched.dtypes import (
@@ -68,6 +66,8 @@ from redsched.plan import Launch
 from redsched.runtime.placement import gpu_name
 from redsched.runtime.transfer import to_device
 from redsched.schedule.options import Schedule
+from redsched.target import Target
+from redsched.text.parser import parse
 
 __all__ = [
     "ArgumentError",

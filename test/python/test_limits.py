@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_close, f64, normal
 
 import redsched as rs
-from redsched.dialect import isolation, limits
+from redsched.text import isolation, limits
 
 ONE_OP = "func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {{\n{}\nreturn %x : tensor<4xf32>\n}}"
 

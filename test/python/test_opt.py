@@ -10,7 +10,7 @@ from redsched.passes.base import module_pass
 from redsched.tools import opt
 
 import redsched as rs
-from redsched.dialect.line_info import request_line_info
+from redsched.dialect.lowered.line_info import request_line_info
 from redsched.driver import compiler
 
 SUM = """func.func @sum(%x: tensor<?x64xf32>) -> tensor<?xf32> {

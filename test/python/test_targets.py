@@ -11,7 +11,7 @@ import every_path
 import pytest
 
 import redsched as rs
-from redsched.dialect import target
+from redsched import target
 from redsched.runtime import driver
 
 ROOT = Path(__file__).parents[2]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from redsched.analysis.digits import Linear
-from redsched.dialect.extents import ONE, Extent
 from redsched.dialect.function import Buffer
+from redsched.dialect.shapes.extents import ONE, Extent
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from redsched.analysis.digits import Digit
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Phase
 from redsched.dialect.elementwise import ELEMENTWISE
-from redsched.dialect.extents import ONE, Extent
+from redsched.dialect.shapes.extents import ONE, Extent
 
 WIDEST_ACCESS = 16  # bytes
 _MOST_INDEX_NODES = 24  # a longer computation of an index is not looked into

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from redsched.analysis.graph import Node
-from redsched.dialect.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 
 
 @dataclass(frozen=True)

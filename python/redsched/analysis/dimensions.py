@@ -9,8 +9,8 @@ from mlir import ir
 from redsched.analysis.digits import Digit, join, whole
 from redsched.analysis.fuse import Probe
 from redsched.analysis.graph import reachable
-from redsched.dialect.extents import ONE, ZERO, Extent
 from redsched.dialect.function import Function
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dtypes import int64
 
 

@@ -16,14 +16,14 @@ from redsched.analysis.exactness import origin
 from redsched.analysis.graph import Division, Graph, Node
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
-from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import DEFAULT_ALIGN, Buffer, Function
 from redsched.dialect.methods import METHODS, method_of
 from redsched.dialect.reductions import SEARCH, prefix_of, reduction_of
-from redsched.dialect.shapes import Shape
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
-from redsched.dialect.target import WARP
 from redsched.dtypes import DType, bool_, int64
+from redsched.target import WARP
 
 Element = tuple[ir.Value, tuple[Index, ...]]
 # Rules yield the elements that they need and are sent their nodes, so a long fusion needs no deep recursion.

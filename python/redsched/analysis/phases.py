@@ -16,9 +16,9 @@ from redsched.analysis.fuse import Fuser, NeedsCut, Probe, is_group, reduced_wid
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.masks import Mask, masked_loads
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.reductions import SEARCH, Prefix, Reduction, reduction_of
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.syntax import attribute, producer
 from redsched.dtypes import DType, int32, int64
 

@@ -15,7 +15,8 @@ from contextlib import contextmanager
 from mlir import ir
 from mlir.dialects import irdl
 
-from redsched.dialect import definition, syntax, values
+from redsched.dialect import definition, syntax
+from redsched.dialect.lowered import values
 
 _LIFETIME = 2**21  # the bytes of text that one context reads
 _EACH_USE = 2**14  # what a use counts for, as IR is also built without any text

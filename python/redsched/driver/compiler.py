@@ -13,13 +13,11 @@ from mlir.dialects import gpu, llvm
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.function import is_lowered, is_scheduled
-from redsched.dialect.host import read_plan
-from redsched.dialect.line_info import has_line_info, request_line_info
-from redsched.dialect.parser import parse
+from redsched.dialect.lowered.line_info import has_line_info, request_line_info
 from redsched.dialect.syntax import attribute, children, to_attribute
-from redsched.dialect.target import Target
 from redsched.dialect.verifier import suggest
 from redsched.driver import cache
+from redsched.driver.read_plan import read_plan
 from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.plan import Plan
 from redsched.runtime import interface
@@ -27,6 +25,8 @@ from redsched.runtime.layout import Requirement
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import Choice, choose_all
 from redsched.simulator.decode import KernelCode, decode
+from redsched.target import Target
+from redsched.text.parser import parse
 
 SIMULATED_STAGE = "red-lower-copies"
 

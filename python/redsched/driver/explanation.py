@@ -6,8 +6,7 @@ import contextlib
 import math
 from collections.abc import Sequence
 
-from redsched.dialect.extents import round_up
-from redsched.dialect.target import REGISTERS_PER_SM, WARP, Target
+from redsched.dialect.shapes.extents import round_up
 from redsched.driver import resources
 from redsched.dtypes import as_dtype
 from redsched.errors import DeviceError
@@ -15,6 +14,7 @@ from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
 from redsched.runtime import devices, driver
 from redsched.runtime.guards import apply_definitions
 from redsched.runtime.interface import heading
+from redsched.target import REGISTERS_PER_SM, WARP, Target
 
 _RESERVED_SHARED = 1024  # bytes that the system takes for each block
 

@@ -10,9 +10,7 @@ from typing import Any
 from mlir import ir
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.parser import parse
 from redsched.dialect.pretty import to_pretty
-from redsched.dialect.target import DEFAULT_CHIP, Target, as_target
 from redsched.driver import explanation
 from redsched.driver.compiler import Program, configure, entry_function, keep_only
 from redsched.driver.variants import Variants
@@ -29,7 +27,9 @@ from redsched.runtime.runner import Runner
 from redsched.runtime.shortcuts import Arrange, Packing
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.simulator.launch import SimulatedExecutor
+from redsched.target import DEFAULT_CHIP, Target, as_target
 from redsched.testing import reference
+from redsched.text.parser import parse
 
 LEAST_CAPABILITY = 80
 

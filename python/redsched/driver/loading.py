@@ -21,7 +21,7 @@ from redsched.runtime.placement import uses_gpu
 from redsched.runtime.runner import Runner
 
 if TYPE_CHECKING:
-    from redsched.dialect.target import Target
+    from redsched.target import Target
 
 
 def load(path: str | os.PathLike[str]) -> LoadedKernel:
@@ -58,8 +58,8 @@ class _Stored:
     @cached_property
     def simulated(self) -> Any:
         from redsched.dialect.context import mlir_context
-        from redsched.dialect.parser import parse
         from redsched.simulator.decode import decode
+        from redsched.text.parser import parse
 
         with mlir_context():
             module = parse(self.lowered, self.place)
@@ -139,7 +139,7 @@ class LoadedKernel(Runner):
     @property
     def target(self) -> Target:
         """The description of the GPU that it was compiled for."""
-        from redsched.dialect.target import Target
+        from redsched.target import Target
 
         return Target(**self._contents.target)
 

@@ -15,10 +15,9 @@ from mlir import ir
 from redsched.dialect.context import mlir_context
 from redsched.dialect.definition import SEED
 from redsched.dialect.elementwise import ELEMENTWISE
-from redsched.dialect.extents import product
-from redsched.dialect.formulas import formula, to_map
 from redsched.dialect.function import Function
-from redsched.dialect.parser import parse
+from redsched.dialect.shapes.extents import product
+from redsched.dialect.shapes.formulas import formula, to_map
 from redsched.dialect.syntax import attribute, create, dtype_of, is_tensor, to_attribute
 from redsched.driver.compiler import entry_function
 from redsched.errors import CompileError
@@ -26,6 +25,7 @@ from redsched.passes.choose_arithmetic import choose_shared_divisions
 from redsched.passes.differentiate import differentiate
 from redsched.pipeline.manager import PassManager
 from redsched.plan import Formula
+from redsched.text.parser import parse
 
 _LEAST_SHRINKAGE = 32  # a statistic is worth its memory only if an argument is so many times larger
 

@@ -8,9 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.extents import Extent, product
+from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.syntax import FLAG
-from redsched.dialect.target import AnyCard, Target
 from redsched.driver.compiler import Program
 from redsched.errors import CompileError, InternalError, at_user
 from redsched.plan import Formula, Plan, Step, Triple, evaluate, factors_of, symbols_in
@@ -21,6 +20,7 @@ from redsched.runtime.guards import Guard, Measured, all_hold
 from redsched.runtime.launcher import DoesNotFit, GridTooLarge
 from redsched.runtime.layout import Layout, Requirement
 from redsched.schedule import classes
+from redsched.target import AnyCard, Target
 
 
 class Variants(Compilations):

@@ -10,9 +10,9 @@ import numpy as np
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.elementwise import ELEMENTWISE
-from redsched.dialect.extents import ONE, ZERO, product
 from redsched.dialect.reductions import CUSTOM
 from redsched.dialect.reductions.programs import TYPES
+from redsched.dialect.shapes.extents import ONE, ZERO, product
 from redsched.dialect.syntax import FLAG, children
 from redsched.dtypes import DType, bool_, float64, int32, int64
 from redsched.errors import TraceError, user_place

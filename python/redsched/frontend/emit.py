@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from mlir import ir
 
 from redsched.dialect.definition import SEED
-from redsched.dialect.extents import ZERO, Extent
-from redsched.dialect.formulas import to_map
+from redsched.dialect.shapes.extents import ZERO, Extent
+from redsched.dialect.shapes.formulas import to_map
 from redsched.dialect.syntax import create
 from redsched.frontend.trace import Record, Trace
 from redsched.plan import Formula, solve

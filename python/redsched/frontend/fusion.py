@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, overload
 
-from redsched.dialect.target import Target, as_target
 from redsched.driver.kernel import Kernel, target_of
 from redsched.errors import ArgumentError, TraceError, at_user
 from redsched.frontend import lists, modes
@@ -28,6 +27,7 @@ from redsched.runtime.kinds import kind_of
 from redsched.runtime.placement import check_together, device_for
 from redsched.runtime.recognition import CallCache
 from redsched.schedule.options import Schedule, as_schedule
+from redsched.target import Target, as_target
 from redsched.tuning import search
 
 Names = Sequence[str]

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from redsched.dialect.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dtypes import float32, int64
 from redsched.frontend.elementwise import where
 from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.target import AnyCard, Target
 from redsched.driver.compiler import Program
 from redsched.driver.kernel import Kernel
 from redsched.driver.variants import for_common_card, run_time_width_steps
@@ -31,6 +30,7 @@ from redsched.runtime.recognition import remember
 from redsched.runtime.shortcuts import Packing
 from redsched.schedule import classes
 from redsched.schedule.options import Schedule
+from redsched.target import AnyCard, Target
 
 EXACT_WIDTHS = 8  # a fusion compiles in the first so many widths that it meets
 _MAX_EXACT_KERNELS = 64

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
-from redsched.dialect.extents import ONE
 from redsched.dialect.methods import KEEPS_INFINITY, METHOD
+from redsched.dialect.shapes.extents import ONE
 from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float8_e5m2, float32, float64, int8, int16, int64
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from redsched.dialect import reductions as table
-from redsched.dialect.extents import ONE, product
 from redsched.dialect.reductions import Reduction
+from redsched.dialect.shapes.extents import ONE, product
 from redsched.dtypes import DType, bool_, int32, int64
 from redsched.frontend.elementwise import maximum
 from redsched.frontend.promotion import astype, convert, lift, stretch

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect.extents import ONE, Extent
+from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.frontend.trace import OPERATIONS, Trace, error
 
 _MAX_DEGREE = 6  # a product of more symbols is no extent, and is left to the kernel as plain arithmetic

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from redsched.dialect.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.frontend.indexing import reshape
 from redsched.frontend.promotion import convert, lift, result_type, stretch
 from redsched.frontend.reductions import normalise_axis

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from redsched.dialect.extents import product
+from redsched.dialect.shapes.extents import product
 from redsched.dtypes import DType
 from redsched.frontend.size import Size
 from redsched.frontend.spellings import instead_of_method

@@ -10,9 +10,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from redsched.dialect.equalities import Equalities
-from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import MAX_FUSION_OPS
+from redsched.dialect.shapes.equalities import Equalities
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dtypes import DType
 from redsched.errors import TraceError, at_user, user_place
 from redsched.plan import evaluate, symbols_in

@@ -9,8 +9,7 @@ from typing import Any
 from mlir import ir
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.extents import Extent
-from redsched.dialect.target import Target
+from redsched.dialect.shapes.extents import Extent
 from redsched.driver.compiler import configure, layout_attrs
 from redsched.driver.training import add_statistics
 from redsched.dtypes import float32, float64, int64
@@ -26,6 +25,7 @@ from redsched.frontend.trace import Pin, Record, Trace
 from redsched.runtime.shortcuts import Packing
 from redsched.schedule.classes import row_class
 from redsched.schedule.options import Schedule
+from redsched.target import Target
 
 Dimension = tuple[int, int]  # the number of a run-time argument, and one of its dimensions
 

@@ -9,8 +9,8 @@ from redsched.analysis.access import Access
 from redsched.analysis.digits import Linear
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Phase, Store
-from redsched.dialect.extents import Extent, product
 from redsched.dialect.function import Buffer, Function
+from redsched.dialect.shapes.extents import Extent, product
 from redsched.loops.domain import Domain
 
 

@@ -8,13 +8,13 @@ from mlir import ir
 
 from redsched.dialect.definition import BINDINGS, BLOCK_INDICES
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import ONE
-from redsched.dialect.formulas import formula, to_map
+from redsched.dialect.shapes.extents import ONE
+from redsched.dialect.shapes.formulas import formula, to_map
 from redsched.dialect.syntax import FLAG, attribute
-from redsched.dialect.target import MAX_GRID
 from redsched.loops.domain import Domain
 from redsched.loops.storage import shared_bytes
 from redsched.plan import Formula
+from redsched.target import MAX_GRID
 
 
 def derive_launch(domain: Domain) -> dict[str, Any]:

@@ -10,15 +10,15 @@ from mlir import ir
 
 from redsched.dialect.definition import BINDINGS, BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import Diagnostic, refuse
-from redsched.dialect.extents import ONE
-from redsched.dialect.formulas import from_map
 from redsched.dialect.function import Buffer
+from redsched.dialect.shapes.extents import ONE
+from redsched.dialect.shapes.formulas import from_map
 from redsched.dialect.syntax import attribute, to_attribute
-from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP, Target
 from redsched.loops.domain import IN_THREAD, Domain, Placement
 from redsched.loops.launch import derive_launch, find_launch
 from redsched.loops.storage import shared_bytes, shared_layout
 from redsched.plan import Formula, show
+from redsched.target import MAX_GRID, MAX_THREADS, WARP, Target
 
 MAX_UNROLL = 256
 MAX_ITERATIONS = 2**20

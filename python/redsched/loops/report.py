@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from redsched.analysis.access import Access
-from redsched.dialect.extents import ONE, Extent, product
-from redsched.dialect.formulas import formula
+from redsched.dialect.shapes.extents import ONE, Extent, product
+from redsched.dialect.shapes.formulas import formula
 from redsched.dialect.syntax import attribute
 from redsched.loops.domain import Domain, Loop
 from redsched.loops.prefetch import prefetched

@@ -12,11 +12,11 @@ from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.analysis.graph import Node
 from redsched.analysis.phases import Phase
 from redsched.dialect.definition import THREAD_INDICES
-from redsched.dialect.extents import round_up
 from redsched.dialect.selection import HISTOGRAM_BYTES, TOTALS_BYTES
+from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import attribute
-from redsched.dialect.target import WARP
 from redsched.loops.domain import Domain
+from redsched.target import WARP
 
 BARRIER_BYTES = 8
 SHORT_ROW_BYTES = 1100

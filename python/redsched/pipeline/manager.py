@@ -14,11 +14,9 @@ from typing import Any
 
 from mlir import ir, passmanager
 
-from redsched.dialect import line_info
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import from_mlir
-from redsched.dialect.isolation import check_survives
-from redsched.dialect.parser import check_module
+from redsched.dialect.lowered import line_info
 from redsched.dialect.syntax import children
 from redsched.dialect.verifier import suggest
 from redsched.errors import ArgumentError, CompileError, Error, InternalError, at_user
@@ -27,6 +25,8 @@ from redsched.passes import PASSES, PIPELINE, Pass
 from redsched.pipeline import pipeline_text
 from redsched.pipeline.instrumentation import HELPER_PASS, Dumps, Printing, reproducer_text
 from redsched.pipeline.user_passes import run_user_pass
+from redsched.text.isolation import check_survives
+from redsched.text.parser import check_module
 
 TO_PTX = "gpu-module-to-binary{format=isa}"
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import ONE, round_up
-from redsched.dialect.target import MAX_GRID, WARP, Target
+from redsched.dialect.shapes.extents import ONE, round_up
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.estimate.geometry import typical_rows
 from redsched.schedule.heuristics.outer import transposed_columns
 from redsched.schedule.options import Schedule
+from redsched.target import MAX_GRID, WARP, Target
 
 _BLOCKS = (128, 256, 512)
 _MOST_TILES_IN_REGISTERS = 32

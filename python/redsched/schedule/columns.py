@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from redsched.analysis.dimensions import Dimensions
 from redsched.analysis.phases import Frame, Phase, Root, find_root
-from redsched.dialect.extents import ONE, product
 from redsched.dialect.function import Buffer, Function
-from redsched.dialect.shapes import Shape
-from redsched.dialect.target import Target
+from redsched.dialect.shapes.extents import ONE, product
+from redsched.dialect.shapes.numbering import Shape
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import choose, is_clearly_faster
+from redsched.target import Target
 
 Dims = tuple[int, ...]
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from redsched.dialect.extents import ONE, ZERO, Extent, product
 from redsched.dialect.function import Function
 from redsched.dialect.reductions import reduction_of
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.syntax import attribute, dtype_of, producer
-from redsched.dialect.target import Target
 from redsched.schedule.heuristics.inner_outer import partials_fit
+from redsched.target import Target
 
 NARROWEST_IN_GROUPS = 256  # a block then takes one row at a time, and a shorter one leaves it waiting for memory
 _APART = ("red.partial", "red.search", "red.scan")  # a function with one of these gets no new partials

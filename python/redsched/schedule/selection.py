@@ -12,7 +12,6 @@ from redsched.analysis.segments import read_segments
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Function
 from redsched.dialect.syntax import attribute, to_attribute
-from redsched.dialect.target import Target
 from redsched.errors import CompileError
 from redsched.schedule.candidates import candidates
 from redsched.schedule.estimate import H100, Counter, Estimate, estimate
@@ -20,6 +19,7 @@ from redsched.schedule.heuristics import complete
 from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
 from redsched.schedule.heuristics.placement import check_memory
 from redsched.schedule.options import Schedule
+from redsched.target import Target
 
 # The estimate is trusted to tell times apart that differ by this factor, and by this many microseconds.
 CLEAR_GAIN, LEAST_GAIN = 1.1, 3.0

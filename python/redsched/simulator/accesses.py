@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from redsched.dialect.target import WARP
 from redsched.simulator.block import Array, Block, as_bytes, take
 from redsched.simulator.decode import Instruction
 from redsched.simulator.memory import Touch, buffer_at
+from redsched.target import WARP
 
 
 def _touch(block: Block, instruction: Instruction, active: Array, starts: Array, size: int, what: str) -> Touch:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect import ptx
-from redsched.dialect.target import WARP
+from redsched.dialect.lowered import ptx
 from redsched.simulator.accesses import add_in_shared
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.block import Array, Block, Waiting, as_bytes, take
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction
 from redsched.simulator.memory import Fault, Touch, buffer_at
+from redsched.target import WARP
 
 
 def _init(block: Block, instruction: Instruction, active: Array, pointer: Array, count: Array) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect.target import WARP
 from redsched.errors import SimulationError
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.cluster import Cluster
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Region
 from redsched.simulator.memory import Fault, SharedMemory
+from redsched.target import WARP
 
 Array = Any
 Waiting = Iterator[str]  # yields what it waits for, each time that it cannot go on

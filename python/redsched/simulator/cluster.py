@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect.target import WARP
 from redsched.plan import Launch
 from redsched.simulator.decode import KernelCode
 from redsched.simulator.memory import GlobalBuffer
+from redsched.target import WARP
 
 Array = Any
 

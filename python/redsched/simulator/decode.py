@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from redsched.dialect import elementwise, ptx
+from redsched.dialect import elementwise
 from redsched.dialect.diagnostics import Diagnostic
+from redsched.dialect.lowered import ptx
 from redsched.dialect.syntax import attribute, attributes, children, to_python
 from redsched.dtypes import BY_MLIR, as_dtype
 from redsched.simulator.memory import GlobalBuffer

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect.target import WARP
 from redsched.simulator.block import Array, Block, Waiting, take
 from redsched.simulator.decode import Instruction
 from redsched.simulator.memory import Fault
+from redsched.target import WARP
 
 
 def _shuffle(

@@ -10,13 +10,14 @@ import numpy as np
 from mlir import ir
 
 from redsched import plan
-from redsched.dialect import elementwise, philox, selection
+from redsched.dialect import elementwise, selection
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, refuse
-from redsched.dialect.formulas import formula
 from redsched.dialect.function import Function, is_lowered
+from redsched.dialect.lowered import philox
 from redsched.dialect.methods import SATURATING, method_of
 from redsched.dialect.reductions import reduction_of
+from redsched.dialect.shapes.formulas import formula
 from redsched.dialect.syntax import attribute, dtype_of, splat_value, table_value
 from redsched.dtypes import DType
 from redsched.errors import ArgumentError

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import redsched as rs
-from redsched.dialect.extents import round_up
+from redsched.dialect.shapes.extents import round_up
 from redsched.errors import at_user
 from redsched.torch import library, loss_operators
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.parser import parse
 from redsched.dialect.syntax import to_attribute
 from redsched.driver.compiler import Program, entry_function
 from redsched.driver.kernel import Kernel
@@ -22,6 +21,7 @@ from redsched.frontend.fusion import Fusion
 from redsched.frontend.kernels import Traced
 from redsched.runtime.recognition import remember
 from redsched.runtime.shortcuts import pack
+from redsched.text.parser import parse
 
 
 def compile_text(text: str, batch: int | None = None) -> Kernel:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.parser import parse
 from redsched.dialect.syntax import attribute, children
 from redsched.driver.kernel import Kernel
 from redsched.schedule.options import Schedule, triple
+from redsched.text.parser import parse
 
 
 def completed(kernel: Kernel) -> Schedule:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from redsched.dialect.lowered.values import Val, bit_width, exp
 from redsched.dialect.reductions.combiners import (
     ArgExtreme,
     Combine,
@@ -28,7 +29,6 @@ from redsched.dialect.reductions.combiners import (
 )
 from redsched.dialect.reductions.programs import Custom, Program, scan_arrays
 from redsched.dialect.syntax import attribute, dtype_of
-from redsched.dialect.values import Val, bit_width, exp
 from redsched.dtypes import DType, bool_, int32, int64
 
 Array = Any

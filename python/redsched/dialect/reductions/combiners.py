@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Protocol
 
-from redsched.dialect.values import Val, constant, elements, exp
+from redsched.dialect.lowered.values import Val, constant, elements, exp
 
 State = tuple[Val, ...]
 Combine = Callable[[Val, Val], Val]

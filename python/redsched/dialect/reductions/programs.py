@@ -15,9 +15,9 @@ import numpy as np
 from mlir import ir
 
 from redsched.dialect import elementwise
+from redsched.dialect.lowered.values import Val, concatenate, constant, elements, vector_of
 from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, State, Term
 from redsched.dialect.syntax import attribute, children, splat_value
-from redsched.dialect.values import Val, concatenate, constant, elements, vector_of
 from redsched.dtypes import BY_MLIR, DType
 
 Array = Any

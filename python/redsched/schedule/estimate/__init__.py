@@ -11,11 +11,11 @@ import math
 import operator
 from dataclasses import dataclass
 
-from redsched.dialect.extents import round_up
-from redsched.dialect.target import REGISTERS_PER_SM, WARP, Target
+from redsched.dialect.shapes.extents import round_up
 from redsched.schedule.estimate.demand import Counter, Demand
 from redsched.schedule.estimate.machine import H100, Machine
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, THREADS_PER_SM_ALONG_ROWS
+from redsched.target import REGISTERS_PER_SM, WARP, Target
 
 __all__ = ["H100", "Counter", "Estimate", "estimate"]
 

@@ -12,9 +12,9 @@ from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
 from redsched.analysis.digits import Linear
 from redsched.analysis.graph import Node
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import ONE, product
-from redsched.dialect.target import WARP
+from redsched.dialect.shapes.extents import ONE, product
 from redsched.schedule.estimate.geometry import Geometry, typical, typical_rows
+from redsched.target import WARP
 
 LINE_BYTES, SECTOR_BYTES = 128, 32
 _ARBITRARY = 977  # computed indices are taken to jump by this much

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from redsched.analysis.access import Access
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import product, round_up
 from redsched.dialect.function import Buffer
-from redsched.dialect.target import WARP
+from redsched.dialect.shapes.extents import product, round_up
 from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, tile_cost
 from redsched.schedule.estimate.geometry import Geometry, typical
 from redsched.schedule.estimate.instructions import Maths
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule
+from redsched.target import WARP
 
 _SETUP, _LOOP = 40, 6  # the instructions that start a row, and those that each iteration of a loop adds
 

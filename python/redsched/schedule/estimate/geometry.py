@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import Extent
-from redsched.dialect.target import WARP
+from redsched.dialect.shapes.extents import Extent
 from redsched.schedule.classes import ROW_CLASSES
 from redsched.schedule.heuristics.chooser import expected_rows
 from redsched.schedule.options import Schedule, triple
+from redsched.target import WARP
 
 # Where the kernel serves any large number of rows, it is judged at this many elements, or else this many rows.
 _TYPICAL_ELEMENTS, _TYPICAL_ROWS = 2**26, 2048

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from redsched.dialect.target import Target
 from redsched.schedule.estimate.demand import Crowd
+from redsched.target import Target
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import ONE
-from redsched.dialect.target import Target
+from redsched.dialect.shapes.extents import ONE
 from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
 from redsched.schedule.heuristics.invariant import InvariantChooser
 from redsched.schedule.heuristics.outer import OuterChooser, transposed_columns
 from redsched.schedule.heuristics.searches import SearchChooser
 from redsched.schedule.options import Schedule
+from redsched.target import Target
 
 
 def complete(phase: Phase, target: Target, given: Schedule, is_users: bool = True) -> tuple[Schedule, str]:

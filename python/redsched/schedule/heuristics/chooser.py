@@ -9,9 +9,9 @@ from dataclasses import replace
 from redsched.analysis.phases import Phase
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute
-from redsched.dialect.target import MAX_THREADS, REGISTERS_PER_SM, Target
 from redsched.schedule.classes import ROW_CLASSES, row_class
 from redsched.schedule.options import Schedule, triple
+from redsched.target import MAX_THREADS, REGISTERS_PER_SM, Target
 
 KIB = 1024
 COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads

@@ -7,12 +7,12 @@ import math
 from redsched.analysis.access import Access
 from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import round_up
-from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP, Target
+from redsched.dialect.shapes.extents import round_up
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import ROW_CLASSES, power_of_two
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, KIB, Chooser
 from redsched.schedule.options import Schedule, triple
+from redsched.target import MAX_GRID, MAX_THREADS, WARP, Target
 
 # A block's share of a row. Several such blocks fit on an SM, so that one loads while another computes or stores.
 SLAB_BYTES = 32 * KIB

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from redsched.analysis.alignment import Alignment
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import ONE, round_up
-from redsched.dialect.target import MAX_THREADS, REGISTERS_PER_SM, WARP, Target
+from redsched.dialect.shapes.extents import ONE, round_up
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.chooser import KIB
 from redsched.schedule.heuristics.inner import RAGGED_VECTOR, SHORT_RAGGED_ROW, InnerChooser
 from redsched.schedule.options import Schedule, triple
+from redsched.target import MAX_THREADS, REGISTERS_PER_SM, WARP, Target
 
 LARGEST_BLOCK = 512  # which leaves each thread 128 registers
 WORDS_PER_SM = 20 * KIB  # the partials that one SM's registers hold beside the rows in hand

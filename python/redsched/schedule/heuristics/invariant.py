@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 
 from redsched.analysis.alignment import WIDEST_ACCESS
-from redsched.dialect.target import WARP
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.inner import RING_STAGES, InnerChooser
 from redsched.schedule.options import Schedule, triple
+from redsched.target import WARP
 
 THREADS, TURN, TURNS = 256, 4, 2  # a block, the vectors of a thread's turn, and the turns from which a cluster pays
 

@@ -6,13 +6,13 @@ import math
 
 from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
 from redsched.analysis.phases import Phase
-from redsched.dialect.extents import ONE, round_up
 from redsched.dialect.reductions import M2
-from redsched.dialect.target import MAX_GRID, MAX_THREADS, WARP
+from redsched.dialect.shapes.extents import ONE, round_up
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Chooser
 from redsched.schedule.options import Schedule, triple
+from redsched.target import MAX_GRID, MAX_THREADS, WARP
 
 LINE_BYTES = 128  # what the threads along x take of one reduced index, at the least
 BLOCK_THREADS = 256

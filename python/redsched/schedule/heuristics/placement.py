@@ -5,7 +5,7 @@ from __future__ import annotations
 from redsched.analysis.access import Access
 from redsched.analysis.phases import Phase
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import product
+from redsched.dialect.shapes.extents import product
 from redsched.schedule.heuristics.chooser import MEMORY_REASONS
 from redsched.schedule.options import Schedule
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from redsched.dialect.selection import HISTOGRAM_BYTES, TOTALS_BYTES
-from redsched.dialect.target import MAX_THREADS, WARP
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.inner import PORTABLE_CLUSTER, SMALL_SLAB_BYTES, InnerChooser
+from redsched.target import MAX_THREADS, WARP
 
 BLOCK_THREADS, VECTORS_PER_THREAD, UNROLL = 256, 4, 2
 SPARE_ROOM = 8 * 1024  # for the exchanges of the other reductions, and for rounding a slab up

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from redsched.dialect.extents import round_up
+from redsched.dialect.shapes.extents import round_up
 from redsched.dtypes import as_dtype
 from redsched.errors import Error
 from redsched.frontend import modes

@@ -12,8 +12,8 @@ from collections.abc import Hashable
 
 from torch import fx
 
-from redsched.dialect.target import WARP, Target
 from redsched.schedule.estimate import H100
+from redsched.target import WARP, Target
 from redsched.torch.backend import nodes, regions
 from redsched.torch.backend.encoding import Region
 from redsched.torch.backend.nodes import elements, is_reduction, name_of, stored_bytes, value_of

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.syntax import to_attribute
-from redsched.dialect.target import Target
 from redsched.driver.compiler import Program, entry_function, forecast, layout_attrs
 from redsched.driver.kernel import Kernel, default_target
 from redsched.dtypes import as_dtype
@@ -24,6 +23,7 @@ from redsched.runtime.arrays import HOST
 from redsched.runtime.layout import ALIGN, Layout
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import Choice
+from redsched.target import Target
 
 
 def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:

@@ -8,9 +8,9 @@ from typing import Any
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.equalities import Equalities
-from redsched.dialect.extents import ONE, ZERO, Extent, product
-from redsched.dialect.formulas import from_map
+from redsched.dialect.shapes.equalities import Equalities
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.formulas import from_map
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, static_shape
 from redsched.dialect.verifier import check_kind
 

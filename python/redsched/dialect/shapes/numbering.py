@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.extents import ONE, Extent, product
-from redsched.dialect.formulas import formula
-from redsched.dialect.inference import Inference
-from redsched.dialect.inference import Shape as Shape
+from redsched.dialect.shapes.extents import ONE, Extent, product
+from redsched.dialect.shapes.formulas import formula
+from redsched.dialect.shapes.inference import Inference
+from redsched.dialect.shapes.inference import Shape as Shape
 from redsched.plan import Formula, solve, symbols_in
 
 MAX_ELEMENTS = 2**48

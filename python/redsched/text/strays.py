@@ -6,7 +6,7 @@ from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import FUNCTION_ATTRIBUTES, is_lowered, is_scheduled
-from redsched.dialect.line_info import LINE_INFO
+from redsched.dialect.lowered.line_info import LINE_INFO
 from redsched.dialect.syntax import children
 from redsched.dialect.verifier import suggest
 

@@ -8,7 +8,7 @@ from typing import Any
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.formulas import from_map
+from redsched.dialect.shapes.formulas import from_map
 from redsched.dialect.syntax import attribute, attributes, children, dtype_of, is_tensor
 from redsched.dialect.verifier import check_kind
 from redsched.plan import Formula, Plan, Slot, Step

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
 
-from redsched.dialect.extents import ZERO, Extent, product
+from redsched.dialect.shapes.extents import ZERO, Extent, product
 from redsched.plan import Formula
 
 MINUS_ONE = Extent(-1)

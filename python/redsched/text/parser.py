@@ -11,13 +11,13 @@ from mlir import ir
 from redsched.dialect.context import mlir_context
 from redsched.dialect.custom_form import Translation
 from redsched.dialect.diagnostics import Diagnostic, LocatedError, from_mlir
-from redsched.dialect.isolation import bytecode_to_text
-from redsched.dialect.limits import check_size, check_text
-from redsched.dialect.strays import refuse_strays
 from redsched.dialect.syntax import descendants
-from redsched.dialect.torch_scans import with_scans_as_casts
 from redsched.dialect.verifier import verify
 from redsched.errors import ArgumentError, at_user
+from redsched.text.isolation import bytecode_to_text
+from redsched.text.limits import check_size, check_text
+from redsched.text.strays import refuse_strays
+from redsched.text.torch_scans import with_scans_as_casts
 
 _BYTECODE = b"ML\xefR"
 _TRANSLATION = "<translated from the custom form>"  # the file of locations that are still to be mapped back

@@ -7,7 +7,7 @@ from functools import reduce
 
 from mlir import ir
 
-from redsched.dialect.extents import Extent
+from redsched.dialect.shapes.extents import Extent
 from redsched.plan import Formula
 
 _BINARY = {
