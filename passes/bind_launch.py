@@ -5,8 +5,8 @@ from __future__ import annotations
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.dialect.definition import AXIS, CLUSTER_INDICES, LOOP
 from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.ops.loops import AXIS, CLUSTER_INDICES, LOOP
 from redsched.dialect.syntax import create
 from redsched.loops.domain import Domain, read_domains, replace_loops
 from redsched.loops.launch import derive_launch, find_launch

@@ -9,8 +9,8 @@ from redsched.passes.base import module_pass
 
 from redsched.analysis.phases import Phase
 from redsched.analysis.segments import SEGMENTS, read_segments
-from redsched.dialect.definition import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
 from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.ops.loops import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
 from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import FLAG, attribute, create
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from redsched.passes.emit import nvvm
 from redsched.passes.emit.divisions import Divisions
 
-from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.function import Buffer
 from redsched.dialect.lowered.values import Val, constant
+from redsched.dialect.ops.loops import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.loops.domain import Domain, Loop
 from redsched.loops.storage import shared_layout

@@ -10,7 +10,7 @@ from mlir import ir
 
 import redsched as rs
 from redsched.dialect.context import mlir_context
-from redsched.dialect.definition import AXIS, BINDINGS, LOOP, MEMORIES
+from redsched.dialect.ops.loops import AXIS, BINDINGS, LOOP, MEMORIES
 from redsched.dialect.syntax import FLAG, attribute, children, create, is_tensor, to_attribute
 from redsched.loops.domain import replace_loops
 

@@ -14,8 +14,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from redsched.dialect.definition import _CONSTRAINTS, ATTRIBUTE_KINDS, OPS, Kind, OpDefinition
+from redsched.dialect.definition import OPS
 from redsched.dialect.diagnostics import Diagnostic, LocatedError
+from redsched.dialect.ops.record import ATTRIBUTE_KINDS, CONSTRAINTS, Kind, OpDefinition
 from redsched.dialect.verifier import suggest
 
 STRING = r'"(?:[^"\\\n]|\\.)*"'
@@ -173,7 +174,7 @@ class Translation:
 
 def fixed_type(constraint: str) -> str | None:
     """Returns the one type that a constraint allows, or None if it allows several."""
-    found = re.fullmatch(r"irdl\.is (.+)|irdl\.base @red::@(\w+)", _CONSTRAINTS[constraint])
+    found = re.fullmatch(r"irdl\.is (.+)|irdl\.base @red::@(\w+)", CONSTRAINTS[constraint])
     return (found[1] or f"!red.{found[2]}") if found else None
 
 

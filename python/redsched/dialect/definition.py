@@ -2,65 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
+from redsched.dialect.ops.loops import REGISTERS, SCHEDULE_OPS
+from redsched.dialect.ops.lowered import KERNEL_OPS
+from redsched.dialect.ops.record import ATTRIBUTE_KINDS, CONSTRAINTS, OpDefinition
 from redsched.dialect.reductions import CUSTOM, REDUCTIONS
 
-AXIS, LOOP, PHASE, SEED = "!red.dim", "!red.loop", "!red.nest", "!red.pair"
+SEED = "!red.pair"
 
 FOLDS = tuple(name for name, each in REDUCTIONS.items() if each.is_fold)
-THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
-CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
-BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
-BINDINGS = ("vector", "unroll", "serial", *THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES)
-REGISTERS = (*CLUSTER_INDICES, "is_explicit_cluster")
-MEMORIES = ("registers", "shared", "ring", "streamed")
-
-# What an attribute holds: a key of ATTRIBUTE_KINDS, or the tuple of strings that it may be.
-Kind = str | tuple[str, ...]
-ATTRIBUTE_KINDS = {
-    "string": "#builtin.string",
-    "count": "#builtin.integer",
-    "few": "#builtin.integer",
-    "size": "#builtin.integer",
-    "integers": "#builtin.dense_array",
-    "triple": "#builtin.dense_array",
-    "strings": "#builtin.array",
-    "map": "#builtin.affine_map",
-    "symbol": "#builtin.symbol_ref",
-    "flag": "#builtin.unit",
-}
-_CONSTRAINTS = {
-    "any": "irdl.any",
-    "tensor": 'irdl.base "!builtin.tensor"',
-    "index": "irdl.is index",
-    "i32": "irdl.is i32",
-    "i64": "irdl.is i64",
-    "shared": "irdl.is !llvm.ptr<3>",
-    "global": "irdl.is !llvm.ptr<1>",
-    "axis": "irdl.base @red::@dim",
-    "loop": "irdl.base @red::@loop",
-    "phase": "irdl.base @red::@nest",
-    "seed": "irdl.base @red::@pair",
-}
-
-
-@dataclass(frozen=True)
-class OpDefinition:
-    """`operands` and `results` map a name to a constraint, which "variadic " or "optional " may precede."""
-
-    name: str
-    summary: str
-    operands: dict[str, str] = field(default_factory=dict)
-    results: dict[str, str] = field(default_factory=dict)
-    required: dict[str, Kind] = field(default_factory=dict)
-    optional: dict[str, Kind] = field(default_factory=dict)
-    # The gradients of its operands, from the op and its result's gradient: a `Moving` and a `Gradient` of
-    # passes/gradients. A reduction's rule goes with its kind, and that of a broadcast is a sum over the repeats.
-    derivative: Callable[[Any, Any], Sequence[Any]] | None = None
-
 
 MATHS_OPS = (
     OpDefinition(
@@ -254,147 +203,6 @@ GRADIENT_OPS = (
 )
 GRADIENT_OP_NAMES = frozenset(f"red.{op.name}" for op in GRADIENT_OPS)
 
-SCHEDULE_OPS = (
-    OpDefinition(
-        "axis",
-        "The rows or the columns of a phase: dimensions `dims` of `tensor`, merged. Only columns are reduced. "
-        "`bound` is the most that a run-time extent is assumed to be, and becomes a guard.",
-        {"tensor": "tensor"},
-        {"axis": "axis"},
-        {"role": ("rows", "columns"), "dims": "integers"},
-        {"bound": "count"},
-    ),
-    OpDefinition(
-        "split",
-        "Splits an axis in two. `factor` gives the inner extent or `parts` the outer; the other is rounded up. "
-        "`grid` marks a split that only serves to fit the grid.",
-        {"axis": "axis"},
-        {"outer": "axis", "inner": "axis"},
-        optional={"factor": "count", "parts": "count", "grid": "flag"},
-    ),
-    OpDefinition(
-        "bind",
-        "Says what runs an axis. With a cluster, `blockIdx` counts clusters. A reduction over `blockIdx.y` crosses "
-        "a grid barrier, and so makes the launch cooperative.",
-        {"axis": "axis"},
-        {"loop": "loop"},
-        {"to": BINDINGS},
-    ),
-    OpDefinition(
-        "phase",
-        "One kernel: its loops, outermost first, and what it `stores` (results, then cuts, counted from 0). "
-        "`cluster` declares a cluster launch. With `joins`, it runs in the kernel of the phase before it, after a "
-        "grid barrier. `sweeps` says what each pass along a row does.",
-        {"loops": "variadic loop"},
-        {"phase": "phase"},
-        {"stores": "integers"},
-        {
-            "cluster": "flag",
-            "preferred_cluster": "triple",
-            "batch_invariant": "flag",
-            "joins": "flag",
-            "why": "string",
-            "sweeps": "strings",
-        },
-    ),
-    OpDefinition(
-        "place",
-        "Where a phase keeps the current row of `tensor`. What is not placed is streamed: loaded in each sweep. "
-        "`shared` has `stages` rows in flight; a `ring` has `stages` iterations of the serial loop along the row.",
-        {"phase": "phase", "tensor": "tensor"},
-        required={"memory": MEMORIES},
-        optional={"stages": "few"},
-    ),
-    OpDefinition(
-        "reserve",
-        "The `bytes` of a block's shared memory, from `offset` on, that a phase uses `for` one purpose.",
-        {"phase": "phase"},
-        required={"for": "string", "offset": "size", "bytes": "size"},
-    ),
-    OpDefinition(
-        "launch",
-        "The launch of a phase or, once that is lowered, of a `kernel`. `grid` and `rows` are functions of the "
-        "run-time extents; `max_grid` caps the grid and `max_rows` guards the rows. A run-time `width` "
-        "is guarded by `widths`: the least, the most, and a divisor. `resident` gives the extent that counts "
-        "resident clusters, and the most that are of use; `min_grid` guards the blocks that an elision assumed.",
-        {"phase": "optional phase"},
-        required={"grid": "map", "block": "triple", "shared_bytes": "size", "binds": "strings"},
-        optional={
-            "max_grid": "triple",
-            "cluster": "triple",
-            "preferred_cluster": "triple",
-            "kernel": "symbol",
-            "buffers": "integers",
-            "rows": "map",
-            "max_rows": "count",
-            "width": "map",
-            "widths": "integers",
-            "cooperative": "flag",
-            "resident": "map",
-            "min_grid": "count",
-            "traffic": "map",
-            "summary": "string",
-        },
-    ),
-)
-
-KERNEL_OPS = (
-    OpDefinition(
-        "alloc",
-        "A result or a workspace. `in_place` lists the arguments whose memory it may take. Its first `zeroed` "
-        "32-bit words are cleared before each call.",
-        results={"buffer": "tensor"},
-        required={"shape": "map"},
-        optional={"strides": "map", "align": "count", "in_place": "integers", "zeroed": "count"},
-    ),
-    OpDefinition(
-        "all_reduce",
-        "Merges a struct of accumulators, one group for each of `kinds`, over the `threads` x `blocks` threads "
-        "that share a row, and gives every one of them the totals. `iteration` counts earlier executions. Those "
-        "threads are `stride` apart. With `merged`, the threads of each block already agree.",
-        {"partials": "any", "slots": "shared", "barriers": "shared", "iteration": "i32"},
-        {"totals": "any"},
-        {"kinds": "strings", "threads": "few", "rows": "few", "blocks": "few"},
-        {"stride": "count", "merged": "flag"},
-    ),
-    OpDefinition(
-        "grid_gather",
-        "Publishes a block's merged accumulators in global memory, crosses barrier number `iteration` of the "
-        "`blocks` blocks along y, and gives each of a row's `threads` the merge of its share of what they published.",
-        {"partials": "any", "slots": "global", "counter": "global", "iteration": "i32"},
-        {"shares": "any"},
-        {"kinds": "strings", "threads": "few", "rows": "few", "blocks": "few"},
-        {"stride": "count"},
-    ),
-    OpDefinition("grid_barrier", "Every block of the grid waits for all others, once.", {"counter": "global"}),
-    OpDefinition(
-        "cluster_open",
-        "Initialises `count` exchange barriers and tells the cluster so.",
-        {"barriers": "shared"},
-        required={"count": "few"},
-    ),
-    OpDefinition("cluster_ready", "Waits until every block of the cluster has passed `red.cluster_open`."),
-    OpDefinition(
-        "copy_open",
-        "Initialises `count` barriers, each of which completes after `copies` copies, and tells the block so.",
-        {"barriers": "shared"},
-        required={"count": "few", "copies": "size"},
-    ),
-    OpDefinition(
-        "copy_start",
-        "One thread starts copying `bytes` bytes. Addresses and sizes are multiples of 16. With `limits`, only "
-        "the bytes between those two offsets from `source` exist, and the rest are not read. A target that threads "
-        "have used needs a proxy fence and a barrier first.",
-        {"target": "shared", "source": "global", "bytes": "i32", "barrier": "shared", "limits": "variadic i32"},
-        required={"element_bytes": "count"},
-    ),
-    OpDefinition(
-        "copy_wait",
-        "Waits for the copies of the barrier's phase of that `parity`.",
-        {"barrier": "shared", "parity": "i32"},
-    ),
-)
-
 OPS = {f"red.{op.name}": op for op in (*MATHS_OPS, *GRADIENT_OPS, *SCHEDULE_OPS, *KERNEL_OPS)}
 
 
@@ -414,7 +222,7 @@ def _irdl_operation(op: OpDefinition) -> str:
         entries = []
         for name, text in values.items():
             variadicity, _, constraint = text.rpartition(" ")
-            entries.append(f"{name}: {variadicity} {declare(_CONSTRAINTS[constraint])}")
+            entries.append(f"{name}: {variadicity} {declare(CONSTRAINTS[constraint])}")
         return ", ".join(entries)
 
     clauses = [f"irdl.operands({group(op.operands)})", f"irdl.results({group(op.results)})"]

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from redsched.dialect.definition import GRADIENT_OP_NAMES, MATHS_OPS, SCHEDULE_OPS
+from redsched.dialect.definition import GRADIENT_OP_NAMES, MATHS_OPS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.elementwise import ELEMENTWISE
+from redsched.dialect.ops.loops import SCHEDULE_OPS
 from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape, Shapes
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor

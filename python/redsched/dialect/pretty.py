@@ -6,7 +6,8 @@ import itertools
 import re
 
 from redsched.dialect.custom_form import STRING, VALUE, WORD, Cursor, Malformed, base_of, implied_types, result_count
-from redsched.dialect.definition import OPS, Kind
+from redsched.dialect.definition import OPS
+from redsched.dialect.ops.record import Kind
 
 _GENERIC_OP = re.compile(r'^( *(?:%[^"=\n]+= )?)"(red\.\w+)"\((.*)', re.MULTILINE)
 _FUNCTION = re.compile(r"^( *)func\.func .*\{\n(?:\1[ ^].*\n)*", re.MULTILINE)

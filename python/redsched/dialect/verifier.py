@@ -10,8 +10,10 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.definition import KERNEL_OPS, OPS, Kind
+from redsched.dialect.definition import OPS
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.ops.lowered import KERNEL_OPS
+from redsched.dialect.ops.record import Kind, check_dims, verify_unchanged
 from redsched.dialect.reductions import CUSTOM, Reduction, reduction_of
 from redsched.dialect.selection import MOST_SELECTED
 from redsched.dialect.syntax import (
@@ -46,8 +48,8 @@ def verify(module: ir.Operation) -> None:
     for op in descendants(module, "red."):
         _verify_attributes(op)
         _verify_parent(op)
-        if op.name in _RULES:
-            _RULES[op.name](op)
+        if rule := OPS[op.name].verify or _RULES.get(op.name):
+            rule(op)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -88,14 +90,6 @@ def _verify_parent(op: ir.Operation) -> None:
         parent = parent.parent
     if parent is None:
         raise refuse(op, f"'{op.name}' must stand in a gpu.func")
-
-
-def _check_dims(op: ir.Operation, name: str, rank: int) -> tuple[int, ...]:
-    value = attribute(op, name)
-    dims = value if isinstance(value, tuple) else (value,)
-    if len(set(dims)) != len(dims) or any(not 0 <= dim < rank for dim in dims):
-        raise refuse(op, f"'{name}' is {list(dims)}, but must name distinct dimensions of a tensor of rank {rank}")
-    return dims
 
 
 def _check_same_type(op: ir.Operation) -> None:
@@ -143,7 +137,7 @@ def _check_wide(op: ir.Operation, value: ir.Value) -> None:
 
 def _one_axis(op: ir.Operation) -> tuple[int, tuple[int | None, ...]]:
     """Returns the axis of an op that works along one, and the shape of its input."""
-    if not op.operands or len(axes := _check_dims(op, "axes", len(static_shape(op.operands[0])))) != 1:
+    if not op.operands or len(axes := check_dims(op, "axes", len(static_shape(op.operands[0])))) != 1:
         raise refuse(op, f"'{op.name}' takes an input, and works along one axis of it")
     _check_wide(op, op.operands[0])
     return axes[0], static_shape(op.operands[0])
@@ -185,7 +179,7 @@ def _verify_weighing(op: ir.Operation) -> None:
 
 def _verify_reduce(op: ir.Operation) -> None:
     kind, shape, dtype = _checked_kind(op), static_shape(op.operands[0]), dtype_of(op.operands[0])
-    axes = _check_dims(op, "axes", len(shape))
+    axes = check_dims(op, "axes", len(shape))
     if not axes or list(axes) != sorted(axes):
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
     if len(op.results) not in kind.results:
@@ -221,7 +215,7 @@ def _verify_partial(op: ir.Operation) -> None:
 
 def _verify_broadcast(op: ir.Operation) -> None:
     source, result = static_shape(op.operands[0]), static_shape(op.result)
-    dims = _check_dims(op, "dims", len(result))
+    dims = check_dims(op, "dims", len(result))
     if len(dims) != len(source):
         raise refuse(op, f"'dims' has {len(dims)} entries, but the input has rank {len(source)}")
     if not all(size == 1 or _agree((size,), (result[dim],)) for size, dim in zip(source, dims)):
@@ -231,7 +225,7 @@ def _verify_broadcast(op: ir.Operation) -> None:
 
 
 def _verify_iota(op: ir.Operation) -> None:
-    _check_dims(op, "axis", len(static_shape(op.result)))
+    check_dims(op, "axis", len(static_shape(op.result)))
     if dtype_of(op.result) not in (int32, int64):
         raise refuse(op, f"'red.iota' gives i32 or i64, not {dtype_of(op.result).mlir}")
     _check_extents(op, len(op.operands))
@@ -252,7 +246,7 @@ def _verify_table(op: ir.Operation) -> None:
 
 def _verify_gather(op: ir.Operation) -> None:
     source, index = (static_shape(operand) for operand in op.operands)
-    (axis,) = _check_dims(op, "axis", len(source))
+    (axis,) = check_dims(op, "axis", len(source))
     if dtype_of(op.operands[1]) not in (int32, int64):
         raise refuse(op, f"the index must be i32 or i64, not {dtype_of(op.operands[1]).mlir}")
     if not _agree((*source[:axis], None, *source[axis + 1 :]), index):
@@ -264,7 +258,7 @@ def _verify_gather(op: ir.Operation) -> None:
 
 def _verify_slice(op: ir.Operation) -> None:
     source, result, start = static_shape(op.operands[0]), static_shape(op.result), attribute(op, "start")
-    (axis,) = _check_dims(op, "axis", len(source))
+    (axis,) = check_dims(op, "axis", len(source))
     if not _agree((*source[:axis], None, *source[axis + 1 :]), result):
         raise refuse(op, f"the result {_show(result)} must match the input {_show(source)} except along axis {axis}")
     size, length = source[axis], result[axis]
@@ -286,7 +280,7 @@ def _verify_reshape(op: ir.Operation) -> None:
 
 def _verify_concat(op: ir.Operation) -> None:
     shapes = [static_shape(value) for value in (*op.operands, op.result)]
-    (axis,) = _check_dims(op, "axis", len(shapes[2]))
+    (axis,) = check_dims(op, "axis", len(shapes[2]))
     others = (*shapes[2][:axis], None, *shapes[2][axis + 1 :])
     first, second, total = (shape[axis] if _agree(others, shape) else -1 for shape in shapes)
     if -1 in (first, second) or (None not in (first, second, total) and (first or 0) + (second or 0) != total):
@@ -335,11 +329,6 @@ def _verify_when(op: ir.Operation) -> None:
         raise refuse(op, f"both choices must have the result's type, {op.result.type}")
 
 
-def _verify_unchanged(op: ir.Operation) -> None:
-    if op.operands[0].type != op.result.type:
-        raise refuse(op, f"'{op.name}' must keep the type {op.operands[0].type}")
-
-
 def _verify_seed(op: ir.Operation) -> None:
     value, gradient = op.operands
     if not (dtype_of(value).is_float and dtype_of(gradient).is_float and _agree(*map(static_shape, op.operands))):
@@ -348,7 +337,7 @@ def _verify_seed(op: ir.Operation) -> None:
 
 def _verify_gradient(op: ir.Operation) -> None:
     variable, *seeds = op.operands
-    _verify_unchanged(op)
+    verify_unchanged(op)
     if not dtype_of(variable).is_float or (producer(variable) and not producer(variable, "red.variable")):
         raise refuse(op, "only an argument or a 'red.variable' has a gradient, and it must hold floats")
     if not all(producer(seed, "red.seed") for seed in seeds):
@@ -360,35 +349,6 @@ def _verify_saved(op: ir.Operation) -> None:
         raise refuse(op, f"both operands of 'red.saved' must have its result's type, {op.result.type}")
     if producer(op.operands[1]):
         raise refuse(op, "what 'red.saved' has stored must be an argument")
-
-
-def _verify_axis(op: ir.Operation) -> None:
-    _check_dims(op, "dims", len(static_shape(op.operands[0])))
-
-
-def _verify_split(op: ir.Operation) -> None:
-    if ("factor" in op.attributes) == ("parts" in op.attributes):
-        raise refuse(op, "a split takes exactly one of 'factor' and 'parts'")
-    if attribute(op, "factor", attribute(op, "parts")) >= 2**31:
-        raise refuse(op, "a split's 'factor' or 'parts' must be below 2^31")
-
-
-def _verify_place(op: ir.Operation) -> None:
-    if "stages" in op.attributes and attribute(op, "memory") not in ("shared", "ring"):
-        raise refuse(op, "only 'shared' and 'ring' have 'stages'")
-
-
-def _verify_launch(op: ir.Operation) -> None:
-    if len(attribute(op, "widths", (1, 1, 1))) != 3 or ("width" in op.attributes) != ("widths" in op.attributes):
-        raise refuse(op, "'width' goes with 'widths', which holds the least, the most, and a divisor")
-    if "resident" in op.attributes and (
-        len(attribute(op, "resident").value.results) != 2 or "max_grid" not in op.attributes
-    ):
-        raise refuse(op, "'resident' has two results, and goes with 'max_grid'")
-    if len(attribute(op, "grid").value.results) != 3:
-        raise refuse(op, "'grid' must have three results")
-    if bool(op.operands) == all(name in op.attributes for name in ("kernel", "buffers", "rows")):
-        raise refuse(op, "a launch takes either a phase, or 'kernel', 'buffers' and 'rows'")
 
 
 _RULES: dict[str, Callable[[ir.Operation], None]] = {
@@ -409,16 +369,10 @@ _RULES: dict[str, Callable[[ir.Operation], None]] = {
     "red.check": _verify_check,
     "red.random": _verify_random,
     "red.when": _verify_when,
-    "red.cut": _verify_unchanged,
+    "red.cut": verify_unchanged,
     "red.seed": _verify_seed,
     "red.gradient": _verify_gradient,
-    "red.variable": _verify_unchanged,
-    "red.stop_gradient": _verify_unchanged,
+    "red.variable": verify_unchanged,
+    "red.stop_gradient": verify_unchanged,
     "red.saved": _verify_saved,
-    "red.axis": _verify_axis,
-    "red.split": _verify_split,
-    "red.place": _verify_place,
-    "red.launch": _verify_launch,
-    "red.all_reduce": _verify_unchanged,
-    "red.grid_gather": _verify_unchanged,
 }

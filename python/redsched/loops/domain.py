@@ -15,9 +15,9 @@ from redsched.analysis.alignment import Alignment
 from redsched.analysis.fuse import NeedsCut
 from redsched.analysis.phases import Phase, find_root, nonempty
 from redsched.analysis.segments import check_order
-from redsched.dialect.definition import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
+from redsched.dialect.ops.loops import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import attribute, attributes, children, create, producer, users
 from redsched.plan import Triple

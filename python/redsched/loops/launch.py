@@ -6,8 +6,8 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.definition import BINDINGS, BLOCK_INDICES
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.ops.loops import BINDINGS, BLOCK_INDICES
 from redsched.dialect.shapes.extents import ONE
 from redsched.dialect.shapes.formulas import formula, to_map
 from redsched.dialect.syntax import FLAG, attribute

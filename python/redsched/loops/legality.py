@@ -8,9 +8,9 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.definition import BINDINGS, BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.function import Buffer
+from redsched.dialect.ops.loops import BINDINGS, BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.shapes.extents import ONE
 from redsched.dialect.shapes.formulas import from_map
 from redsched.dialect.syntax import attribute, to_attribute

@@ -9,8 +9,8 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.definition import MEMORIES
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.ops.loops import MEMORIES
 from redsched.dialect.verifier import suggest
 from redsched.errors import ArgumentError, at_user
 

@@ -1,0 +1,136 @@
+"""The ops that say how a kernel runs: its loops, its memory and its launch."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.ops.record import OpDefinition, check_dims
+from redsched.dialect.syntax import attribute, static_shape
+
+AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
+
+THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
+BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+BINDINGS = ("vector", "unroll", "serial", *THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES)
+REGISTERS = (*CLUSTER_INDICES, "is_explicit_cluster")
+MEMORIES = ("registers", "shared", "ring", "streamed")
+
+
+def _verify_axis(op: ir.Operation) -> None:
+    check_dims(op, "dims", len(static_shape(op.operands[0])))
+
+
+def _verify_split(op: ir.Operation) -> None:
+    if ("factor" in op.attributes) == ("parts" in op.attributes):
+        raise refuse(op, "a split takes exactly one of 'factor' and 'parts'")
+    if attribute(op, "factor", attribute(op, "parts")) >= 2**31:
+        raise refuse(op, "a split's 'factor' or 'parts' must be below 2^31")
+
+
+def _verify_place(op: ir.Operation) -> None:
+    if "stages" in op.attributes and attribute(op, "memory") not in ("shared", "ring"):
+        raise refuse(op, "only 'shared' and 'ring' have 'stages'")
+
+
+def _verify_launch(op: ir.Operation) -> None:
+    if len(attribute(op, "widths", (1, 1, 1))) != 3 or ("width" in op.attributes) != ("widths" in op.attributes):
+        raise refuse(op, "'width' goes with 'widths', which holds the least, the most, and a divisor")
+    if "resident" in op.attributes and (
+        len(attribute(op, "resident").value.results) != 2 or "max_grid" not in op.attributes
+    ):
+        raise refuse(op, "'resident' has two results, and goes with 'max_grid'")
+    if len(attribute(op, "grid").value.results) != 3:
+        raise refuse(op, "'grid' must have three results")
+    if bool(op.operands) == all(name in op.attributes for name in ("kernel", "buffers", "rows")):
+        raise refuse(op, "a launch takes either a phase, or 'kernel', 'buffers' and 'rows'")
+
+
+SCHEDULE_OPS = (
+    OpDefinition(
+        "axis",
+        "The rows or the columns of a phase: dimensions `dims` of `tensor`, merged. Only columns are reduced. "
+        "`bound` is the most that a run-time extent is assumed to be, and becomes a guard.",
+        {"tensor": "tensor"},
+        {"axis": "axis"},
+        {"role": ("rows", "columns"), "dims": "integers"},
+        {"bound": "count"},
+        verify=_verify_axis,
+    ),
+    OpDefinition(
+        "split",
+        "Splits an axis in two. `factor` gives the inner extent or `parts` the outer; the other is rounded up. "
+        "`grid` marks a split that only serves to fit the grid.",
+        {"axis": "axis"},
+        {"outer": "axis", "inner": "axis"},
+        optional={"factor": "count", "parts": "count", "grid": "flag"},
+        verify=_verify_split,
+    ),
+    OpDefinition(
+        "bind",
+        "Says what runs an axis. With a cluster, `blockIdx` counts clusters. A reduction over `blockIdx.y` crosses "
+        "a grid barrier, and so makes the launch cooperative.",
+        {"axis": "axis"},
+        {"loop": "loop"},
+        {"to": BINDINGS},
+    ),
+    OpDefinition(
+        "phase",
+        "One kernel: its loops, outermost first, and what it `stores` (results, then cuts, counted from 0). "
+        "`cluster` declares a cluster launch. With `joins`, it runs in the kernel of the phase before it, after a "
+        "grid barrier. `sweeps` says what each pass along a row does.",
+        {"loops": "variadic loop"},
+        {"phase": "phase"},
+        {"stores": "integers"},
+        {
+            "cluster": "flag",
+            "preferred_cluster": "triple",
+            "batch_invariant": "flag",
+            "joins": "flag",
+            "why": "string",
+            "sweeps": "strings",
+        },
+    ),
+    OpDefinition(
+        "place",
+        "Where a phase keeps the current row of `tensor`. What is not placed is streamed: loaded in each sweep. "
+        "`shared` has `stages` rows in flight; a `ring` has `stages` iterations of the serial loop along the row.",
+        {"phase": "phase", "tensor": "tensor"},
+        required={"memory": MEMORIES},
+        optional={"stages": "few"},
+        verify=_verify_place,
+    ),
+    OpDefinition(
+        "reserve",
+        "The `bytes` of a block's shared memory, from `offset` on, that a phase uses `for` one purpose.",
+        {"phase": "phase"},
+        required={"for": "string", "offset": "size", "bytes": "size"},
+    ),
+    OpDefinition(
+        "launch",
+        "The launch of a phase or, once that is lowered, of a `kernel`. `grid` and `rows` are functions of the "
+        "run-time extents; `max_grid` caps the grid and `max_rows` guards the rows. A run-time `width` "
+        "is guarded by `widths`: the least, the most, and a divisor. `resident` gives the extent that counts "
+        "resident clusters, and the most that are of use; `min_grid` guards the blocks that an elision assumed.",
+        {"phase": "optional phase"},
+        required={"grid": "map", "block": "triple", "shared_bytes": "size", "binds": "strings"},
+        optional={
+            "max_grid": "triple",
+            "cluster": "triple",
+            "preferred_cluster": "triple",
+            "kernel": "symbol",
+            "buffers": "integers",
+            "rows": "map",
+            "max_rows": "count",
+            "width": "map",
+            "widths": "integers",
+            "cooperative": "flag",
+            "resident": "map",
+            "min_grid": "count",
+            "traffic": "map",
+            "summary": "string",
+        },
+        verify=_verify_launch,
+    ),
+)
