@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict, dataclass, fields, replace
-from typing import NamedTuple
 
 from mlir import ir
 
@@ -12,18 +11,12 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.dialect.verifier import suggest
 from redsched.errors import ArgumentError, at_user
+from redsched.machine import MACHINES, Machine
 
 WARP = 32
 MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS_PER_SM = 65536
-
-
-class Card(NamedTuple):
-    """The best-known card with some chip."""
-
-    name: str
-    gigabytes_per_second: int  # of its memory, by the datasheet
 
 
 @dataclass(frozen=True)
@@ -70,9 +63,9 @@ class Target:
         return self.capability >= 90
 
     @property
-    def card(self) -> Card:
-        """The best-known card with this chip."""
-        return _CARDS[self.capability]
+    def machine(self) -> Machine:
+        """The rates and latencies of the best-known card with this chip."""
+        return MACHINES[self.capability]
 
     @property
     def ptx_feature(self) -> str:
@@ -138,14 +131,6 @@ _CHIPS = {
     "sm_100": (148, 232448, 16, 2048),
     "sm_100a": (148, 232448, 16, 2048),
     "sm_120": (170, 101376, 8, 1536),
-}
-_CARDS = {
-    80: Card("an A100 80GB", 2039),
-    86: Card("an RTX A6000", 768),
-    89: Card("an RTX 4090", 1008),
-    90: Card("an H100 SXM", 3350),
-    100: Card("a B200", 8000),
-    120: Card("an RTX 5090", 1792),
 }
 
 

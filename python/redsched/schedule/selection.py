@@ -14,7 +14,7 @@ from redsched.dialect.function import Function
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.errors import CompileError
 from redsched.schedule.candidates import candidates
-from redsched.schedule.estimate import H100, Counter, Estimate, estimate
+from redsched.schedule.estimate import Counter, Estimate, estimate
 from redsched.schedule.heuristics import complete
 from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
 from redsched.schedule.heuristics.placement import check_memory
@@ -46,7 +46,7 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     """Returns a schedule that keeps every choice of `given`. If that makes none, other schedules are weighed too."""
     counter, (schedule, why) = Counter(phase), complete(phase, target, given)
     first = Choice(schedule, why, estimate(counter.demand(schedule), target))
-    floor, usual = H100.launch + counter.least_bytes / H100.bandwidth(target), first.estimate.microseconds
+    floor, usual = target.machine.time_to_move(counter.least_bytes), first.estimate.microseconds
     gain = CLEAR_GAIN_WITH_PARTIALS if phase.partials else CLEAR_GAIN
     is_unusual = phase.scans or phase.searches  # the estimate knows too little of those to choose by it
     if given.given() or is_unusual or not (first.estimate.spills or is_clearly_faster(floor, usual, gain)):

@@ -12,15 +12,17 @@ import operator
 from dataclasses import dataclass
 
 from redsched.dialect.shapes.extents import round_up
-from redsched.schedule.estimate.demand import Counter, Demand
-from redsched.schedule.estimate.machine import H100, Machine
+from redsched.schedule.estimate.demand import Counter, Crowd, Demand
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, THREADS_PER_SM_ALONG_ROWS
 from redsched.target import REGISTERS_PER_SM, WARP, Target
 
-__all__ = ["H100", "Counter", "Estimate", "estimate"]
+__all__ = ["Counter", "Estimate", "estimate"]
 
 _MOST_REGISTERS, _MOST_BLOCKS = 255, 32
 _CLUSTER_SMS = 16  # a cluster lies within a group of about so many SMs
+# The registers that ptxas gives a thread: some in any case, and more for each 32-bit word that it keeps.
+_BASE_REGISTERS, _PER_PARTIAL_WORD = 18, 1.55
+_PER_WORD = Crowd(row=1.16, state=1.37, live=0.64, held=1.17, terms=1.12, loading=0.58, addresses=1.64)
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Estimate:
         return f"{self.microseconds:.1f} us, limited by {self.limit}, with about {self.registers} registers{spills}"
 
 
-def estimate(demand: Demand, target: Target, machine: Machine = H100) -> Estimate:
+def estimate(demand: Demand, target: Target) -> Estimate:
     """Returns the time of one kernel on a GPU whose caches are cold."""
-    shape, wanted = demand.geometry, registers(demand, machine)
+    machine, shape, wanted = target.machine, demand.geometry, registers(demand)
     allowed = _register_limit(demand, target)
     per_sm = _blocks_per_sm(demand, min(wanted, allowed), target)
     resident = _resident_blocks(demand, per_sm, target)
@@ -70,7 +72,7 @@ def estimate(demand: Demand, target: Target, machine: Machine = H100) -> Estimat
         + demand.instructions * max(machine.instruction_latency, shape.warps / machine.issue_rate)
     )
     times = {
-        "memory": memory / machine.bandwidth(target),
+        "memory": memory / machine.bandwidth,
         "the L2 cache": busiest * cached / shape.blocks / machine.l2_rate,
         "instructions": busiest * shape.warps * demand.instructions / machine.issue_rate,
         "special functions": busiest * shape.warps * demand.special / machine.special_rate,
@@ -84,10 +86,10 @@ def estimate(demand: Demand, target: Target, machine: Machine = H100) -> Estimat
     return Estimate(total, max(times, key=times.__getitem__), wanted, allowed)
 
 
-def registers(demand: Demand, machine: Machine) -> int:
+def registers(demand: Demand) -> int:
     """Returns the registers that a thread needs, in its most crowded sweep."""
-    crowded = max((sum(map(operator.mul, machine.per_word, crowd)) for crowd in demand.crowds), default=0)
-    return round(machine.base_registers + crowded + machine.per_partial_word * demand.partial_words)
+    crowded = max((sum(map(operator.mul, _PER_WORD, crowd)) for crowd in demand.crowds), default=0)
+    return round(_BASE_REGISTERS + crowded + _PER_PARTIAL_WORD * demand.partial_words)
 
 
 def _register_limit(demand: Demand, target: Target) -> int:

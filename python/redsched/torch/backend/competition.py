@@ -12,7 +12,6 @@ from collections.abc import Hashable
 
 from torch import fx
 
-from redsched.schedule.estimate import H100
 from redsched.target import WARP, Target
 from redsched.torch.backend import nodes, regions
 from redsched.torch.backend.encoding import Region
@@ -59,18 +58,18 @@ def boundary_microseconds(region: Region) -> float:
         if nodes.works_in_memory(node) or is_reduction(node):
             continue
         if not any(nodes.works_in_memory(each) for each in nodes.users_past_views(node) if each not in members):
-            total += H100.launch + 2 * stored_bytes(node) / H100.bandwidth(region.target)
+            total += region.target.machine.time_to_move(2 * stored_bytes(node))
     for node in region.outputs:
         readers = [each for each in nodes.users_past_views(node) if each not in members]
         if not any(map(nodes.works_in_memory, readers)):
-            total += stored_bytes(node) / H100.bandwidth(region.target)
+            total += stored_bytes(node) / region.target.machine.bandwidth
     return total
 
 
 def is_one_pass(region: Region, microseconds: float) -> bool:
     """Whether that time is about what it takes to move the region's inputs and results once."""
     moved = sum(map(stored_bytes, region.inputs + region.outputs))
-    return microseconds <= _ONE_PASS * (H100.launch + moved / H100.bandwidth(region.target))
+    return microseconds <= _ONE_PASS * region.target.machine.time_to_move(moved)
 
 
 def _ends_kernel(node: fx.Node, target: Target) -> bool:
@@ -92,14 +91,14 @@ def _changes_last_axis(node: fx.Node) -> bool:
 
 
 def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: Target) -> float:
-    steps = regions.ancestors(roots, available)
+    machine, steps = target.machine, regions.ancestors(roots, available)
     sweeps: dict[fx.Node, int] = {}
     for node in sorted(steps):  # nodes sort in their graph's order
         sweeps[node] = max(
             (sweeps[each] + is_reduction(each) for each in node.all_input_nodes if each in steps), default=0
         )
     read, rows = sum(map(stored_bytes, regions.inputs_of(steps))), min(map(elements, roots))
-    is_cached = read <= _LONGEST_CACHED_ROW * rows or read <= H100.l2_bytes
+    is_cached = read <= _LONGEST_CACHED_ROW * rows or read <= machine.l2_bytes
     passes = len({sweeps[node] for node in roots})
     is_apart = any(_ends_kernel(node, target) for node in roots)
     moved = read * (1 if is_cached else passes) + sum(map(stored_bytes, roots))
@@ -110,7 +109,8 @@ def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: T
         share = min(share, _SCANNED)
     if any(name_of(node) in SELECTIONS for node in roots):
         share = _IN_ATEN
-    memory = moved / H100.bandwidth(target) / share
+    memory = moved / machine.bandwidth / share
     instructions = sum(_INSTRUCTIONS.get(str(name_of(node)), 1) * regions.work_of(node) for node in steps)
-    issue = instructions / (WARP * H100.issue_rate * target.sms)
-    return H100.launch * (1 + is_apart) + math.pow(memory**H100.overlap + issue**H100.overlap, 1 / H100.overlap)
+    issue = instructions / (WARP * machine.issue_rate * target.sms)
+    busy = math.pow(memory**machine.overlap + issue**machine.overlap, 1 / machine.overlap)
+    return machine.launch * (1 + is_apart) + busy

@@ -14,7 +14,6 @@ from torch._inductor.utils import get_donated_idxs
 
 import redsched as rs
 from redsched.frontend import modes
-from redsched.schedule.estimate import H100
 from redsched.schedule.selection import total_microseconds
 from redsched.torch.backend import competition, lineage, patterns, preparation, program, regions, rounding
 from redsched.torch.backend.encoding import Region
@@ -189,7 +188,7 @@ class _Rewriter:
 def _compare(region: Region, tie: float) -> str:
     """Returns the two estimates as text for the log. Raises Declined if ours is above `tie` times Inductor's."""
     theirs, call = competition.inductor_microseconds(region), _CALL_MICROSECONDS * region.has_fixed_sizes
-    if H100.launch + call > tie * theirs:
+    if region.target.machine.launch + call > tie * theirs:
         raise Declined(f"it is too short to gain anything: {theirs:.0f} us with Inductor, by the estimate")
     choices = region.forecast()
     ours = total_microseconds(choices) + competition.boundary_microseconds(region)

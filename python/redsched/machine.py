@@ -1,21 +1,18 @@
-"""The rates and latencies from which time is estimated.
+"""The rates and latencies of a GPU, from which the time of a kernel is estimated. `Target.machine` gives them.
 
-They are an H100's, fitted together to timings of many schedules; docs/schedules.md gives the method. Other chips
-differ only in their memory's speed and in their number of SMs.
+The defaults are an H100's, fitted together to timings of many schedules; docs/schedules.md gives the method. Other
+cards have not been fitted, and differ only in their memory's speed.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-
-from redsched.schedule.estimate.demand import Crowd
-from redsched.target import Target
 
 
 @dataclass(frozen=True)
 class Machine:
     """Times are in microseconds, and rates are for one microsecond."""
 
+    name: str  # of the card
+    gigabytes_per_second: int  # of its memory, by the datasheet
     # Throughput
     share_of_peak: float = 0.937  # of the datasheet's bandwidth, that long runs reach
     read_run: float = 9.38  # the bytes that each contiguous run of a block's loads costs beyond its own
@@ -39,14 +36,23 @@ class Machine:
     # The time is this norm of the times that each limit alone would give. 1 would be no overlap, and infinity all.
     overlap: float = 3.45
     spill_cost: float = 0.00625  # the share by which each spilled register slows a kernel
-    # Registers, for each 32-bit word that a thread keeps
-    base_registers: float = 18
-    per_word: Crowd = Crowd(row=1.16, state=1.37, live=0.64, held=1.17, terms=1.12, loading=0.58, addresses=1.64)
-    per_partial_word: float = 1.55
 
-    def bandwidth(self, target: Target) -> float:
-        """Returns the bytes that memory moves in a microsecond."""
-        return self.share_of_peak * target.card.gigabytes_per_second * 1e3
+    @property
+    def bandwidth(self) -> float:
+        """The bytes that memory moves in a microsecond."""
+        return self.share_of_peak * self.gigabytes_per_second * 1e3
+
+    def time_to_move(self, size: float) -> float:
+        """Returns the time of a kernel that only reads or writes so many bytes."""
+        return self.launch + size / self.bandwidth
 
 
-H100 = Machine()
+# The best-known card of each compute capability.
+MACHINES = {
+    80: Machine("an A100 80GB", 2039),
+    86: Machine("an RTX A6000", 768),
+    89: Machine("an RTX 4090", 1008),
+    90: Machine("an H100 SXM", 3350),
+    100: Machine("a B200", 8000),
+    120: Machine("an RTX 5090", 1792),
+}
