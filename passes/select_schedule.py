@@ -8,8 +8,8 @@ from mlir import ir
 from redsched.passes.base import module_pass
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import fusions, is_lowered, is_scheduled
-from redsched.dialect.syntax import attribute, children, to_attribute
+from redsched.dialect.function import entries, fusions, is_lowered, is_scheduled
+from redsched.dialect.syntax import attribute, to_attribute
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import choose_all
 from redsched.target import Target
@@ -44,7 +44,7 @@ def select_schedule(
     floor, other schedules are estimated too, and a clearly faster one is taken.
     """
     options = {name: value for name, value in locals().items() if name != "module" and value is not None}
-    for op in children(module, "func.func") if options else ():
+    for op in entries(module) if options else ():
         _apply_options(op, options)
     for op in fusions(module):
         if not is_scheduled(op):

@@ -14,7 +14,7 @@ from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.ops.loops import SCHEDULE_OPS
 from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape, Shapes
-from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor
+from redsched.dialect.syntax import attribute, attributes, children, descendants, dtype_of, is_tensor
 from redsched.dialect.verifier import check_kind, suggest
 from redsched.dtypes import DType
 
@@ -61,9 +61,46 @@ class Widths(NamedTuple):
     divisor: int
 
 
+def entries(module: ir.Operation) -> list[ir.Operation]:
+    """The functions of a module that can be compiled and called. The other ones with a body serve those.
+
+    A private function serves others if a `red` op names it, or if it returns no tensor, as a combiner does.
+    """
+
+    def is_helper(function: ir.Operation) -> bool:
+        if attribute(function, "sym_visibility") != "private":
+            return False
+        results = function.attributes["function_type"].value.results
+        returns_tensor = any(isinstance(each, ir.RankedTensorType) for each in results)
+        return not returns_tensor or attribute(function, "sym_name") in symbols_used(module)
+
+    return [op for op in children(module, "func.func") if children(op) and not is_helper(op)]
+
+
 def fusions(module: ir.Operation) -> list[ir.Operation]:
-    """The functions of a module that have a body and are not yet lowered."""
-    return [op for op in children(module, "func.func") if children(op) and not is_lowered(op)]
+    """The entries of a module that are not yet lowered."""
+    return [op for op in entries(module) if not is_lowered(op)]
+
+
+def symbols_used(parent: ir.Operation) -> set[str]:
+    """The symbols that the `red` ops inside `parent` name in their attributes."""
+    values = [value for op in descendants(parent, "red.") for value in attributes(op).values()]
+    values += [item for value in values if isinstance(value, list) for item in value]
+    return {value.value for value in values if isinstance(value, ir.FlatSymbolRefAttr)}
+
+
+def remove_unused_helpers(module: ir.Operation) -> None:
+    """Erases the private functions that are not entries, and that no op names."""
+    kept = entries(module)
+    helpers = [op for op in children(module, "func.func") if children(op) and op not in kept]
+    while helpers:
+        used = symbols_used(module)
+        unused = [op for op in helpers if attribute(op, "sym_name") not in used]
+        if not unused:
+            return
+        helpers = [op for op in helpers if op not in unused]
+        for op in unused:
+            op.erase()
 
 
 def is_lowered(function: ir.Operation) -> bool:

@@ -12,7 +12,7 @@ from mlir.dialects import gpu, llvm
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, refuse
-from redsched.dialect.function import is_lowered, is_scheduled
+from redsched.dialect.function import entries, is_lowered, is_scheduled, remove_unused_helpers
 from redsched.dialect.lowered.line_info import has_line_info, request_line_info
 from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.verifier import suggest
@@ -33,7 +33,7 @@ SIMULATED_STAGE = "red-lower-copies"
 
 def configure(module: ir.Operation, target: Target | None, schedule: Schedule) -> None:
     """Writes the target and the user's choices into the IR, which is all that the passes see."""
-    for function in _functions(module):
+    for function in entries(module):
         if is_lowered(function) and target not in (None, Target.load(module)):
             raise refuse(function, f"this function is already lowered for {Target.load(module).chip}")
         if not schedule.given():
@@ -51,7 +51,7 @@ def configure(module: ir.Operation, target: Target | None, schedule: Schedule) -
 
 def entry_function(module: ir.Operation, name: str | None = None) -> ir.Operation:
     """The function called `name`, or else the only one."""
-    functions = {attribute(function, "sym_name"): function for function in _functions(module)}
+    functions = {attribute(function, "sym_name"): function for function in entries(module)}
     if name is not None and name not in functions:
         raise refuse(module, f"there is no function '{name}'; {suggest(name, functions)}")
     if not functions:
@@ -62,9 +62,11 @@ def entry_function(module: ir.Operation, name: str | None = None) -> ir.Operatio
 
 
 def keep_only(module: ir.Operation, function: ir.Operation) -> None:
-    for other in _functions(module):
-        if other != function:
+    """Erases the other entries, and the private functions that only they use."""
+    while others := [each for each in entries(module) if each != function]:
+        for other in others:
             other.erase()
+    remove_unused_helpers(module)
 
 
 def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
@@ -91,7 +93,7 @@ def to_plans(module: ir.Operation, manager: PassManager | None = None) -> list[s
 
 
 def _plans(module: ir.Operation) -> dict[ir.Operation, Plan]:
-    return {each: read_plan(each, Target.load(module).chip) for each in _functions(module) if is_lowered(each)}
+    return {each: read_plan(each, Target.load(module).chip) for each in entries(module) if is_lowered(each)}
 
 
 def to_llvm(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
@@ -184,7 +186,3 @@ def _is_batch_invariant(function: ir.Operation) -> bool:
     written = attribute(function, "red.schedule", {})
     schedules = written if isinstance(written, list) else [written]
     return any(isinstance(each, dict) and each.get("batch_invariant") for each in schedules)
-
-
-def _functions(module: ir.Operation) -> list[ir.Operation]:
-    return [function for function in children(module, "func.func") if children(function)]

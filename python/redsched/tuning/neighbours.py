@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.syntax import attribute, children
+from redsched.dialect.function import entries
+from redsched.dialect.syntax import attribute
 from redsched.driver.kernel import Kernel
 from redsched.schedule.options import Schedule, triple
 from redsched.text.parser import parse
@@ -18,7 +19,7 @@ def completed(kernel: Kernel) -> Schedule:
     """Every choice of its first phase."""
     with mlir_context():
         module = parse(kernel.ir("red-select-schedule"))
-        (function,) = children(module.operation, "func.func")
+        (function,) = entries(module.operation)
         phases = attribute(function, "red.schedule")
         return Schedule.from_attribute(phases[0], function) if phases else Schedule()
 
