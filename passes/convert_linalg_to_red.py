@@ -15,10 +15,10 @@ from redsched.passes.linalg.expansions import EXPANSIONS
 from redsched.passes.linalg.nests import Nest
 from redsched.passes.linalg.tensors import Tensors
 
-from redsched.dialect.definition import GRADIENT_OP_NAMES
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.function import MATHS, fusions, is_scheduled
+from redsched.dialect.ops.elementwise import ELEMENTWISE
+from redsched.dialect.ops.gradients import GRADIENT_OP_NAMES
 from redsched.dialect.reductions import MAX, PROD, SUM
 from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, remove_dead

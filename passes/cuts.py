@@ -11,8 +11,8 @@ from mlir import ir
 
 from redsched.analysis.fuse import reduced_width
 from redsched.analysis.phases import MANY_BUFFERS, MOST_BESIDE_A_ROW
-from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.function import Buffer, Function
+from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import ONE, ZERO, product
 from redsched.dialect.syntax import attribute, create, is_tensor, producer
 from redsched.schedule.classes import ROW_CLASSES

@@ -15,8 +15,8 @@ from redsched.passes.canonical.terms import Term, View
 from redsched.passes.canonical.writer import write
 from redsched.passes.gradients.reverse import gradients
 
-from redsched.dialect.definition import GRADIENT_OP_NAMES
 from redsched.dialect.function import Function, fusions
+from redsched.dialect.ops.gradients import GRADIENT_OP_NAMES
 from redsched.dialect.syntax import children
 
 

@@ -14,9 +14,9 @@ from redsched.passes.stage_reductions import axes_across_pieces
 
 from redsched.analysis.exactness import centre_of
 from redsched.analysis.fuse import reduced_width
-from redsched.dialect.elementwise import FLOAT_PREDICATES
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.methods import EXACT, METHOD
+from redsched.dialect.ops.elementwise import FLOAT_PREDICATES
 from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, Reduction, reduction_of
 from redsched.dialect.shapes.extents import ZERO
 from redsched.dialect.syntax import (

@@ -10,9 +10,9 @@ from redsched.passes.canonical.counts import Ratio, ratio_of
 from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import COMMUTATIVE, Graph, View
 
-from redsched.dialect.elementwise import COMPARISONS
 from redsched.dialect.function import Function
 from redsched.dialect.methods import METHOD
+from redsched.dialect.ops.elementwise import COMPARISONS
 from redsched.dialect.reductions import SUM
 from redsched.dialect.shapes.extents import Extent, product
 

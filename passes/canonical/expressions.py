@@ -12,7 +12,7 @@ from redsched.passes.canonical.algebra import Algebra
 from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import Graph, View
 
-from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
+from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.reductions import SUM, Reduction
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.shapes.numbering import Shape

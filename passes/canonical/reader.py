@@ -11,9 +11,9 @@ from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import Graph, View
 
 from redsched.analysis.exactness import reaching_steps
-from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.function import Function
 from redsched.dialect.methods import METHOD
+from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import SUM, reduction_of
 from redsched.dialect.shapes.extents import product
 from redsched.dialect.syntax import attribute, is_tensor, splat_value

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from redsched.dialect.elementwise import ELEMENTWISE
+from redsched.dialect.definition import ops_with
+from redsched.dialect.ops.elementwise import ELEMENTWISE
+from redsched.dialect.ops.record import Trait
 from redsched.dialect.shapes.extents import ONE
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import to_python
@@ -17,13 +19,7 @@ from redsched.dtypes import BY_MLIR, DType
 Attributes = tuple[tuple[str, Any], ...]
 Dims = tuple[int | None, ...]
 
-COMMUTATIVE = frozenset(
-    f"arith.{name}"
-    for name in (
-        *("addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"),
-        *("addi", "muli", "maxsi", "minsi", "andi", "ori", "xori"),
-    )
-)
+COMMUTATIVE = ops_with(Trait.COMMUTES)
 
 
 @dataclass(eq=False)

@@ -8,8 +8,8 @@ from mlir import ir
 from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import Graph, Term, View
 
-from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.function import Function
+from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import ONE, ZERO
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import create, static_shape

@@ -9,10 +9,10 @@ from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import convert, element_of, widen
 
 from redsched.analysis.graph import Node
-from redsched.dialect.elementwise import CASTS, COMPARISONS
 from redsched.dialect.lowered import ptx
 from redsched.dialect.lowered.values import Val, bit_width, exp, intrinsic
 from redsched.dialect.methods import EXACT, ROUGH, SATURATING
+from redsched.dialect.ops.elementwise import CASTS, COMPARISONS
 from redsched.dtypes import float32
 from redsched.target import Target
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from redsched.dialect.lowered import philox
 from redsched.dialect.lowered.values import Val, elements, vector_of
+from redsched.dialect.ops import philox
 
 
 def _halves(value: Val) -> tuple[Val, Val]:

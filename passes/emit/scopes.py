@@ -18,9 +18,9 @@ from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.analysis.digits import Digit, Linear
 from redsched.analysis.graph import Node, divides_row, reachable
 from redsched.analysis.phases import Store
-from redsched.dialect.elementwise import FAILED_CHECK, INT_PREDICATES
-from redsched.dialect.lowered import philox
 from redsched.dialect.lowered.values import Val, constant, elements, emit_effect, lane_numbers, vector_of
+from redsched.dialect.ops import philox
+from redsched.dialect.ops.elementwise import FAILED_CHECK, INT_PREDICATES
 from redsched.dialect.ops.loops import CLUSTER_INDICES
 from redsched.dialect.reductions.combiners import Term
 from redsched.dialect.shapes.extents import ONE, product

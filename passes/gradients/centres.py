@@ -14,7 +14,7 @@ from typing import NamedTuple
 from redsched.passes.canonical.expressions import Builder
 from redsched.passes.canonical.terms import Term, View
 
-from redsched.dialect.elementwise import FLOAT_PREDICATES
+from redsched.dialect.ops.elementwise import FLOAT_PREDICATES
 from redsched.dialect.reductions import MAX, MIN, REDUCTIONS, SUM
 
 # A sum of products, each with its number. A product gives the power of each factor, and d is one of those.

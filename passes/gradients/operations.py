@@ -11,20 +11,15 @@ from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.gradients.sums import Gradient
 
+from redsched.dialect.definition import ops_with
+from redsched.dialect.ops.record import Trait
 from redsched.dialect.reductions import ARGMIN, CUSTOM, SUM, Reduction
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.shapes.numbering import Shape, Shapes
 from redsched.dialect.syntax import FLAG, to_attribute
 from redsched.dtypes import float64, int64
 
-# Every kernel gets the same bits from these. Other arithmetic may be approximated, or fused, in different ways.
-_REPEATABLE = frozenset(
-    (
-        *("argument", "red.variable", "red.stop_gradient", "red.cut", "red.reshape", "red.slice", "red.concat"),
-        *("red.gather", "arith.constant", "arith.extf", "arith.truncf", "arith.select", "arith.negf", "math.absf"),
-        *("arith.maximumf", "arith.minimumf"),
-    )
-)
+_REPEATABLE = ops_with(Trait.REPEATS | Trait.SAME_BITS) | {"argument", "arith.constant"}
 
 
 class Reducing:

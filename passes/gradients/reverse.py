@@ -12,7 +12,7 @@ from redsched.passes.gradients.sums import Gradient
 
 from redsched.dialect.definition import OPS
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.elementwise import DERIVATIVES
+from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS
 from redsched.dialect.reductions import REDUCTIONS
 from redsched.dialect.shapes.numbering import Shapes
 
@@ -64,8 +64,9 @@ def _flows(builder: Builder, shapes: Shapes, term: Term, own: list[Gradient], la
     if exponent := _exponent_of_sigmoid(Expression(builder, View.of(term))):
         denominator = builder.read(term.operands[1])
         return [(term.operands[0], own[0] / denominator), (exponent.view, -own[0] * result * (1 - 1 / denominator))]
-    if term.name in DERIVATIVES:
-        return zip(term.operands, DERIVATIVES[term.name](own[0], result, *map(builder.read, term.operands)))
+    if term.name in ELEMENTWISE_OPS and (derivative := ELEMENTWISE_OPS[term.name].derivative):
+        shares = derivative(own[0], result, *map(builder.read, term.operands))
+        return zip(term.operands, shares if len(term.operands) > 1 else [shares])
     kind = REDUCTIONS.get(term.attribute("kind"))
     if term.name == "red.scan" and kind and kind.running_derivative:
         scan = Scanning(builder, term, later_orders)

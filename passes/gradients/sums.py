@@ -16,7 +16,7 @@ from typing import NamedTuple
 from redsched.passes.canonical.expressions import Builder, Expression
 from redsched.passes.canonical.terms import View
 
-from redsched.dialect.elementwise import INT_PREDICATES
+from redsched.dialect.ops.elementwise import INT_PREDICATES
 from redsched.dialect.reductions import SUM
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.shapes.numbering import Shape

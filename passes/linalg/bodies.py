@@ -13,8 +13,8 @@ from redsched.passes.linalg.expansions import EXPANSIONS, constant_power, on_boo
 from redsched.passes.linalg.indices import Indices
 from redsched.passes.linalg.reading import Reading
 
-from redsched.dialect import elementwise
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.ops import elementwise
 from redsched.dialect.shapes.extents import Extent
 from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import attribute, children, dtype_of, producer
@@ -164,23 +164,16 @@ class Body:
             raise refuse(op, f"'{op.name}' can round only to_nearest_even in a fusion; remove its rounding mode")
         if op.name in ("arith.index_cast", "arith.index_castui"):
             return builder.convert(operands[0], dtype, is_signed=op.name == "arith.index_cast")
-        if (
-            op.name in ("arith.extf", "arith.truncf", "arith.sitofp")
-            and numbers[0] is not None
-            and not builder.shape(operands[0])
-        ):
+        is_number = numbers[0] is not None and not builder.shape(operands[0])
+        if is_number and op.name in ("arith.extf", "arith.truncf", "arith.sitofp"):
             number = np.array(numbers[0]).astype(dtype_of(operands[0]).numpy)
-            return builder.number(float(dtype.round(elementwise.cast(op.name, number, float64.numpy))), dtype)
+            return builder.number(float(dtype.round(elementwise.meaning_of(op.name, float64.numpy)(number))), dtype)
         if op.name == "math.powf" and (power := constant_power(builder, operands[0], numbers[1])):
             return power
         if op.name in EXPANSIONS:
             return self._expand(op.name, dtype, *operands)
-        if (
-            dtype is bool_
-            and op.name.endswith("i")
-            and op.name in elementwise.FUNCTIONS
-            and op.name not in elementwise.LOGIC
-        ):
+        is_arithmetic = op.name not in (*elementwise.LOGIC, *elementwise.CASTS, *elementwise.COMPARISONS)
+        if dtype is bool_ and op.name.endswith("i") and is_arithmetic:
             return on_booleans(builder, op.name, *operands)
         if op.name == "arith.cmpf":
             operands = self._narrowed(operands)

@@ -7,9 +7,10 @@ from typing import Any
 
 from mlir import ir
 
+from redsched.dialect.definition import SHAPE_RULES
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.elementwise import COMPARISONS
 from redsched.dialect.methods import KEEPS_INFINITY, METHOD
+from redsched.dialect.ops.elementwise import COMPARISONS
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.shapes.formulas import to_map
@@ -25,7 +26,7 @@ class Builder:
     """Adds ops to a `func.func` at the current insertion point."""
 
     def __init__(self, function: ir.Operation) -> None:
-        self.function, self.inference = function, Inference(function)
+        self.function, self.inference = function, Inference(function, SHAPE_RULES)
         self.equalities = self.inference.equalities
         self._indices: dict[Formula, ir.Value] = {}
 

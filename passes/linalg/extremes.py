@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
-from redsched.dialect import elementwise
+from redsched.dialect.ops import elementwise
 from redsched.dialect.syntax import attribute, dtype_of, producer, splat_value
 from redsched.dtypes import bool_
 
@@ -79,14 +79,13 @@ def _try(ops: list[ir.Operation], roles: Sequence[Accumulator], terms: Sequence[
     known = dict(zip(terms, (new, new_index))) | dict(zip((role.before for role in roles), (old, old_index)))
     for op in ops:
         operands = [known[each] for each in op.operands]
-        if op.name in elementwise.COMPARISONS:
-            known[op.result] = elementwise.compare(op.name, attribute(op, "predicate"), *operands)
+        if not operands:
+            known[op.result] = np.array(bool(splat_value(op)))
         elif op.name in _ON_BOOLEANS and dtype_of(op.result) is bool_:
             known[op.result] = _ON_BOOLEANS[op.name](*operands)
         else:
-            known[op.result] = (
-                elementwise.FUNCTIONS[op.name](*operands) if operands else np.array(bool(splat_value(op)))
-            )
+            meaning = elementwise.meaning_of(op.name, dtype_of(op.result).numpy, attribute(op, "predicate"))
+            known[op.result] = meaning(*operands)
     if any(role.after not in known for role in roles):
         return None
     value, are_numbers = known[roles[0].after], (new == new) & (old == old)

@@ -11,8 +11,8 @@ import numpy as np
 from mlir import ir
 from redsched.passes.linalg.builder import Builder
 
-from redsched.dialect import elementwise
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.ops import elementwise
 from redsched.dialect.shapes.equalities import MINUS_ONE
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS
@@ -233,7 +233,7 @@ class Indices:
             lengths = [size if axis == attribute(op, "axis") else 1 for axis, size in enumerate(sizes)]
             count = math.prod(length or 0 for length in lengths)
             return np.arange(count, dtype=dtype).reshape(lengths) if 0 < count <= _MOST_EVALUATED else None  # type: ignore[arg-type]
-        places, is_elementwise = self._builder.places(op), op.name in elementwise.ELEMENTWISE - {"red.bitcast"}
+        places, is_elementwise = self._builder.places(op), op.name in elementwise.ELEMENTWISE_OPS
         operands = list(op.operands) if is_elementwise else [op.operands[0]] if places is not None else []
         arrays = [array for each in operands if (array := self._array(each, depth + 1)) is not None]
         if not arrays or len(arrays) < len(operands):
@@ -244,12 +244,7 @@ class Indices:
             return arrays[0].transpose(order).reshape([moved.get(axis, 1) for axis in range(len(sizes))])
         if math.prod(np.broadcast_shapes(*(array.shape for array in arrays))) > _MOST_EVALUATED:
             return None
-        if op.name in elementwise.COMPARISONS:
-            return np.asarray(elementwise.compare(op.name, attribute(op, "predicate"), *arrays))
-        is_cast = op.name in elementwise.CASTS
-        return np.asarray(
-            elementwise.cast(op.name, arrays[0], dtype) if is_cast else elementwise.FUNCTIONS[op.name](*arrays)
-        )
+        return np.asarray(elementwise.meaning_of(op.name, dtype, attribute(op, "predicate"))(*arrays))
 
 
 def _predicate(op: ir.Operation) -> str:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from redsched.passes.canonical.expressions import Expression
 from redsched.passes.selection.keys import Keys
 
+from redsched.dialect.ops.selection import BINS
 from redsched.dialect.reductions import MAX, MIN, SUM
-from redsched.dialect.selection import BINS
 from redsched.dtypes import float32, float64, int32, int64
 
 _SEARCHED_BITS, _SUMMED_BITS = BINS.bit_length() - 1, 2  # that one sweep settles

@@ -8,8 +8,8 @@ from redsched.passes.canonical.expressions import Expression
 from redsched.passes.selection.cutoffs import Line, cutoff_key
 from redsched.passes.selection.keys import Keys
 
+from redsched.dialect.ops.selection import MOST_SELECTED
 from redsched.dialect.reductions import ARGMAX, MAX, MIN, SUM
-from redsched.dialect.selection import MOST_SELECTED
 from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dtypes import float64, int16, int32, int64

@@ -30,13 +30,13 @@ def __getattr__(name: str) -> Any:
         return globals()[name]
     # `from redsched import plan` asks here first, possibly while `api` is itself being imported.
     is_module = name != "ops" and name.isidentifier() and find_spec(f"{__name__}.{name}") is not None
-    if name == "__all__" or not (name.startswith("_") or is_module):
-        api = import_module("redsched.api")
-        if name == "__all__" or name in api.__all__:
-            globals()[name] = getattr(api, name)
-            return globals()[name]
+    if name == "__all__":
+        return __dir__()
+    if not (name.startswith("_") or is_module) and name in vars(api := import_module("redsched.api")):
+        globals()[name] = getattr(api, name)
+        return globals()[name]
     raise AttributeError(f"module 'redsched' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:
-    return sorted(import_module("redsched.api").__all__)
+    return sorted(name for name in vars(import_module("redsched.api")) if not name.startswith("_"))

@@ -110,7 +110,7 @@ def test_without_a_gpu_there_is_one_warning(monkeypatch):
         (lambda x: x + x.sum(-1), r"the shapes \(4, 8\) and \(4,\) do not broadcast"),
         (lambda x: x.sum(2), "axis 2 is not an axis of a value with 2 dimensions"),
         (lambda x: x.reshape(5, -1), "cannot reshape"),
-        (lambda x: x & 1, "& does not take float32"),
+        (lambda x: x & 1, "a & b. does not take float32"),
         (lambda x: x.astype("complex64"), "the type complex64 is not supported"),
         (lambda x: x.softmax(-1), "a traced value has no 'softmax'"),
         (lambda x: x[:, 8], "8 is not an index into an axis of size 8"),

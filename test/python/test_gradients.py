@@ -1,6 +1,5 @@
 """rs.vjp, rs.value_and_grad and rs.stop_gradient on NumPy arrays, and the kernels that they make."""
 
-import inspect
 import pickle
 import re
 
@@ -9,7 +8,7 @@ import pytest
 from helpers import assert_close, bf16, labels, normal
 
 import redsched as rs
-from redsched.dialect.elementwise import DERIVATIVES, FUNCTIONS
+from redsched.dialect.ops.elementwise import CASTS, ELEMENTWISE_OPS
 
 
 def sweeps(kernel):
@@ -22,9 +21,12 @@ def numeric(function, x, step=1e-6):
     return np.reshape([(function(x + d).sum() - function(x - d).sum()) / (2 * step) for d in nudges], x.shape)
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name[-1] != "i" and name != "arith.select"])
+ON_FLOATS = [name for name in ELEMENTWISE_OPS if name[-1] != "i" and name not in (*CASTS, "arith.select", "arith.cmpf")]
+
+
+@pytest.mark.parametrize("name", ON_FLOATS)
 def test_every_floating_op_has_a_rule_that_matches_its_meaning(name):
-    count = len(inspect.signature(DERIVATIVES[name]).parameters) - 2
+    count = len(ELEMENTWISE_OPS[name].parameters)
     kind, names = "tensor<5xf64>", ", ".join(f"%x{n}" for n in range(count))
     requests = [f'%g{n} = "red.gradient"(%x{n}, %seed) : ({kind}, !red.pair) -> {kind}' for n in range(count)]
     text = f"""func.func @f({", ".join(f"%x{n}: {kind}" for n in range(count))}) -> ({", ".join([kind] * count)}) {{
@@ -38,7 +40,7 @@ def test_every_floating_op_has_a_rule_that_matches_its_meaning(name):
     args = list(np.random.default_rng(0).uniform(*domain, (count, 5)))
     got = rs.compile(text, "sm_90a").reference(*args)
     for n, gradient in enumerate(got if count > 1 else [got]):
-        want = numeric(lambda x, n=n: FUNCTIONS[name](*args[:n], x, *args[n + 1 :]), args[n])
+        want = numeric(lambda x, n=n: ELEMENTWISE_OPS[name].meaning(*args[:n], x, *args[n + 1 :]), args[n])
         np.testing.assert_allclose(gradient, want, atol=1e-6)
 
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import assert_close, bf16, f64, normal
 
 import redsched as rs
-from redsched.dialect.lowered import philox
+from redsched.dialect.ops import philox
 
 
 def rotated(m, x):

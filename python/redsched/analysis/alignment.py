@@ -15,7 +15,7 @@ from redsched.analysis.access import Access
 from redsched.analysis.digits import Digit
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Phase
-from redsched.dialect.elementwise import ELEMENTWISE
+from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import ONE, Extent
 
 WIDEST_ACCESS = 16  # bytes

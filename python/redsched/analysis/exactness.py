@@ -6,28 +6,16 @@ from collections.abc import Hashable, Iterable
 
 from mlir import ir
 
-from redsched.dialect.elementwise import CASTS
+from redsched.dialect.definition import ops_with
 from redsched.dialect.function import Function
+from redsched.dialect.ops.elementwise import CASTS
+from redsched.dialect.ops.record import Trait
 from redsched.dialect.reductions import reduction_of
 from redsched.dialect.syntax import attribute, dtype_of, producer, splat_value, static_shape
 
-_REPEATS = ("red.broadcast", "red.reshape", "red.cut", "red.variable", "red.stop_gradient", "red.saved")
-_PICKS = ("red.slice", "red.gather", "red.cutoff", "arith.extf")
-_STEPS = ("math.floor", "math.ceil", "math.round", "math.roundeven", "arith.fptosi", "arith.remf", "red.bitcast")
-_COMPARES = ("arith.cmpf", "arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
-# A relative error in an operand stays a relative error of that size.
-_KEEPS_RELATIVE_ERROR = (
-    *(*_REPEATS, *_PICKS, "red.concat", "red.when", "arith.select", "arith.truncf"),
-    *("arith.mulf", "arith.divf", "arith.negf", "math.absf", "math.copysign", "math.sqrt", "math.rsqrt"),
-)
-# Their results are irrational for all but one or two arguments, so no program can count on their last bit.
-_TRANSCENDENTAL = frozenset(
-    f"math.{name}"
-    for name in (
-        *("exp", "expm1", "erf", "erfc", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
-        *("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"),
-    )
-)
+_REPEATS, _PICKS = ops_with(Trait.REPEATS), ops_with(Trait.REPEATS | Trait.PICKS)
+_STEPS, _COMPARES, _TRANSCENDENTAL = ops_with(Trait.STEPS), ops_with(Trait.COMPARES), ops_with(Trait.TRANSCENDENTAL)
+_KEEPS_ERROR = _PICKS | _COMPARES | ops_with(Trait.KEEPS_ERROR)
 
 
 def is_picked(value: ir.Value) -> bool:
@@ -45,7 +33,7 @@ def origin(value: ir.Value) -> Hashable:
 
 def picked_from(value: ir.Value) -> ir.Value:
     """Returns the earliest value that has all the elements of this one among its own."""
-    while (op := producer(value)) and (op.name in _REPEATS or op.name in _PICKS or is_picked(value)):
+    while (op := producer(value)) and (op.name in _PICKS or is_picked(value)):
         value = op.operands[0]
     return value
 
@@ -110,7 +98,7 @@ def _sources(
             if is_total and not through_sums:
                 continue
             is_hidden = not through_sums and op.name == "arith.truncf" and dtype_of(result).is_narrow
-            keeps_error = op.name in _KEEPS_RELATIVE_ERROR or op.name in _COMPARES or is_picked(result)
+            keeps_error = op.name in _KEEPS_ERROR or is_picked(result)
             may_be_close = is_hidden or (result not in exact and keeps_error)
             (close if may_be_close else exact).update(op.operands)
     return exact

@@ -15,9 +15,9 @@ from redsched.analysis.digits import Digit, Index, cut, join, weigh, whole
 from redsched.analysis.exactness import origin
 from redsched.analysis.graph import Division, Graph, Node
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.function import DEFAULT_ALIGN, Buffer, Function
 from redsched.dialect.methods import METHODS, method_of
+from redsched.dialect.ops.elementwise import COMPARISONS, INT_PREDICATES
 from redsched.dialect.reductions import SEARCH, prefix_of, reduction_of
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.shapes.numbering import Shape

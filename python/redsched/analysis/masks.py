@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from redsched.analysis.access import Access
 from redsched.analysis.graph import Node, reachable
-from redsched.dialect.elementwise import INT_PREDICATES
+from redsched.dialect.ops.elementwise import INT_PREDICATES
 
 _BOUNDS = frozenset(INT_PREDICATES.index(name) for name in ("slt", "sle", "sgt", "sge"))
 

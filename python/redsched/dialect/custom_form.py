@@ -113,7 +113,7 @@ class Cursor:
 
 def base_of(kind: Kind) -> str:
     """Returns the builtin attribute that holds a kind, as in "unit" or "dense_array", or "enumeration"."""
-    return ATTRIBUTE_KINDS[kind].removeprefix("#builtin.") if isinstance(kind, str) else "enumeration"
+    return ATTRIBUTE_KINDS[kind].base if isinstance(kind, str) else "enumeration"
 
 
 def implied_types(group: Mapping[str, str], count: int) -> list[str | None]:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from redsched.dialect.definition import GRADIENT_OP_NAMES, MATHS_OPS
+from redsched.dialect.definition import MATHS_OPS, SHAPE_RULES
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.elementwise import ELEMENTWISE
+from redsched.dialect.ops.elementwise import ELEMENTWISE
+from redsched.dialect.ops.gradients import GRADIENT_OP_NAMES
 from redsched.dialect.ops.loops import SCHEDULE_OPS
 from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape, Shapes
@@ -128,7 +129,7 @@ class Function:
         self._check_contents(with_gradients)
         self.given_widths = self._read_widths()
 
-        self.shapes = Shapes(op, self.ops)
+        self.shapes = Shapes(op, self.ops, SHAPE_RULES)
         self._shapes, self.symbols = self.shapes.of, self.shapes.symbols
         self.stride_symbols: set[int] = set()
         self.inputs = self._describe(self.arguments, 0, "arg", attribute(op, "arg_attrs"))

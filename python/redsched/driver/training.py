@@ -13,9 +13,9 @@ from typing import NamedTuple
 from mlir import ir
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.definition import SEED
-from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.function import Function
+from redsched.dialect.ops.elementwise import ELEMENTWISE
+from redsched.dialect.ops.gradients import SEED
 from redsched.dialect.shapes.extents import product
 from redsched.dialect.shapes.formulas import formula, to_map
 from redsched.dialect.syntax import attribute, create, dtype_of, is_tensor, to_attribute

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from redsched.dialect.context import mlir_context
-from redsched.dialect.elementwise import ELEMENTWISE
+from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import CUSTOM
 from redsched.dialect.reductions.programs import TYPES
 from redsched.dialect.shapes.extents import ONE, ZERO, product

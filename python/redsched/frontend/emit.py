@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from redsched.dialect.definition import SEED
+from redsched.dialect.ops.gradients import SEED
 from redsched.dialect.shapes.extents import ZERO, Extent
 from redsched.dialect.shapes.formulas import to_map
 from redsched.dialect.syntax import create

@@ -1,7 +1,7 @@
 """Gives traced values their operators and methods. The operations need `Tensor`, so it cannot import them itself."""
 
-from redsched.frontend import elementwise, indexing, promotion, reductions, scans, structure
+from redsched.frontend import elementwise, functions, indexing, promotion, reductions, scans, structure
 from redsched.frontend.trace import OPERATIONS
 
-for _module in (promotion, structure, indexing, reductions, scans, elementwise):
+for _module in (promotion, structure, indexing, reductions, scans, functions, elementwise):
     OPERATIONS.update({name: value for name, value in vars(_module).items() if callable(value) and name[0] != "_"})

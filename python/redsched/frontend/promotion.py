@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.methods import KEEPS_INFINITY, METHOD
+from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES, UNCHANGED, Elementwise
+from redsched.dialect.ops.record import Trait
 from redsched.dialect.shapes.extents import ONE
 from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float8_e5m2, float32, float64, int8, int16, int64
 from redsched.frontend.size import Size
@@ -183,3 +184,25 @@ def apply(name: str, operands: Sequence[tuple[Tensor, DType]], dtype: DType, **a
     weak = all(value.weak for value, _ in operands)
     record = current().record(name, records, shape, dtype.compute, **attrs)
     return Tensor(convert(record, dtype) if dtype.kind == "i" else record, dtype, weak)  # small integers wrap
+
+
+def apply_in_floats(name: str, *operands: Any) -> Tensor:
+    """Records an op on floats, to which it converts any integers."""
+    values = [lift(operand) for operand in operands]
+    dtype = floating(result_type(values), all(value.weak for value in values))
+    return apply(name, [(value, dtype.compute) for value in values], dtype)
+
+
+def apply_function(op: Elementwise, *operands: Any) -> Tensor:
+    """Records a call of an op's public function, which has another op for integers or booleans."""
+    if not op.integers:
+        return apply_in_floats(op.name, *operands)
+    dtype = result_type(values := [lift(operand) for operand in operands])
+    name = {"f": "" if op.name == op.integers else op.name, "i": op.integers, "b": op.booleans}[dtype.kind]
+    if not name:
+        raise error(f"{op.function} ({op.gives}) does not take {dtype}; convert with astype first")
+    if name == UNCHANGED:
+        return values[0]
+    if Trait.COMPARES in op.traits:
+        values = [as_compared(value, dtype) for value in values]
+    return apply(name, [(value, dtype.compute) for value in values], dtype)

@@ -11,7 +11,7 @@ from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dtypes import DType, bool_, int32, int64
-from redsched.frontend.elementwise import maximum
+from redsched.frontend.functions import maximum
 from redsched.frontend.promotion import astype, convert, lift, stretch
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor

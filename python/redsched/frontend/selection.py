@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from redsched.dialect.selection import MOST_SELECTED
+from redsched.dialect.ops.selection import MOST_SELECTED
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import float64, int64

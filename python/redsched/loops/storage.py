@@ -12,7 +12,7 @@ from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.analysis.graph import Node
 from redsched.analysis.phases import Phase
 from redsched.dialect.ops.loops import THREAD_INDICES
-from redsched.dialect.selection import HISTOGRAM_BYTES, TOTALS_BYTES
+from redsched.dialect.ops.selection import HISTOGRAM_BYTES, TOTALS_BYTES
 from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import attribute
 from redsched.loops.domain import Domain

@@ -6,7 +6,8 @@ import math
 from typing import Any, NamedTuple
 
 from redsched.dtypes import DType
-from redsched.frontend.elementwise import exp, log, tanh, where
+from redsched.frontend.elementwise import where
+from redsched.frontend.functions import exp, log, tanh
 from redsched.frontend.fusion import fusion
 from redsched.frontend.indexing import arange, take, take_along_axis
 from redsched.frontend.tensor import Tensor

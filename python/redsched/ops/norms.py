@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from redsched.frontend.elementwise import rsqrt
+from redsched.frontend.functions import rsqrt
 from redsched.frontend.fusion import fusion
 from redsched.frontend.promotion import lift
 from redsched.frontend.tensor import Tensor

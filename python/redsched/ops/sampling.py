@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from redsched.dtypes import float32, float64, int32, int64
-from redsched.frontend.elementwise import exp2, isinf, isnan, log2, maximum, minimum, where
+from redsched.frontend.elementwise import isinf, isnan, where
+from redsched.frontend.functions import exp2, log2, maximum, minimum
 from redsched.frontend.fusion import fusion
 from redsched.frontend.indexing import broadcast_to, take_along_axis
 from redsched.frontend.promotion import lift

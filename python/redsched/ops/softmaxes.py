@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from redsched.frontend import reductions
-from redsched.frontend.elementwise import exp, isinf, log, where
+from redsched.frontend.elementwise import isinf, where
+from redsched.frontend.functions import exp, log
 from redsched.frontend.fusion import fusion
 from redsched.frontend.tensor import Tensor
 from redsched.ops.checks import expect_shape, floating_rows

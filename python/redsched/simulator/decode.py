@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from redsched.dialect import elementwise
 from redsched.dialect.diagnostics import Diagnostic
 from redsched.dialect.lowered import ptx
+from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS, meaning_of
 from redsched.dialect.syntax import attribute, attributes, children, to_python
 from redsched.dtypes import BY_MLIR, as_dtype
 from redsched.simulator.memory import GlobalBuffer
@@ -141,14 +141,10 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
     result = instruction.result_types[0]
     if name == "arith.select" and result.lanes and not instruction.operand_types[0].lanes:
         return lambda condition, a, b: np.where(condition[:, None], a, b)
-    if name in elementwise.FUNCTIONS:
-        return elementwise.FUNCTIONS[name]
-    if name in elementwise.COMPARISONS:
-        return partial(elementwise.compare, name, marks["predicate"])
-    if name in elementwise.CASTS:
-        return lambda a: elementwise.cast(name, a, result.dtype)
+    if name in ELEMENTWISE_OPS:
+        return meaning_of(name, result.dtype, marks.get("predicate"))
     match name:
-        case "arith.constant":
+        case "arith.constant" | "llvm.mlir.constant":
             value = _constant(marks["value"], result)
             return lambda: value
         case "vector.broadcast":
@@ -166,13 +162,10 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
             return lambda a: a[:, marks["static_position"][0]]
         case "vector.extract_strided_slice":
             return lambda a: a[:, marks["offsets"][0] : marks["offsets"][0] + result.lanes]
-        case "vector.shape_cast":
+        case "vector.shape_cast" | "llvm.addrspacecast":
             return lambda a: a
         case "vector.step":
             return lambda: np.arange(result.lanes, dtype=result.dtype)[None]
-        case "llvm.mlir.constant":
-            value = _constant(marks["value"], result)
-            return lambda: value
         case "ub.poison" | "llvm.mlir.undef":
             return lambda: _constant([0] * result.lanes if result.lanes else 0, result)
         case "llvm.bitcast" | "arith.bitcast" | "vector.bitcast":
@@ -185,8 +178,6 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
             return lambda base, offset=fixed: base + offset
         case "llvm.ptrtoint":
             return lambda a: a.astype(result.dtype)
-        case "llvm.addrspacecast":
-            return lambda a: a
         case "llvm.mlir.poison":
             return dict
         case "llvm.insertvalue":

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from mlir import ir
 
 from redsched.dialect.diagnostics import Diagnostic
-from redsched.dialect.elementwise import ELEMENTWISE
 from redsched.dialect.function import Function
+from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import product
 from redsched.dialect.syntax import attribute, is_tensor
 from redsched.plan import Formula, symbols_in

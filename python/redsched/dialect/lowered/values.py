@@ -13,8 +13,8 @@ from typing import Any
 
 from mlir import ir
 
-from redsched.dialect.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.lowered import ptx
+from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.syntax import to_attribute
 
 GLOBAL, SHARED, CLUSTER = "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr<7>"

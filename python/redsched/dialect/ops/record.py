@@ -2,28 +2,52 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Flag, auto
+from typing import Any, NamedTuple
 
+import numpy as np
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.syntax import attribute
+from redsched.dialect.shapes.extents import without
+from redsched.dialect.shapes.inference import Inference, ShapeRule
+from redsched.dialect.syntax import FLAG, attribute, dtype_of, static_shape
+from redsched.dtypes import float32, float64, int32, int64
+
+Array = Any
+Sizes = tuple[int | None, ...]  # the shape that a type gives, with None for `?`
+
+
+class AttributeKind(NamedTuple):
+    base: str  # the builtin attribute that holds it
+    description: str
+    accepts: Callable[[Any], bool]  # its value in Python
+
+
+def _is_triple(value: Any) -> bool:
+    return type(value) is tuple and len(value) == 3 and min(value) > 0
+
+
+def _is_map_of_symbols(value: Any) -> bool:
+    return isinstance(value, ir.AffineMapAttr) and value.value.n_dims == 0
+
 
 # What an attribute holds: a key of ATTRIBUTE_KINDS, or the tuple of strings that it may be.
 Kind = str | tuple[str, ...]
 ATTRIBUTE_KINDS = {
-    "string": "#builtin.string",
-    "count": "#builtin.integer",
-    "few": "#builtin.integer",
-    "size": "#builtin.integer",
-    "integers": "#builtin.dense_array",
-    "triple": "#builtin.dense_array",
-    "strings": "#builtin.array",
-    "map": "#builtin.affine_map",
-    "symbol": "#builtin.symbol_ref",
-    "flag": "#builtin.unit",
+    "string": AttributeKind("string", "a string", lambda v: isinstance(v, str)),
+    "count": AttributeKind("integer", "a positive integer", lambda v: type(v) is int and v > 0),
+    "few": AttributeKind("integer", "an integer from 1 to 65535", lambda v: type(v) is int and 0 < v < 2**16),
+    "size": AttributeKind("integer", "an integer of 0 or more", lambda v: type(v) is int and v >= 0),
+    "integers": AttributeKind("dense_array", "an array<i64: ...>", lambda v: isinstance(v, tuple)),
+    "triple": AttributeKind("dense_array", "an array<i64: x, y, z> of positive sizes", _is_triple),
+    "strings": AttributeKind("array", "a list of strings", lambda v: type(v) is list and set(map(type, v)) <= {str}),
+    "map": AttributeKind("affine_map", "an affine map of symbols", _is_map_of_symbols),
+    "symbol": AttributeKind("symbol_ref", "a symbol", lambda v: isinstance(v, ir.SymbolRefAttr)),
+    "flag": AttributeKind("unit", "given without a value", lambda v: v is FLAG),
 }
 CONSTRAINTS = {
     "any": "irdl.any",
@@ -40,6 +64,21 @@ CONSTRAINTS = {
 }
 
 
+class Trait(Flag):
+    """What passes may rely on, for an op of the maths level."""
+
+    NONE = 0
+    REPEATS = auto()  # its result has the elements of its first operand, and all of them
+    PICKS = auto()  # each element of its result is one of its first operand's
+    CONVERTS = auto()  # it gives the same number in another type, as nearly as that can hold it
+    COMMUTES = auto()
+    COMPARES = auto()  # its result depends on which of two floats is larger
+    STEPS = auto()  # the last bit of an operand can change its result by a whole step
+    KEEPS_ERROR = auto()  # a relative error in an operand stays a relative error of that size
+    SAME_BITS = auto()  # every kernel gets the same bits from it, since it is never approximated or fused
+    TRANSCENDENTAL = auto()  # nearly all its results are irrational, so no program can count on their last bit
+
+
 @dataclass(frozen=True)
 class OpDefinition:
     """`operands` and `results` map a name to a constraint, which "variadic " or "optional " may precede."""
@@ -54,6 +93,10 @@ class OpDefinition:
     # The gradients of its operands, from the op and its result's gradient: a `Moving` and a `Gradient` of
     # passes/gradients. A reduction's rule goes with its kind, and that of a broadcast is a sum over the repeats.
     derivative: Callable[[Any, Any], Sequence[Any]] | None = None
+    shape: ShapeRule | None = None  # by default, every operand has the shape of the result
+    # Its result in NumPy, or a list of them, from the op, the shape of its result, and the arrays of its operands.
+    meaning: Callable[..., Any] | None = None
+    traits: Trait = Trait.NONE
 
 
 def check_dims(op: ir.Operation, name: str, rank: int) -> tuple[int, ...]:
@@ -67,3 +110,51 @@ def check_dims(op: ir.Operation, name: str, rank: int) -> tuple[int, ...]:
 def verify_unchanged(op: ir.Operation) -> None:
     if op.operands[0].type != op.result.type:
         raise refuse(op, f"'{op.name}' must keep the type {op.operands[0].type}")
+
+
+def check_same_type(op: ir.Operation) -> None:
+    source, result = dtype_of(op.operands[0]), dtype_of(op.results[0])
+    if source is not result:
+        raise refuse(op, f"'{op.name}' cannot turn {source.mlir} into {result.mlir}; convert with an arith op")
+
+
+def check_wide(op: ir.Operation, value: ir.Value) -> None:
+    if dtype_of(value) not in (float32, float64, int32, int64):
+        raise refuse(op, f"'{op.name}' takes f32, f64, i32 or i64, not {dtype_of(value).mlir}; convert the input first")
+
+
+def one_axis(op: ir.Operation) -> tuple[int, Sizes]:
+    """Returns the axis of an op that works along one, and the shape of its input."""
+    if not op.operands or len(axes := check_dims(op, "axes", len(static_shape(op.operands[0])))) != 1:
+        raise refuse(op, f"'{op.name}' takes an input, and works along one axis of it")
+    check_wide(op, op.operands[0])
+    return axes[0], static_shape(op.operands[0])
+
+
+def agree(a: Sizes, b: Sizes) -> bool:
+    return len(a) == len(b) and all(x == y or None in (x, y) for x, y in zip(a, b))
+
+
+def show(shape: Sizes) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def open_along(shape: Sizes, axis: int) -> Sizes:
+    """Returns a shape that agrees with all those that differ from this one only along `axis`."""
+    return *shape[:axis], None, *shape[axis + 1 :]
+
+
+def shape_of_totals(known: Inference, op: ir.Operation) -> None:
+    """The shape rule of an op whose other operands and results have its input's shape, with or without its `axes`."""
+    source, *others = op.operands
+    whole = known.of[source]
+    kept = without(whole, attribute(op, "axes"))
+    for value in (*op.results, *others):
+        known.unify(op, whole if len(known.of[value]) == len(whole) else kept, known.of[value])
+
+
+def as_rows(op: ir.Operation, *arrays: Array) -> list[Array]:
+    """Merges the op's `axes` into a last one, in each of its operands that has them."""
+    axes, rank = attribute(op, "axes"), arrays[0].ndim
+    shape = *without(arrays[0].shape, axes), math.prod(arrays[0].shape[axis] for axis in axes)
+    return [np.moveaxis(x, axes, range(-len(axes), 0)).reshape(shape) if x.ndim == rank else x for x in arrays]

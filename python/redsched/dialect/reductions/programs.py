@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
-from redsched.dialect import elementwise
 from redsched.dialect.lowered.values import Val, concatenate, constant, elements, vector_of
+from redsched.dialect.ops import elementwise
 from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, State, Term
 from redsched.dialect.syntax import attribute, children, splat_value
 from redsched.dtypes import BY_MLIR, DType
@@ -73,17 +73,12 @@ class Program:
         """Runs it in NumPy, with floats in float64."""
 
         def apply(step: Step, operands: list[Array]) -> Array:
-            dtype = step.types[-1]
-            wide = np.dtype(np.float64) if dtype.is_float else dtype.numpy
+            wide = elementwise.evaluated_as(step.types[-1])
             if step.name == "arith.constant":
                 return np.array(step.detail).astype(wide)
             if step.name == "red.bitcast":
-                return operands[0].astype(step.types[0].numpy).view(dtype.numpy).astype(wide)
-            if step.name in elementwise.COMPARISONS:
-                return elementwise.compare(step.name, step.detail, *operands)
-            if step.name in elementwise.CASTS:
-                return elementwise.cast(step.name, operands[0], wide)
-            return elementwise.FUNCTIONS[step.name](*operands)
+                return elementwise.with_bits_of(operands[0], *step.types)
+            return elementwise.meaning_of(step.name, wide, step.detail)(*operands)
 
         return self._run(arguments, lambda step, operands: np.asarray(apply(step, operands)))
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+_Size = TypeVar("_Size")
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ def product(extents: Iterable[Extent]) -> Extent:
     for extent in extents:
         total *= extent
     return total
+
+
+def without(shape: Sequence[_Size], axes: Collection[int]) -> tuple[_Size, ...]:
+    """Returns a shape without these axes."""
+    return tuple(size for dim, size in enumerate(shape) if dim not in axes)
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.shapes.equalities import Equalities
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.extents import ZERO, Extent, product, without
 from redsched.dialect.shapes.formulas import from_map
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, static_shape
-from redsched.dialect.verifier import check_kind
 
 Shape = tuple[Extent, ...]
+ShapeRule = Callable[["Inference", ir.Operation], None]  # records what an op says about its operands and results
 
 _MAX_DEGREE = 8  # a product of more symbols is no extent, and would be costly to expand
 
@@ -22,23 +22,23 @@ _MAX_DEGREE = 8  # a product of more symbols is no extent, and would be costly t
 class Inference:
     """What is known of a `func.func`'s extents, from its arguments and the ops that have been added so far."""
 
-    def __init__(self, function: ir.Operation) -> None:
-        self._function, self.equalities = function, Equalities()
+    def __init__(self, function: ir.Operation, rules: Mapping[str, ShapeRule]) -> None:
+        self._function, self._rules, self.equalities = function, rules, Equalities()
         self.arguments: list[ir.Value] = list(function.regions[0].blocks[0].arguments)
         self.integers: dict[ir.Value, Extent] = {}  # the scalars that are known as extents
         self.assumed: list[Extent] = []  # each must be 0 or more
         self.declared: set[ir.Value] = set()  # the arguments that have `red.extents`
         self.of: dict[ir.Value, Shape] = {}
         self.slice_starts: dict[ir.Value, Extent] = {}  # by the result of each `red.slice`
-        self._rests: dict[ir.Value, Extent] = {}  # likewise, the elements after it
+        self.slice_rests: dict[ir.Value, Extent] = {}  # likewise, the elements after it
         self._read_arguments()
-        self._groups = self.equalities.fresh()
+        self.groups = self.equalities.fresh()  # the number of parts that each `red.partial` makes
 
     def add(self, op: ir.Operation) -> None:
         """Takes note of the next op."""
         for value in op.results:
             self._declare(value)
-        self._relate(op)
+        self._rules.get(op.name, Inference._relate)(self, op)
 
     def integer(self, value: ir.Value) -> int | None:
         """Returns the value of a scalar integer, if it is a constant."""
@@ -52,7 +52,8 @@ class Inference:
                 self.integers[value] = self.equalities.fresh()
 
         def read(name: str, written: Any) -> list[Extent]:
-            check_kind(function, name, written, "map")
+            if not isinstance(written, ir.AffineMapAttr) or written.value.n_dims:
+                raise refuse(function, f"'{name}' of 'func.func' must be an affine map of symbols")
             try:
                 return [self.equalities.from_formula(each, named) for each in from_map(written)]
             except ZeroDivisionError:
@@ -81,7 +82,23 @@ class Inference:
                 a, b = self.equalities.resolve(a), self.equalities.resolve(b)
                 raise refuse(op, f"'{op.name}' needs the extents {a} and {b} to be equal, which cannot be shown")
 
-    def _extent_operands(self, op: ir.Operation, values: Sequence[ir.Value]) -> list[Extent]:
+    def unify_beside(self, op: ir.Operation, axis: int) -> None:
+        """Records that an op's input and its result have the same extents, except along `axis`."""
+        self.unify(op, without(self.of[op.operands[0]], [axis]), without(self.of[op.result], [axis]))
+
+    def open_extents(self, value: ir.Value) -> list[Extent]:
+        """Returns the extent of each `?` in a value's type."""
+        return [extent for extent, size in zip(self.of[value], static_shape(value)) if size is None]
+
+    def take_extents(self, op: ir.Operation, first: int) -> None:
+        """Records that any operands from number `first` on give the `?`s of the op's result."""
+        given = self.extent_operands(op, first)
+        self.unify(op, self.open_extents(op.result), given)
+        self.assumed += given
+
+    def extent_operands(self, op: ir.Operation, first: int) -> list[Extent]:
+        """Returns the operands from number `first` on, as extents."""
+        values = list(op.operands)[first:]
         if any(value not in self.integers for value in values):
             sources = "tensor.dim results, integer arguments and constants"
             raise refuse(op, f"an extent operand must be a sum, product or quotient of {sources}")
@@ -89,57 +106,10 @@ class Inference:
         return [self.equalities.add(extent) if extent.factor < 0 else extent for extent in extents]
 
     def _relate(self, op: ir.Operation) -> None:
-        """Records what `op` says about the extents of its operands and results."""
+        """The rule of an op that has none of its own: arithmetic on extents, or else elementwise work."""
         operands = list(op.operands)
-        result = self.of[op.results[0]]
-        source = self.of[operands[0]] if operands else ()
-        dynamic = [extent for extent, size in zip(result, static_shape(op.results[0])) if size is None]
-        if op.name in ("red.broadcast", "red.reshape", "red.iota"):
-            given = self._extent_operands(op, operands[op.name != "red.iota" :])
-            self.unify(op, dynamic, given)
-            self.assumed += given
-
-        if op.name in ("red.reduce", "red.cutoff", "red.search"):
-            kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
-            for value in (*op.results, *operands[1:]):
-                self.unify(op, source if len(self.of[value]) == len(source) else kept, self.of[value])
-        elif op.name == "red.scan":
-            for value in (*op.results, *operands):
-                self.unify(op, source, self.of[value])
-        elif op.name == "red.topk":
-            (axis,) = attribute(op, "axes")
-            self.unify(op, source[:axis] + source[axis + 1 :], result[:axis] + result[axis + 1 :])
-            self.assumed.append(self.equalities.subtract(source[axis], result[axis]))
-        elif op.name == "red.partial":
-            kept = [extent for dim, extent in enumerate(source) if dim not in attribute(op, "axes")]
-            self.unify(op, (self._groups, *kept), result)
-        elif op.name == "red.broadcast":
-            for extent, dim in zip(source, attribute(op, "dims")):
-                if self.equalities.resolve(extent) != ONE:
-                    self.unify(op, [extent], [result[dim]])
-        elif op.name in ("red.gather", "red.slice"):
-            axis = attribute(op, "axis")
-            self.unify(op, result, self.of[operands[1]] if op.name == "red.gather" else ())
-            self.unify(op, source[:axis] + source[axis + 1 :], result[:axis] + result[axis + 1 :])
-            if op.name == "red.slice":
-                self._relate_slice(op, source[axis], result[axis])
-        elif op.name == "red.concat":
-            axis, second = attribute(op, "axis"), self.of[operands[1]]
-            total = self.equalities.add(source[axis], second[axis])
-            for part in (source, second):
-                self.unify(op, (*part[:axis], total, *part[axis + 1 :]), result)
-            self.assumed += [
-                self.equalities.subtract(part[axis], ONE) for part in (source, second) if part[axis] != ZERO
-            ]
-        elif op.name == "red.reshape":
-            before = [extent for extent, size in zip(source, static_shape(operands[0])) if size is None]
-            if len(operands) == 1 and len(before) == len(dynamic) > 1:
-                self.unify(op, before, dynamic)
-            self.unify(op, [product(source)], [product(result)])
-        elif op.name in ("red.seed", "red.gradient"):
-            self.unify(op, source, self.of[operands[1]] if op.name == "red.seed" else result)
-        elif op.name == "tensor.dim":
-            dim = self.integer(operands[1])
+        if op.name == "tensor.dim":
+            source, dim = self.of[operands[0]], self.integer(operands[1])
             if dim is None or not 0 <= dim < len(source):
                 raise refuse(op, f"'tensor.dim' needs a constant dimension from 0 to {len(source) - 1}")
             self.integers[op.result] = source[dim]
@@ -150,14 +120,7 @@ class Inference:
             self._compute_integer(op, [self.integers[value] for value in operands])
         else:
             for value in operands:
-                self.unify(op, self.of[value], result)
-
-    def _relate_slice(self, op: ir.Operation, whole: Extent, length: Extent) -> None:
-        offset, given = self._extent_operands(op, list(op.operands)[1:]) or (ZERO, length)
-        self.unify(op, [length], [given])
-        start = self.slice_starts[op.result] = self.equalities.add(Extent(attribute(op, "start")), offset)
-        rest = self._rests[op.result] = self.equalities.subtract(whole, self.equalities.add(start, length))
-        self.assumed += [start, length, rest]
+                self.unify(op, self.of[value], self.of[op.results[0]])
 
     def _compute_integer(self, op: ir.Operation, operands: list[Extent]) -> None:
         equalities = self.equalities

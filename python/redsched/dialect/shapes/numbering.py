@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.shapes.formulas import formula
-from redsched.dialect.shapes.inference import Inference
+from redsched.dialect.shapes.inference import Inference, ShapeRule
 from redsched.dialect.shapes.inference import Shape as Shape
 from redsched.plan import Formula, solve, symbols_in
 
@@ -23,8 +23,8 @@ class Shapes(Inference):
     `red.partial`. A function's `red.widths` names them so, and they must not change from pass to pass.
     """
 
-    def __init__(self, function: ir.Operation, ops: Sequence[ir.Operation]) -> None:
-        super().__init__(function)
+    def __init__(self, function: ir.Operation, ops: Sequence[ir.Operation], rules: Mapping[str, ShapeRule]) -> None:
+        super().__init__(function, rules)
         self.sizes: dict[ir.Value, Extent] = {}  # the integer arguments that serve as extents
         self.derived: dict[int, Formula] = {}  # the symbols that are sums or quotients of others
         self.assumptions: list[Formula] = []  # each must be 0 or more in every call
@@ -40,7 +40,7 @@ class Shapes(Inference):
 
     def elements_after(self, sliced: ir.Value) -> int | None:
         """Returns how many elements of its input follow the result of a `red.slice`, if that is a constant."""
-        return self.equalities.resolve(self._rests[sliced]).static if sliced in self._rests else None
+        return self.equalities.resolve(self.slice_rests[sliced]).static if sliced in self.slice_rests else None
 
     def _number_symbols(self) -> None:
         equalities, resolve = self.equalities, self.equalities.resolve
@@ -59,7 +59,7 @@ class Shapes(Inference):
             given += [self.sizes[value]] if value in self.sizes else self.of[value]
         free = [symbol for extent in given for symbol in sorted(equalities.sources(extent))]
         self._numbers = {symbol: number for number, symbol in enumerate(dict.fromkeys(free))}
-        groups = set(resolve(self._groups).symbols) & needed - self._numbers.keys()
+        groups = set(resolve(self.groups).symbols) & needed - self._numbers.keys()
         for shape, value in {
             (*shape, starts.get(value, ONE)): value for value, shape in reversed(self.of.items())
         }.items():

@@ -11,24 +11,15 @@ from redsched.analysis.alignment import Alignment
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Phase, Sweep
 from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
+from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS
 from redsched.dialect.reductions import M2
 
 # For one f32 or i32 element: all instructions, and those of them that go to the special function units.
 _COSTS: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("constant", "scalar", "extent", "total", "row", "load", "reduce", "red.bitcast"), (0, 0)),
-    **dict.fromkeys(("arith.negf", "math.absf", "arith.trunci", "red.check"), (0, 0)),
-    **dict.fromkeys(("arith.truncf", "column"), (0.5, 0)),  # two elements an instruction, or one for the whole vector
-    **dict.fromkeys(("arith.sitofp", "arith.uitofp", "arith.fptosi"), (1, 1)),
-    **dict.fromkeys(("math.floor", "math.ceil", "math.roundeven"), (1, 1)),
-    **dict.fromkeys(("math.exp", "math.exp2", "math.rsqrt"), (4, 1)),
-    **dict.fromkeys(("arith.divf", "math.sqrt"), (10, 1)),
-    **dict.fromkeys(("math.log", "math.log2", "math.log1p", "math.sin", "math.cos"), (24, 1)),
-    **dict.fromkeys(("math.erf", "math.expm1", "math.tanh"), (20, 1.5)),
-    **dict.fromkeys(("math.tan", "math.asin", "math.acos", "math.atan", "math.sinh", "math.cosh"), (24, 1.5)),
-    **dict.fromkeys(("math.log10", "math.cbrt"), (24, 1)),
-    **dict.fromkeys(("math.atan2", "math.asinh", "math.acosh", "math.atanh", "math.erfc"), (40, 2)),
-    **dict.fromkeys(("arith.divsi", "arith.remsi", "arith.divui", "arith.remui"), (20, 2)),
-    **dict.fromkeys(("math.powf", "arith.remf"), (70, 3)),
+    **{name: (op.cost.instructions, op.cost.special) for name, op in ELEMENTWISE_OPS.items()},
+    **dict.fromkeys(("constant", "scalar", "extent", "total", "row", "load", "reduce"), (0, 0)),
+    **dict.fromkeys(("red.bitcast", "red.check"), (0, 0)),
+    "column": (0.5, 0),  # one instruction for the whole vector
     "random": (14, 0),
     "linear": (3, 0),
     "scan": (10, 0),

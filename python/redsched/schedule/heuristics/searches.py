@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from redsched.dialect.selection import HISTOGRAM_BYTES, TOTALS_BYTES
+from redsched.dialect.ops.selection import HISTOGRAM_BYTES, TOTALS_BYTES
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.inner import PORTABLE_CLUSTER, SMALL_SLAB_BYTES, InnerChooser
 from redsched.target import MAX_THREADS, WARP

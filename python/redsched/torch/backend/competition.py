@@ -12,6 +12,7 @@ from collections.abc import Hashable
 
 from torch import fx
 
+from redsched.dialect.ops.elementwise import PUBLIC_OPS
 from redsched.target import WARP, Target
 from redsched.torch.backend import nodes, regions
 from redsched.torch.backend.encoding import Region
@@ -27,9 +28,9 @@ _LONGEST_CACHED_ROW = 64 * 1024  # bytes; a longer row has left the L2 cache bef
 # The instructions for one element, where it is not one.
 _INSTRUCTIONS = {
     **dict.fromkeys((*VIEWS, *GENERATORS, "clone", "getitem"), 0),
-    **dict.fromkeys(("div", "reciprocal", "rsqrt", "sqrt", "amax", "amin", "max", "min", "cat", "select_scatter"), 3),
-    **dict.fromkeys(("exp", "exp2", "sigmoid", "argmax", "argmin", "max.dim", "min.dim", "var", "var_mean"), 9),
-    **dict.fromkeys(("log", "log2", "log10", "log1p", "expm1", "erf", "tanh", "sin", "cos"), 25),
+    **{op.aten: op.cost.in_inductor for op in PUBLIC_OPS if op.aten},
+    **dict.fromkeys(("reciprocal", "amax", "amin", "max", "min", "cat", "select_scatter"), 3),
+    **dict.fromkeys(("sigmoid", "argmax", "argmin", "max.dim", "min.dim", "var", "var_mean"), 9),
 }
 
 

@@ -13,6 +13,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 import redsched as rs
+from redsched.dialect.ops.elementwise import PUBLIC_OPS
 from redsched.frontend.promotion import lift, result_type
 from redsched.frontend.tensor import Tensor
 
@@ -225,16 +226,8 @@ def _fp8_overflow(dtype: rs.DType) -> float | None:
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ELEMENTWISE: dict[str, Rule] = {
-    **{
-        name: _arithmetic(getattr(rs, name))
-        for name in (
-            *("abs", "ceil", "cos", "erf", "exp", "exp2", "expm1", "floor", "log", "log1p", "log2"),
-            *("maximum", "minimum", "rsqrt", "sigmoid", "sin", "sqrt", "tanh"),
-        )
-    },
+    **{op.aten: _arithmetic(getattr(rs, op.function)) for op in PUBLIC_OPS if op.aten},
     **{name: _comparison(getattr(operator, name)) for name in COMPARISONS},
-    **{name: _arithmetic(getattr(operator, name)) for name in ("mul", "neg")},
-    **{f"bitwise_{name}": _arithmetic(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
     **{f"logical_{name}": _logical(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
     "bitwise_not": _plain(operator.invert),
     "logical_not": _logical(operator.invert),
@@ -243,21 +236,21 @@ _ELEMENTWISE: dict[str, Rule] = {
     "where": _where,
     "add": _arithmetic(_add),
     "sub": _arithmetic(lambda a, b, alpha=1: _add(a, b, -1 * alpha)),
-    "div": _arithmetic(operator.truediv),
+    "neg": _arithmetic(operator.neg),
+    "sigmoid": _arithmetic(rs.sigmoid),
     "true_divide": _arithmetic(operator.truediv),
     "pow": _arithmetic(rs.power),
     "trunc": _arithmetic(lambda x: rs.where(x < 0, rs.ceil(x), rs.floor(x))),
     "reciprocal": _arithmetic(lambda x: 1 / x),
     "relu": _arithmetic(lambda x: rs.maximum(x, 0)),
     "sign": _plain(lambda x: rs.where(x > 0, 1, rs.where(x < 0, -1, 0))),
-    "log10": _arithmetic(lambda x: rs.log(x) * (1 / math.log(10))),
+    "log10": _arithmetic(lambda x: rs.log(x) * (1 / math.log(10))),  # in place of the plain rule
     "fma": _arithmetic(lambda a, b, c: a * b + c),
     "clamp": _arithmetic(lambda x, min=None, max=None: rs.clip(x, min, max)),
     "clamp_min": _arithmetic(rs.maximum),
     "clamp_max": _arithmetic(rs.minimum),
     "clone": lambda result, x, memory_format=None: x,
     "convert_element_type": _cast,
-    "round": _arithmetic(lambda x: rs.rint(x) if x.dtype.is_float else x),
     "inductor_lookup_seed": lambda result, seeds, index: _select(result, seeds, 0, index),
     "inductor_random": lambda result, size, seed, mode, **options: rs.random_uniform(result.shape, seed),
     "gather": _gather,

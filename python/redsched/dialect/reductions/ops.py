@@ -1,0 +1,137 @@
+"""The ops that combine elements along axes. What each `kind` of them does is in the table of reductions."""
+
+from __future__ import annotations
+
+import numpy as np
+from mlir import ir
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.ops.record import (
+    Array,
+    OpDefinition,
+    agree,
+    as_rows,
+    check_dims,
+    check_same_type,
+    check_wide,
+    one_axis,
+    shape_of_totals,
+    show,
+)
+from redsched.dialect.reductions import CUSTOM, REDUCTIONS, Reduction, reduction_of
+from redsched.dialect.shapes.extents import without
+from redsched.dialect.shapes.inference import Inference
+from redsched.dialect.syntax import attribute, dtype_of, static_shape
+
+FOLDS = tuple(name for name, each in REDUCTIONS.items() if each.is_fold)
+
+
+def _checked_kind(op: ir.Operation) -> Reduction:
+    is_custom = attribute(op, "kind") == CUSTOM
+    if ("combine" in op.attributes, "identity" in op.attributes) != (is_custom, is_custom):
+        raise refuse(op, f"'combine' and 'identity' go together, and only with the kind '{CUSTOM}'")
+    if is_custom:
+        check_wide(op, op.operands[0])
+        if any(value.type != op.operands[0].type for value in op.operands):
+            raise refuse(op, f"the entries of a tuple must all have one type, such as {op.operands[0].type}")
+    try:
+        return reduction_of(op)
+    except ValueError as error:
+        raise refuse(op, f"'combine' or 'identity' is not the body of such a function: {error}") from None
+
+
+def _verify_reduce(op: ir.Operation) -> None:
+    kind, shape, dtype = _checked_kind(op), static_shape(op.operands[0]), dtype_of(op.operands[0])
+    axes = check_dims(op, "axes", len(shape))
+    if not axes or list(axes) != sorted(axes):
+        raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
+    if len(op.results) not in kind.results:
+        raise refuse(op, f"a '{kind}' reduction has {kind.results[0]} result(s), not {len(op.results)}")
+    if dtype.kind not in kind.takes or (dtype.kind == "i" and dtype is not dtype.compute):
+        raise refuse(op, f"a '{kind}' reduction cannot take {dtype.mlir}; convert the input first")
+    expected, kept = kind.result_type(dtype), without(shape, axes)
+    if dtype_of(op.results[0]) is not expected or not agree(kept, static_shape(op.results[0])):
+        raise refuse(op, f"the result must have shape {show(kept)} and type {expected.mlir}, not {op.results[0].type}")
+    parameters = [op.results[0].type] if kind.has_parameter else []
+    if not kind.definition and [value.type for value in op.operands][1:] != parameters:
+        raise refuse(op, f"a '{kind}' reduction takes {'one' if parameters else 'no'} parameter, of its result's type")
+    if kind.empty is None and any(shape[dim] == 0 for dim in axes):
+        raise refuse(op, f"'{kind}' over an empty axis has no value")
+
+
+def _verify_scan(op: ir.Operation) -> None:
+    one_axis(op)
+    kind, types = _checked_kind(op), [value.type for value in op.operands]
+    if [value.type for value in op.results] != types or len(types) != len(kind.accumulators):
+        raise refuse(op, f"a '{kind}' scan takes and gives {len(kind.accumulators)} tensor(s), all of one type")
+    if dtype_of(op.operands[0]).kind not in kind.takes:
+        raise refuse(op, f"a '{kind}' scan cannot take {dtype_of(op.operands[0]).mlir}; convert the input first")
+
+
+def _scan(op: ir.Operation, shape: tuple[int, ...], *operands: Array) -> list[Array]:
+    (axis,), step, running = attribute(op, "axes"), -1 if "reverse" in op.attributes else 1, reduction_of(op).running
+    assert running is not None
+    results = running(*(x[..., ::step] for x in as_rows(op, *operands)))
+    return [np.moveaxis(each[..., ::step], -1, axis) for each in results]
+
+
+def _verify_partial(op: ir.Operation) -> None:
+    shape, axes = static_shape(op.operands[0]), attribute(op, "axes")
+    if not axes or axes[0] < 0 or axes != tuple(range(axes[0], min(axes[-1] + 1, len(shape) - 1))):
+        raise refuse(op, f"'axes' is {list(axes)}, but must name consecutive dimensions, and not the last")
+    wanted = None, *without(shape, axes)
+    if static_shape(op.result) != wanted:
+        raise refuse(op, f"the result must have shape {show(wanted)}")
+    dtype = dtype_of(op.result)
+    if dtype is not dtype.compute or dtype.kind not in reduction_of(op).takes:
+        raise refuse(op, f"partials of a '{attribute(op, 'kind')}' cannot be kept in {dtype.mlir}")
+    if [use.owner.operation.name for use in op.result.uses] != ["red.cut"]:
+        raise refuse(op, "partials go to one 'red.cut', and nowhere else")
+    check_same_type(op)
+
+
+def _shape_of_partial(known: Inference, op: ir.Operation) -> None:
+    known.unify(op, (known.groups, *without(known.of[op.operands[0]], attribute(op, "axes"))), known.of[op.result])
+
+
+REDUCING_OPS = (
+    OpDefinition(
+        "reduce",
+        "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
+        "The kinds are listed under Reductions. One of them takes a parameter in `others`, of its result's type. "
+        "A `custom` one takes a tuple of tensors of one type. `combine` and `identity` are then the lines of functions "
+        "on scalars: from two tuples, which are %arg0 and on, to one; and from nothing to the tuple that changes none.",
+        {"input": "tensor", "others": "variadic tensor"},
+        {"results": "variadic tensor"},
+        {"kind": (*REDUCTIONS, CUSTOM), "axes": "integers"},
+        {"combine": "strings", "identity": "strings"},
+        verify=_verify_reduce,
+        shape=shape_of_totals,
+        meaning=lambda op, shape, *operands: reduction_of(op).meaning(*as_rows(op, *operands)),
+    ),
+    OpDefinition(
+        "scan",
+        "Each element is the total of those up to it along the one axis in `axes`, or with `reverse` from it to the "
+        "end. A `custom` one is as for `red.reduce`. Its first tuple is that which the scan meets first.",
+        {"inputs": "variadic tensor"},
+        {"results": "variadic tensor"},
+        {"kind": (*FOLDS, CUSTOM), "axes": "integers"},
+        {"reverse": "flag", "combine": "strings", "identity": "strings"},
+        verify=_verify_scan,
+        shape=shape_of_totals,
+        meaning=_scan,
+    ),
+    OpDefinition(
+        "partial",
+        "Deals the `axes` of `input` into some number of parts, and combines each. The result has the parts as its "
+        "first dimension, and then the dimensions that are kept. Each resident block or cluster makes one, so their "
+        "number is known only at the launch. The axes are consecutive. Any before them count groups of rows, such as "
+        "samples, and a block then stays within one group.",
+        {"input": "tensor"},
+        {"result": "tensor"},
+        {"kind": FOLDS, "axes": "integers"},
+        verify=_verify_partial,
+        shape=_shape_of_partial,
+        meaning=lambda op, shape, x: reduction_of(op).meaning(*as_rows(op, x))[0][None],
+    ),
+)
