@@ -5,6 +5,7 @@ import ctypes
 import gc
 import itertools
 import math
+import re
 import types
 
 import numpy as np
@@ -17,8 +18,15 @@ SUCCESS = real.CUresult.CUDA_SUCCESS
 LIMITS = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "MULTIPROCESSOR": 2048, "SIZE": 2**20}
 
 
+class Handle(int):
+    """A module or a function. It equals the context that it was loaded into, and has a `ptx` or a `name`."""
+
+
 class MockDriver:
-    """It runs nothing, and records each launch as (context, the context of its function, stream, parameters)."""
+    """It runs nothing, and records each launch as (context, the context of its function, stream, parameters).
+
+    Those are only the first two parameters. `work` has all that is queued: each memset, and each launch in full.
+    """
 
     version, max_cluster = 13000, 16
 
@@ -28,6 +36,7 @@ class MockDriver:
         self.graph, self._numbers = None, itertools.count(1)  # the graph that is being captured
         self.allocations, self.mode = set(), real.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
         self.blocks_per_sm = None  # if it is set, occupancies follow the limits
+        self.work, self.loaded = [], []
 
     @contextlib.contextmanager
     def capture(self):
@@ -53,6 +62,14 @@ class MockDriver:
     def _per_sm(self, threads, shared_bytes):
         return min(self.blocks_per_sm, 2048 // threads, (self.limits["OPTIN"] + 1024) // (shared_bytes + 1024))
 
+    def _launch(self, config, function, address):
+        assert function.module.is_loaded
+        count = re.search(rf"\.entry {function.name}\((.*?)\)", function.module.ptx, re.DOTALL)[1].count(".param ")
+        parameters = [each[0] for each in (ctypes.POINTER(ctypes.c_int64) * count).from_address(address)]
+        self.launches.append((self.contexts[-1], function, int(config.hStream), parameters[:2]))
+        self.grids.append((config.gridDimX, config.gridDimY, config.blockDimX, config.sharedMemBytes))
+        self.work.append((function.name, (*self.grids[-1], config.gridDimZ, int(config.hStream)), parameters))
+
     def __getattr__(self, name):
         if not name.startswith("cu"):
             return getattr(real, name)
@@ -72,12 +89,20 @@ class MockDriver:
         elif name == "cuCtxPopCurrent":
             self.contexts.pop()
         elif name == "cuLaunchKernelEx":
-            pointers = (ctypes.POINTER(ctypes.c_int64) * 2).from_address(args[2])
-            self.launches.append((self.contexts[-1], args[1], int(args[0].hStream), [each[0] for each in pointers]))
-            self.grids.append((args[0].gridDimX, args[0].gridDimY, args[0].blockDimX, args[0].sharedMemBytes))
+            self._launch(*args[:3])
+        elif name == "cuMemsetD32Async":
+            self.work.append(("memset", (args[2], args[3]), [args[0]]))
+        elif name == "cuModuleLoadData":
+            self.loaded.append(module := Handle(self.contexts[-1]))
+            module.ptx, module.is_loaded = args[0].decode(), True
+            return module
+        elif name == "cuModuleGetFunction":
+            function = Handle(args[0])
+            function.module, function.name = args[0], args[1].decode()
+            return function
         elif name == "cuDeviceGetAttribute":
             return self.limits[args[0].name.rpartition("_")[2]]
-        elif name in ("cuDeviceGet", "cuModuleGetFunction", "cuDevicePrimaryCtxRetain"):
+        elif name in ("cuDeviceGet", "cuDevicePrimaryCtxRetain"):
             return args[0] + 100 * name.endswith("Retain")
         elif name == "cuStreamGetCtx":
             return self.stream_contexts.get(args[0], 100 + self.device)
@@ -110,6 +135,8 @@ class MockDriver:
             "cuMemcpyDtoDAsync",
         ):
             self.events.append((name, *args))
+            if name == "cuModuleUnload":
+                args[0].is_loaded = False
         fixed = {"cuDriverGetVersion": self.version, "cuOccupancyMaxPotentialClusterSize": self.max_cluster}
         fixed |= {
             "cuOccupancyMaxActiveClusters": 99,
@@ -118,7 +145,7 @@ class MockDriver:
             "cuCtxGetDevice": 0,
             "cuPointerGetAttribute": self.device,
         }
-        return self.contexts[-1] if name in ("cuCtxGetCurrent", "cuModuleLoadData") else fixed.get(name, 2)
+        return self.contexts[-1] if name == "cuCtxGetCurrent" else fixed.get(name, 2)
 
 
 @pytest.fixture
@@ -149,3 +176,16 @@ def mock(monkeypatch):
     gc.collect()  # what frees the mock's memory must not meet the real driver
     for cache in caches:
         cache.cache_clear()
+
+
+@pytest.fixture
+def torch_on_mock(mock, monkeypatch):
+    """Gives PyTorch, whose CPU tensors redsched then takes for those of the mock's first GPU."""
+    torch = pytest.importorskip("torch")
+    guards = torch._C._dynamo.guards
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: 0)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=mock.stream))
+    monkeypatch.setattr(guards, "_empty_strided_cuda", guards._empty_strided_cpu)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: mock.stream, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: mock.device, raising=False)
+    return torch
