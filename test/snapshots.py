@@ -43,8 +43,8 @@ def of_benchmark_row(case):
     ):
         case.workload.fusion.copy()(*arrays)
     ((kernel, arguments),) = calls
-    call = kernel.bind(arguments, [None] * len(kernel.plan.results), None).call
-    return describe(case, call.ptx, call.plan)
+    call = kernel.bind(arguments, [None] * len(kernel.plan.results), None)
+    return describe(case, call.program.ptx, call.plan)
 
 
 def of_kind(name):

@@ -3,9 +3,12 @@
 Names are imported on first use. Those that a deployed kernel needs, such as `load`, do not import MLIR.
 """
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+from redsched import frameworks
 
 __version__ = "0.2.0"
 
@@ -40,3 +43,24 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(name for name in vars(import_module("redsched.api")) if not name.startswith("_"))
+
+
+def _is_compiling() -> Any:
+    return (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling()
+
+
+def _compiled_calls() -> Any:
+    from redsched.torch import compiled_fusions  # Dynamo can trace this statement, but not `import_module`
+
+    return compiled_fusions
+
+
+def _recorded_calls() -> Any:
+    from redsched.torch.fusions import RecordedCalls
+
+    return RecordedCalls
+
+
+# PyTorch is registered here, so that a program need not import `redsched.torch` to use fusions with it.
+frameworks.is_compiling = _is_compiling
+frameworks.compiled_calls, frameworks.recorded_calls = _compiled_calls, _recorded_calls

@@ -125,6 +125,12 @@ class Slot:
     divides: bool = False  # whether this scalar's reciprocal is used, which bounds its magnitude
     is_seed: bool = False  # whether this int64 only keys random numbers, so that it may be given as an unsigned one
 
+    @property
+    def dense_strides(self) -> list[Formula]:
+        """The strides of a dense array of this shape."""
+        shape = self.shape or ()
+        return [multiply(shape[dim + 1 :]) for dim in range(len(shape))]
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -185,6 +191,11 @@ class Plan:
     derived: tuple[Definition, ...] = ()  # the symbols that are computed from others
     assumptions: tuple[Formula, ...] = ()  # guards: each is 0 or more
     ranges: tuple[tuple[Formula, Triple], ...] = ()  # guards: an extent, with its least, its most and a divisor
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        """The arguments, the results and the workspaces, which are numbered in that order."""
+        return self.arguments + self.results + self.workspaces
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -149,7 +149,7 @@ def test_fewer_resident_blocks_than_the_elision_assumed_bring_the_split_back(mon
     arrays = inputs((20, 256), np.float32)
     kernel = rs.ops.layer_norm_backward.compile(*arrays, target="sm_90a", schedule=Schedule(cooperative=True))
     assert kernel.plan.steps[0].min_grid > 2
-    monkeypatch.setattr(binding, "resident_clusters", lambda program, launch, device: 2)
+    monkeypatch.setattr(binding, "resident_clusters", lambda program, step, device: 2)
     assert kernel.launches_for(*arrays)[0].grid == (2, 1, 1)
     for got, want in zip(kernel.simulate(*arrays), expected(*arrays)):
         assert_close(got, want, slack=4)

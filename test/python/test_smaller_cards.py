@@ -57,10 +57,10 @@ def test_a_kernel_for_an_a100_launches_on_a_slice_of_one(mock, tmp_path):
 def test_each_saved_compilation_is_right(tmp_path):
     body, x = KERNELS["a large cluster"][0], normal((1, 2**16))
     rs.fusion(body).compile(x, target="sm_90a").save(tmp_path / "kernel")
-    contents = rs.load(tmp_path / "kernel")._contents
-    assert len(contents.programs) > 1
-    for program in contents.programs:
-        alone = type(rs.load(tmp_path / "kernel"))(contents._replace(programs={program: []}))
+    saved = rs.load(tmp_path / "kernel")._saved
+    assert len(saved.programs) > 1
+    for program in saved.programs:
+        alone = type(rs.load(tmp_path / "kernel"))(saved._replace(programs={program: []}))
         assert_close(alone.simulate(x), body(f64(x)))
 
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import redsched as rs
-from redsched.runtime.recognition import describe, repeater
+from redsched.runtime.recognition import describe, write_repeater
 
 
 def repeat_of(*args, **kwargs):
     assert describe(args, kwargs, None)[0]
-    return repeater(args, kwargs, lambda words, out: words)
+    return write_repeater(args, kwargs, None)(args, kwargs, lambda words, out: words)
 
 
 def test_a_repeat_has_its_own_addresses_and_scalars(device):

@@ -5,7 +5,7 @@ from quick_backend import programs, without_inductor
 from torch.nn import functional
 
 import redsched as rs
-from redsched.runtime.recognition import describe, repeater
+from redsched.runtime.recognition import describe, write_repeater
 
 
 def test_the_backend_pads_each_side_by_its_own_amount(device):
@@ -21,7 +21,7 @@ def test_a_call_with_another_alignment_is_no_repeat(device):
     flat, double = torch.arange(80, device=device).half(), rs.fusion(lambda x, y: x + y)
     aligned = flat[:64].view(2, 32)
     signature = describe((aligned,), {"y": aligned}, None)[0]
-    repeat = repeater((aligned,), {"y": aligned}, lambda words, out: words)
+    repeat = write_repeater((aligned,), {"y": aligned}, None)((aligned,), {"y": aligned}, lambda words, out: words)
     for start in (0, 0, 0, 1, 2, 4, 8):
         moved = flat[start : start + 64].view(2, 32)
         for x, y in [(moved, aligned), (aligned, moved)]:

@@ -143,6 +143,10 @@ class Program:
         return {name: value for name, value in vars(self).items() if name != "simulated"}
 
     @property
+    def sms(self) -> int:
+        return self.target.sms
+
+    @property
     def lowered(self) -> str:
         """The MLIR text that the simulator runs."""
         with mlir_context():

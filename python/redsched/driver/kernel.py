@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -11,22 +10,19 @@ from mlir import ir
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.pretty import to_pretty
-from redsched.driver import explanation
 from redsched.driver.compiler import Program, configure, entry_function, keep_only
+from redsched.driver.runner import Runner
 from redsched.driver.variants import Variants
 from redsched.errors import ArgumentError, DeviceError, at_user
 from redsched.passes.differentiate import differentiate
-from redsched.runtime import devices, kernel_file
-from redsched.runtime.arrays import HOST, NUMPY, View
+from redsched.runtime import devices
+from redsched.runtime.arrays import NUMPY, View
 from redsched.runtime.devices import Device
-from redsched.runtime.executors import Call, Executor
 from redsched.runtime.guards import solve_extents
 from redsched.runtime.placement import device_for_host
 from redsched.runtime.recognition import Dynamic
-from redsched.runtime.runner import Runner
 from redsched.runtime.shortcuts import Arrange, Packing
 from redsched.schedule.options import Schedule, as_schedule
-from redsched.simulator.launch import SimulatedExecutor
 from redsched.target import DEFAULT_CHIP, Target, as_target
 from redsched.testing import reference
 from redsched.text.parser import parse
@@ -34,9 +30,9 @@ from redsched.text.parser import parse
 LEAST_CAPABILITY = 80
 
 
-def default_target(ordinal: int = HOST) -> Target:
-    """Returns the description of a GPU; for host arrays that of the current one, or else of an H100."""
-    return target_of(device_for_host() if ordinal == HOST else devices.for_stream(ordinal, 0))
+def default_target(ordinal: int | None = None) -> Target:
+    """Returns the description of a GPU. Without an ordinal it is that of the current one, or else of an H100."""
+    return target_of(device_for_host() if ordinal is None else devices.for_stream(ordinal, 0))
 
 
 def target_of(gpu: Device | None) -> Target:
@@ -88,7 +84,7 @@ class Kernel(Runner):
     ) -> None:
         self._program, self._own_binder, count = program, binder, len(program.plan.results)
         packing = packing or ((None,) * count if count > 1 else None)
-        super().__init__(Variants(program, on_compile), binder, packing, dynamic)
+        super().__init__(Variants(program, on_compile), asdict(program.target), binder, packing, dynamic)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self._program, self._own_binder, self._packing, self._calls.dynamic)
@@ -98,20 +94,11 @@ class Kernel(Runner):
         """The MLIR text that it was compiled from, with the locations of its ops."""
         return self._program.source
 
-    @property
-    def target(self) -> Target:
-        """The description of the GPU that it was compiled for."""
-        return self._program.target
-
     def ir(self, after: str | None = None, *, pretty: bool = False) -> str:
         """Returns the MLIR text after the named pass, by default the input. `pretty` gives the custom form."""
         with mlir_context():
             text = str(self._program.module(after))
             return to_pretty(text) if pretty else text
-
-    def explain(self) -> str:
-        """The schedule and why it was chosen, the bytes that it moves, its resources, and the floor on its time."""
-        return explanation.explain(self.plan, self.ptx, self.target)
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         """What the reference evaluator gives for these NumPy arrays. Floating results are float64."""
@@ -119,18 +106,7 @@ class Kernel(Runner):
         arguments = self._views(values)
         if any(isinstance(argument, View) and argument.kind is not NUMPY for argument in arguments):
             raise ArgumentError(at_user("the reference evaluator takes NumPy arrays"))
-        solve_extents(self.plan, self.measured(arguments), self._program.place)
+        solve_extents(self.plan, list(self._measured(arguments)), self._program.place)
         with mlir_context():
             module = self._program.module(differentiate.name)  # the maths as written, in our own dialect
             return self._pack(reference.evaluate(entry_function(module.operation), values))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file, from which `rs.load` gives a kernel that needs no compiler.
-
-        It holds each compilation that calls of this kernel have needed so far. An existing file is replaced whole.
-        """
-        contents = kernel_file.Contents(self.variants.size_classes, asdict(self.target), self._packing, self._defaults)
-        kernel_file.write(path, contents)
-
-    def _simulator(self, bound: Call, views: list[View], kernels: Any, seed: int) -> Executor:
-        return SimulatedExecutor(bound, views, kernels, seed)

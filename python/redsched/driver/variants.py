@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
+from typing import Any
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.shapes.extents import Extent, product
@@ -14,10 +15,10 @@ from redsched.driver.compiler import Program
 from redsched.errors import CompileError, InternalError, at_user
 from redsched.plan import Formula, Plan, Step, Triple, evaluate, factors_of, symbols_in
 from redsched.runtime import guards
-from redsched.runtime.binding import Binding, Compilations, Compiled, SizeClass, all_symbols, layouts_fit, make_call
+from redsched.runtime.binding import Call, Compilations, Compiled, Facts, SizeClass, Unserved, layouts_fit, prepare
 from redsched.runtime.devices import Device
-from redsched.runtime.guards import Guard, Measured, all_hold
-from redsched.runtime.launcher import DoesNotFit, GridTooLarge
+from redsched.runtime.functions import DoesNotFit, GridTooLarge
+from redsched.runtime.guards import Guard, all_hold
 from redsched.runtime.layout import Layout, Requirement
 from redsched.schedule import classes
 from redsched.target import AnyCard, Target
@@ -27,21 +28,15 @@ class Variants(Compilations):
     """Compiles the function again as calls need it. `on_compile` is called for each new compilation."""
 
     def __init__(self, program: Program, on_compile: Callable[[], None] = lambda: None) -> None:
-        super().__init__(program)
+        super().__init__({program: []})
         self._first, self._on_compile = program, on_compile
-        self._programs: dict[str, Program] = {}
-        self._chosen_for: dict[Program, list[SizeClass]] = {program: []}
         self._largest = replace(program.target, sms=max(program.target.sms, program.target.most_sms), most_sms=0)
 
-    @property
-    def size_classes(self) -> dict[Compiled, list[SizeClass]]:
-        """What a saved file holds: each compilation so far, with the size classes for which it was chosen.
-
-        It is never compiled again, so this adds the compilations that the other cards with its chip will need.
-        """
-        chosen = dict(self._chosen_for)
-        found: dict[Compiled, list[SizeClass]] = {program: list(each) for program, each in chosen.items()}
-        for program, size_classes in chosen.items():
+    def to_save(self) -> dict[Compiled, list[SizeClass]]:
+        """A saved kernel never compiles, so this adds the compilations that the other cards with its chip will need."""
+        found = {program: each for program, each in super().to_save().items() if each or program is self.first}
+        for program, size_classes in list(found.items()):
+            assert isinstance(program, Program)
             for other in self._for_other_cards(program):
                 same = next((each for each in found if each.ptx == other.ptx), other)
                 found[same] = list(dict.fromkeys(found.get(same, []) + size_classes))
@@ -50,8 +45,8 @@ class Variants(Compilations):
     def _for_other_cards(self, program: Program) -> Iterator[Program]:
         if program.target.most_sms > program.target.sms:
             yield _retargeted(program, self._largest)
-        for card in program.target.smaller_cards() if not program.is_scheduled else ():
-            if not _surely_fits(program.plan, card):
+        for card in program.target.smaller_cards():
+            if not (program.is_scheduled or _surely_fits(program.plan, card)):
                 with suppress(CompileError):  # the user's own schedule needs a larger card
                     yield (program := _retargeted(program, card))
 
@@ -91,54 +86,57 @@ class Variants(Compilations):
             conditions.append(Guard(("mod", step.width, classes.ALIGNED), "!=", 0))
         return (least, most, divisor), conditions
 
-    def _choose(
-        self, call: list[Measured], extents: dict[str, int], any_divisor: bool, device: Device | None
-    ) -> Binding:
-        program, plan = self._first, self._first.plan
-        attributes, size_class = self.size_class(extents)
-        attributes |= {"red.any_divisor": FLAG} if any_divisor else {}
-        if device and program.target.most_sms and device.sms > program.target.sms:
+    def _choose(self, facts: Facts) -> Call:
+        device, target = facts.device, self._first.target
+        attributes, size_class = self.size_class(facts.values)
+        if facts.any_divisor:
+            attributes["red.any_divisor"] = FLAG
+        if device and target.most_sms and device.sms > target.sms:
             attributes["red.target"] = asdict(self._largest)
         refused: DoesNotFit | None = None
         tried = set[str]()
         while True:
-            if attributes or not layouts_fit(plan, call, extents):
-                try:
-                    program = self._variant(call, attributes)
-                except CompileError as error:  # a fixed schedule cannot shrink, and its grid is then the cause
-                    raise refused or error from None
             try:
-                values, resident = all_symbols(program, call, extents, device)
-                if (missing := _missing_attributes(program.plan, values, attributes)) and repr(missing) not in tried:
-                    attributes |= missing
-                    tried.add(repr(missing))
-                    continue
-                if missing or not layouts_fit(program.plan, call, extents):
-                    raise InternalError(at_user(f"no compilation of {plan.name} passes its guards for this call"))
-                bound = make_call(program, call, values, device, resident)
+                program, chosen_for = self._variant(facts, attributes)
+            except CompileError as error:  # a fixed schedule cannot shrink, and its grid is then the cause
+                raise refused or error from None
+            try:
+                bound = prepare(program, facts, tuple(size_class))
+            except Unserved as error:
+                missing = error.values and _missing_attributes(program.plan, error.values, attributes)
+                if not missing or repr(missing) in tried:
+                    raise InternalError(at_user(f"no compilation of {program.plan.name} serves {error}")) from None
+                attributes |= missing
+                tried.add(repr(missing))
             except DoesNotFit as error:
                 assert device is not None
                 smaller = _shrunk(program.target, device, error)
                 if program.is_scheduled or smaller is None or (refused and str(error) == str(refused)):
                     raise
                 refused, attributes["red.target"] = error, asdict(smaller)
-                continue
-            if (chosen_for := tuple(size_class)) not in self._chosen_for.setdefault(program, []):
-                self._chosen_for[program].append(chosen_for)
-            return Binding(program, bound, chosen_for)
+            else:
+                if bound.size_class not in chosen_for:
+                    chosen_for.append(bound.size_class)
+                return bound
 
-    def _variant(self, call: list[Measured], attributes: dict[str, object]) -> Program:
-        plan = self._first.plan
+    def _variant(self, facts: Facts, attributes: dict[str, object]) -> tuple[Any, list[SizeClass]]:
+        """Returns the table's entry for the call's layouts and these attributes, and compiles it if it is new."""
+        first = self._first
+        if not attributes and layouts_fit(first.plan, facts):
+            return self.table.obtain(first, lambda: (first, []))
         requirements: list[Requirement | None] = [
             each.requirement([not isinstance(extent, int) for extent in slot.shape or ()])
             if isinstance(each, Layout)
             else None
-            for slot, each in zip(plan.arguments + plan.results, call)
+            for slot, each in zip(first.plan.slots, facts.slots)
         ]
-        if (key := repr((requirements, attributes))) not in self._programs:
-            self._programs[key] = self._first.variant(requirements, attributes)
+
+        def compile_variant() -> tuple[Program, list[SizeClass]]:
+            program = first.variant(requirements, attributes)
             self._on_compile()
-        return self._programs[key]
+            return program, []
+
+        return self.table.obtain(repr((requirements, attributes)), compile_variant)
 
 
 def for_common_card(program: Program, chip: AnyCard) -> Program:
@@ -202,8 +200,6 @@ def _missing_attributes(plan: Plan, values: dict[str, int], attributes: dict[str
     """Returns what a compilation still lacks. Other attributes may cut a function differently, into other widths."""
     if not all_hold(guards.grid_guards(plan), values):
         return {"red.unbounded": FLAG}
-    if all_hold(guards.width_guards(plan), values):
-        return {}
     widths = {step.width: evaluate(step.width, values) for step in run_time_width_steps(plan) if step.width}
     classed = {str(_extent(formula)): tuple(classes.width_class(width)) for formula, width in widths.items()}
     given = attributes.get("red.widths")

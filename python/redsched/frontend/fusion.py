@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, overload
 
+from redsched import frameworks
 from redsched.driver.kernel import Kernel, target_of
 from redsched.errors import ArgumentError, TraceError, at_user
 from redsched.frontend import lists, modes
@@ -22,7 +23,7 @@ from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
 from redsched.frontend.tracing import Dimension, Recording, Request, trace_function
-from redsched.runtime.arrays import PYTORCH, View
+from redsched.runtime.arrays import View
 from redsched.runtime.kinds import kind_of
 from redsched.runtime.placement import check_together, device_for
 from redsched.runtime.recognition import CallCache
@@ -53,19 +54,17 @@ class Fusion:
     ) -> None:
         if not callable(function):
             raise ArgumentError(at_user(f"@rs.fusion decorates a function, not a {type(function).__name__}"))
-        functools.update_wrapper(self, function, updated=("__dict__",) * isinstance(function, types.FunctionType))
-        self.parameters, self._declared = (
-            Parameters(function, static, optional, dynamic),
-            (static, optional, dynamic, exact_widths),
-        )
+        functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
+        self.parameters = Parameters(function, static, optional, dynamic)
+        self._declared = static, optional, dynamic, exact_widths
         self._kernels, self._calls = Kernels(self.parameters, exact_widths), CallCache(self.parameters.dynamic_places)
         self._attribute: str | None = None  # its name in a class, if it is a method
         self._takes_lists = False  # until it is given one, calls are spared the search
-        self._recorder: Any = None  # likewise, until it is given a PyTorch tensor that requires a gradient
+        self._recorder: Any = None  # likewise, until it is given an array that requires a gradient
         self._array_defaults = [each.default for each in self.parameters.names.values() if _holds_array(each.default)]
         self.has_array_defaults = bool(self._array_defaults)  # in lists too
-        self.row_losses: list[Any] = []  # what `redsched.torch.linear_loss` has made of it, which is freed with it
-        self.key = f"fusion{next(self._numbers)}"  # how a graph that PyTorch is tracing refers to it
+        self.derived: list[Any] = []  # what the framework has made of it, which is freed with it
+        self.key = f"fusion{next(self._numbers)}"  # how a graph that the framework is tracing refers to it
         self.by_key[self.key] = self
         modes.watchers.add(self)
 
@@ -78,10 +77,8 @@ class Fusion:
         return self._kernels.compilations
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            from redsched.torch import compiled_fusions
-
-            return compiled_fusions.call(self, *args, out=out, **kwargs)
+        if frameworks.is_compiling():
+            return frameworks.compiled_calls().call(self, *args, out=out, **kwargs)
         if self.parameters.has_array_defaults:
             kwargs = self.parameters.with_array_defaults(args, kwargs)
         if self._recorder and out is None and (results := self._recorder.call(self, args, kwargs)) is not None:
@@ -96,10 +93,9 @@ class Fusion:
                 raise TraceError(at_user("out= cannot be used inside a fusion"))
             return self.parameters.function(*args, **kwargs)
         arguments = self.read_call(args, kwargs)
-        if not self._recorder and any(view.kind is PYTORCH and view.array.requires_grad for view in _views(arguments)):
-            from redsched.torch.fusions import Recorder
-
-            self._recorder = Recorder(self.parameters, self._array_defaults)
+        views = _views(arguments)
+        if not self._recorder and views and views[0].kind.gradient_check([view.array for view in views]):
+            self._recorder = frameworks.recorded_calls()(self.parameters, self._array_defaults)
             return self(*args, out=out, **kwargs)
         traced = self.trace_call(arguments)
         values = run_time_values(arguments)
@@ -131,7 +127,9 @@ class Fusion:
             Request(arguments, target, _in_mode(None), True, pins_widths, frozenset(varying), wanted=wanted)
         )
 
-    def trace_only(self, arguments: dict[str, Argument], wanted: tuple[int, ...], target: Target) -> Recording:
+    def trace_only(
+        self, arguments: dict[str, Argument], wanted: tuple[int, ...], target: Target
+    ) -> tuple[Any, Recording]:
         """Returns the IR for these specs, and compiles nothing."""
         return trace_function(self.parameters, Request(arguments, target, _in_mode(None), wanted=wanted))
 
@@ -207,10 +205,8 @@ class Fusion:
         """A fusion that is defined in a class with a first parameter `self` is a method. Each instance gets its own."""
         if instance is None or self._attribute is None:
             return self
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            from redsched.torch import compiled_fusions
-
-            return functools.partial(compiled_fusions.call_method, self, instance)  # type: ignore[return-value]
+        if frameworks.is_compiling():
+            return functools.partial(frameworks.compiled_calls().call_method, self, instance)  # type: ignore[return-value]
         return self.bound_to(instance, self._attribute)
 
     def bound_to(self, instance: Any, attribute: str) -> Fusion:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -16,18 +15,17 @@ from redsched.driver.compiler import Program
 from redsched.driver.kernel import Kernel
 from redsched.driver.variants import for_common_card, run_time_width_steps
 from redsched.errors import ArgumentError, TraceError, at_user, warn_user
-from redsched.frontend import captures, modes
+from redsched.frontend import modes
 from redsched.frontend.arguments import Argument, Binder, Parameters, Static, as_specs, family_key, run_time_values
 from redsched.frontend.spec import Spec
-from redsched.frontend.trace import Pin
-from redsched.frontend.tracing import Dimension, Request, trace_function
+from redsched.frontend.tracing import Recording, Request, trace_function
 from redsched.plan import Formula, evaluate, factors_of, multiply, symbols_in
 from redsched.runtime import guards
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import Guard, Measured
 from redsched.runtime.layout import Layout
-from redsched.runtime.recognition import remember
 from redsched.runtime.shortcuts import Packing
+from redsched.runtime.table import Table
 from redsched.schedule import classes
 from redsched.schedule.options import Schedule
 from redsched.target import AnyCard, Target
@@ -42,17 +40,11 @@ _MANY = 16  # after so many kernels for one cause, the user is told
 
 
 @dataclass(frozen=True, eq=False)
-class Traced:
+class Traced(Recording):
     """A kernel, with what it was traced for."""
 
     kernel: Kernel
     request: Request
-    row_dimensions: tuple[Dimension, ...]
-    batch: int | None
-    watch: captures.Watch
-    packing: Packing
-    results: int  # the function's own; the kernel's others are statistics
-    pins: tuple[Pin, ...]
     recurs: bool  # whether an earlier trace gave the same IR
 
     @cached_property
@@ -71,9 +63,7 @@ class Traced:
         """Returns the run-time extents of a call with these shapes, or None if the kernel does not serve them."""
         plan = self.kernel.plan
         values = guards.apply_definitions(guards.define_extents(plan), guards.measure(call))
-        shapes = (guard for number, slot in enumerate(plan.arguments) for guard in guards.shape_guards(slot, number))
-        every = itertools.chain(shapes, self.size_class, guards.assumption_guards(plan))
-        return values if guards.all_hold(every, values) else None
+        return values if guards.all_hold(itertools.chain(guards.extent_guards(plan), self.size_class), values) else None
 
 
 class Kernels:
@@ -82,39 +72,41 @@ class Kernels:
     def __init__(self, parameters: Parameters, exact_widths: int) -> None:
         self.compilations = 0
         self._parameters, self._exact_widths = parameters, exact_widths
-        self._families: dict[Hashable, list[Traced]] = {}
-        self._preferred: dict[Hashable, list[Traced]] = {}  # those that were tuned, then those that were warmed up
+        self._families = Table[Hashable, list[Traced]](_MAX_FAMILIES)
+        self._preferred = Table[Hashable, list[Traced]](_MAX_FAMILIES)  # those that were tuned, and then warmed up
         self._by_text = weakref.WeakValueDictionary[tuple[str, Packing], Kernel]()
-        self._seen: dict[int, None] = {}  # the hashes of those keys, which outlast the kernels
+        self._seen = Table[int, None](4096)  # the hashes of those keys, which outlast the kernels
         self._changes = 0  # how often a captured value has given a new kernel
-        self._has_warned, self._lock = False, threading.Lock()
+        self._has_warned = False
 
     def trace(self, request: Request, is_for_user: bool = False) -> Traced:
         """Traces the function, and compiles it unless an earlier trace gave the same IR.
 
         A kernel for the user is always new, as it remembers the arguments that it was compiled with.
         """
-        recording = trace_function(self._parameters, request)
+        module, recording = trace_function(self._parameters, request)
         with mlir_context():
-            key = str(recording.module), recording.packing
+            key = str(module), recording.packing
             if is_for_user or (kernel := self._by_text.get(key)) is None:
                 binder = Binder.of(self._parameters, request.arguments) if is_for_user else None
-                program, dynamic = Program(recording.module.operation), self._parameters.dynamic_places
+                program, dynamic = Program(module.operation), self._parameters.dynamic_places
                 program = for_common_card(program, request.target) if isinstance(request.target, AnyCard) else program
                 kernel = Kernel(program, binder, packing=recording.packing, dynamic=dynamic, on_compile=self._count)
                 self._count()
-                self._by_text.update({} if is_for_user else {key: kernel})
+                if not is_for_user:
+                    self._by_text[key] = kernel
         recurs = hash(key) in self._seen
-        remember(self._seen, hash(key), None)
-        details = recording.row_dimensions, recording.batch, recording.watch, recording.packing, recording.results
-        return Traced(kernel, request, *details, recording.pins, recurs)
+        self._seen.add(hash(key), None)
+        return Traced(**vars(recording), kernel=kernel, request=request, recurs=recurs)
 
     def for_call(
         self, arguments: dict[str, Argument], target: Target, schedule: Schedule, wanted: tuple[int, ...] = ()
     ) -> Traced:
         """Returns the kernel for a call, and traces the function again only if none serves it."""
         family, specs, call = self._family(arguments, target, wanted), as_specs(arguments), _measured(arguments)
-        for known in (self._preferred.get(family, []), self._traces_of(family)):
+        if len(self._families) == _MAX_FAMILIES and family not in self._families:
+            self._warn(f"has met over {_MAX_FAMILIES} sets of compiled-in arguments; name an int in dynamic=")
+        for known in (self._preferred.get(family, []), self._families.obtain(family, list)):
             fitting = [each for each in known if each.extents(call) is not None]
             if traced := next((each for each in fitting if each.watch.holds()), None):
                 return traced
@@ -131,15 +123,6 @@ class Kernels:
         del known[:-_MAX_TRACES]
         self._warn_of_pins(known)
         return traced
-
-    def _traces_of(self, family: Hashable) -> list[Traced]:
-        """Returns a family's traces. The family that was used longest ago makes room for a new one."""
-        with self._lock:
-            traces = self._families[family] = self._families.pop(family, [])
-            if len(self._families) > _MAX_FAMILIES:
-                del self._families[next(iter(self._families))]
-                self._warn(f"has met over {_MAX_FAMILIES} sets of compiled-in arguments; name an int in dynamic=")
-        return traces
 
     def _drop_outdated(self, known: list[Traced], outdated: list[Traced], latest: Traced) -> None:
         """A value that is annealed never comes back, so its kernels go. Those of values that do come back stay."""
@@ -168,12 +151,12 @@ class Kernels:
     def prefer(self, traced: Traced) -> None:
         """Makes later calls use a tuned kernel wherever it serves them."""
         family = self._family(traced.request.arguments, traced.request.target)
-        self._preferred.setdefault(family, []).insert(0, traced)
+        self._preferred.add(family, [traced, *self._preferred.get(family, [])][:_MAX_TRACES])
 
     def warm_up(self, request: Request, rows: int | None, device: Device | None) -> None:
         """Compiles and loads all that calls will need in which the open extents have a product of at most `rows`."""
         family = self._family(request.arguments, request.target)
-        known = self._preferred.setdefault(family, [])
+        known = self._preferred.obtain(family, list)
         if rows is not None and not _open_dimensions(request.arguments):
             request = self._with_open_rows(request)
         general = self.trace(replace(request, batch=classes.row_class(rows or classes.ROW_CLASSES[-1])))
@@ -192,6 +175,7 @@ class Kernels:
                 loaded.add(key)
                 _load(traced.kernel, arguments, device)
         known += [each for each in traces.values() if all(each.kernel is not old.kernel for old in known)]
+        del known[:-_MAX_TRACES]
 
     def _with_open_rows(self, request: Request) -> Request:
         """Returns a request for example arrays, with None for each dimension that a call's kernel would leave open."""
@@ -292,7 +276,8 @@ def _calls_up_to(traced: Traced, rows: int | None) -> Iterator[dict[str, Argumen
         raise ArgumentError(at_user(f"{plan.name} reduces over an extent that is None, so warm_up needs rows="))
     rows = rows or classes.ROW_CLASSES[-1]
     largest = [(rows, *[1] * (len(free) - 1))] if free else []
-    for sizes in itertools.chain(_products(len(free), rows if has_open_widths else min(rows, enough)), largest):
+    empty = [(0,)] if len(free) == 1 else []
+    for sizes in itertools.chain(empty, _products(len(free), rows if has_open_widths else min(rows, enough)), largest):
         values = given | dict(zip(free, sizes))
         guards.apply_definitions([each for each in definitions if each[0] not in free], values)
         shapes = {name: [evaluate(e, values) for e in slot.shape or ()] for name, slot in zip(run_time, plan.arguments)}
@@ -304,14 +289,9 @@ def _calls_up_to(traced: Traced, rows: int | None) -> Iterator[dict[str, Argumen
 
 
 def _products(count: int, most: int) -> Iterator[tuple[int, ...]]:
-    """Yields each tuple of `count` positive sizes whose product is at most `most`, and for one size also 0."""
-    if count == 1:
-        yield (0,)
-    yield from _positive_products(count, most)
-
-
-def _positive_products(count: int, most: int) -> Iterator[tuple[int, ...]]:
+    """Yields each tuple of `count` positive sizes whose product is at most `most`."""
     if not count:
         yield ()
-    for first in range(1, most + 1) if count else ():
-        yield from ((first, *rest) for rest in _positive_products(count - 1, most // first))
+        return
+    for first in range(1, most + 1):
+        yield from ((first, *rest) for rest in _products(count - 1, most // first))

@@ -45,11 +45,10 @@ class Request:
     wanted: tuple[int, ...] = ()  # the run-time arguments whose gradients autograd will ask for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recording:
-    """The result of tracing."""
+    """What tracing has found, besides the IR."""
 
-    module: ir.Module
     packing: Packing
     results: int  # the function's own; any others are statistics for its backward pass
     row_dimensions: tuple[Dimension, ...]  # those whose product decides the row class
@@ -58,7 +57,7 @@ class Recording:
     pins: tuple[Pin, ...]
 
 
-def trace_function(parameters: Parameters, request: Request) -> Recording:
+def trace_function(parameters: Parameters, request: Request) -> tuple[ir.Module, Recording]:
     """Runs the function on traced values, and returns its IR, with the target and the schedule written in."""
     trace, arguments = Trace(request.pins_widths), request.arguments
     trace.is_differentiated = bool(request.wanted)
@@ -88,7 +87,7 @@ def trace_function(parameters: Parameters, request: Request) -> Recording:
         configure(module.operation, request.target, request.schedule)
     if request.wanted:
         add_statistics(module, request.wanted)
-    return Recording(module, packing, len(results), tuple(rows), batch, watch, tuple(trace.pins))
+    return module, Recording(packing, len(results), tuple(rows), batch, watch, tuple(trace.pins))
 
 
 def _row_dimensions(trace: Trace, arguments: list[Record]) -> dict[Dimension, Extent]:

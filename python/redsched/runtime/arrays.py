@@ -9,7 +9,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +53,7 @@ class Primitives(NamedTuple):
     # For arrays with their own streams: the first one's orders itself with a set of others, before or after the call.
     order_streams: Callable[[int, set[int], bool], None] | None = None
     scratch: Callable[[int, int], Any] | None = None  # from a size and a stream, something with an `address`
+    allows_shortcuts: Callable[[], bool] | None = None  # false while the library is in a mode that needs every check
 
 
 class Kind(ABC):
@@ -108,7 +109,7 @@ class Kind(ABC):
         return View(array, self, device, address, Layout(dtype, tuple(array.shape), strides, address % ALIGN))
 
 
-_dtype = cache(as_dtype)
+_dtype = lru_cache(maxsize=64)(as_dtype)
 
 
 def has_memory(tensor: Any) -> bool:
@@ -180,10 +181,15 @@ class _PyTorch(Kind):
             current = torch._C._cuda_getDevice
         except AttributeError:
             return None
-
-        address = torch.Tensor.data_ptr
+        forward_mode = torch.autograd.forward_ad  # only the long way sees a tensor's forward-mode gradient
         return Primitives(
-            current, stream, lambda dtype: getattr(torch, dtype.name), empty, address, has_graph_pools=True
+            current,
+            stream,
+            lambda dtype: getattr(torch, dtype.name),
+            empty,
+            torch.Tensor.data_ptr,
+            has_graph_pools=True,
+            allows_shortcuts=lambda: forward_mode._current_level < 0,
         )
 
     def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:

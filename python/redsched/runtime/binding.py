@@ -1,35 +1,33 @@
-"""From a plan and the layouts of one call to its launches."""
+"""The table of a function's compilations, and the way from the layouts of one call to its launches."""
 
 from __future__ import annotations
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import lru_cache, partial
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user
-from redsched.plan import Formula, Launch, Plan, Slot, evaluate, show, symbols_in
+from redsched.plan import Formula, Launch, Plan, Slot, Step, evaluate, show
 from redsched.runtime import guards
 from redsched.runtime.devices import Device
-from redsched.runtime.executors import Call
+from redsched.runtime.functions import DoesNotFit, LoadedFunction
+from redsched.runtime.graphs import is_captured
 from redsched.runtime.guards import Guard, Measured, all_hold
-from redsched.runtime.launcher import Launcher
 from redsched.runtime.layout import Layout
 from redsched.runtime.overlap import overlaps_itself
-from redsched.runtime.recognition import remember
+from redsched.runtime.table import Table
+from redsched.runtime.writer import LaunchWriter, define, function_text
 
+MOST_COMPILATIONS, _MOST_CALLS = 512, 4096  # that one function keeps
 _FULL_ENOUGH = 0.9
 
-Resident = dict[str, tuple[Formula, Callable[[int], int]]]  # as in `Call`
 SizeClass = tuple[Guard, ...]
-
-
-class Card(Protocol):
-    @property
-    def sms(self) -> int: ...
+# Calls of all shapes share the function that starts the same kernels of one compilation on one GPU.
+_starts = weakref.WeakValueDictionary[tuple[object, ...], Callable[..., None]]()
 
 
 class Compiled(Protocol):
@@ -40,8 +38,8 @@ class Compiled(Protocol):
     place: str  # where it comes from, for messages
 
     @property
-    def target(self) -> Card:
-        """The GPU that it was compiled for."""
+    def sms(self) -> int:
+        """The number of SMs of the GPU that it was compiled for."""
 
     @property
     def lowered(self) -> str:
@@ -52,150 +50,148 @@ class Compiled(Protocol):
         """That text, decoded for the simulator."""
 
 
-class Binding(NamedTuple):
-    """A compilation, its call, and the guards of the size class for which that compilation is the one to choose."""
+class Facts(NamedTuple):
+    """All that decides which compilation a call gets."""
+
+    slots: list[Measured]  # for each argument and each result
+    values: dict[str, int]  # their measurements, and the extents that follow from those
+    any_divisor: bool  # whether a scalar that the function divides by is too small or large for its reciprocal to serve
+    device: Device | None  # None for the simulator
+
+
+class Unserved(Exception):
+    """A compilation does not serve a call. `values` holds its symbols, if it is the sizes that it does not serve."""
+
+    def __init__(self, what: str, values: dict[str, int] | None = None) -> None:
+        super().__init__(what)
+        self.values = values
+
+
+@dataclass
+class Call:
+    """A compilation whose guards hold for some layouts: all that is the same from one call with them to the next."""
 
     program: Compiled
-    call: Call
-    size_class: SizeClass
+    plan: Plan  # the program's, without its steps if all results are empty
+    device: Device | None
+    layouts: list[Layout | None]  # of every slot; None for a scalar
+    values: dict[str, int]  # of the symbols and the measurements
+    launches: list[tuple[Step, Launch]] = field(default_factory=list)  # without those that have no rows
+    size_class: SizeClass = ()  # while these guards hold too, this compilation is the one to choose
+    # For each symbol that counts resident clusters: the most that are of use, and the function that chooses from that.
+    resident: dict[str, tuple[Formula, Callable[[int], int]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        ptx, chip = self.program.ptx, self.plan.chip
+        self.symbols = [self.values[f"s{number}"] for number in range(self.plan.symbols)]
+        self.functions = [LoadedFunction(self.device, ptx, chip, *each) for each in self.launches if self.device]
+
+    @property
+    def gpu(self) -> Device:
+        assert self.device is not None
+        return self.device
+
+    def launch(self, words: list[Any], stream: int) -> None:
+        """Starts the kernels on the GPU. `words` holds each slot's address or value."""
+        with nullcontext() if self.gpu.is_current else self.gpu.activated():
+            if self.gpu.unused_modules and not is_captured(stream):
+                self.gpu.unload_unused()
+            self._start(words, stream, *self.symbols)
+
+    @cached_property
+    def _start(self) -> Callable[..., None]:
+        key = self.program, self.device, len(self.layouts), *(launch.kernel for _, launch in self.launches)
+        if (start := _starts.get(key)) is None:
+            writer = LaunchWriter(self.plan, self.gpu, self.functions)
+            writer.launch([f"words[{number}]" for number in range(len(self.layouts))])
+            symbols = "".join(f", s{number}" for number in range(self.plan.symbols))
+            start = _starts[key] = define(function_text(f"start(words, now{symbols})", writer.lines), writer.scope)
+        return start
 
 
-class Compilations(ABC):
-    """The compilations of one function, which differ in the layouts and the sizes that they serve."""
+class Compilations:
+    """The compilations of one function, each with the size classes for which it is the one to choose.
 
-    def __init__(self, first: Compiled) -> None:
-        self.first = first
-        self._bindings: dict[tuple[tuple[Measured, ...], bool, Device | None], Binding] = {}
+    They differ in the layouts and the sizes that they serve. This class chooses among those that it was given, as a
+    saved kernel must. `driver.variants.Variants` compiles what is missing.
+    """
 
-    def bind(self, call: Sequence[Measured], any_divisor: bool, device: Device | None) -> Binding:
-        """Returns a compilation for a call, on that GPU or else for the simulator.
+    def __init__(self, programs: dict[Compiled, list[SizeClass]]) -> None:
+        self.first = next(iter(programs))
+        self.table = Table[object, tuple[Compiled, list[SizeClass]]](max(MOST_COMPILATIONS, len(programs)))
+        self._calls = Table[Hashable, Call](_MOST_CALLS)
+        for entry in programs.items():
+            self.table.add(entry[0], entry)
 
-        `call` has an entry for each argument and each result. `any_divisor` says that a scalar by which the function
-        divides is too small or too large for its reciprocal to serve.
-        """
-        key = tuple(call), any_divisor, device
-        if (known := self._bindings.get(key)) is None:
-            remember(self._bindings, key, known := self._bind(list(call), any_divisor, device))
-        return known
+    def to_save(self) -> dict[Compiled, list[SizeClass]]:
+        """Returns what a saved file holds, beginning with the first compilation."""
+        return {self.first: []} | {program: list(classes) for program, classes in self.table.copy().values()}
 
-    def _bind(self, call: list[Measured], any_divisor: bool, device: Device | None) -> Binding:
-        first, plan = self.first, self.first.plan
-        extents = guards.solve_extents(plan, call, first.place)
-        _complete_results(plan, call, extents)
-        extents |= guards.measure(call)
-        if not _has_no_work(plan, call, extents):
-            return self._choose(call, extents, any_divisor, device)
-        layouts = [each if isinstance(each, Layout) else None for each in call]
-        idle = replace(plan, workspaces=(), steps=(), ranges=())
-        return Binding(first, Call(first.ptx, idle, layouts, _with_strides(idle, call, extents), [], device), ())
+    def bind(self, slots: Sequence[Measured], any_divisor: bool, device: Device | None) -> Call:
+        """Returns the compilation and the launches for a call. A result that has no `out=` is None among `slots`."""
+        key = *slots, any_divisor, device
+        return self._calls.get(key) or self._calls.add(key, self._bind(list(slots), any_divisor, device))
 
-    @abstractmethod
-    def _choose(
-        self, call: list[Measured], extents: dict[str, int], any_divisor: bool, device: Device | None
-    ) -> Binding:
-        """`extents` holds the measurements of the call, and the extents that follow from them."""
+    def _bind(self, slots: list[Measured], any_divisor: bool, device: Device | None) -> Call:
+        plan = self.first.plan
+        values = guards.solve_extents(plan, slots, self.first.place)
+        for number, slot in enumerate(plan.results, len(plan.arguments)):
+            if not isinstance(given := slots[number], Layout):
+                slots[number] = _dense(slot, values)
+            elif overlaps_itself(given.shape, given.strides):
+                raise ArgumentError(
+                    at_user("out= is a broadcast array or a sliding window, whose elements share memory")
+                )
+        facts = Facts(slots, values | guards.measure(slots), any_divisor, device)
+        if all(number < len(plan.arguments) for number, _ in _arrays(plan, facts)):  # all results are empty
+            idle = replace(plan, workspaces=(), steps=(), ranges=())
+            return Call(self.first, idle, device, _layouts(facts), _with_strides(idle, facts))
+        _check_assumptions(plan, facts.values)
+        return self._choose(facts)
 
-
-def all_symbols(
-    program: Compiled, call: list[Measured], extents: dict[str, int], device: Device | None
-) -> tuple[dict[str, int], Resident]:
-    """Returns the extents together with the strides and the numbers of resident clusters, and how those are chosen."""
-    resident, values = _resident_choices(program, extents, device), _with_strides(program.plan, call, extents)
-    return values | {name: choose(evaluate(most, values)) for name, (most, choose) in resident.items()}, resident
-
-
-def resident_clusters(program: Compiled, launch: Launch, device: Device | None) -> int | None:
-    """Returns how many clusters of a launch fit on a GPU at once. The simulator has no limit."""
-    if device is None:
-        return None
-    with device.activated():
-        blocks = Launcher(device, program.ptx, program.plan.chip, launch, 1).resident_blocks(launch)
-    return blocks // math.prod(launch.cluster or (1,))
-
-
-def _resident_choices(program: Compiled, extents: dict[str, int], device: Device | None) -> Resident:
-    """For each symbol that counts resident clusters: the most that are of use, and how to choose, given that."""
-    choices: Resident = {}
-    for step in (step for step in program.plan.steps if step.resident):
-        symbol, useful = step.resident or ()
-        useful = ("min", useful, choices[str(symbol)][0]) if symbol in choices else useful
-        one_each = step.launch(extents | {str(symbol): 1})  # a cluster for each group of rows
-        groups = max(1, one_each.grid[0] // (step.cluster or (1,))[0])
-        fitting = resident_clusters(program, replace(one_each, grid=step.cluster or (1, 1, 1)), device)
-        fitting = fitting and max(1, fitting // groups)
-        period = max((each.widths[2] for each in program.plan.steps if each.widths and each.width == symbol), default=1)
-        choices[str(symbol)] = useful, lru_cache(maxsize=None)(partial(_whole_waves, fitting=fitting, period=period))
-    return choices
+    def _choose(self, facts: Facts) -> Call:
+        """Chooses as the saved kernel did. For sizes that it had not met, any compilation serves whose guards hold."""
+        table, refusals = self.to_save(), dict[Compiled, Exception]()
+        met = {
+            program: next((each for each in classes if all_hold(each, facts.values)), None)
+            for program, classes in table.items()
+        }
+        # Other sizes get no class but their own, so that which compilation they take never depends on earlier calls.
+        used = {name for classes in table.values() for each in classes for guard in each for name in guard.symbols}
+        alone = tuple(Guard(name, "==", facts.values[name]) for name in sorted(used))
+        # A GPU takes the compilation for the largest card that it can launch.
+        for program in sorted(met, key=lambda it: (_generality(it), met[it] is None, -it.sms if facts.device else 0)):
+            size_class = met[program]
+            try:
+                return prepare(program, facts, alone if size_class is None else size_class)
+            except (Unserved, DoesNotFit) as error:
+                refusals[program] = error
+        if too_large := next((each for each in refusals.values() if isinstance(each, DoesNotFit)), None):
+            raise too_large
+        cause = f"{self.first.plan.name} ({self.first.place}) was not compiled for {refusals[self.first]}"
+        raise ArgumentError(at_user(f"{cause}; call the kernel once like this before saving it"))
 
 
-def _whole_waves(most: int, fitting: int | None, period: int) -> int:
-    """A multiple of `period`, up to `most`, that fills nearly whole waves of `fitting` clusters: as few as will do."""
-    most = max(period, most)
-    if not fitting or most <= fitting:
-        return most
-    counts = [waves * fitting // period * period for waves in range(1, most // fitting + 1)]
-    fills = [min(_FULL_ENOUGH, count / (waves * fitting)) for waves, count in enumerate(counts, 1)]
-    return counts[fills.index(max(fills))] or period
+def _generality(program: Compiled) -> tuple[int, ...]:
+    """A sort key, under which the compilation that assumes the most of its arguments comes first."""
+    slots = program.plan.arguments + program.plan.results
+    strides = sum(1 + isinstance(stride, str) for slot in slots for stride in slot.strides or ())
+    return strides, -sum(slot.align for slot in slots), -sum(slot.divides for slot in slots)
 
 
-def _dense(slot: Slot, values: dict[str, int]) -> Layout:
-    return Layout.dense(as_dtype(slot.dtype), tuple(evaluate(extent, values) for extent in slot.shape or ()))
-
-
-def _complete_results(plan: Plan, call: list[Measured], extents: dict[str, int]) -> None:
-    """Gives a dense layout to each result that has no `out=`."""
-    for number, slot in enumerate(plan.results, len(plan.arguments)):
-        if not isinstance(given := call[number], Layout):
-            call[number] = _dense(slot, extents)
-        elif overlaps_itself(given.shape, given.strides):
-            raise ArgumentError(at_user("out= is a broadcast array or a sliding window, whose elements share memory"))
-
-
-def _has_no_work(plan: Plan, call: list[Measured], values: dict[str, int]) -> bool:
-    """Whether all results are empty. Otherwise raises, unless the plan's assumptions about extents hold."""
-    shapes = [each.shape for each in call[len(plan.arguments) :] if isinstance(each, Layout)]
-    if all(min(shape, default=1) == 0 for shape in shapes):
-        return True
-    for guard in guards.assumption_guards(plan):
-        if not guard.holds(values):
-            names = dict.fromkeys(symbols_in(guard.right))
-            known = ", ".join(f"{name} = {values[name]}" for name in names)
-            shown = "; ".join(
-                f"{slot.name} is [{', '.join(map(show, slot.shape))}]" for slot in plan.arguments if slot.shape
-            )
-            raise ArgumentError(
-                at_user(f"{plan.name} was compiled for {guard} ({shown}), but {known}; compile for this shape")
-            )
-    return False
-
-
-def _arrays(plan: Plan, call: list[Measured]) -> list[tuple[int, Slot]]:
-    """Returns the number and the slot of each argument and result that has elements."""
-    slots = enumerate(zip(plan.arguments + plan.results, call))
-    return [(number, slot) for number, (slot, each) in slots if isinstance(each, Layout) and 0 not in each.shape]
-
-
-def _with_strides(plan: Plan, call: list[Measured], extents: dict[str, int]) -> dict[str, int]:
-    strides = [each for number, slot in _arrays(plan, call) for each in guards.define_strides(slot, number)]
-    return guards.apply_definitions(strides, {f"s{number}": 0 for number in range(plan.symbols)} | extents)
-
-
-def layouts_fit(plan: Plan, call: list[Measured], extents: dict[str, int]) -> bool:
-    values = _with_strides(plan, call, extents)
-    return all(all_hold(guards.layout_guards(slot, number), values) for number, slot in _arrays(plan, call))
-
-
-def make_call(
-    program: Compiled,
-    call: list[Measured],
-    values: dict[str, int],
-    device: Device | None,
-    resident: Resident,
-) -> Call:
+def prepare(program: Compiled, facts: Facts, size_class: SizeClass) -> Call:
+    """Returns the launches of one compilation. Raises `Unserved` if a guard fails, and `DoesNotFit` if the GPU does."""
     plan = program.plan
-    layouts = [each if isinstance(each, Layout) else None for each in call]
-    layouts += [_dense(slot, values) for slot in plan.workspaces]
-    launches = []
+    if facts.any_divisor and any(slot.divides for slot in plan.arguments):
+        raise Unserved("so small or so large a divisor")
+    if not layouts_fit(plan, facts):
+        raise Unserved("arrays with these strides or this alignment")
+    resident, values = _resident_choices(program, facts), _with_strides(plan, facts)
+    values |= {name: choose(evaluate(most, values)) for name, (most, choose) in resident.items()}
+    for guard in (*guards.width_guards(plan), *guards.grid_guards(plan)):
+        if not guard.holds(values):
+            raise Unserved(f"{guard.show_symbols(values)}, as it needs {guard}", values)
+    layouts, launches = _layouts(facts) + [_dense(slot, values) for slot in plan.workspaces], []
     for step in plan.steps:
         has_rows, has_columns = (evaluate(extent, values) > 0 for extent in (step.rows, step.width or 1))
         is_empty = [0 in layout.shape for slot in step.buffers if (layout := layouts[slot])]
@@ -206,4 +202,71 @@ def make_call(
         # Without rows, the partials are still stored, as identities.
         if has_columns and (has_rows or step.resident):
             launches.append((step, step.launch(values)))
-    return Call(program.ptx, plan, layouts, values, launches, device, resident)
+    return Call(program, plan, facts.device, layouts, values, launches, size_class, resident)
+
+
+def layouts_fit(plan: Plan, facts: Facts) -> bool:
+    values = _with_strides(plan, facts)
+    return all(all_hold(guards.layout_guards(slot, number), values) for number, slot in _arrays(plan, facts))
+
+
+def resident_clusters(program: Compiled, step: Step, device: Device | None) -> int | None:
+    """Returns how many clusters of a step fit on a GPU at once. The simulator has no limit."""
+    one_cluster = replace(step, grid=step.cluster or (1, 1, 1)).launch({})
+    return LoadedFunction(device, program.ptx, program.plan.chip, step, one_cluster).resident if device else None
+
+
+def _resident_choices(program: Compiled, facts: Facts) -> dict[str, tuple[Formula, Callable[[int], int]]]:
+    choices: dict[str, tuple[Formula, Callable[[int], int]]] = {}
+    for step in program.plan.steps:
+        if not step.resident:
+            continue
+        symbol, useful = str(step.resident[0]), step.resident[1]
+        useful = ("min", useful, choices[symbol][0]) if symbol in choices else useful
+        one_each = step.launch(facts.values | {symbol: 1})  # a cluster for each group of rows
+        groups = max(1, one_each.grid[0] // (step.cluster or (1,))[0])
+        fitting = resident_clusters(program, step, facts.device)
+        period = max((each.widths[2] for each in program.plan.steps if each.widths and each.width == symbol), default=1)
+        choices[symbol] = useful, partial(_whole_waves, fitting and max(1, fitting // groups), period)
+    return choices
+
+
+@lru_cache(maxsize=4096)
+def _whole_waves(fitting: int | None, period: int, most: int) -> int:
+    """A multiple of `period`, up to `most`, that fills nearly whole waves of `fitting` clusters: as few as will do."""
+    most = max(period, most)
+    if not fitting or most <= fitting:
+        return most
+    counts = [waves * fitting // period * period for waves in range(1, most // fitting + 1)]
+    fills = [min(_FULL_ENOUGH, count / (waves * fitting)) for waves, count in enumerate(counts, 1)]
+    return counts[fills.index(max(fills))] or period
+
+
+def _check_assumptions(plan: Plan, values: dict[str, int]) -> None:
+    for guard in guards.assumption_guards(plan):
+        if not guard.holds(values):
+            shown = "; ".join(
+                f"{slot.name} is [{', '.join(map(show, slot.shape))}]" for slot in plan.arguments if slot.shape
+            )
+            cause = f"{plan.name} was compiled for {guard} ({shown}), but {guard.show_symbols(values)}"
+            raise ArgumentError(at_user(f"{cause}; compile for this shape"))
+
+
+def _dense(slot: Slot, values: dict[str, int]) -> Layout:
+    return Layout.dense(as_dtype(slot.dtype), tuple(evaluate(extent, values) for extent in slot.shape or ()))
+
+
+def _layouts(facts: Facts) -> list[Layout | None]:
+    return [each if isinstance(each, Layout) else None for each in facts.slots]
+
+
+def _arrays(plan: Plan, facts: Facts) -> list[tuple[int, Slot]]:
+    """Returns the number and the slot of each argument and result that has elements."""
+    slots = enumerate(zip(plan.slots, _layouts(facts)))
+    return [(number, slot) for number, (slot, layout) in slots if layout and 0 not in layout.shape]
+
+
+def _with_strides(plan: Plan, facts: Facts) -> dict[str, int]:
+    """Returns the call's values with the plan's run-time strides. Any other symbol is 0."""
+    strides = [each for number, slot in _arrays(plan, facts) for each in guards.define_strides(slot, number)]
+    return guards.apply_definitions(strides, {f"s{number}": 0 for number in range(plan.symbols)} | facts.values)

@@ -58,6 +58,11 @@ class Device:
         """The context that was given, or else the primary one, which PyTorch, CuPy and Numba use too."""
         return call("cuDevicePrimaryCtxRetain", self._handle) if self._context is None else self._context
 
+    @cached_property
+    def event(self) -> Any:
+        """An event for ordering streams. One is enough: a wait is for what it held when the wait was queued."""
+        return call("cuEventCreate", int(driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
     @property
     def is_current(self) -> bool:
         return int(call("cuCtxGetCurrent")) == int(self.context)
@@ -150,7 +155,7 @@ def current() -> Device:
     return for_stream(current_ordinal(), 0)
 
 
-@cache
+@lru_cache(maxsize=256)
 def _in_context(handle: int, identity: int) -> Device:
     """The handle of a destroyed context may be used again, so its unique identity is part of the key."""
     context = driver.api().CUcontext(handle)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -169,9 +168,6 @@ class DLPack(Kind):
         if (values != values.astype(np.int32)).any():
             cause = f"an int64 result does not fit in the int32 that {self.name} makes of it"
             raise ArgumentError(at_user(f"{cause}; set jax_enable_x64, or convert it with astype in the fusion"))
-
-
-kind_for = cache(DLPack)
 
 
 class Result:

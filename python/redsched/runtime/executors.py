@@ -4,65 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import numbers
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from redsched.dtypes import DType, as_dtype, float64, int32
-from redsched.plan import Formula, Launch, Plan, Step
-from redsched.runtime import devices
 from redsched.runtime.arrays import View, allocation_failure
+from redsched.runtime.binding import Call
 from redsched.runtime.driver import call
-from redsched.runtime.graphs import keep_for_graph
-from redsched.runtime.launcher import Launcher
 from redsched.runtime.layout import ALIGN, Layout
 from redsched.runtime.overlap import overlaps
-
-
-@dataclass
-class Call:
-    """A plan whose guards hold for some layouts: all that is the same from one call with them to the next."""
-
-    ptx: str
-    plan: Plan
-    layouts: list[Layout | None]  # of every slot; None for a scalar
-    values: dict[str, int]  # of the symbols and the measurements
-    launches: list[tuple[Step, Launch]]  # without those that have no rows
-    device: devices.Device | None  # None for the simulator
-    # For each symbol that counts resident clusters: the most that are of use, and the function that chooses from that.
-    resident: dict[str, tuple[Formula, Callable[[int], int]]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.symbols = [self.values[f"s{number}"] for number in range(self.plan.symbols)]
-        first = len(self.plan.arguments) + len(self.plan.results)
-        # The workspaces that begin with counters, and their words. Each call has its own, so streams cannot mix.
-        self.zeroed = [(slot, each.zeroed) for slot, each in enumerate(self.plan.workspaces, first) if each.zeroed]
-        self.launchers = [
-            Launcher(self.device, self.ptx, self.plan.chip, launch, len(step.buffers) + len(self.symbols))
-            for step, launch in self.launches
-            if self.device
-        ]
-        self.modules = {launcher.module for launcher in self.launchers}
-
-    @property
-    def gpu(self) -> devices.Device:
-        assert self.device is not None
-        return self.device
-
-    def launch(self, values: list[int], stream: int) -> None:
-        """Starts the kernels on the GPU. `values` holds each slot's address or bits."""
-        if not keep_for_graph(stream, self.modules) and self.gpu.unused_modules:
-            self.gpu.unload_unused()
-        for slot, words in self.zeroed:
-            with self.gpu.activated():
-                call("cuMemsetD32Async", values[slot], 0, words, stream)
-        for (step, _), launcher in zip(self.launches, self.launchers):
-            launcher([values[slot] for slot in step.buffers] + self.symbols, stream)
 
 
 class Executor(ABC):
@@ -71,6 +25,7 @@ class Executor(ABC):
     def __init__(self, bound: Call, views: list[View]) -> None:
         self.call, self.views, self.like = bound, views, views[0]
         self._temporaries: list[Any] = []  # workspaces, and copies of arguments
+        self.start: Callable[[list[Any], int], None] = bound.launch  # takes the words of the slots, and a stream
 
     @abstractmethod
     def _launch(self, values: list[int]) -> None: ...
@@ -86,8 +41,8 @@ class Executor(ABC):
 
     def run(self, arguments: Sequence[View | float], outs: Sequence[View | None]) -> list[Any]:
         plan, layouts = self.call.plan, self.call.layouts
-        values = [
-            self._address(index, argument, outs) if isinstance(argument, View) else _bits(argument, slot.dtype)
+        values: list[Any] = [
+            self._address(index, argument, outs) if isinstance(argument, View) else _word(argument, slot.dtype)
             for index, (slot, argument) in enumerate(zip(plan.arguments, arguments))
         ]
         arrays = []
@@ -133,7 +88,7 @@ class DeviceExecutor(Executor):
             call("cuMemcpyDtoDAsync", target, source, size, self._stream)
 
     def _launch(self, values: list[int]) -> None:
-        self.call.launch(values, self._stream)
+        self.start(values, self._stream)
         self.like.kind.after_launch(self.views, self._stream, self._temporaries)
 
 
@@ -157,12 +112,9 @@ class HostExecutor(Executor):
                     call("cuMemcpyHtoD", start, values[slot] + low, high - low)
                 elif slot in results:
                     downloads.append((values[slot], start, layout))
-            self._launch_on_device(on_device)
+            self.start(on_device, 0)
             for download in downloads:
                 _download(*download)
-
-    def _launch_on_device(self, values: list[int]) -> None:
-        self.call.launch(values, 0)
 
 
 def _download(address: int, start: int, layout: Layout) -> None:
@@ -188,9 +140,10 @@ def host_bytes(address: int, size: int) -> np.ndarray:
     )
 
 
-def _bits(value: float, name: str) -> int:
+def _word(value: float, name: str) -> float:
+    """Returns a scalar as a launch takes it: a float64 as it is, and any other as its bits."""
     if name == float64.name:
-        return int(struct.unpack("<q", struct.pack("<d", value))[0])
+        return float(value)
     if isinstance(value, numbers.Integral) and int(value) >= 2**63:  # a seed
         return int(value) - 2**64
     return int.from_bytes(as_dtype(name).round(value).tobytes(), "little", signed=True)

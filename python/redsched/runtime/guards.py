@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user
-from redsched.plan import Definition, Formula, Plan, Slot, Triple, evaluate, multiply, show, solve
+from redsched.plan import Definition, Formula, Plan, Slot, Triple, evaluate, show, solve, symbols_in
 from redsched.runtime.layout import Layout
 
 # What is known of a slot in one call: an array's layout, the value of a scalar that serves as an extent, or nothing.
@@ -29,6 +29,13 @@ class Guard(NamedTuple):
 
     def holds(self, values: Mapping[str, int]) -> bool:
         return bool(_RELATIONS[self.relation](evaluate(self.left, values), evaluate(self.right, values)))
+
+    @property
+    def symbols(self) -> list[str]:
+        return list(dict.fromkeys(symbols_in(self.left) + symbols_in(self.right)))
+
+    def show_symbols(self, values: Mapping[str, int]) -> str:
+        return ", ".join(f"{name} = {values[name]}" for name in self.symbols)
 
     def __str__(self) -> str:
         return f"{show(self.left)} {self.relation} {show(self.right)}"
@@ -85,27 +92,34 @@ def assumption_guards(plan: Plan) -> Iterator[Guard]:
     yield from (Guard(0, "<=", formula) for formula in plan.assumptions)
 
 
+def extent_guards(plan: Plan) -> Iterator[Guard]:
+    """All that the plan asks of the shapes of its arguments."""
+    for number, slot in enumerate(plan.arguments):
+        yield from shape_guards(slot, number)
+    yield from assumption_guards(plan)
+
+
 def layout_guards(slot: Slot, number: int) -> Iterator[Guard]:
     """An array that is not empty has the slot's strides, and its address and run-time strides are aligned."""
-    shape = slot.shape or ()
-    strides = slot.strides or [multiply(shape[dim + 1 :]) for dim in range(len(shape))]
     yield Guard(("mod", f"address{number}", slot.align), "==", 0)
-    for dim, (size, expected) in enumerate(zip(shape, strides)):
+    for dim, (size, expected) in enumerate(zip(slot.shape or (), slot.strides or slot.dense_strides)):
         if slot.strides and isinstance(expected, str):
             yield Guard(("mod", expected, max(1, slot.align // as_dtype(slot.dtype).itemsize)), "==", 0)
-        elif isinstance(size, int):
-            yield from [Guard(f"stride{number}_{dim}", "==", expected)] * (size > 1)
-        else:  # where the size is 1, any stride will do
+        elif not isinstance(size, int):  # where the size is 1, any stride will do
             steps: Formula = ("+", size, -1)
             yield Guard(("*", steps, f"stride{number}_{dim}"), "==", ("*", steps, expected))
+        elif size > 1:
+            yield Guard(f"stride{number}_{dim}", "==", expected)
 
 
 def range_guards(extent: Formula, bounds: Triple) -> Iterator[Guard]:
     """An extent is 0, or lies between the least and the most of `bounds` and is a multiple of its divisor."""
     least, most, divisor = bounds
-    yield from [Guard(("*", ("min", extent, 1), least), "<=", extent)] * (least > 1)
+    if least > 1:
+        yield Guard(("*", ("min", extent, 1), least), "<=", extent)
     yield Guard(extent, "<=", most)
-    yield from [Guard(("mod", extent, divisor), "==", 0)] * (divisor > 1)
+    if divisor > 1:
+        yield Guard(("mod", extent, divisor), "==", 0)
 
 
 def width_guards(plan: Plan) -> Iterator[Guard]:

@@ -41,7 +41,7 @@ def _definitions(plan: Plan) -> list[Definition]:
 
 def _guards(plan: Plan) -> list[Guard]:
     every = [*guards.assumption_guards(plan), *guards.width_guards(plan), *guards.grid_guards(plan)]
-    return [guard for guard in dict.fromkeys(every) if symbols_in(guard.left) + symbols_in(guard.right)]
+    return [guard for guard in dict.fromkeys(every) if guard.symbols]
 
 
 def as_data(plan: Plan) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def as_comment(plan: Plan) -> str:
     plan = replace(
         plan, name=_as_word(plan.name), arguments=(*(replace(s, name=_as_word(s.name)) for s in plan.arguments),)
     )
-    slots = plan.arguments + plan.results + plan.workspaces
+    slots = plan.slots
 
     def named(measured: re.Match[str]) -> str:
         what, name, dim = measured[1], slots[int(measured[2])].name, measured[3]

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,33 +24,31 @@ _FREE_TEXT = ("name", "kernel", "summary")
 _WORD = re.compile(rf"s\d+|[+*]|min|max|mod|floordiv|ceildiv|[=!<]=|sm_\d+a?|{'|'.join(BY_NAME)}", re.ASCII)
 
 
-class Contents(NamedTuple):
+class SavedKernel(NamedTuple):
     """What a file holds."""
 
-    programs: Mapping[Compiled, Sequence[SizeClass]]  # with the size classes for which each was chosen
+    programs: dict[Compiled, list[SizeClass]]  # with the size classes for which each was chosen
     target: dict[str, Any]
     packing: Packing
     defaults: dict[str, float]
 
 
-def write(path: str | os.PathLike[str], contents: Contents) -> None:
+def write(path: str | os.PathLike[str], saved: SavedKernel) -> None:
     kernel = {
-        "target": contents.target,
-        "packing": contents.packing,
-        "defaults": {
-            name: value if isinstance(value, int) else repr(value) for name, value in contents.defaults.items()
-        },
+        "target": saved.target,
+        "packing": saved.packing,
+        "defaults": {name: value if isinstance(value, int) else repr(value) for name, value in saved.defaults.items()},
         "programs": [
             {"plan": program.plan.to_json(), "size_classes": classes, "ptx": program.ptx, "mlir": program.lowered}
-            | {"sms": program.target.sms}
-            for program, classes in list(contents.programs.items())
+            | {"sms": program.sms}
+            for program, classes in saved.programs.items()
         ],
     }
     data = _encoded({"format": _FORMAT, "version": FORMAT_VERSION, "sha256": _checksum(kernel), "kernel": kernel})
     write_file(_as_path(path), data)
 
 
-def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str, int], Compiled]) -> Contents:
+def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str, int], Compiled]) -> SavedKernel:
     """`make_program` takes the PTX, the plan, the MLIR text and the number of SMs of each compilation."""
 
     def refusal(cause: str) -> ArgumentError:
@@ -75,12 +73,12 @@ def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str, i
     if version != FORMAT_VERSION or document.get("sha256") != _checksum(kernel := document.get("kernel")):
         raise refusal("it is damaged: its checksum or its version is wrong; copy it or save it again")
     try:
-        return _contents(kernel, make_program)
+        return _saved_kernel(kernel, make_program)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise refusal(f"it is damaged: it does not hold a kernel ({error!r}); save it again") from None
 
 
-def _contents(kernel: Any, make_program: Callable[[str, Plan, str, int], Compiled]) -> Contents:
+def _saved_kernel(kernel: Any, make_program: Callable[[str, Plan, str, int], Compiled]) -> SavedKernel:
     programs = {}
     for each in kernel["programs"]:
         _check_words([each["plan"], each["size_classes"], kernel["packing"]])
@@ -90,7 +88,7 @@ def _contents(kernel: Any, make_program: Callable[[str, Plan, str, int], Compile
     if not programs:
         raise ValueError("no program")
     defaults = {name: value if isinstance(value, int) else float(value) for name, value in kernel["defaults"].items()}
-    return Contents(programs, dict(kernel["target"]), as_tuples(kernel["packing"]), defaults)
+    return SavedKernel(programs, dict(kernel["target"]), as_tuples(kernel["packing"]), defaults)
 
 
 def _check_words(value: Any) -> None:

@@ -6,6 +6,7 @@ from redsched.runtime import dlpack
 from redsched.runtime.arrays import CUPY, NUMPY, PYTORCH, Kind
 from redsched.runtime.cuda_interface import ATTRIBUTE, CUDA_INTERFACE
 from redsched.runtime.numba_arrays import NUMBA, NUMBA_SHARED
+from redsched.runtime.table import Table
 
 ARRAYS = "a NumPy, PyTorch, CuPy, numba-cuda or DLPack array"
 _KINDS: dict[tuple[str, str], Kind] = {
@@ -16,8 +17,7 @@ _KINDS: dict[tuple[str, str], Kind] = {
     ("numba", "ManagedNDArray"): NUMBA_SHARED,
     ("numba", "MappedNDArray"): NUMBA_SHARED,
 }
-_MOST_CLASSES = 1024
-_BY_CLASS: dict[type, Kind | None] = {}
+_BY_CLASS = Table[type, Kind | None](1024)
 
 
 def kind_of(value: object) -> Kind | None:
@@ -25,9 +25,7 @@ def kind_of(value: object) -> Kind | None:
     try:
         kind = _BY_CLASS[cls := type(value)]
     except KeyError:
-        if len(_BY_CLASS) >= _MOST_CLASSES:
-            _BY_CLASS.clear()
-        kind = _BY_CLASS[cls] = _kind_of_class(cls)
+        kind = _BY_CLASS.add(cls, _kind_of_class(cls))
     if kind is None and cls.__dictoffset__ and not isinstance(value, type) and ATTRIBUTE in vars(value):
         return CUDA_INTERFACE
     return kind
@@ -38,5 +36,5 @@ def _kind_of_class(cls: type) -> Kind | None:
     if kind := next((_KINDS[name] for name in names if name in _KINDS), None):
         return kind
     if hasattr(cls, "__dlpack__"):
-        return dlpack.kind_for(next((name for name, _ in names if name in dlpack.IMMUTABLE), names[0][0]))
+        return dlpack.DLPack(next((name for name, _ in names if name in dlpack.IMMUTABLE), names[0][0]))
     return CUDA_INTERFACE if hasattr(cls, ATTRIBUTE) else None

@@ -119,14 +119,8 @@ def _order_streams(ordinal: int, stream: int, others: set[int], is_before: bool)
     for first, waiting in ((other, stream) if is_before else (stream, other) for other in others):
         gpu = devices.for_stream(ordinal, first)
         with _event_lock, nullcontext() if gpu.is_current else gpu.activated():
-            driver.call("cuEventRecord", event := _event(gpu), first)
-            driver.call("cuStreamWaitEvent", waiting, event, 0)
-
-
-@cache
-def _event(gpu: devices.Device) -> Any:
-    """One is enough, since a wait is for what the event held when the wait was queued."""
-    return driver.call("cuEventCreate", int(driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            driver.call("cuEventRecord", gpu.event, first)
+            driver.call("cuStreamWaitEvent", waiting, gpu.event, 0)
 
 
 class _Scratch:

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 from redsched.dtypes import DType
@@ -18,9 +17,11 @@ from redsched.runtime.arrays import CUPY, LOW_ADDRESS, PYTORCH, has_memory
 from redsched.runtime.kinds import kind_of
 from redsched.runtime.layout import ALIGN
 from redsched.runtime.numba_arrays import NUMBA, address_of, ordinal_of
+from redsched.runtime.table import Table
+from redsched.runtime.writer import as_tuple, define, function_text
 
 _CONSTANTS = frozenset((int, bool, str, type(None), DType, type))
-_MAX_REMEMBERED, _MAX_SIGNATURES, _MAX_SPECIALISERS = 4096, 512, 128
+_MOST_SHAPES, _MOST_SIGNATURES, _MOST_SPECIALISERS = 4096, 512, 128
 _tensor_types: set[type] = set()  # PyTorch's Tensor and Parameter, once it is in use
 
 # Takes a word for each of a call's values (an array's address, or a number) and its out=. Returns the results, or None
@@ -30,23 +31,19 @@ Shortcut = Callable[[list[Any], Any], Any]
 Specialiser = Callable[[tuple[Any, ...], list[Any]], Shortcut | None]
 # Takes the args and kwargs of a call without out=. Returns the results, or None if it is not like the last call.
 Repeat = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+# Takes the args and kwargs of a call, and its shortcut. Returns what takes that shortcut for calls just like it.
+Repeater = Callable[[tuple[Any, ...], dict[str, Any], Shortcut], Repeat]
 # The positions and keywords whose ints are run-time scalars.
 Dynamic = Collection[int | str]
 
 
-def remember(table: dict[Any, Any], key: Hashable, entry: Any, most: int = _MAX_REMEMBERED) -> None:
-    """Adds an entry to a table that is emptied when it grows large."""
-    if len(table) >= most:
-        table.clear()
-    table[key] = entry
-
-
-@dataclass
 class _Signature:
     """What is known about the calls of one signature."""
 
-    seen: dict[Hashable, list[Any]] = field(default_factory=dict)  # by dimensions: a shortcut, and later its Repeat
-    specialisers: list[tuple[bool, Hashable, Specialiser]] = field(default_factory=list)  # as given to `learn`
+    def __init__(self, repeater: Repeater | None) -> None:
+        self.repeater = repeater
+        self.seen = Table[Hashable, list[Any]](_MOST_SHAPES)  # by dimensions: a shortcut, and later its Repeat
+        self.specialisers: list[tuple[bool, Hashable, Specialiser]] = []  # as given to `learn`
 
 
 class CallCache:
@@ -55,7 +52,7 @@ class CallCache:
     def __init__(self, dynamic: Dynamic = ()) -> None:
         self.dynamic = dynamic
         self.latest: Repeat | None = None  # callers try this themselves, which spares a call
-        self._signatures: dict[Hashable, _Signature] = {}
+        self._signatures = Table[Hashable, _Signature](_MOST_SIGNATURES)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         """Makes the call by a shortcut and returns its results, or returns None if there is none."""
@@ -65,12 +62,12 @@ class CallCache:
         self.latest = None
         if (seen := known.seen.get(dimensions)) and (results := seen[0](words, out)) is not None:
             if len(seen) == 1:
-                seen.append(repeater(args, kwargs, seen[0], self.dynamic) if out is None else None)
+                seen.append(known.repeater and known.repeater(args, kwargs, seen[0]))
             self.latest = seen[1]
             return results
         for entry in known.specialisers:
             if (shortcut := entry[2](dimensions, words)) and (results := shortcut(words, out)) is not None:
-                remember(known.seen, dimensions, [shortcut])
+                known.seen.add(dimensions, [shortcut])
                 if entry is not known.specialisers[0]:
                     known.specialisers = _with_first(entry, known.specialisers)
                 return results
@@ -88,23 +85,19 @@ class CallCache:
         One with the same `identity` is not built again. A general one, which serves a range of widths, is tried only
         after those that have their widths compiled in.
         """
-        signature, dimensions, _ = describe(*call, self.dynamic)
-        if signature is None:
+        if (signature := describe(*call, self.dynamic)[0]) is None:
             return
-        if signature not in self._signatures:
-            remember(self._signatures, signature, _Signature(), _MAX_SIGNATURES)
-        known = self._signatures.get(signature) or _Signature()
-        known.seen.pop(dimensions, None)
+        known = self._signatures.obtain(signature, lambda: _Signature(write_repeater(*call, self.dynamic)))
         if all(entry[1] != identity for entry in known.specialisers) and (specialiser := build()):
             known.specialisers = _with_first((is_general, identity, specialiser), known.specialisers)
 
     def clear(self) -> None:
-        self._signatures, self.latest = {}, None
+        self._signatures, self.latest = Table(_MOST_SIGNATURES), None
 
 
 def _with_first(entry: tuple[bool, Any, Any], entries: list[Any]) -> list[Any]:
     others = [each for each in entries if each is not entry]
-    return sorted([entry, *others[: _MAX_SPECIALISERS - 1]], key=lambda each: each[0])
+    return sorted([entry, *others[: _MOST_SPECIALISERS - 1]], key=lambda each: each[0])
 
 
 def describe(
@@ -182,60 +175,43 @@ def _is_constant(value: Any) -> bool:
     return type(value).__name__ == "dtype" and type(value).__module__ == "torch"
 
 
-def repeater(args: tuple[Any, ...], kwargs: dict[str, Any], shortcut: Shortcut, dynamic: Dynamic = ()) -> Repeat | None:
-    """Returns a function that takes `shortcut` for calls with this one's signature and dimensions.
+def write_repeater(args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, dynamic: Dynamic = ()) -> Repeater | None:
+    """Returns the repeater for calls with this one's signature, if they are on PyTorch's tensors and have no `out=`.
 
-    PyTorch can compare tensors with earlier ones in a fifth of the time that it takes to read their attributes. The
-    function may fail to recognise such a call, but never takes another for one.
+    PyTorch can compare tensors with earlier ones in a fifth of the time that it takes to read their attributes. A
+    repeater's function may fail to recognise a call, but never takes another for one.
     """
-    values = in_order(args, kwargs, None)
-    tensors = [value for value in values if type(value) in _tensor_types]
-    if not tensors or any(kind_of(value) in (CUPY, NUMBA) for value in values):
+    values = {f"v{position}": value for position, value in enumerate(in_order(args, kwargs, None))}
+    tensors = {name: value for name, value in values.items() if type(value) in _tensor_types}
+    if out is not None or not tensors or any(kind_of(value) in (CUPY, NUMBA) for value in values.values()):
         return None
     try:  # what Dynamo's own guards use
         guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
-        same = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        (comparer := partial(guards, dynamic_dims_sizes=None, dynamic_dims_strides=None))(*tensors.values())
     except (AttributeError, TypeError):
         return None
-    kinds: list[int | str] = []
-    for position, value in enumerate(values):
-        if type(value) in _tensor_types:
-            kinds.append(value.data_ptr() % ALIGN)
-        elif type(value) is int and is_dynamic(position, args, kwargs, dynamic):
-            kinds.append("int")
-        else:
-            kinds.append("float" if type(value) is float and value else "constant")
-    constants = [value for value, kind in zip(values, kinds) if kind == "constant"]
-    return _repeat_maker(len(args), tuple(kwargs), tuple(kinds))(same, shortcut, *constants)
-
-
-@lru_cache(maxsize=1024)
-def _repeat_maker(count: int, keywords: tuple[str, ...], kinds: tuple[int | str, ...]) -> Callable[..., Repeat]:
-    """Compiles the test for one form of call. Each of `kinds` is a tensor's misalignment, or a kind of scalar."""
-    names = [f"v{position}" for position in range(len(kinds))]
-    tensors = [name for name, kind in zip(names, kinds) if isinstance(kind, int)]
-    constants = [f"k{name}" for name, kind in zip(names, kinds) if kind == "constant"]
-    tests, words = [f"same({', '.join(tensors)})"], []
-    for name, kind in zip(names, kinds):
-        if isinstance(kind, int):
-            tests.append(f"(a{name} := {name}.data_ptr()) % {ALIGN} == {kind}")
+    tests, words, constants = [f"same({', '.join(tensors)})"], [], []
+    for position, (name, value) in enumerate(values.items()):
+        words.append(f"a{name}" if name in tensors else name)
+        if name in tensors:
+            tests.append(f"(a{name} := {name}.data_ptr()) % {ALIGN} == {value.data_ptr() % ALIGN}")
             tests.append(f"(a{name} >= {LOW_ADDRESS} or has_memory({name}))")
-        elif kind == "constant":
-            tests.append(f"{name} is k{name}")
+        elif type(value) is int and is_dynamic(position, args, kwargs, dynamic):
+            tests.append(f"type({name}) is int")
+        elif type(value) is float and value:
+            tests.append(f"type({name}) is float and {name}")
         else:
-            tests.append(f"type({name}) is {kind}" + f" and {name}" * (kind == "float"))
-        words.append(f"a{name}" if isinstance(kind, int) else name)
-    lines = [
-        f"def make({', '.join(['same', 'shortcut', *constants])}):",
-        " def repeat(args, kwargs):",
-        f"  if len(args) != {count} or {'(*kwargs,) != keywords' if keywords else 'kwargs'}: return None",
-        f"  {', '.join(names)}, = {'*args, *kwargs.values()' if keywords else 'args'}",
-        f"  try: is_same = {' and '.join(tests)}",
-        "  except RuntimeError: return None",  # a tensor that has no memory
-        f"  if is_same: return shortcut([{', '.join(words)}], None)",
-        " return repeat",
+            constants.append(f"k{name} = {name}")
+            tests.append(f"{name} is k{name}")
+    unpack = f"{as_tuple(values)} = {'*args, *kwargs.values()' if kwargs else 'args'}"
+    repeat = [
+        f"if len(args) != {len(args)} or {'(*kwargs,) != keywords' if kwargs else 'kwargs'}: return None",
+        unpack,
+        f"try: is_same = {' and '.join(tests)}",
+        "except RuntimeError: return None",  # a tensor that has no memory
+        f"if is_same: return shortcut([{', '.join(words)}], None)",
     ]
-    scope: dict[str, Any] = {"keywords": keywords, "has_memory": has_memory, "__name__": __name__}
-    exec("\n".join(lines), scope)
-    make: Callable[..., Repeat] = scope["make"]
-    return make
+    body = [unpack, *constants, f"same = comparer({', '.join(tensors)}).check"]
+    body += [function_text("repeat(args, kwargs)", repeat), "return repeat"]
+    scope = {"keywords": tuple(kwargs), "has_memory": has_memory, "comparer": comparer}
+    return define(function_text("repeater(args, kwargs, shortcut)", body), scope)

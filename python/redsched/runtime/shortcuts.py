@@ -15,18 +15,18 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from redsched.dtypes import as_dtype, float64, int32, int64
-from redsched.plan import SAFE_DIVISORS, Formula, Slot, evaluate, multiply, symbols_in
+from redsched.dtypes import as_dtype, float64, int64
+from redsched.plan import SAFE_DIVISORS, evaluate, multiply
 from redsched.runtime import guards
 from redsched.runtime.arrays import Primitives, View, allocation_failure
-from redsched.runtime.executors import Call
+from redsched.runtime.binding import Call
 from redsched.runtime.guards import Guard
 from redsched.runtime.kinds import kind_of
-from redsched.runtime.launch_code import WORKSPACE_ALIGN, LaunchWriter, as_python, as_tuple
 from redsched.runtime.layout import Layout
 from redsched.runtime.numba_arrays import handle_of
 from redsched.runtime.overlap import overlaps, overlaps_itself
 from redsched.runtime.recognition import Dynamic, Specialiser, in_order, is_dynamic
+from redsched.runtime.writer import LaunchWriter, as_python, as_tuple, define, function_text
 
 # Puts a call's arguments in the order of the plan's. It must hand each on as it is.
 Arrange = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
@@ -82,94 +82,97 @@ def make_specialiser(
     given += marked[len(args) + len(kwargs) :] or [None] * len(bound.plan.results)
     if any(map(kind_of, given)):  # an array that is not among the call's own values
         return None
-    writer = _Writer(bound, like, primitives, given, values)
+    writer = _ShortcutWriter(bound, like, primitives, given, values)
     writer.solve_extents()
     writer.check_guards(size_class)
     writer.check_call(holds)
     writer.check_overlaps()
-    writer.allocate(isinstance(out, tuple | list))
-    writer.start_kernels()
+    writer.allocate_and_launch(isinstance(out, tuple | list))
     return writer.finish(packing)
 
 
-class _Writer(LaunchWriter):
+class _ShortcutWriter(LaunchWriter):
     """Collects the lines of `specialise`, in `once`, and those of `run`."""
 
-    def __init__(
-        self, bound: Call, like: View, primitives: Primitives, given: list[Any], values: Sequence[Any]
-    ) -> None:
-        self.values = values
+    def __init__(self, bound: Call, like: View, library: Primitives, given: list[Any], in_call: Sequence[Any]) -> None:
+        """`given` has the value of each argument and result, or a `_Word` for one that is among those `in_call`."""
+        super().__init__(bound.plan, bound.gpu, bound.functions)
+        self.bound, self.kind, self.library, self.in_call = bound, like.kind, library, in_call
         self.positions = {slot: value.position for slot, value in enumerate(given) if isinstance(value, _Word)}
         self.arrays = {slot: layout for slot in self.positions if (layout := bound.layouts[slot])}
         # Where arrays have streams of their own, that of the plan's first is used.
-        self.own_stream = "" if primitives.stream else f"words[-1][{self.positions[min(self.arrays)]}]"
-        super().__init__(bound, primitives, self.own_stream and f"handle_of({self.own_stream})")
-        self.results = range(len(self.plan.arguments), len(given))
+        self.own_stream = "" if library.stream else f"words[-1][{self.positions[min(self.arrays)]}]"
+        self.slots, self.results = self.plan.slots, range(len(self.plan.arguments), len(given))
+        # The arrays whose strides need guards. A new result is dense, so it needs none unless the plan has strides.
+        strided = {*self.arrays, *(slot for slot in self.results if self.slots[slot].strides)}
+        self.strided = [slot for slot in sorted(strided) if (layout := bound.layouts[slot]) and 0 not in layout.shape]
         self.once: list[str] = []
-        self.scope |= {"overwrite": like.kind.overwrite, "handle_of": handle_of}
+        self.scope["handle_of"] = handle_of
         self.parameters = [
             f"words[{self.positions[slot]}]" if slot in self.positions else self.name(value)
             for slot, value in enumerate(given)
         ]
-        self.gradient_check = like.kind.gradient_check([values[self.positions[slot]] for slot in self.arrays])
+
+    def per_shape(self, expression: str) -> str:
+        self.once.append(f"{(name := f'n{len(self.once)}')} = {expression}")
+        return name
 
     def _measured(self, what: str, slot: int) -> list[str]:
-        return [f"{what}{slot}_{dim}" for dim in range(len(self.arrays[slot].shape))]
+        return [f"{what}{slot}_{dim}" for dim in range(len(self.slots[slot].shape or ()))]
 
     def solve_extents(self) -> None:
-        in_call = sorted(self.arrays, key=self.positions.__getitem__)
-        targets = [as_tuple(self._measured(what, slot)) for slot in in_call for what in ("shape", "stride")]
+        in_order = sorted(self.arrays, key=self.positions.__getitem__)
+        targets = [as_tuple(self._measured(what, slot)) for slot in in_order for what in ("shape", "stride")]
         self.once.append(f"{as_tuple(targets)} = dimensions")
-        for slot, layout in self.arrays.items() if self.primitives.strides_are_bytes else ():
-            for stride in self._measured("stride", slot):
-                self.once += [
-                    f"if {stride} % {layout.dtype.itemsize}: return None",
-                    f"{stride} //= {layout.dtype.itemsize}",
-                ]
+        if self.library.strides_are_bytes:
+            for slot, layout in self.arrays.items():
+                for stride in self._measured("stride", slot):
+                    size = layout.dtype.itemsize
+                    self.once += [f"if {stride} % {size}: return None", f"{stride} //= {size}"]
         for slot, each in enumerate(self.plan.arguments):
             if each.size is not None:
                 self.once.append(f"value{slot} = {self.parameters[slot]}")
-        self.definitions = guards.define_extents(self.plan)
-        for slot, layout in self.arrays.items():
-            self.definitions += guards.define_strides(self.slots[slot], slot) if 0 not in layout.shape else []
-        # The other symbols are the strides of empty arrays and of new results, and the numbers of resident clusters.
-        defined = dict(self.definitions)
-        for slot in (slot for slot in self.results if slot not in self.arrays):
-            strides = zip(self.slots[slot].strides or (), _dense_strides(self.slots[slot]))
-            defined |= {stride: dense for stride, dense in strides if isinstance(stride, str)}
+        self.defined = defined = dict(guards.define_extents(self.plan))
+        for slot in self.strided:
+            if slot not in self.arrays:
+                defined.update(zip(self._measured("shape", slot), self.slots[slot].shape or ()))
+                defined.update(zip(self._measured("stride", slot), self.slots[slot].dense_strides))
+            defined.update(guards.define_strides(self.slots[slot], slot))
         for name, (most, choose) in self.bound.resident.items():
             defined[name] = f"{self.name(choose)}({as_python(most)})"
+        # The other symbols are the strides of empty arrays.
         defined |= {name: 0 for number in range(self.plan.symbols) if (name := f"s{number}") not in defined}
         self.once += ["try:", *(f" {name} = {as_python(value)}" for name, value in defined.items()), " pass"]
         self.once.append("except ZeroDivisionError: return None")
 
     def check_guards(self, size_class: Iterable[Guard]) -> None:
         """The plan's guards, and that what is empty in this call is empty in the others: the same kernels launch."""
-        plan, values = self.plan, self.bound.values
-        checks = [guard for slot in self.positions for guard in guards.shape_guards(self.slots[slot], slot)]
-        checks += [guard for slot, each in enumerate(plan.arguments) for guard in guards.shape_guards(each, slot)]
-        checks += [*size_class, *guards.assumption_guards(plan), *guards.width_guards(plan), *guards.grid_guards(plan)]
-        for slot, layout in self.arrays.items():
-            checks += list(guards.layout_guards(self.slots[slot], slot))[1:] if 0 not in layout.shape else []
+        plan, given_results = self.plan, [slot for slot in self.results if slot in self.arrays]
+        checks = [*guards.extent_guards(plan), *size_class, *guards.width_guards(plan), *guards.grid_guards(plan)]
+        checks += [guard for slot in given_results for guard in guards.shape_guards(self.slots[slot], slot)]
+        for slot in self.strided:  # the first guard is of the address, whose alignment is part of the signature
+            checks += list(guards.layout_guards(self.slots[slot], slot))[1:]
         extents = [extent for slot in self.slots for extent in slot.shape or ()]
         for extent in [*extents, *(each for step in plan.steps for each in (step.rows, step.width or 1))]:
-            checks.append(Guard(extent, "!=" if evaluate(extent, values) else "==", 0))
-        for (step, _), launcher in zip(self.bound.launches, self.bound.launchers):
-            checks += [Guard(multiply(step.grid), "<=", launcher.resident)] if launcher.resident else []
+            checks.append(Guard(extent, "!=" if evaluate(extent, self.bound.values) else "==", 0))
+        for function in self.functions:
+            if function.step.cooperative:
+                checks.append(Guard(multiply(function.step.grid), "<=", function.resident_blocks))
         tests = [
             f"{as_python(guard.left)} {guard.relation} {as_python(guard.right)}"
             for guard in dict.fromkeys(checks)
-            if symbols_in(guard.left) + symbols_in(guard.right) and (guard.right, guard.left) not in self.definitions
+            if guard.symbols and (guard.right, guard.left) not in self.defined.items()
         ]
-        for slot in (slot for slot in self.results if slot in self.arrays and self.slots[slot].strides):
-            dimensions = ", ".join(as_tuple(self._measured(what, slot)) for what in ("shape", "stride"))
-            tests.append(f"not {self.name(overlaps_itself)}({dimensions})")
+        for slot in given_results:
+            if self.slots[slot].strides:
+                dimensions = ", ".join(as_tuple(self._measured(what, slot)) for what in ("shape", "stride"))
+                tests.append(f"not {self.name(overlaps_itself)}({dimensions})")
         self.once.append(f"if not ({' and '.join(tests) or True}): return None")
 
     def check_call(self, holds: Callable[[], bool] | None) -> None:
         """What neither signature nor dimensions tell: the context, the values of scalars, and the captured values."""
-        tests = [self.context_test()]
-        for position, value in enumerate(self.values):
+        tests = [self.find_stream(self.library, self.own_stream and f"handle_of({self.own_stream})")]
+        for position, value in enumerate(self.in_call):
             if type(value) is float and position not in self.positions.values():
                 tests.append(f"words[{position}] == {self.name(value)}")
         for slot, each in enumerate(self.plan.arguments):
@@ -183,8 +186,8 @@ class _Writer(LaunchWriter):
                 tests.append(f"{-(2**63)} <= {word} < {2**63}")
             if each.divides:
                 tests.append(f"({SAFE_DIVISORS[0]} < abs({word}) < {SAFE_DIVISORS[1]} or not {word})")
-        tests += [f"{self.name(holds)}()"] if holds else []
-        self.each.append(f"if not ({' and '.join(tests)}): return None")
+        tests += [f"{self.name(test)}()" for test in (self.library.allows_shortcuts, holds) if test]
+        self.lines.append(f"if not ({' and '.join(tests)}): return None")
 
     def check_overlaps(self) -> None:
         """A result that is given shares no memory with any other array, unless it may take that array's place."""
@@ -202,69 +205,33 @@ class _Writer(LaunchWriter):
             )
             if other in self.slots[result].in_place:
                 test += f" and (distance or form{result}[1:] != form{other}[1:])"
-            self.each.append(f"if {test} and {clash}(form{result}, form{other}, distance): return None")
+            self.lines.append(f"if {test} and {clash}(form{result}, form{other}, distance): return None")
 
-    def allocate(self, out_is_tuple: bool) -> None:
-        """Allocates the results that are not given, and all workspaces as one array."""
-        self.each += [f"{self.name(self.gradient_check)}()"] if self.gradient_check else []
-        self.each.append("try:")
-        element = self.primitives.element_type
+    def allocate_and_launch(self, out_is_tuple: bool) -> None:
+        if check := self.kind.gradient_check([self.in_call[self.positions[slot]] for slot in self.arrays]):
+            self.lines.append(f"{self.name(check)}()")
+        self.lines.append("try:")
         for slot in self.results:
             each = self.slots[slot]
             if slot in self.positions:
                 array = f"out[{slot - self.results.start}]" if out_is_tuple else "out"
-                self.each.append(f" overwrite(r{slot} := {array})")
-                continue
-            self.once.append(
-                f"sizes{slot}, steps{slot} = {as_tuple(each.shape or ())}, {as_tuple(_dense_strides(each))}"
-            )
-            dtype = self.name(element(as_dtype(each.dtype)))
-            self.each.append(f" r{slot} = empty(sizes{slot}, steps{slot}, {dtype}, {self.own_stream})")
-            self.parameters[slot] = f"address(r{slot})"
-        end = "0"
-        for number, each in enumerate(self.plan.workspaces):
-            size: Formula = ("max", 1, multiply([*(each.shape or ()), as_dtype(each.dtype).itemsize]))
-            self.parameters.append(f"start + {end}")
-            self.once.append(
-                f"end{number} = {end} + {as_python(('ceildiv', size, WORKSPACE_ALIGN))} * {WORKSPACE_ALIGN}"
-            )
-            end = f"end{number}"
-        if self.plan.workspaces and self.primitives.scratch:
-            self.each.append(f" start = (workspace := scratch({end}, now)).address")
-        elif self.plan.workspaces:
-            self.once.append(f"workspace_sizes = ({end} // {int32.itemsize},)")
-            self.each.append(
-                f" start = address(workspace := empty(workspace_sizes, (1,), {self.name(element(int32))}))"
-            )
-        failure = self.name(allocation_failure)
-        self.each.append(f"except (MemoryError, RuntimeError) as error: raise {failure}(error) from None")
-
-    def start_kernels(self) -> None:
-        grids = {
-            f"{config}.gridDim{dim}": size
-            for (step, _), config in zip(self.bound.launches, self.configs)
-            for dim, size in zip("XYZ", step.grid)
-            if symbols_in(size)
-        }
-        self.once += [f"grids = {as_tuple(grids.values())}"] if grids else []
+                self.lines.append(f" {self.name(self.kind.overwrite)}(r{slot} := {array})")
+            else:
+                array = self.empty(each.shape or (), each.dense_strides, as_dtype(each.dtype), self.own_stream)
+                self.lines.append(f" r{slot} = {array}")
+                self.parameters[slot] = f"address(r{slot})"
+        workspaces, failure = self.allocate_workspaces(" "), self.name(allocation_failure)
+        self.lines.append(f"except (MemoryError, RuntimeError) as error: raise {failure}(error) from None")
         if self.own_stream:
-            self.each.append(
-                "if others := {*map(handle_of, words[-1].values())} - {now}: order_streams(now, others, True)"
-            )
-        workspace = "workspace" if self.plan.workspaces and not self.primitives.has_graph_pools else ""
-        self.launch([*self.parameters, *(f"s{number}" for number in range(self.plan.symbols))], list(grids), workspace)
-        self.each += ["if others: order_streams(now, others, False)"] if self.own_stream else []
+            others = "{*map(handle_of, words[-1].values())} - {now}"
+            self.lines.append(f"if others := {others}: order_streams(now, others, True)")
+        self.launch(
+            [*self.parameters, *workspaces], "workspace" if workspaces and not self.library.has_graph_pools else ""
+        )
+        if self.own_stream:
+            self.lines.append("if others: order_streams(now, others, False)")
 
     def finish(self, packing: Packing) -> Specialiser:
-        names = pack([f"r{slot}" for slot in self.results], packing)
-        returned = repr(names).replace("'", "")
-        run = ["def run(words, out):", *self.each, f"return {returned}"]
-        lines = ["def specialise(dimensions, words):", *self.once, "\n  ".join(run), "return run"]
-        exec("\n ".join(lines), self.scope)
-        specialise: Specialiser = self.scope["specialise"]
-        return specialise
-
-
-def _dense_strides(slot: Slot) -> list[Formula]:
-    shape = slot.shape or ()
-    return [multiply(shape[dim + 1 :]) for dim in range(len(shape))]
+        returned = repr(pack([f"r{slot}" for slot in self.results], packing)).replace("'", "")
+        run = function_text("run(words, out)", [*self.lines, f"return {returned}"])
+        return define(function_text("specialise(dimensions, words)", [*self.once, run, "return run"]), self.scope)

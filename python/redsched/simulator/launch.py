@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,14 @@ from redsched.dtypes import DType, int32
 from redsched.errors import SimulationError
 from redsched.plan import Launch, Step
 from redsched.runtime.arrays import View
-from redsched.runtime.executors import Call, Executor, host_bytes
+from redsched.runtime.binding import Call
+from redsched.runtime.executors import Executor, host_bytes
 from redsched.simulator import accesses, asynchronous, synchronisation
 from redsched.simulator.block import CONTROL, Block
 from redsched.simulator.cluster import Cluster
-from redsched.simulator.decode import KernelCode
 from redsched.simulator.memory import GlobalBuffer
 
 Array = Any
-
 
 _EFFECTS = CONTROL | accesses.EFFECTS | synchronisation.EFFECTS | asynchronous.EFFECTS
 
@@ -52,9 +50,9 @@ def _run_together(clusters: list[Cluster], order: random.Random) -> None:
 class SimulatedExecutor(Executor):
     """Host arrays, in place, on the simulator."""
 
-    def __init__(self, bound: Call, views: list[View], kernels: Mapping[str, KernelCode], seed: int) -> None:
+    def __init__(self, bound: Call, views: list[View], seed: int) -> None:
         super().__init__(bound, views)
-        self._kernels, self._order = kernels, random.Random(seed)
+        self._kernels, self._order = bound.program.simulated, random.Random(seed)
 
     def _empty(self, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         array, address = super()._empty(shape, dtype)
@@ -62,8 +60,9 @@ class SimulatedExecutor(Executor):
         return array, address
 
     def _launch(self, values: list[int]) -> None:
-        for slot, words in self.call.zeroed:
-            host_bytes(values[slot], 4 * words)[:] = 0
+        for slot, address in zip(self.call.plan.slots, values):
+            if slot.zeroed:
+                host_bytes(address, 4 * slot.zeroed)[:] = 0
         with np.errstate(all="ignore"):
             for step, launch in self.call.launches:
                 self._run(step, launch, values)
@@ -72,7 +71,7 @@ class SimulatedExecutor(Executor):
         if launch.kernel not in self._kernels:
             raise SimulationError(f"{launch.kernel} is not a gpu.func; simulate IR from before red-lower-to-nvvm")
         code, plan = self._kernels[launch.kernel], self.call.plan
-        slots, shape = plan.arguments + plan.results + plan.workspaces, launch.cluster or (1, 1, 1)
+        slots, shape = plan.slots, launch.cluster or (1, 1, 1)
         if any(size % step for size, step in zip(launch.grid, shape)):
             raise SimulationError(f"{launch.kernel}: the grid {launch.grid} is not a multiple of the cluster {shape}")
         buffers, words = {table.number: table for table in code.tables}, []
@@ -87,7 +86,7 @@ class SimulatedExecutor(Executor):
         words += self.call.symbols
         if len(words) != len(code.parameters):
             raise SimulationError(f"{launch.kernel} takes {len(code.parameters)} parameters, not {len(words)}")
-        parameters = [np.array([word], np.int64).view(kind.dtype)[:1] for word, kind in zip(words, code.parameters)]
+        parameters = [np.array([word]).view(kind.dtype)[:1] for word, kind in zip(words, code.parameters)]
 
         sizes = {"is_explicit_cluster": int(launch.cluster is not None)}
         for dim, threads, blocks in zip("xyz", launch.block, launch.grid):

@@ -26,12 +26,11 @@ from redsched.frontend.fusion import Fusion
 from redsched.frontend.spec import Spec
 from redsched.plan import Plan, evaluate
 from redsched.runtime import guards
-from redsched.runtime.arrays import HOST
 from redsched.runtime.shortcuts import pack
 from redsched.schedule.classes import row_class
 from redsched.torch import inductor, library
 from redsched.torch.backend.sizes import hint
-from redsched.torch.fusions import Launcher, Recorded, compile_text, wanted_gradients
+from redsched.torch.fusions import DerivedKernels, Recorded, compile_text, wanted_gradients
 
 _OURS = "redsched."  # before the name of a DType, which a graph cannot hold as it is
 
@@ -39,21 +38,26 @@ _OURS = "redsched."  # before the name of a DType, which a graph cannot hold as 
 def call(fusion: Fusion, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """Dynamo traces this. `out=`, and arguments that a graph cannot hold, make it a graph break."""
     if not _is_traceable(fusion, out, [*args, *kwargs.values()]):
-        return torch.compiler.disable(Fusion.__call__)(fusion, *args, out=out, **kwargs)
+        return outside_graph(Fusion.__call__, fusion, *args, out=out, **kwargs)
     return _call_in_graph(fusion.key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
 
 
 def call_method(method: Fusion, instance: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """Likewise, for a method that its instance has not yet used. Taking the `id` guards the graph on the instance."""
     if not (hasattr(instance, "__dict__") and _is_traceable(method, out, [*args, *kwargs.values()])):
-        return _call_outside_graph(method, instance, *args, out=out, **kwargs)
+        return outside_graph(_call_bound, method, instance, *args, out=out, **kwargs)
     comptime(_bind)
     key = f"{method.key} of {id(instance)}"
     return _call_in_graph(key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
 
 
 @torch.compiler.disable
-def _call_outside_graph(method: Fusion, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+def outside_graph(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call that breaks the graph."""
+    return function(*args, **kwargs)
+
+
+def _call_bound(method: Fusion, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
     return method.__get__(instance)(*args, **kwargs)
 
 
@@ -115,7 +119,8 @@ def _call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             arguments[name], value = Spec(value.shape, value.dtype), value.tensor
         else:
             arguments[name] = parameters.classify(name, value)
-        values += [] if isinstance(arguments[name], Static) else [value]
+        if not isinstance(arguments[name], Static):
+            values.append(value)
     devices = list(dict.fromkeys(value.device for value in values if isinstance(value, Tensor)))
     if len(devices) != 1:
         raise ArgumentError(at_user(f"in compiled code, {parameters.name} needs tensors on one device, not {devices}"))
@@ -124,16 +129,18 @@ def _call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     varying = {
         (n, dim) for n, shape in enumerate(shapes) for dim, size in enumerate(shape) if not isinstance(size, int)
     }
-    wanted, target = wanted_gradients(values), default_target(HOST if devices[0].index is None else devices[0].index)
+    wanted, target = wanted_gradients(values), default_target(devices[0].index)
     traced = fusion.trace_in_graph(arguments, wanted, target, varying)
-    _guard_on_shapes(traced.kernel.plan, values)
+    # Testing a symbolic size makes the answer a guard of the graph.
+    is_served = guards.all_hold(guards.extent_guards(traced.kernel.plan), _extents(traced.kernel.plan, values))
+    assert is_served, "it was traced for these very sizes"
     if not traced.watch.is_constant:
         _guard_on(traced.watch.holds, f"what {parameters.name} reads from outside is unchanged")
 
     among_tensors = [number for number, value in enumerate(values) if isinstance(value, Tensor)].index
     rows = [each for number, dim in traced.row_dimensions if traced.batch for each in (among_tensors(number), dim)]
-    launcher, forward = _InGraph(rows), Forward(traced.kernel.source, traced.results, wanted)
-    results = Recorded.apply(forward, launcher, *values) if wanted else launcher.launch(forward.text, values)
+    derived, forward = _InGraph(rows), Forward(traced.kernel.source, traced.results, wanted)
+    results = Recorded.apply(forward, derived, *values) if wanted else derived.launch(forward.text, values)
     return pack(results, traced.packing)
 
 
@@ -145,13 +152,6 @@ def _extents(plan: Plan, values: Sequence[Any]) -> dict[str, Any]:
     return guards.apply_definitions(guards.define_extents(plan), measured)
 
 
-def _guard_on_shapes(plan: Plan, values: Sequence[Any]) -> None:
-    """Testing a symbolic size makes the answer a guard of the graph."""
-    of_shapes = [guard for number, slot in enumerate(plan.arguments) for guard in guards.shape_guards(slot, number)]
-    is_served = guards.all_hold([*of_shapes, *guards.assumption_guards(plan)], _extents(plan, values))
-    assert is_served, "it was traced for these very sizes"
-
-
 def _guard_on(holds: Callable[[], bool], description: str) -> None:
     def add(builder: Any, guard: Any) -> None:
         builder.guard_manager.root.add_lambda_guard(lambda _: holds(), [description], None)
@@ -160,7 +160,7 @@ def _guard_on(holds: Callable[[], bool], description: str) -> None:
         context.guards_context.dynamo_guards.add(GlobalStateSource().make_guard(add), collect_debug_stack=False)
 
 
-class _InGraph(Launcher):
+class _InGraph(DerivedKernels):
     """Puts the operator in the graph, in place of a launch."""
 
     def __init__(self, rows: list[int]) -> None:

@@ -19,9 +19,11 @@ from redsched.frontend import lists, modes
 from redsched.frontend.arguments import Parameters, Static, family_key
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.kernels import Traced
-from redsched.runtime.recognition import remember
 from redsched.runtime.shortcuts import pack
+from redsched.runtime.table import Table
 from redsched.text.parser import parse
+
+_MOST_DERIVED, _MOST_SHAPES = 64, 4096  # that are kept for one forward function, and for one fusion
 
 
 def compile_text(text: str, batch: int | None = None) -> Kernel:
@@ -41,14 +43,15 @@ def _as_forward(text: str, results: int, wanted: tuple[int, ...]) -> Forward:
     return Forward(module.operation.get_asm(enable_debug_info=True), results, wanted)
 
 
-class Launcher:
+class DerivedKernels:
     """Derives functions from a forward one and runs them. Each is made once, and is freed with this object."""
 
     def __init__(self) -> None:
+        cached = functools.lru_cache(maxsize=_MOST_DERIVED)
         self.kernel, self.backward, self.as_forward = (
-            functools.cache(compile_text),
-            functools.cache(Forward.backward),
-            functools.cache(_as_forward),
+            cached(compile_text),
+            cached(Forward.backward),
+            cached(_as_forward),
         )
 
     def launch(self, text: str, values: Sequence[Any]) -> Any:
@@ -66,10 +69,10 @@ class Recorded(torch.autograd.Function):
     """One call of a forward function. It saves the arguments and the statistics."""
 
     @staticmethod
-    def forward(ctx: Any, forward: Forward, launcher: Launcher, *values: Any) -> tuple[Tensor, ...]:
-        outputs = launcher.launch(forward.text, values)
+    def forward(ctx: Any, forward: Forward, derived: DerivedKernels, *values: Any) -> tuple[Tensor, ...]:
+        outputs = derived.launch(forward.text, values)
         results = tuple(outputs[: forward.results])
-        ctx.forward, ctx.launcher = forward, launcher
+        ctx.forward, ctx.derived = forward, derived
         ctx.numbers = [None if isinstance(value, Tensor) else value for value in values]
         ctx.save_for_backward(*(value for value in values if isinstance(value, Tensor)), *outputs[forward.results :])
         ctx.mark_non_differentiable(*(result for result in results if not result.is_floating_point()))
@@ -78,7 +81,7 @@ class Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        forward, launcher, saved = ctx.forward, ctx.launcher, iter(ctx.saved_tensors)
+        forward, derived, saved = ctx.forward, ctx.derived, iter(ctx.saved_tensors)
         values = [next(saved) if number is None else number for number in ctx.numbers]
         given = tuple(number for number, each in enumerate(upstream) if each is not None and each.is_floating_point())
         cotangents = [upstream[number] for number in given]
@@ -86,10 +89,10 @@ class Recorded(torch.autograd.Function):
             gradients: Sequence[Tensor] = ()
         elif wanted := wanted_gradients(values + cotangents):
             # With create_graph=True the statistics are computed again, so that gradients flow through them too.
-            second = launcher.as_forward(launcher.backward(forward, given, False), len(forward.wanted), wanted)
-            gradients = Recorded.apply(second, launcher, *values, *cotangents)
+            second = derived.as_forward(derived.backward(forward, given, False), len(forward.wanted), wanted)
+            gradients = Recorded.apply(second, derived, *values, *cotangents)
         else:
-            gradients = launcher.launch(launcher.backward(forward, given), [*values, *saved, *cotangents])
+            gradients = derived.launch(derived.backward(forward, given), [*values, *saved, *cotangents])
         found = dict(zip(forward.wanted, gradients))
         return None, None, *map(found.get, range(len(values)))
 
@@ -102,12 +105,12 @@ class _Known(NamedTuple):
     names: list[str]  # of the run-time arguments
 
 
-class Recorder:
+class RecordedCalls:
     """Makes those calls of one fusion that autograd must record. `defaults` are those that hold arrays."""
 
     def __init__(self, parameters: Parameters, defaults: Sequence[Any]) -> None:
         self._parameters, self._defaults = parameters, defaults
-        self._known: dict[Hashable, _Known] = {}
+        self._known = Table[Hashable, _Known](_MOST_SHAPES)
 
     def call(self, fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Returns the results, or None if the call needs no gradient."""
@@ -123,10 +126,10 @@ class Recorder:
             names = [name for name, each in arguments.items() if not isinstance(each, Static)]
             wanted = wanted_gradients([flat[name] for name in names])
             traced = fusion.trace_call(arguments, wanted)
-            traced.kernel.derived = traced.kernel.derived or Launcher()
+            traced.kernel.derived = traced.kernel.derived or DerivedKernels()
             known = _Known(weakref.ref(traced), wanted, names)
             if all(slot.size is None for slot in traced.kernel.plan.arguments):  # or else an int's value matters
-                remember(self._known, key, known)
+                self._known.add(key, known)
         forward = Forward(traced.kernel.source, traced.results, known.wanted)
         return pack(Recorded.apply(forward, traced.kernel.derived, *map(flat.get, known.names)), traced.packing)
 

@@ -22,11 +22,10 @@ from redsched.errors import at_user, warn_user
 from redsched.frontend import lists, modes
 from redsched.frontend.arguments import Argument, Static, family_key
 from redsched.frontend.tracing import Recording
-from redsched.runtime.arrays import HOST
 from redsched.schedule.classes import row_class
 from redsched.torch import library
 from redsched.torch.chunks import ChunkedLoss, Evaluate, Layer, check_layer, may_underflow, product_type
-from redsched.torch.fusions import Launcher, wanted_gradients
+from redsched.torch.fusions import DerivedKernels, wanted_gradients
 from redsched.torch.separate_rows import why_rows_mix
 
 _MOST_TRACES = 16  # that a fusion keeps
@@ -107,16 +106,17 @@ class _RowLoss:
     """
 
     def __init__(
-        self, key: Hashable, recording: Recording, names: list[str], by_row: set[str], wanted: tuple[int, ...]
+        self, key: Hashable, trace: tuple[Any, Recording], names: list[str], by_row: set[str], wanted: tuple[int, ...]
     ) -> None:
-        self.key, self.names, self._watch, self._launcher = key, names, recording.watch, Launcher()
+        module, recording = trace
+        self.key, self.names, self._watch, self._derived = key, names, recording.watch, DerivedKernels()
         self._by_row = [number for number, name in enumerate(names) if name in by_row]
         with mlir_context():
-            function = Function(entry_function(recording.module.operation), with_gradients=True)
+            function = Function(entry_function(module.operation), with_gradients=True)
             self.obstacle, result = why_rows_mix(function, self._by_row), function.results[0]
             if recording.packing is not None or function.shape(result) != function.shape(function.arguments[0])[:1]:
                 self.obstacle = self.obstacle or "its result is not one loss for each row of the logits"
-            self._forward = Forward(recording.module.operation.get_asm(enable_debug_info=True), 1, wanted)
+            self._forward = Forward(module.operation.get_asm(enable_debug_info=True), 1, wanted)
             self._has_sizes = bool(function.shapes.sizes)
             self._result_type = getattr(torch, dtype_of(result).name)
 
@@ -132,13 +132,12 @@ class _RowLoss:
         names = [name for name, each in arguments.items() if not isinstance(each, Static)]
         wanted = wanted_gradients([flat[name] for name in names])
         key = device, modes.is_batch_invariant(), wanted, *((name, _key(each)) for name, each in arguments.items())
-        for known in fusion.row_losses:
+        for known in fusion.derived:
             if known.key == key and known._watch.holds():
                 return known
-        recording = fusion.trace_only(arguments, wanted, default_target(HOST if device.index is None else device.index))
-        loss = cls(key, recording, names, by_row, wanted)
+        loss = cls(key, fusion.trace_only(arguments, wanted, default_target(device.index)), names, by_row, wanted)
         if not loss._has_sizes:  # or else an int's value matters
-            fusion.row_losses[:] = [loss, *fusion.row_losses[: _MOST_TRACES - 1]]
+            fusion.derived[:] = [loss, *fusion.derived[: _MOST_TRACES - 1]]
         return loss
 
     def evaluator(
@@ -152,19 +151,19 @@ class _RowLoss:
     def _evaluate(
         self, layer: Layer, values: list[Any], upstream: Tensor | None, wanted: Sequence[bool]
     ) -> tuple[Tensor, list[Tensor | None]]:
-        launcher, forward = self._launcher, self._forward
+        derived, forward = self._derived, self._forward
         wanted = [each and self._result_type.is_floating_point for each in wanted]
         numbers, text = forward.wanted if any(wanted) else (), forward.text
         totals = {n: torch.zeros_like(values[n], dtype=library.wide_type(values[n].dtype)) for n in numbers if n}
         of_rows = layer.x.new_empty(len(layer.x), dtype=self._result_type)
         by_row = {*self._by_row, len(values)}  # the last is the gradient of the losses
         if numbers:
-            text = launcher.backward(forward, (0,), uses_statistics=False, with_results=True)
+            text = derived.backward(forward, (0,), uses_statistics=False, with_results=True)
             values = [*values, torch.empty_like(of_rows).fill_(1 if upstream is None else upstream)]
 
         def loss(logits: Tensor, rows: slice) -> None:
             parts = [logits, *(each[rows] if n in by_row else each for n, each in enumerate(values) if n)]
-            kernel = launcher.kernel(text, row_class(len(logits)))
+            kernel = derived.kernel(text, row_class(len(logits)))
             out = [of_rows[rows], *[logits] * (0 in numbers)]
             results = kernel(*parts, out=out + [None] * (len(kernel.plan.results) - len(out)))
             for (number, total), gradient in zip(totals.items(), results[len(out) :]):

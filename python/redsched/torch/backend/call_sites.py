@@ -6,24 +6,24 @@ that, so a call site only looks at alignment and the stream, allocates, and laun
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from redsched.dialect.shapes.extents import round_up
 from redsched.dtypes import as_dtype
 from redsched.errors import Error
 from redsched.frontend import modes
 from redsched.runtime import devices
-from redsched.runtime.arrays import PYTORCH, Primitives
-from redsched.runtime.launch_code import WORKSPACE_ALIGN, LaunchWriter
+from redsched.runtime.arrays import HOST, PYTORCH, Primitives
 from redsched.runtime.layout import ALIGN, Layout
+from redsched.runtime.table import Table
+from redsched.runtime.writer import LaunchWriter, define, function_text
 from redsched.torch.backend import program
 
 _view = torch._C._dynamo.guards._reinterpret_tensor
+Run = Callable[..., Sequence[Tensor]]
 
 
 class Operand(NamedTuple):
@@ -52,52 +52,50 @@ class CallSite:
     ) -> None:
         self._program, self._operands = program.load(text), [Operand(*each) for each in operands]
         self._dead, self._saved, self._updates = dead, saved, updates
-        self._quick: dict[Hashable, Callable[..., Sequence[Tensor]] | None] = {}  # by context and alignments
-        self.run: Callable[..., Sequence[Tensor]] = self._run_slowly
+        self._quick = Table[Hashable, Run](64)  # by context and alignments
+        self.run: Run = self._run_slowly
 
     def _run_slowly(self, *buffers: Tensor) -> Sequence[Tensor]:
         """Makes any call, and leaves in `run` the quick way to make others like it."""
         spare = self._dead + tuple(number for number in self._saved if _is_alone(buffers[number]))
         tensors = [_view(buffer, *operand) for buffer, operand in zip(buffers, self._operands)]
-        device = tensors[0].device
-        results = self._program.run(tensors, [], [], device, spare)
+        results = self._program.run(tensors, [], [], tensors[0].device, spare)
         for result, operand in self._updates.items():
             tensors[operand].copy_(results[result])
-        if device.type == "cuda" and not modes.is_batch_invariant() and (primitives := PYTORCH.shortcuts(device.index)):
-            assert primitives.stream is not None
-            gpu = devices.for_stream(device.index, primitives.stream(device.index))
-            if (key := (gpu, *(each.data_ptr() % ALIGN for each in tensors))) not in self._quick:
-                self._quick[key] = self._write_quick_way(tensors, gpu, primitives)
-            self.run = self._quick[key] or self._run_slowly
+        ordinal = tensors[0].get_device()
+        if ordinal != HOST and not modes.is_batch_invariant() and (library := PYTORCH.shortcuts(ordinal)):
+            assert library.stream is not None
+            gpu = devices.for_stream(ordinal, library.stream(ordinal))
+            key = gpu, *(each.data_ptr() % ALIGN for each in tensors)
+            self.run = self._quick.obtain(key, lambda: self._write_quick_way(tensors, gpu, library))
         return results
 
-    def _write_quick_way(
-        self, tensors: list[Tensor], gpu: devices.Device, primitives: Primitives
-    ) -> Callable[..., Sequence[Tensor]] | None:
-        """Returns None if there is no kernel for these tensors, so that PyTorch runs the region."""
+    def _write_quick_way(self, tensors: list[Tensor], gpu: devices.Device, library: Primitives) -> Run:
+        """If there is no kernel for these tensors, so that PyTorch runs the region, that is the slow way again."""
         fixed = self._program.fixed
         assert fixed is not None
         layouts = [PYTORCH.view(each).layout for each in tensors]
         layouts += [Layout(as_dtype(dtype), shape, strides, 0) for shape, strides, dtype in fixed.results]
         try:
-            bound = fixed.kernel_for(tensors).variants.bind(layouts, False, gpu).call
+            bound = fixed.kernel_for(tensors).variants.bind(layouts, False, gpu)
         except Error:
-            return None
-        writer, buffers = LaunchWriter(bound, primitives), "".join(f"t{n}, " for n in range(len(tensors)))
+            return self._run_slowly
+        writer = LaunchWriter(bound.plan, gpu, bound.functions, bound.values)
+        buffers = ", ".join(f"t{n}" for n in range(len(tensors)))
         writer.scope |= {"view": _view, "is_alone": _is_alone, "report": program.report_indices}
-        tests = [writer.context_test(), f"not {writer.name(modes.is_batch_invariant)}()"]
+        tests = [writer.find_stream(library), f"not {writer.name(modes.is_batch_invariant)}()"]
         for n, (tensor, operand) in enumerate(zip(tensors, self._operands)):
             start = f"address(t{n})" + (f" + {operand.offset * tensor.itemsize}" if operand.offset else "")
             tests.append(f"(a{n} := {start}) % {ALIGN} == {tensor.data_ptr() % ALIGN}")
-        writer.each.append(f"if not ({' and '.join(tests)}): return {writer.name(self._run_slowly)}({buffers})")
+        writer.lines.append(f"if not ({' and '.join(tests)}): return {writer.name(self._run_slowly)}({buffers})")
 
         parameters, afterwards = [f"a{n}" for n in range(len(tensors))], []
         homes = fixed.homes(bound.plan, tensors, self._dead + self._saved)
         for number, (result, home) in enumerate(zip(fixed.results, homes)):
-            made = f"empty({result[0]}, {result[1]}, {writer.name(result[2])})"
+            made = writer.empty(result[0], result[1], as_dtype(result[2]))
             updated = self._updates.get(number)
             if updated is not None and fixed.can_overwrite(bound.plan, number, tensors, updated):
-                writer.each.append(f"r{number} = t{updated}")
+                writer.lines.append(f"r{number} = t{updated}")
                 parameters.append(f"a{updated}")
                 continue
             if updated is not None:
@@ -105,21 +103,15 @@ class CallSite:
             elif home is not None:
                 taken = f"view(t{home}, *{tuple(self._operands[home])})"
                 made = taken if home in self._dead else f"{taken} if is_alone(t{home}) else {made}"
-            writer.each.append(f"r{number} = {made}")
+            writer.lines.append(f"r{number} = {made}")
             parameters.append(f"address(r{number})")
 
-        sizes = [round_up(max(1, each.span[1]), WORKSPACE_ALIGN) for each in bound.layouts[len(layouts) :] if each]
-        *offsets, total = itertools.accumulate(sizes, initial=0)
-        if total:
-            writer.each.append(f"start = address(workspace := empty(({total},), (1,), {writer.name(torch.uint8)}))")
-        writer.launch([*parameters, *(f"start + {offset}" for offset in offsets), *map(str, bound.symbols)])
+        writer.launch([*parameters, *writer.allocate_workspaces()])
         names = [f"r{number}" for number in range(len(fixed.results))]
-        afterwards += [f"report({names.pop()})"] if self._program.checks_indices else []
-        exec(
-            "\n ".join([f"def run({buffers}):", *writer.each, *afterwards, f"return {', '.join(names)},"]), writer.scope
-        )
-        run: Callable[..., Sequence[Tensor]] = writer.scope["run"]
-        return run
+        if self._program.checks_indices:
+            afterwards.append(f"report({names.pop()})")
+        body = [*writer.lines, *afterwards, f"return {', '.join(names)},"]
+        return define(function_text(f"run({buffers})", body), writer.scope)
 
 
 def _is_alone(tensor: Tensor) -> bool:

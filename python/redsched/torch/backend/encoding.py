@@ -13,7 +13,6 @@ from torch._inductor import config
 
 import redsched as rs
 from redsched.driver.kernel import default_target
-from redsched.runtime.arrays import HOST
 from redsched.schedule.selection import Choice
 from redsched.torch.backend import program, regions, rounding
 from redsched.torch.backend.layouts import Layouts
@@ -31,7 +30,7 @@ class Region:
     def __init__(self, members: list[fx.Node], graph_sizes: Sources, layouts: Layouts) -> None:
         self.members, self.outputs = members, regions.outputs(members)
         self.device, self._layouts = value_of(members[0]).device, layouts
-        self.target = default_target(HOST if self.device.index is None else self.device.index)
+        self.target = default_target(self.device.index)
         sources = dict.fromkeys(source for node in members for source in node.all_input_nodes if source not in members)
         self.inputs = list(filter(is_tensor, sources))
         if not self.outputs or not any(value_of(node).device == self.device for node in self.inputs):

@@ -19,11 +19,13 @@ from redsched.frontend.arguments import Parameters
 from redsched.frontend.spec import Spec
 from redsched.frontend.tracing import Request, trace_function
 from redsched.plan import Plan
-from redsched.runtime.arrays import HOST
 from redsched.runtime.layout import ALIGN, Layout
+from redsched.runtime.table import Table
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import Choice
 from redsched.target import Target
+
+_MOST_LAYOUTS = 64  # of its inputs, for which a region keeps kernels
 
 
 def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -44,12 +46,14 @@ class FixedSizes:
     def __init__(self, body: Callable[..., Any], results: Sequence[tuple[tuple[int, ...], list[int], str]]) -> None:
         self._parameters = Parameters(body, (), (), ())
         self.results = [(shape, strides_in_order(shape, order), getattr(torch, name)) for shape, order, name in results]
-        self._forecasts: dict[Hashable, list[Choice]] = {}
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._forecasts, self._kernels = (
+            Table[Hashable, list[Choice]](_MOST_LAYOUTS),
+            Table[Hashable, Kernel](_MOST_LAYOUTS),
+        )
 
     def _module(self, arguments: Sequence[Any], target: Target) -> ir.Module:
         request = Request(self._parameters.read(tuple(arguments), {}), target, Schedule())
-        module = trace_function(self._parameters, request).module
+        module = trace_function(self._parameters, request)[0]
         with mlir_context():
             layouts = [layout_attrs(spec_of(*result).requirement) for result in self.results]
             entry_function(module.operation).attributes["res_attrs"] = to_attribute(layouts)
@@ -57,20 +61,15 @@ class FixedSizes:
 
     def forecast(self, arguments: Sequence[Any], target: Target) -> list[Choice]:
         """Returns the schedule and the estimate of each kernel, for arguments whose arrays are given as specs."""
-        if (key := (*arguments, target)) not in self._forecasts:
-            self._forecasts[key] = forecast(self._module(arguments, target))
-        return self._forecasts[key]
+        return self._forecasts.obtain((*arguments, target), lambda: forecast(self._module(arguments, target)))
 
     def kernel(self, specs: Sequence[Spec], target: Target) -> Kernel:
         """Returns the compilation for such inputs."""
-        if (key := (*specs, target)) not in self._kernels:
-            self._kernels[key] = Kernel(Program(self._module(specs, target).operation))
-        return self._kernels[key]
+        return self._kernels.obtain((*specs, target), lambda: Kernel(Program(self._module(specs, target).operation)))
 
     def kernel_for(self, tensors: list[Tensor]) -> Kernel:
         specs = [spec_of(each.shape, each.stride(), each.dtype, each.data_ptr()) for each in tensors]
-        ordinal = tensors[0].device.index
-        return self.kernel(specs, default_target(HOST if ordinal is None else ordinal))
+        return self.kernel(specs, default_target(tensors[0].device.index))
 
     def can_overwrite(self, plan: Plan, result: int, tensors: list[Tensor], number: int) -> bool:
         """Whether the kernels may write that result over the input with that number."""

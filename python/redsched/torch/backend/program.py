@@ -35,6 +35,7 @@ from redsched.torch.backend.fixed_sizes import FixedSizes
 from redsched.torch.backend.rules import GENERATORS, RESHAPES, RULES, Result
 
 Size = list[int]
+_MOST_REGIONS = 4096  # A graph does not say when it is dropped, so the regions that were used last are kept.
 
 
 class Step(NamedTuple):
@@ -178,7 +179,7 @@ def _call_aten(step: Step, shape: tuple[int, ...], device: torch.device, args: l
 
 
 _uniform = Fusion(lambda seed, shape: rs.random_uniform(shape, seed), static=("shape",))
-load = functools.cache(Program)
+load = functools.lru_cache(maxsize=_MOST_REGIONS)(Program)
 
 
 def report_indices(are_in_range: Tensor) -> None:
@@ -201,7 +202,7 @@ def quoteless(text: str) -> str:
     return text.replace('"', "'")
 
 
-@functools.cache
+@functools.lru_cache(maxsize=_MOST_REGIONS)
 def _load_quoteless(text: str) -> Program:
     return load(text.replace("'", '"'))
 

@@ -1,4 +1,4 @@
-"""Calling a compiled fusion. This is the part of a kernel object that needs no compiler."""
+"""What every kernel object does, compiled or loaded. Only the simulator, `target` and `explain` import MLIR."""
 
 from __future__ import annotations
 
@@ -6,46 +6,46 @@ import itertools
 import math
 import numbers
 import os
-import sys
-import types
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from redsched import frameworks
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
 from redsched.plan import SAFE_DIVISORS, Launch, Plan, evaluate
-from redsched.runtime import devices, driver, interface
+from redsched.runtime import devices, driver, interface, kernel_file
 from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, View
-from redsched.runtime.binding import Binding, Compilations
+from redsched.runtime.binding import Call, Compilations
 from redsched.runtime.devices import Device
-from redsched.runtime.executors import Call, DeviceExecutor, Executor, HostExecutor
+from redsched.runtime.executors import DeviceExecutor, Executor, HostExecutor
 from redsched.runtime.guards import Guard, Measured, define_extents
+from redsched.runtime.kernel_file import SavedKernel
 from redsched.runtime.kinds import ARRAYS, kind_of
 from redsched.runtime.layout import Layout
 from redsched.runtime.overlap import overlaps
 from redsched.runtime.placement import check_together, device_for
 from redsched.runtime.recognition import CallCache, Dynamic, in_order
 from redsched.runtime.shortcuts import Arrange, CallArguments, Packing, make_specialiser, pack
-from redsched.runtime.stopwatch import DeviceStopwatch, Stopwatch
+from redsched.runtime.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from redsched.target import Target
 
 Argument = View | Layout | float  # a layout stands for an array that has no data
 
 
-class Runner(ABC):
+class Runner:
     """Runs the compilations of one function. `binder` puts a call's arguments in the order of the plan's."""
 
-    def __init__(self, variants: Compilations, binder: Arrange | None, packing: Packing, dynamic: Dynamic) -> None:
-        self.variants, self._binder, self._packing = variants, binder or self._positional, packing
-        self._calls = CallCache(dynamic)
+    def __init__(
+        self, variants: Compilations, target: dict[str, Any], binder: Arrange | None, packing: Packing, dynamic: Dynamic
+    ) -> None:
+        self.variants, self._target, self._packing = variants, target, packing
+        self._binder, self._calls = binder or self._positional, CallCache(dynamic)
         self._defaults: dict[str, float] = getattr(binder, "defaults", {})  # of the numbers that a call may leave out
-
-    @abstractmethod
-    def _simulator(self, bound: Call, views: list[View], kernels: Any, seed: int) -> Executor:
-        """Returns what runs a call on the simulator."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -64,8 +64,33 @@ class Runner(ABC):
         return self.variants.first.plan
 
     @property
+    def target(self) -> Target:
+        """The description of the GPU that it was compiled for."""
+        from redsched.target import Target
+
+        return Target(**self._target)
+
+    def explain(self) -> str:
+        """Returns a report on each of its GPU kernels, as text.
+
+        That gives the schedule and why it was chosen, where the function was cut, the bytes that are moved, registers,
+        spills, occupancy, the estimate of the time, and the floor on that. Registers and spills come from ptxas, the
+        driver or nvJitLink, whichever is there.
+        """
+        from redsched.driver import explanation
+
+        return explanation.explain(self.plan, self.ptx, self.target)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, from which `rs.load` gives a kernel that needs no compiler.
+
+        It holds each compilation that calls of this kernel have needed so far. An existing file is replaced whole.
+        """
+        kernel_file.write(path, SavedKernel(self.variants.to_save(), self._target, self._packing, self._defaults))
+
+    @property
     def launches(self) -> list[Launch]:
-        """One record for each launch, if every extent was concrete. Otherwise see `launches_for`.
+        """A `Launch` for each of its GPU kernels, if every extent was concrete. Otherwise see `launches_for`.
 
         A grid of resident blocks is given as the most that will be launched; the occupancy may make it smaller.
         """
@@ -75,13 +100,14 @@ class Runner(ABC):
         return [step.launch(most) for step in self.plan.steps]
 
     def launches_for(self, *args: Any, **kwargs: Any) -> list[Launch]:
-        """The launches of a call with these arguments."""
+        """Returns the launches of a call with these arguments, and compiles what that call needs. Needs no GPU."""
         arguments = self._views(self._binder(args, kwargs))
-        return [launch for _, launch in self.bind(arguments, self._outs(None), None).call.launches]
+        return [launch for _, launch in self.bind(arguments, self._outs(None), None).launches]
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():  # a graph break
-            return torch.compiler.disable(Runner.__call__)(self, *args, out=out, **kwargs)
+        """Runs it. It takes the fusion's arguments; one that is left out is as it was given to `compile`."""
+        if frameworks.is_compiling():
+            return frameworks.compiled_calls().outside_graph(Runner.__call__, self, *args, out=out, **kwargs)
         if out is None and (latest := self._calls.latest) and (results := latest(args, kwargs)) is not None:
             return results
         if (results := self._calls.run(args, kwargs, out)) is not None:
@@ -108,16 +134,13 @@ class Runner(ABC):
         views = _arrays([*arguments, *outs])
         if views[0].device == HOST:
             return
-        if views[0].kind is PYTORCH:
-            # Only the long way sees a tensor's forward-mode gradient. Unlike closures, equal methods compare equal.
-            holds = types.MethodType(_forward_mode_is_off, holds) if holds else _forward_mode_is_off
-        program, bound, own_class = self.bind(arguments, outs, device_for(views))
+        bound = self.bind(arguments, outs, device_for(views))
         if [slot.divides for slot in bound.plan.arguments] != [slot.divides for slot in self.plan.arguments]:
             return  # this slower compilation is for rare divisors, and must not take over the ordinary ones
-        guards, like = (*size_class, *own_class), views[0]
+        guards, like = (*size_class, *bound.size_class), views[0]
         floats = [value for value in in_order(*call) if type(value) is float and not any(value is v for v in arguments)]
         emptiness = [size == 0 for layout in bound.layouts if layout for size in layout.shape]
-        identity: Any = program, bound.device, guards, holds, *floats, *emptiness
+        identity: Any = bound.program, bound.device, guards, holds, *floats, *emptiness
         build = partial(make_specialiser, bound, like, self._packing, arrange, call, calls.dynamic, guards, holds)
         calls.learn(call, identity, any(step.width for step in bound.plan.steps), build)
 
@@ -134,9 +157,10 @@ class Runner(ABC):
         """`measure`, for arguments that are already those of the IR."""
         outs, views = self._outs(None), _arrays(arguments)
         on_host = views[0].device == HOST
-        bound = self.bind(arguments, outs, devices.current() if on_host else device_for(views)).call
-        stopwatch = Stopwatch(bound, views) if on_host else DeviceStopwatch(bound, views)
-        return stopwatch.run(arguments, outs), stopwatch.seconds
+        executor = _executor(self.bind(arguments, outs, devices.current() if on_host else device_for(views)), views)
+        executor.start = stopwatch = Stopwatch(executor.call)
+        results = executor.run(arguments, outs)
+        return results if on_host else stopwatch.results, stopwatch.seconds
 
     def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
         """A call whose arguments are already those of the IR."""
@@ -145,19 +169,14 @@ class Runner(ABC):
         if views[0].device != HOST and simulator_seed is not None:
             raise ArgumentError(at_user("the simulator takes host arrays; copy these from the GPU first"))
         device = device_for(views) if simulator_seed is None else None
-        program, bound, _ = self.bind(arguments, outs, device)
+        bound = self.bind(arguments, outs, device)
         if check := views[0].kind.gradient_check([view.array for view in views]):
             check()
-        executor: Executor
-        if device is not None:
-            executor = (HostExecutor if views[0].device == HOST else DeviceExecutor)(bound, views)
-        else:
-            if simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
-                _warn_of_simulator()
-            executor = self._simulator(bound, views, program.simulated, simulator_seed or 0)
-        return self._pack(executor.run(arguments, outs))
+        if device is None and simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
+            _warn_of_simulator()
+        return self._pack(_executor(bound, views, simulator_seed or 0).run(arguments, outs))
 
-    def bind(self, arguments: Sequence[Argument], outs: Sequence[View | None], device: Device | None) -> Binding:
+    def bind(self, arguments: Sequence[Argument], outs: Sequence[View | None], device: Device | None) -> Call:
         """Returns the compilation and the launches for a call, loaded on `device` unless that is None."""
         any_divisor = False
         for slot, value in zip(self.plan.arguments, arguments):
@@ -167,22 +186,16 @@ class Runner(ABC):
                     raise ArgumentError(at_user(f"{slot.name} is {value}, which does not fit in {slot.dtype}"))
             if slot.divides and isinstance(value, numbers.Real):
                 any_divisor |= 0 < abs(value) <= SAFE_DIVISORS[0] or SAFE_DIVISORS[1] <= abs(value) < math.inf
-        return self.variants.bind(
-            [*self.measured(arguments), *(out and out.layout for out in outs)], any_divisor, device
-        )
+        slots = [*self._measured(arguments), *(out and out.layout for out in outs)]
+        return self.variants.bind(slots, any_divisor, device)
 
-    def measured(self, arguments: Sequence[Argument]) -> list[Measured]:
-        """Returns what the guards need to know of each argument."""
-        return [
-            each.layout
-            if isinstance(each, View)
-            else each
-            if isinstance(each, Layout)
-            else None
-            if slot.size is None
-            else int(each)
-            for slot, each in zip(self.plan.arguments, arguments)
-        ]
+    def _measured(self, arguments: Sequence[Argument]) -> Iterator[Measured]:
+        """Yields what the guards need to know of each argument."""
+        for slot, each in zip(self.plan.arguments, arguments):
+            if isinstance(each, View | Layout):
+                yield each.layout if isinstance(each, View) else each
+            else:
+                yield None if slot.size is None else int(each)
 
     def _pack(self, results: list[Any]) -> Any:
         return pack(results, self._packing)
@@ -235,6 +248,14 @@ def _arrays(values: Sequence[View | float | None]) -> list[View]:
     return views
 
 
+def _executor(bound: Call, views: list[View], simulator_seed: int = 0) -> Executor:
+    if bound.device:
+        return (HostExecutor if views[0].device == HOST else DeviceExecutor)(bound, views)
+    from redsched.simulator.launch import SimulatedExecutor
+
+    return SimulatedExecutor(bound, views, simulator_seed)
+
+
 @cache
 def _warn_of_simulator() -> None:
     try:
@@ -242,7 +263,3 @@ def _warn_of_simulator() -> None:
     except DeviceError as error:
         reason = str(error).partition(";")[0]
     warn_user(f"redsched found no GPU, so kernels run on its simulator, which is slow: {reason}", RuntimeWarning)
-
-
-def _forward_mode_is_off(and_holds: Callable[[], bool] | None = None) -> bool:
-    return sys.modules["torch.autograd.forward_ad"]._current_level < 0 and (and_holds is None or and_holds())

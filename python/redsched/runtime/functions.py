@@ -1,16 +1,12 @@
-"""Loading PTX, and launching its kernels with `cuLaunchKernelEx`."""
+"""Loading a kernel's function, and checking that a GPU can launch it."""
 
 from __future__ import annotations
 
-import ctypes
 import math
-import struct
-import threading
-from collections.abc import Sequence
 from typing import Any
 
 from redsched.errors import DeviceError, at_user
-from redsched.plan import PORTABLE_CLUSTER, Launch, Triple
+from redsched.plan import PORTABLE_CLUSTER, Launch, Step, Triple
 from redsched.runtime import driver
 from redsched.runtime.devices import Device, allow, load_module
 from redsched.runtime.driver import call
@@ -29,45 +25,28 @@ class GridTooLarge(DoesNotFit):
         super().__init__(at_user(f"cannot launch {launch.kernel}: {cause}; use fewer blocks, or cooperative=False"))
 
 
-class Launcher:
-    """One launch, checked against a device and ready to be repeated with other parameters."""
+class LoadedFunction:
+    """The function of one step, loaded on a GPU. Raises `DoesNotFit` unless that GPU can make this launch of it."""
 
-    def __init__(self, device: Device, ptx: str, chip: str, launch: Launch, parameters: int) -> None:
+    def __init__(self, device: Device, ptx: str, chip: str, step: Step, launch: Launch) -> None:
         _check_limits(device, chip, launch)
-        self._device, self._lock = device, threading.Lock()
-        self._packer = struct.Struct(f"<{parameters}q")
-        self._values = (ctypes.c_int64 * parameters)()
-        first = ctypes.addressof(self._values)
-        self._pointers = (ctypes.c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
-        self._config = launch_config(launch)
+        self.step, self.launch = step, launch
         with device.activated():
             self.module = load_module(device, ptx)
-            self.function = self.module.function(launch.kernel)
+            self.handle = self.module.function(launch.kernel)
             sizes = [math.prod(size) for size in (launch.cluster, launch.preferred_cluster) if size and launch.cluster]
-            allow(self.function, launch.shared_bytes, max(sizes, default=1) > PORTABLE_CLUSTER)
-            if launch.cluster and call("cuOccupancyMaxActiveClusters", self.function, self._config) < 1:
-                raise _refusal(launch, f"no cluster of {launch.cluster} such blocks fits on {device.name}")
-            self.resident = self.resident_blocks(launch) if launch.cooperative else None  # the largest grid
-            if self.resident is not None and self.resident < math.prod(launch.grid):
-                raise GridTooLarge(launch, self.resident)
-
-    def resident_blocks(self, launch: Launch) -> int:
-        """How many of its blocks the device can hold at once. Needs the device's context."""
-        if launch.cluster:
-            return int(call("cuOccupancyMaxActiveClusters", self.function, self._config)) * math.prod(launch.cluster)
-        sizes = math.prod(launch.block), launch.shared_bytes
-        return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.function, *sizes)) * self._device.sms
-
-    def __call__(self, parameters: Sequence[int], stream: int) -> None:
-        """Each parameter is an address, an extent, or a scalar's bits."""
-        if not self._device.is_current:
-            with self._device.activated():
-                return self(parameters, stream)
-        with self._lock:
-            self._packer.pack_into(self._values, 0, *parameters)
-            self._config.hStream = stream
-            call("cuLaunchKernelEx", self._config, self.function, ctypes.addressof(self._pointers), 0)
-        return None
+            allow(self.handle, launch.shared_bytes, max(sizes, default=1) > PORTABLE_CLUSTER)
+            # How many of its clusters, or without those its blocks, the GPU holds at once.
+            if launch.cluster:
+                self.resident = int(call("cuOccupancyMaxActiveClusters", self.handle, launch_config(launch)))
+            else:
+                block = math.prod(launch.block), launch.shared_bytes
+                self.resident = device.sms * call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, *block)
+        self.resident_blocks = self.resident * math.prod(launch.cluster or (1,))
+        if launch.cluster and not self.resident:
+            raise _refusal(launch, f"no cluster of {launch.cluster} such blocks fits on {device.name}")
+        if launch.cooperative and self.resident_blocks < math.prod(launch.grid):
+            raise GridTooLarge(launch, self.resident_blocks)
 
 
 def _refusal(launch: Launch, cause: str) -> DoesNotFit:
