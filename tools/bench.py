@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib.util
 import json
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +19,24 @@ from redsched.errors import ArgumentError, DeviceError
 from redsched.files import write_file
 from redsched.runtime import driver
 
+_MODES = {
+    "sweep": "take the cases from a sweep over widths",
+    "training": "time cross-entropy through autograd, with its memory",
+    "host": "time first calls and later ones on the host",
+    "graphs": "time plain PyTorch code with the backend and Inductor",
+    "models": "train whole models with the backend and Inductor",
+    "gradients": "time derived gradients, chunked losses and patch()",
+    "selection": "time top-k, top-p, sampling, routing and scans",
+}
+
 
 def _parser() -> Parser:
     parser = Parser(prog="redsched-bench", description=__doc__.partition(": ")[2])
     parser.add_argument("filters", nargs="*", metavar="TEXT", help="run the cases whose name holds any of these")
     parser.add_argument("--case", action="append", default=[], help="another case, as 'softmax 512x1000 float32'")
     modes = parser.add_mutually_exclusive_group()
-    modes.add_argument("--sweep", action="store_true", help="take the cases from a sweep over widths")
-    modes.add_argument("--training", action="store_true", help="time cross-entropy through autograd, with its memory")
-    modes.add_argument("--host", action="store_true", help="time first calls and later ones on the host")
-    modes.add_argument("--graphs", action="store_true", help="time plain PyTorch code with the backend and Inductor")
-    modes.add_argument("--models", action="store_true", help="train whole models with the backend and Inductor")
-    modes.add_argument("--gradients", action="store_true", help="time derived gradients, chunked losses and patch()")
-    modes.add_argument("--selection", action="store_true", help="time top-k, top-p, sampling, routing and scans")
+    for mode, text in _MODES.items():
+        modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=text)
     parser.add_argument("--jobs", type=int, default=8, help="how many processes compile for --graphs (default: 8)")
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
@@ -42,28 +48,22 @@ def _parser() -> Parser:
     return parser
 
 
-def _mode_with_own_cases(options: argparse.Namespace) -> str | None:
-    modes = "graphs", "models", "gradients", "selection"
-    return next((f"--{mode}" for mode in modes if getattr(options, mode)), None)
-
-
 def _check(options: argparse.Namespace) -> None:
     """Before anything is measured, so that no figures are lost at the end."""
-    own_cases = _mode_with_own_cases(options)
-    if (options.load and not options.plot) or (options.plot and (options.training or options.host or own_cases)):
+    if (options.load and not options.plot) or (options.plot and options.mode not in (None, "sweep")):
         raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
-    if own_cases and options.case:
-        raise ArgumentError(f"{own_cases} runs its own cases, and takes no --case; see {own_cases} --list")
-    if options.models and not options.list and not all(map(importlib.util.find_spec, ("timm", "transformers"))):
+    if options.case and options.mode in ("graphs", "models", "gradients", "selection"):
+        raise ArgumentError(f"--{options.mode} runs its own cases, and takes no --case; see --{options.mode} --list")
+    if options.mode == "models" and not options.list and not all(map(find_spec, ("timm", "transformers"))):
         raise ArgumentError("--models needs timm and transformers; install redsched with its [bench] extra")
     if options.plot and Path(options.plot).suffix not in (".png", ".svg", ".pdf"):
         raise ArgumentError(f"cannot draw {options.plot}; name a .png, .svg or .pdf file")
-    if options.plot and importlib.util.find_spec("matplotlib") is None:
+    if options.plot and find_spec("matplotlib") is None:
         raise ArgumentError("--plot needs matplotlib; install redsched with its [bench] extra")
     for path in filter(None, (options.json, options.plot)):
         if Path(path).is_dir() or not os.access(path if Path(path).exists() else Path(path).parent, os.W_OK):
             raise ArgumentError(f"{path} cannot be written; name a file in a folder that exists")
-    if not options.load and importlib.util.find_spec("torch") is None:
+    if not options.load and find_spec("torch") is None:
         raise DeviceError("the benchmark needs PyTorch, for its profiler; install redsched with its [bench] extra")
 
 
@@ -81,13 +81,21 @@ def _run(options: argparse.Namespace) -> int:
         except (ValueError, KeyError, TypeError, ZeroDivisionError):
             raise ArgumentError(f"{options.load} does not hold bandwidths; write it with --json") from None
         return 0
-    from redsched.bench import gradients, graph_cases, graphs, host, models, selection, table, training, workloads
+    from redsched.bench import gradients, graph_cases, graphs, host, models, selection, table, ways, workloads
 
-    named: dict[str | None, Any] = {"--models": models, "--gradients": gradients, "--selection": selection}
-    module = named.get(_mode_with_own_cases(options))
-    known: Sequence[Any] = [*(models.MODELS if options.models else module.CASES)] if module else graph_cases.CASES
-    if not _mode_with_own_cases(options):
-        known = workloads.SWEEP if options.sweep else workloads.TRAINING if options.training else workloads.TABLE
+    peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
+    bandwidths = partial(table.run, peer_names=peers, schedule=options.schedule, tune=options.tune)
+    modes: dict[str | None, tuple[Any, Any]] = {  # the cases of each, and what measures some of those
+        None: (workloads.TABLE, bandwidths),
+        "sweep": (workloads.SWEEP, bandwidths),
+        "training": (workloads.TRAINING, partial(ways.run, ways_of=gradients.training_steps)),
+        "host": (workloads.TABLE, host.run),
+        "graphs": (graph_cases.CASES, partial(graphs.run, jobs=options.jobs)),
+        "models": (models.MODELS, models.run),
+        "gradients": (gradients.CASES, partial(ways.run, ways_of=lambda name: gradients.CASES[name]())),
+        "selection": (selection.CASES, partial(ways.run, ways_of=lambda case: case.ways())),
+    }
+    known, measure = modes[options.mode]
     patterns = options.filters or ([] if options.case else [""])
     cases = [case for case in known if any(pattern in str(case) for pattern in patterns)]
     cases += map(workloads.parse_case, options.case)
@@ -96,20 +104,12 @@ def _run(options: argparse.Namespace) -> int:
     if options.list:
         print("\n".join(map(str, cases)))
         return 0
-    with host.forget_compilations() if options.host else contextlib.nullcontext():
+    with host.forget_compilations() if options.mode == "host" else contextlib.nullcontext():
         if not driver.is_available():
             raise DeviceError("there is no GPU to measure; redsched-run checks a kernel on the simulator")
         if not table.torch.cuda.is_available():
             raise DeviceError("this PyTorch was built without CUDA")
-        peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
-        if options.graphs:
-            figures = graphs.run(cases, options.jobs)
-        elif module:
-            figures = module.run(cases)
-        elif options.host or options.training:
-            figures = (host.run if options.host else training.run)(cases)
-        else:
-            figures = table.run(cases, peers, options.schedule, options.tune)
+        figures = measure(cases)
     if options.json:
         write_file(options.json, f"{json.dumps(figures, indent=1)}\n".encode())
     if options.plot:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,16 +14,11 @@ from torch.nn import functional
 
 import redsched as rs
 import redsched.torch as rt
-from redsched.bench import measure
+from redsched.bench.ways import Way, error, trained
+from redsched.bench.workloads import Case
+from redsched.errors import ArgumentError, DeviceError
 
 _CHECKED_ROWS = 256
-
-
-class Way(NamedTuple):
-    name: str
-    step: Callable[[], Any]
-    moved: int | None = None  # the bytes of the matrices that it must read and write
-    error: float | None = None  # the largest relative L2 error of a gradient
 
 
 @rs.fusion
@@ -43,28 +37,15 @@ def _normal(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
 
-def _trained(function: Callable[..., Tensor], *leaves: Tensor, upstream: Tensor | None = None) -> Callable[[], Any]:
-    """Returns a step that calls the function and gives the gradients of its arguments."""
-    leaves = tuple(each.detach().requires_grad_() for each in leaves)
-    return lambda: torch.autograd.grad(function(*leaves), leaves, upstream)
-
-
-def _error(gradients: Sequence[Tensor], right: Sequence[Tensor]) -> float:
-    """Compares as many leading rows as each of the right ones has."""
-    return max(
-        float((got[: len(want)].to(want.dtype) - want).norm() / want.norm()) for got, want in zip(gradients, right)
-    )
-
-
 def _gated_norm() -> Iterator[Way]:
     def plain(x: Tensor, z: Tensor, weight: Tensor) -> Tensor:
         return functional.rms_norm(x * functional.silu(z), weight.shape, weight, 1e-6)
 
     x, z, dy, weight = *(_normal(16384, 5120) for _ in range(3)), _normal(5120)
-    right = _trained(plain, x.double(), z.double(), weight.double(), upstream=dy.double())()
+    right = trained(plain, x.double(), z.double(), weight.double(), upstream=dy.double())()
     for name, function in {"a fusion": gated_norm, "torch.compile": torch.compile(plain, dynamic=False)}.items():
-        step = _trained(function, x, z, weight, upstream=dy)
-        yield Way(name, step, 8 * x.nbytes, _error(step(), right))
+        step = trained(function, x, z, weight, upstream=dy)
+        yield Way(name, step, 8 * x.nbytes, error(step(), right))
 
 
 def _logits(rows: int, classes: int) -> tuple[Tensor, Tensor]:
@@ -78,7 +59,7 @@ def _focal_loss() -> Iterator[Way]:
 
     x, target = _logits(4096, 151665)
     step = partial(rs.value_and_grad(focal_loss), x, target)
-    yield Way("value_and_grad", step, 2 * x.nbytes, _error(step()[1:], _trained(plain, x[:_CHECKED_ROWS].double())()))
+    yield Way("value_and_grad", step, 2 * x.nbytes, error(step()[1:], trained(plain, x[:_CHECKED_ROWS].double())()))
 
 
 def _cross_entropy() -> Iterator[Way]:
@@ -89,13 +70,12 @@ def _cross_entropy() -> Iterator[Way]:
 
 def _divisor() -> Iterator[Way]:
     (x, target), count = _logits(4096, 128256), torch.tensor(5000, device="cuda")
-    yield Way("a mean", _trained(lambda x: rt.cross_entropy(x, target), x), 2 * x.nbytes)
-    yield Way(
-        "divisor=", _trained(lambda x: rt.cross_entropy(x, target, reduction="sum", divisor=count), x), 2 * x.nbytes
-    )
-    yield Way(
-        "a later division", _trained(lambda x: rt.cross_entropy(x, target, reduction="sum") / count, x), 2 * x.nbytes
-    )
+    losses: dict[str, Callable[[Tensor], Tensor]] = {
+        "a mean": lambda x: rt.cross_entropy(x, target),
+        "divisor=": lambda x: rt.cross_entropy(x, target, reduction="sum", divisor=count),
+        "a later division": lambda x: rt.cross_entropy(x, target, reduction="sum") / count,
+    }
+    return (Way(name, trained(loss, x), 2 * x.nbytes) for name, loss in losses.items())
 
 
 def _norm(forward: rs.Fusion, backward: rs.Fusion, parameters: int) -> Iterator[Way]:
@@ -113,6 +93,33 @@ def _liger() -> Any:
     return importlib.import_module("liger_kernel.transformers") if importlib.util.find_spec("liger_kernel") else None
 
 
+def training_steps(case: Case) -> Iterator[Way]:
+    """Cross-entropy as a training step uses it: the mean loss, then its backward pass, through autograd."""
+    if case.workload.name != "cross_entropy_grad":
+        raise ArgumentError(f"--training takes cases of cross_entropy_grad, not {case}")
+    torch.compiler.reset()
+    x, target = case.make_inputs()
+
+    def plain(x: Tensor) -> Tensor:
+        return functional.cross_entropy(x, target)
+
+    losses = {
+        "redsched.torch": partial(rt.cross_entropy, target=target),
+        "redsched.torch, in place": partial(rt.cross_entropy, target=target, inplace=True),
+        "redsched backend": torch.compile(plain, backend="redsched", dynamic=False),
+        "eager": plain,
+        "torch.compile": torch.compile(plain, dynamic=False),
+    }
+    if liger := _liger():
+        losses["Liger"] = lambda x: liger.LigerCrossEntropyLoss()(x, target)
+    right = (x[:_CHECKED_ROWS].double().softmax(-1) - functional.one_hot(target[:_CHECKED_ROWS], case.width)) / len(x)
+    for name, loss in losses.items():
+        step = trained(loss, x.clone())  # some overwrite it
+        if not (wrong := error(step(), [right])) < 0.02:
+            raise DeviceError(f"the gradient of {name} does not match float64")
+        yield Way(name, step, 2 * x.nbytes, wrong, calls=1)
+
+
 def _linear_cross_entropy() -> Iterator[Way]:
     """Its errors are against float32."""
 
@@ -120,7 +127,7 @@ def _linear_cross_entropy() -> Iterator[Way]:
         return functional.cross_entropy(functional.linear(x, weight).float(), target)
 
     x, weight, target = _normal(8192, 4096), _normal(151936, 4096) * 0.02, torch.randint(151936, (8192,), device="cuda")
-    right = _trained(plain, x.float(), weight.float())()
+    right = trained(plain, x.float(), weight.float())()
     losses = {
         "linear_cross_entropy": partial(rt.linear_cross_entropy, target=target),
         "the same, in four chunks": partial(rt.linear_cross_entropy, target=target, chunk_rows=2048),
@@ -129,8 +136,8 @@ def _linear_cross_entropy() -> Iterator[Way]:
     if liger := _liger():
         losses["Liger"] = lambda x, weight: liger.LigerFusedLinearCrossEntropyLoss()(weight, x, target)
     for name, loss in losses.items():
-        step = _trained(loss, x, weight)
-        yield Way(name, step, None, _error(step(), right))
+        step = trained(loss, x, weight)
+        yield Way(name, step, None, error(step(), right))
 
 
 def _qwen3() -> Iterator[Way]:
@@ -166,27 +173,3 @@ CASES: dict[str, Callable[[], Iterator[Way]]] = {
     "linear cross-entropy 8192x4096x151936": _linear_cross_entropy,
     "Qwen3": _qwen3,
 }
-
-
-def run(names: Sequence[str]) -> dict[str, Any]:
-    """Prints each row as it is measured, and returns them all."""
-    device, copy, rows = torch.cuda.get_device_name(), measure.copy_bandwidth(), []
-    print(f"{device}, PyTorch {torch.__version__}: copy {copy / 1e9:.0f} GB/s.\n")
-    print("| Case | Way | device, us | wall, us | of copy | peak MiB | error |\n" + "|---" * 7 + "|")
-    for name in names:
-        torch.manual_seed(0)
-        for way in CASES[name]():
-            seconds = measure.device_seconds(way.step)
-            figures = {
-                "device_us": seconds * 1e6,
-                "wall_us": statistics.median(measure.wall_seconds(way.step, 3) for _ in range(3)) * 1e6,
-                "of_copy": way.moved and way.moved / seconds / copy,
-                "peak_mib": measure.peak_bytes(way.step) / 2**20,
-                "error": way.error,
-            }
-            forms = zip(figures.values(), (".0f", ".0f", ".3f", ".0f", ".1e"))
-            cells = ["" if figure is None else format(figure, form) for figure, form in forms]
-            print(f"| {name} | {way.name} | {' | '.join(cells)} |", flush=True)
-            rows.append({"case": name, "way": way.name} | figures)
-        torch.cuda.empty_cache()
-    return {"device": device, "rows": rows}

@@ -42,7 +42,8 @@ def make_step(function: Any, inputs: Sequence[Tensor], trains: bool) -> Step:
     """A call that returns the function's results and, in training, the gradients of its inputs and parameters."""
     inputs = [each.detach().requires_grad_(trains and each.is_floating_point()) for each in inputs]
     leaves = [each for each in inputs if each.requires_grad]
-    leaves += function.parameters() if isinstance(function, nn.Module) else []
+    if isinstance(function, nn.Module):
+        leaves += function.parameters()
     upstream: list[Tensor] = []
 
     def step() -> list[Tensor]:
@@ -131,18 +132,15 @@ def _speedup(row: dict[str, Any], clock: str) -> float | None:
     return theirs / ours if theirs and ours else None
 
 
-def _cell(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
-
-
-def _line(row: dict[str, Any]) -> str:
-    cells = [" / ".join(_cell(row[way].get(key), form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
-    cells += [
-        _cell(_speedup(row, "device_us"), ".2f"),
-        *(_cell(row[OURS].get(key), "d") for key in ("regions", "declined")),
-        *(_cell(row.get(FUSION, {}).get(key), _COLUMNS[key][1]) for key in ("device_us", "error")),
+def _cells(row: dict[str, Any]) -> list[str]:
+    cells = [" / ".join(measure.cell(row[way].get(key), form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
+    return [
+        row["case"],
+        *cells,
+        measure.cell(_speedup(row, "device_us"), ".2f"),
+        *(measure.cell(row[OURS].get(key), "d") for key in ("regions", "declined")),
+        *(measure.cell(row.get(FUSION, {}).get(key), _COLUMNS[key][1]) for key in ("device_us", "error")),
     ]
-    return f"| {row['case']} | {' | '.join(cells)} |"
 
 
 def summary(rows: Sequence[dict[str, Any]]) -> list[str]:
@@ -165,15 +163,14 @@ def run(cases: Sequence[GraphCase], jobs: int) -> dict[str, Any]:
         work = [(str(case), way) for case in reversed(cases) for way in WAYS[1:]]  # the blocks take longest
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
             list(pool.map(_fill_caches, *zip(*work)))
-    device = torch.cuda.get_device_name()
-    print(f"{device}, PyTorch {torch.__version__}. Cells give eager / Inductor / redsched.\n")
     headings = ["Case", *(heading for heading, _ in _COLUMNS.values()), "speed over Inductor's", "taken", "declined"]
-    headings += ["as a fusion, us", "its error"]
-    print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
+    device = measure.start_table(
+        [*headings, "as a fusion, us", "its error"], ". Cells give eager / Inductor / redsched."
+    )
     rows = []
     for case in cases:
         rows.append(_measure(case))
-        print(_line(rows[-1]), flush=True)
+        measure.print_row(_cells(rows[-1]))
         torch.cuda.empty_cache()
     print("", *summary(rows), sep="\n")
     return {"device": device, "rows": rows}

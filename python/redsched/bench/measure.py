@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from redsched.bench.workloads import Case, Tensor
 from redsched.errors import DeviceError
@@ -111,3 +113,21 @@ def relative_error(case: Case, inputs: Sequence[Tensor], results: Any) -> float:
         compare(index, results[index], want)
     errors = [float((wrong / size).sqrt()) for wrong, size in squares.values()]
     return math.inf if any(map(math.isnan, errors)) else max(errors)
+
+
+def start_table(headings: Sequence[str], note: str = "") -> str:
+    """Prints what is being measured on, and the head of a Markdown table. Returns the name of the GPU."""
+    device: str = torch.cuda.get_device_name()
+    print(f"{device}, PyTorch {torch.__version__}{note}\n")
+    print_row(headings)
+    print("|---" * len(headings) + "|", flush=True)
+    return device
+
+
+def print_row(cells: Sequence[object]) -> None:
+    tqdm.write(f"| {' | '.join(map(str, cells))} |")  # which keeps clear of a progress bar
+    sys.stdout.flush()
+
+
+def cell(figure: float | None, form: str) -> str:
+    return "-" if figure is None else format(figure, form)

@@ -6,6 +6,7 @@ Each model and backend has a process of its own, with empty caches. They compile
 from __future__ import annotations
 
 import functools
+import itertools
 import multiprocessing
 import os
 import statistics
@@ -114,7 +115,7 @@ def _wall_milliseconds(name: str, way: str) -> float:
 def start_workers(names: Sequence[str], stack: ExitStack) -> dict[tuple[str, str], ProcessPoolExecutor]:
     """Returns a process for each model and way. They end, and their caches go, when `stack` closes."""
     threads, workers = max(1, (os.cpu_count() or 1) // (len(names) * len(WAYS))), {}
-    for key in ((name, way) for name in names for way in WAYS):
+    for key in itertools.product(names, WAYS):
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="redsched-bench-"))
         pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_caches_in, (folder, threads))
         workers[key] = stack.enter_context(pool)
@@ -125,8 +126,6 @@ def compare(workers: dict[tuple[str, str], ProcessPoolExecutor]) -> list[dict[st
     """Prints a row for each model, and returns them all."""
     started = {key: worker.submit(_first_steps, *key) for key, worker in workers.items()}
     figures, rows = {key: future.result() for key, future in started.items()}, []
-    headings = ["Model", *(heading for heading, _ in _COLUMNS.values())]
-    print(f"| {' | '.join(headings)} |\n" + "|---" * len(headings) + "|")
     for name in dict.fromkeys(name for name, _ in workers):
         rounds = [
             [workers[name, way].submit(_wall_milliseconds, name, way).result() for way in WAYS]
@@ -137,13 +136,14 @@ def compare(workers: dict[tuple[str, str], ProcessPoolExecutor]) -> list[dict[st
             row[way] = figures[name, way] | workers[name, way].submit(_on_device, name, way).result()
             row[way]["wall_ms"] = statistics.median(times)
         cells = [" / ".join(format(row[way][key], form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        measure.print_row([name, *cells])
         rows.append(row)
     return rows
 
 
 def run(names: Sequence[str]) -> dict[str, Any]:
-    device = torch.cuda.get_device_name()
-    print(f"{device}, PyTorch {torch.__version__}. Cells give Inductor / redsched.\n")
+    device = measure.start_table(
+        ["Model", *(name for name, _ in _COLUMNS.values())], ". Cells give Inductor / redsched."
+    )
     with ExitStack() as stack:
         return {"device": device, "rows": compare(start_workers(names, stack))}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import redsched as rs
-from redsched.bench import measure
+from redsched.bench.ways import Way, error
 
 # Each makes its rows from random ones.
 _ROWS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -46,12 +46,8 @@ def _probabilities(x: Tensor, k: int = 0, p: float = 1.0) -> Tensor:
     return x.masked_fill(x < falling.gather(-1, crossing), -torch.inf).softmax(-1)
 
 
-def _distance(got: Tensor, want: Tensor) -> float:
-    return float((got.double() - want).norm() / want.norm())
-
-
 @dataclass(frozen=True)
-class Case:
+class _Selection:
     fusion: rs.Fusion
     options: dict[str, Any]
     plain: Callable[..., Tensor]  # its first result in float64, or for a draw the probabilities
@@ -64,49 +60,32 @@ class Case:
         kind = f"{self.shape[0]}x{self.shape[1]} {str(self.dtype).removeprefix('torch.')}"
         return f"{vars(self.fusion)['__name__']}({options}) {kind} {self.rows}"
 
-    def make(self) -> Tensor:
-        torch.manual_seed(0)
-        return _ROWS[self.rows](torch.randn(self.shape, device="cuda") * 4).to(self.dtype)
-
-    def error(self, x: Tensor, got: Tensor) -> float:
-        """The relative L2 error. For draws, it is how many have no probability."""
+    def ways(self) -> Iterator[Way]:
+        """The error of draws is how many have no probability."""
+        x = _ROWS[self.rows](torch.randn(self.shape, device="cuda") * 4).to(self.dtype)
+        results = (call := partial(self.fusion, x, **self.options))()
+        got, *_ = results = results if isinstance(results, tuple) else (results,)
         want = self.plain(x.double())
-        return _distance(got, want) if got.is_floating_point() else float((want.gather(-1, got[:, None]) == 0).sum())
+        wrong = error([got], [want]) if got.is_floating_point() else float((want.gather(-1, got[:, None]) == 0).sum())
+        yield Way("a fusion", call, sum(each.nbytes for each in (x, *results)), wrong)
 
 
 _FILTERS = [
-    Case(rs.ops.top_k_top_p, {"p": 0.9}, partial(_probabilities, p=0.9)),
-    Case(rs.ops.top_k_top_p, {"k": 50}, partial(_probabilities, k=50)),
-    Case(rs.ops.sample, {"seed": 1}, _probabilities),
-    Case(rs.ops.sample, {"seed": 1, "p": 0.9}, partial(_probabilities, p=0.9)),
+    _Selection(rs.ops.top_k_top_p, {"p": 0.9}, partial(_probabilities, p=0.9)),
+    _Selection(rs.ops.top_k_top_p, {"k": 50}, partial(_probabilities, k=50)),
+    _Selection(rs.ops.sample, {"seed": 1}, _probabilities),
+    _Selection(rs.ops.sample, {"seed": 1, "p": 0.9}, partial(_probabilities, p=0.9)),
 ]
-_ROUTE = Case(rs.ops.route, {"k": 8}, lambda x: x.topk(8).values.softmax(-1), (65536, 256))
-_ALL = [
+_ROUTE = _Selection(rs.ops.route, {"k": 8}, lambda x: x.topk(8).values.softmax(-1), (65536, 256))
+CASES = [
     *_FILTERS,
     replace(_FILTERS[-1], shape=(8, 151936)),
     _ROUTE,
     replace(_ROUTE, shape=(32, 256)),
-    Case(cumsum, {}, lambda x: x.cumsum(-1), (8192, 8192)),
-    Case(softmax_cumsum, {}, lambda x: x.softmax(-1).cumsum(-1)),
-    Case(top_k_mask, {}, partial(_probabilities, k=50)),
+    _Selection(cumsum, {}, lambda x: x.cumsum(-1), (8192, 8192)),
+    _Selection(softmax_cumsum, {}, lambda x: x.softmax(-1).cumsum(-1)),
+    _Selection(top_k_mask, {}, partial(_probabilities, k=50)),
     *(replace(case, rows=rows) for case in (*_FILTERS, _ROUTE) for rows in list(_ROWS)[1:]),
     *(replace(case, dtype=torch.bfloat16) for case in _FILTERS),
     *(replace(case, shape=(256, width)) for case in _FILTERS for width in (32000, 50257, 262144)),
 ]
-CASES = {str(case): case for case in _ALL}
-
-
-def run(names: Sequence[str]) -> dict[str, Any]:
-    """Prints each row as it is measured, and returns them all."""
-    device, copy, rows = torch.cuda.get_device_name(), measure.copy_bandwidth(), []
-    print(f"{device}, PyTorch {torch.__version__}: copy {copy / 1e9:.0f} GB/s.\n")
-    print("| Case | device, us | of copy | error |\n" + "|---" * 4 + "|")
-    for name in names:
-        x = CASES[name].make()
-        call = partial(CASES[name].fusion, x, **CASES[name].options)
-        results, seconds = call(), measure.device_seconds(call)
-        results = results if isinstance(results, tuple) else (results,)
-        of_copy, error = sum(each.nbytes for each in (x, *results)) / seconds / copy, CASES[name].error(x, results[0])
-        print(f"| {name} | {seconds * 1e6:.1f} | {of_copy:.3f} | {error:.1e} |", flush=True)
-        rows.append({"case": name, "device_us": seconds * 1e6, "of_copy": of_copy, "error": error})
-    return {"device": device, "rows": rows}

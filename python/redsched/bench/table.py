@@ -38,10 +38,8 @@ def run(cases: Sequence[Case], peer_names: Sequence[str] | None, schedule: rs.Sc
         raise rs.ArgumentError(f"the peer '{name}' is not installed; those here are {', '.join(available)}")
     rivals = {name: peer for name, peer in available.items() if peer_names is None or name in peer_names}
     copy = measure.copy_bandwidth() / 1e9
-    device = torch.cuda.get_device_name()
-    print(f"{device}, PyTorch {torch.__version__}: copy {copy:.0f} GB/s. Figures are GB/s.\n")
-    header = ["Workload", "Shape", "Type", OURS, "of copy", "error", *[TUNED] * bool(tune), *rivals]
-    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    header = ["Workload", "Shape", "Type", OURS, "of copy", "error", *([TUNED] if tune else []), *rivals]
+    device = measure.start_table(header, f": copy {copy:.0f} GB/s. Figures are GB/s.")
     rows = []
     for case in (progress := tqdm(cases, unit="case", leave=False, disable=None)):
         progress.set_description(str(case))
@@ -57,8 +55,7 @@ def run(cases: Sequence[Case], peer_names: Sequence[str] | None, schedule: rs.Sc
             others[name] = _attempt_peer(case, inputs, name, partial(peer, case.workload))
         ratio = f"{ours.bandwidth / copy:.3f}" if ours.bandwidth else ""
         cells = [case.workload.name, f"{case.rows} x {case.width}", case.dtype, ours, ratio, f"{ours.error:.1e}"]
-        progress.write(f"| {' | '.join(map(str, [*cells, *others.values()]))} |")
-        sys.stdout.flush()
+        measure.print_row([*cells, *others.values()])
         rows.append(row | {"bytes": case.bytes} | {name: asdict(it) for name, it in ({OURS: ours} | others).items()})
         del inputs
     print("", *summary.lines(rows, list(rivals)), sep="\n")
