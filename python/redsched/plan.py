@@ -64,7 +64,8 @@ def multiply(factors: Iterable[Formula]) -> Formula:
     flat = [factor for each in factors for factor in factors_of(each)]
     constant = math.prod(factor for factor in flat if isinstance(factor, int))
     rest: list[Formula] = [factor for factor in flat if not isinstance(factor, int)]
-    rest += [constant] if constant != 1 or not rest else []
+    if constant != 1 or not rest:
+        rest.append(constant)
     return reduce(lambda left, right: ("*", left, right), rest)
 
 
@@ -85,7 +86,9 @@ def solve(equations: Sequence[tuple[Formula, str]], derived: Sequence[Definition
             if len(unknown) == 1 and isinstance(unknown[0], str) and unknown[0] not in dict(derived):
                 others = [factor for factor in factors if factor != unknown[0]]
                 known[unknown[0]] = ("floordiv", measured, multiply(others)) if others else measured
-        for formula, measured in equations if count == len(known) else ():
+        if count < len(known):
+            continue
+        for formula, measured in equations:  # the products have settled nothing more, so try sums too
             known |= {name: each for name, each in derived if known.keys() >= set(symbols_in(each))}
             known |= _isolated(formula, measured, known, dict(derived))
     return list(known.items())

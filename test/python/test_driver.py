@@ -176,7 +176,7 @@ def test_a_dlpack_array_on_a_gpu_is_ordered_by_the_protocol(mock):
 
         def __dlpack__(self, stream):
             mock.events.append(("lent for", stream))
-            return dlpack.Result(None, 4096, (8,), rs.float32, (2, 0)).__dlpack__()
+            return dlpack.LentArray(None, 4096, (8,), rs.float32, (2, 0)).__dlpack__()
 
         @staticmethod
         def from_dlpack(result):

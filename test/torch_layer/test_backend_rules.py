@@ -145,7 +145,7 @@ def test_pytorch_computes_a_region_as_its_kernel_does(device):
     module = rewritten(function, *args)
     assert programs(module.graph)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(program.Program, "run", program.Program._run_in_pytorch)
+        patch.setattr(program.RegionProgram, "run", program.RegionProgram._run_in_pytorch)
         torch.testing.assert_close(module(*args)[0], _pytree.tree_leaves(function(*args)))
 
 

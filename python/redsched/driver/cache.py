@@ -67,9 +67,10 @@ def store(name: str, entry: Any) -> None:
 def _trim() -> None:
     """Deletes the entries that were used longest ago, until the rest have at most `MOST_BYTES`."""
     entries = {}
-    for path in (path for path in directory().iterdir() if _ENTRY.fullmatch(path.name)):
+    for path in directory().iterdir():
         with contextlib.suppress(FileNotFoundError):  # another process is at it too
-            entries[path] = path.lstat()
+            if _ENTRY.fullmatch(path.name):
+                entries[path] = path.lstat()
     total = 0
     for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
         total += entries[path].st_size

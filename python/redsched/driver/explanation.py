@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
 
 from redsched.dialect.shapes.extents import round_up
 from redsched.driver import resources
 from redsched.dtypes import as_dtype
 from redsched.errors import DeviceError
-from redsched.plan import Formula, Plan, Slot, Step, evaluate, show
+from redsched.plan import Formula, Plan, Slot, Step, evaluate, multiply, show, symbols_in
 from redsched.runtime import devices, driver
 from redsched.runtime.guards import apply_definitions
 from redsched.runtime.interface import heading
@@ -29,7 +28,8 @@ def explain(plan: Plan, ptx: str, target: Target) -> str:
             f"  launch: grid ({', '.join(map(show, step.grid))}), block {step.block}, {cluster}, "
             f"{step.shared_bytes} bytes of shared memory"
         )
-        lines += ["  the launch is cooperative"] * step.cooperative
+        if step.cooperative:
+            lines.append("  the launch is cooperative")
         lines += [f"  {verb} {show(size)} bytes" for verb, size in zip(("reads", "writes"), step.traffic)]
         usage = usages.get(step.kernel)
         if usage:
@@ -64,20 +64,23 @@ def _floor(plan: Plan, target: Target) -> str:
             card, rate = gpu.name, round(gpu.peak_bandwidth / 1e9) or rate
     used = {number for step in plan.steps for number in step.buffers}
     slots = [slot for number, slot in enumerate(plan.arguments + plan.results) if number in used and slot.shape]
-    symbols = {f"s{number}": 4096 for number in range(plan.symbols)}
+    symbols = apply_definitions(plan.derived, {f"s{number}": 4096 for number in range(plan.symbols)})
+    whole = [_bytes(slot) for slot in slots]
+    moved = [size for step in plan.steps for size in step.traffic or whole]
+    least = min((whole, moved), key=lambda sizes: sum(evaluate(size, symbols) for size in sizes))
+    names = {name for size in least for name in symbols_in(size)}
+    for name, formula in reversed(plan.derived):  # each is computed from those before it
+        if name in names:
+            names.remove(name)
+            names.update(symbols_in(formula))
+    where = "".join(f" with {name} = 4096," for name in symbols if name in names)
+    microseconds = max(0, sum(evaluate(size, symbols) for size in least)) / rate / 1e3
+    return f"{microseconds:.1f} us,{where} to move the arguments and results once at {rate} GB/s ({card})"
 
-    def microseconds(sizes: dict[str, int]) -> float:
-        sizes = apply_definitions(plan.derived, dict(sizes))
-        whole = sum(_bytes(slot, sizes) for slot in slots)
-        moved = sum(evaluate(size, sizes) for step in plan.steps for size in step.traffic or (whole,))
-        return max(0, min(whole, moved)) / rate / 1e3
 
-    free = [name for name in symbols if microseconds(symbols | {name: 8192}) != microseconds(symbols)]
-    where = "".join(f" with {name} = 4096," for name in free)
-    return f"{microseconds(symbols):.1f} us,{where} to move the arguments and results once at {rate} GB/s ({card})"
-
-
-def _bytes(slot: Slot, symbols: dict[str, int]) -> int:
-    strides: Sequence[Formula] = slot.strides or [1] * len(slot.shape or ())
-    sizes = (evaluate(size, symbols) for size, stride in zip(slot.shape or (), strides) if stride != 0)
-    return math.prod(sizes) * as_dtype(slot.dtype).itemsize
+def _bytes(slot: Slot) -> Formula:
+    """The bytes of an array. Those that a broadcast repeats count once."""
+    strides = slot.strides or slot.dense_strides
+    return multiply(
+        [as_dtype(slot.dtype).itemsize, *(n for n, stride in zip(slot.shape or (), strides) if stride != 0)]
+    )

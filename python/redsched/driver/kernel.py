@@ -16,7 +16,7 @@ from redsched.driver.variants import Variants
 from redsched.errors import ArgumentError, DeviceError, at_user
 from redsched.passes.differentiate import differentiate
 from redsched.runtime import devices
-from redsched.runtime.arrays import NUMPY, View
+from redsched.runtime.arrays import NUMPY, ArrayView
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import solve_extents
 from redsched.runtime.placement import device_for_host
@@ -104,7 +104,7 @@ class Kernel(Runner):
         """What the reference evaluator gives for these NumPy arrays. Floating results are float64."""
         values = self._binder(args, kwargs)
         arguments = self._views(values)
-        if any(isinstance(argument, View) and argument.kind is not NUMPY for argument in arguments):
+        if any(isinstance(argument, ArrayView) and argument.kind is not NUMPY for argument in arguments):
             raise ArgumentError(at_user("the reference evaluator takes NumPy arrays"))
         solve_extents(self.plan, list(self._measured(arguments)), self._program.place)
         with mlir_context():

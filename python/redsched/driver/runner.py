@@ -17,7 +17,7 @@ from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, DeviceError, at_user, warn_user
 from redsched.plan import SAFE_DIVISORS, Launch, Plan, evaluate
 from redsched.runtime import devices, driver, interface, kernel_file
-from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, View
+from redsched.runtime.arrays import HOST, NUMPY, PYTORCH, ArrayView
 from redsched.runtime.binding import Call, Compilations
 from redsched.runtime.devices import Device
 from redsched.runtime.executors import DeviceExecutor, Executor, HostExecutor
@@ -34,7 +34,7 @@ from redsched.runtime.stopwatch import Stopwatch
 if TYPE_CHECKING:
     from redsched.target import Target
 
-Argument = View | Layout | float  # a layout stands for an array that has no data
+Argument = ArrayView | Layout | float  # a layout stands for an array that has no data
 
 
 class Runner:
@@ -120,7 +120,7 @@ class Runner:
     def teach(
         self,
         calls: CallCache,
-        arguments: Sequence[View | float],
+        arguments: Sequence[ArrayView | float],
         arrange: Arrange,
         call: CallArguments,
         size_class: Sequence[Guard] = (),
@@ -153,7 +153,7 @@ class Runner:
         results, seconds = self.trial(self._views(self._binder(args, kwargs)))
         return self._pack(results), seconds
 
-    def trial(self, arguments: Sequence[View | float]) -> tuple[list[Any], float]:
+    def trial(self, arguments: Sequence[ArrayView | float]) -> tuple[list[Any], float]:
         """`measure`, for arguments that are already those of the IR."""
         outs, views = self._outs(None), _arrays(arguments)
         on_host = views[0].device == HOST
@@ -162,7 +162,7 @@ class Runner:
         results = executor.run(arguments, outs)
         return results if on_host else stopwatch.results, stopwatch.seconds
 
-    def run(self, arguments: Sequence[View | float], out: Any, simulator_seed: int | None = None) -> Any:
+    def run(self, arguments: Sequence[ArrayView | float], out: Any, simulator_seed: int | None = None) -> Any:
         """A call whose arguments are already those of the IR."""
         outs = self._outs(out)
         views = _arrays([*arguments, *outs])
@@ -176,7 +176,7 @@ class Runner:
             _warn_of_simulator()
         return self._pack(_executor(bound, views, simulator_seed or 0).run(arguments, outs))
 
-    def bind(self, arguments: Sequence[Argument], outs: Sequence[View | None], device: Device | None) -> Call:
+    def bind(self, arguments: Sequence[Argument], outs: Sequence[ArrayView | None], device: Device | None) -> Call:
         """Returns the compilation and the launches for a call, loaded on `device` unless that is None."""
         any_divisor = False
         for slot, value in zip(self.plan.arguments, arguments):
@@ -192,8 +192,8 @@ class Runner:
     def _measured(self, arguments: Sequence[Argument]) -> Iterator[Measured]:
         """Yields what the guards need to know of each argument."""
         for slot, each in zip(self.plan.arguments, arguments):
-            if isinstance(each, View | Layout):
-                yield each.layout if isinstance(each, View) else each
+            if isinstance(each, ArrayView | Layout):
+                yield each.layout if isinstance(each, ArrayView) else each
             else:
                 yield None if slot.size is None else int(each)
 
@@ -208,8 +208,8 @@ class Runner:
             raise ArgumentError(at_user(f"{self.plan.name} takes ({', '.join(names)}), but got {given} arguments"))
         return [*args, *(kwargs[name] if name in kwargs else self._defaults[name] for name in rest)]
 
-    def _views(self, values: Sequence[Any]) -> list[View | float]:
-        views: list[View | float] = []
+    def _views(self, values: Sequence[Any]) -> list[ArrayView | float]:
+        views: list[ArrayView | float] = []
         for slot, value in zip(self.plan.arguments, values):
             kind, dtype = kind_of(value), as_dtype(slot.dtype)
             if slot.shape is not None and kind:
@@ -221,7 +221,7 @@ class Runner:
                 raise ArgumentError(at_user(f"{slot.name} must be {wanted}, not a {type(value).__name__}"))
         return views
 
-    def _outs(self, out: Any) -> list[View | None]:
+    def _outs(self, out: Any) -> list[ArrayView | None]:
         count = len(self.plan.results)
         if out is None:
             return [None] * count
@@ -241,14 +241,14 @@ class Runner:
         return views
 
 
-def _arrays(values: Sequence[View | float | None]) -> list[View]:
+def _arrays(values: Sequence[ArrayView | float | None]) -> list[ArrayView]:
     """The arrays of a call, which say where it runs. One without any runs as if on NumPy's."""
-    views = [value for value in values if isinstance(value, View)] or [NUMPY.view(np.empty(0))]
+    views = [value for value in values if isinstance(value, ArrayView)] or [NUMPY.view(np.empty(0))]
     check_together(views)
     return views
 
 
-def _executor(bound: Call, views: list[View], simulator_seed: int = 0) -> Executor:
+def _executor(bound: Call, views: list[ArrayView], simulator_seed: int = 0) -> Executor:
     if bound.device:
         return (HostExecutor if views[0].device == HOST else DeviceExecutor)(bound, views)
     from redsched.simulator.launch import SimulatedExecutor

@@ -49,7 +49,7 @@ class Forward(NamedTuple):
             statistics = function.results[self.results :] if uses_statistics else []
             results = [function.results[number] for number in given]
             gradients = _add_gradients(function, self.wanted, results, statistics)
-            _return(function.op, results * with_results + gradients)
+            _return(function.op, results + gradients if with_results else gradients)
             return str(module.operation.get_asm(enable_debug_info=True))
 
 
@@ -87,12 +87,14 @@ def _row_values(function: Function) -> list[ir.Value]:
         result, follows = op.results[0], any(operand in after_totals for operand in op.operands)
         if is_small(result) and (op.name == "red.reduce" or follows):
             after_totals.add(result)
-            found += [result] * (op.name == "red.reduce")
+            if op.name == "red.reduce":
+                found.append(result)
         elif follows and op.name == "red.broadcast":
             source = op.operands[0]
             while source.owner.name in ("red.broadcast", "red.reshape"):  # which only add or drop axes of extent 1
                 source = source.owner.operands[0]
-            found += [source] * (source.owner.name in ELEMENTWISE)
+            if source.owner.name in ELEMENTWISE:
+                found.append(source)
     return [value for value in dict.fromkeys(found) if dtype_of(value).is_float and math.prod(value.type.shape) != 0]
 
 

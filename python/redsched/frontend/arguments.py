@@ -15,7 +15,7 @@ from redsched.dtypes import DType
 from redsched.errors import ArgumentError, at_user
 from redsched.frontend import captures, lists, spellings
 from redsched.frontend.spec import Spec
-from redsched.runtime.arrays import View
+from redsched.runtime.arrays import ArrayView
 from redsched.runtime.dlpack import DLPack
 from redsched.runtime.kinds import ARRAYS, kind_of
 
@@ -28,13 +28,13 @@ class Static:
 
 
 # An array, a run-time float, a run-time int (one that is named in `dynamic=`), or a value that is compiled in.
-Argument = View | Spec | float | int | Static
+Argument = ArrayView | Spec | float | int | Static
 
 _GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _MOST_ARGUMENTS = 4096
 
 
-class Parameters:
+class FusionParameters:
     """The parameters of a fusion's function, and those of them that `rs.fusion` was told about."""
 
     def __init__(
@@ -121,7 +121,7 @@ class Binder:
     fixed: dict[str, Any]  # the values that were compiled in, and those of the run-time arguments that may be left out
 
     @classmethod
-    def of(cls, parameters: Parameters, arguments: dict[str, Argument]) -> Binder:
+    def of(cls, parameters: FusionParameters, arguments: dict[str, Argument]) -> Binder:
         bare = [each.replace(annotation=each.empty) for each in parameters.names.values()]
         defaults = {each.name: each.default for each in bare if kind_of(each.default)}
         fixed = defaults | {name: each for name, each in arguments.items() if isinstance(each, float | int | Static)}
@@ -190,8 +190,8 @@ def _same(a: Any, b: Any) -> bool:
 
 def family_key(argument: Argument) -> Hashable:
     """Returns what must be equal for two calls to share a trace, whatever their extents."""
-    if isinstance(argument, View | Spec):
-        array = argument.layout if isinstance(argument, View) else argument
+    if isinstance(argument, ArrayView | Spec):
+        array = argument.layout if isinstance(argument, ArrayView) else argument
         return array.dtype, len(array.shape)
     return captures.freeze(argument.value) if isinstance(argument, Static) else type(argument).__name__
 
@@ -204,6 +204,8 @@ def run_time_values(arguments: dict[str, Argument]) -> list[Any]:
 def as_specs(arguments: dict[str, Argument]) -> dict[str, Argument]:
     """Returns the arguments with a `Spec` in place of each array, so that they keep no memory alive."""
     return {
-        name: Spec(each.layout.shape, each.layout.dtype, *each.layout.requirement()) if isinstance(each, View) else each
+        name: Spec(each.layout.shape, each.layout.dtype, *each.layout.requirement())
+        if isinstance(each, ArrayView)
+        else each
         for name, each in arguments.items()
     }

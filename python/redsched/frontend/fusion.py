@@ -18,12 +18,12 @@ from redsched import frameworks
 from redsched.driver.kernel import Kernel, target_of
 from redsched.errors import ArgumentError, TraceError, at_user
 from redsched.frontend import lists, modes
-from redsched.frontend.arguments import Argument, Parameters, Static, as_specs, run_time_values
+from redsched.frontend.arguments import Argument, FusionParameters, Static, as_specs, run_time_values
 from redsched.frontend.kernels import EXACT_WIDTHS, Kernels, Traced
 from redsched.frontend.spec import Spec
 from redsched.frontend.trace import active
-from redsched.frontend.tracing import Dimension, Recording, Request, trace_function
-from redsched.runtime.arrays import View
+from redsched.frontend.tracing import Dimension, Recording, TraceRequest, trace_function
+from redsched.runtime.arrays import ArrayView
 from redsched.runtime.kinds import kind_of
 from redsched.runtime.placement import check_together, device_for
 from redsched.runtime.recognition import CallCache
@@ -55,7 +55,7 @@ class Fusion:
         if not callable(function):
             raise ArgumentError(at_user(f"@rs.fusion decorates a function, not a {type(function).__name__}"))
         functools.update_wrapper(self, function, updated=["__dict__"] if type(function) is types.FunctionType else [])
-        self.parameters = Parameters(function, static, optional, dynamic)
+        self.parameters = FusionParameters(function, static, optional, dynamic)
         self._declared = static, optional, dynamic, exact_widths
         self._kernels, self._calls = Kernels(self.parameters, exact_widths), CallCache(self.parameters.dynamic_places)
         self._attribute: str | None = None  # its name in a class, if it is a method
@@ -124,14 +124,14 @@ class Fusion:
         widths = {(number, rank - 1) for number, rank in enumerate(ranks) if rank == max(ranks) > 1}
         pins_widths = not (widths and widths <= varying)
         return self._kernels.trace(
-            Request(arguments, target, _in_mode(None), True, pins_widths, frozenset(varying), wanted=wanted)
+            TraceRequest(arguments, target, _in_mode(None), True, pins_widths, frozenset(varying), wanted=wanted)
         )
 
     def trace_only(
         self, arguments: dict[str, Argument], wanted: tuple[int, ...], target: Target
     ) -> tuple[Any, Recording]:
         """Returns the IR for these specs, and compiles nothing."""
-        return trace_function(self.parameters, Request(arguments, target, _in_mode(None), wanted=wanted))
+        return trace_function(self.parameters, TraceRequest(arguments, target, _in_mode(None), wanted=wanted))
 
     def compile(
         self, *args: Any, target: Target | str | None = None, schedule: Schedule | str | None = None, **kwargs: Any
@@ -145,7 +145,9 @@ class Fusion:
             kwargs["target"], target = target, None  # the fusion's own argument of that name
         arguments = self.parameters.read(args, kwargs)
         chosen = _target(arguments) if target is None else as_target(target)
-        return self._kernels.trace(Request(as_specs(arguments), chosen, _in_mode(schedule)), is_for_user=True).kernel
+        return self._kernels.trace(
+            TraceRequest(as_specs(arguments), chosen, _in_mode(schedule)), is_for_user=True
+        ).kernel
 
     def warm_up(self, *args: Any, rows: int | None = None, **kwargs: Any) -> None:
         """Compiles and loads every kernel that calls with up to `rows` rows will need, so that none of them compiles.
@@ -158,7 +160,7 @@ class Fusion:
             raise ArgumentError(at_user(f"warm_up's rows must be a positive integer or None, not {rows!r}"))
         arguments = self.parameters.read(args, kwargs)
         device = device_for(_views(arguments))
-        self._kernels.warm_up(Request(as_specs(arguments), target_of(device), _in_mode(None)), rows, device)
+        self._kernels.warm_up(TraceRequest(as_specs(arguments), target_of(device), _in_mode(None)), rows, device)
         self.forget_calls()
 
     def autotune(
@@ -175,7 +177,7 @@ class Fusion:
         disk. With `quiet`, nothing is printed.
         """
         arguments, fixed = self.read_call(args, kwargs), _in_mode(schedule)
-        request = Request(as_specs(arguments), _target(arguments), fixed, flexible=True)
+        request = TraceRequest(as_specs(arguments), _target(arguments), fixed, flexible=True)
 
         @functools.cache
         def build(schedule: Schedule) -> Traced:
@@ -275,8 +277,8 @@ def _in_mode(schedule: Schedule | str | None) -> Schedule:
     return replace(given, batch_invariant=True) if is_open else given
 
 
-def _views(arguments: dict[str, Argument]) -> list[View]:
-    return [argument for argument in arguments.values() if isinstance(argument, View)]
+def _views(arguments: dict[str, Argument]) -> list[ArrayView]:
+    return [argument for argument in arguments.values() if isinstance(argument, ArrayView)]
 
 
 def _target(arguments: dict[str, Argument]) -> Target:

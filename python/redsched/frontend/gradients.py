@@ -51,10 +51,10 @@ class _Gradients:
         self.signature = inspect.signature(self._fusion).replace(return_annotation=inspect.Signature.empty)
         self._wrt = None if wrt is None else (wrt,) if isinstance(wrt, str) else tuple(wrt)
         names = self.signature.parameters
-        for name in (name for name in self._wrt or () if name not in names):
-            raise ArgumentError(
-                at_user(f"wrt names {name!r}, no argument of {self._name}; {suggest(str(name), names)}")
-            )
+        for name in self._wrt or ():
+            if name not in names:
+                advice = suggest(str(name), names)
+                raise ArgumentError(at_user(f"wrt names {name!r}, no argument of {self._name}; {advice}"))
         if not names or self._wrt == ():
             raise ArgumentError(at_user(f"there is no argument of {self._name} to give the gradient of"))
 

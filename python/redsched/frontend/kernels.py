@@ -16,9 +16,17 @@ from redsched.driver.kernel import Kernel
 from redsched.driver.variants import for_common_card, run_time_width_steps
 from redsched.errors import ArgumentError, TraceError, at_user, warn_user
 from redsched.frontend import modes
-from redsched.frontend.arguments import Argument, Binder, Parameters, Static, as_specs, family_key, run_time_values
+from redsched.frontend.arguments import (
+    Argument,
+    Binder,
+    FusionParameters,
+    Static,
+    as_specs,
+    family_key,
+    run_time_values,
+)
 from redsched.frontend.spec import Spec
-from redsched.frontend.tracing import Recording, Request, trace_function
+from redsched.frontend.tracing import Recording, TraceRequest, trace_function
 from redsched.plan import Formula, evaluate, factors_of, multiply, symbols_in
 from redsched.runtime import guards
 from redsched.runtime.devices import Device
@@ -44,7 +52,7 @@ class Traced(Recording):
     """A kernel, with what it was traced for."""
 
     kernel: Kernel
-    request: Request
+    request: TraceRequest
     recurs: bool  # whether an earlier trace gave the same IR
 
     @cached_property
@@ -69,7 +77,7 @@ class Traced(Recording):
 class Kernels:
     """A *family* is the calls that differ only in their arrays' extents and layouts, and in run-time scalars."""
 
-    def __init__(self, parameters: Parameters, exact_widths: int) -> None:
+    def __init__(self, parameters: FusionParameters, exact_widths: int) -> None:
         self.compilations = 0
         self._parameters, self._exact_widths = parameters, exact_widths
         self._families = Table[Hashable, list[Traced]](_MAX_FAMILIES)
@@ -79,7 +87,7 @@ class Kernels:
         self._changes = 0  # how often a captured value has given a new kernel
         self._has_warned = False
 
-    def trace(self, request: Request, is_for_user: bool = False) -> Traced:
+    def trace(self, request: TraceRequest, is_for_user: bool = False) -> Traced:
         """Traces the function, and compiles it unless an earlier trace gave the same IR.
 
         A kernel for the user is always new, as it remembers the arguments that it was compiled with.
@@ -118,7 +126,7 @@ class Kernels:
                 self._drop_outdated(known, fitting, traced)
                 if traced.extents(call) is not None:
                     return traced
-        request = _request_after(known, Request(specs, target, schedule, True, wanted=wanted), self._exact_widths)
+        request = _request_after(known, TraceRequest(specs, target, schedule, True, wanted=wanted), self._exact_widths)
         known.append(traced := self.trace(request))
         del known[:-_MAX_TRACES]
         self._warn_of_pins(known)
@@ -153,7 +161,7 @@ class Kernels:
         family = self._family(traced.request.arguments, traced.request.target)
         self._preferred.add(family, [traced, *self._preferred.get(family, [])][:_MAX_TRACES])
 
-    def warm_up(self, request: Request, rows: int | None, device: Device | None) -> None:
+    def warm_up(self, request: TraceRequest, rows: int | None, device: Device | None) -> None:
         """Compiles and loads all that calls will need in which the open extents have a product of at most `rows`."""
         family = self._family(request.arguments, request.target)
         known = self._preferred.obtain(family, list)
@@ -177,7 +185,7 @@ class Kernels:
         known += [each for each in traces.values() if all(each.kernel is not old.kernel for old in known)]
         del known[:-_MAX_TRACES]
 
-    def _with_open_rows(self, request: Request) -> Request:
+    def _with_open_rows(self, request: TraceRequest) -> TraceRequest:
         """Returns a request for example arrays, with None for each dimension that a call's kernel would leave open."""
         wide = {name: _at_least_two_rows(each) for name, each in request.arguments.items()}
         slots = iter(self.trace(replace(request, arguments=wide, flexible=True)).kernel.plan.arguments)
@@ -202,7 +210,7 @@ class Kernels:
         return target, modes.is_batch_invariant(), wanted, *keys
 
 
-def _request_after(known: list[Traced], request: Request, exact_widths: int) -> Request:
+def _request_after(known: list[Traced], request: TraceRequest, exact_widths: int) -> TraceRequest:
     """Decides which extents a new trace leaves open, from the earlier traces of its family."""
     if modes.is_batch_invariant():  # a row's bits must not depend on earlier calls
         return request

@@ -27,8 +27,11 @@ def is_list(value: Any) -> bool:
 
 def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yields an argument under its name; for a list its head, and then its items as `name[0]`, `name[1]` and so on."""
-    yield name, ListHead(type(value), len(value)) if is_list(value) else value
-    for index, item in enumerate(value) if is_list(value) else ():
+    if not is_list(value):
+        yield name, value
+        return
+    yield name, ListHead(type(value), len(value))
+    for index, item in enumerate(value):
         yield from flatten(f"{name}[{index}]", item)
 
 
@@ -49,9 +52,9 @@ def as_keywords(args: tuple[Any, ...], kwargs: dict[Any, Any]) -> tuple[tuple[An
 
 def from_keywords(args: tuple[Any, ...], kwargs: dict[Any, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The inverse of `as_keywords`, but that every tuple of arrays comes back as a list."""
-    places: dict[Any, Any] = {
-        place: each for place, each in (*enumerate(args), *kwargs.items()) if type(place) is not tuple
-    }
-    for (place, index), item in ((key, each) for key, each in kwargs.items() if type(key) is tuple):
-        places[place] = [*places[place], item] if index else [item]
+    places: dict[Any, Any] = {}
+    for key, item in (*enumerate(args), *kwargs.items()):
+        if type(key) is tuple:
+            key, item = key[0], [*places[key[0]], item] if key[1] else [item]
+        places[key] = item
     return tuple(places.pop(place) for place in range(len(args))), places

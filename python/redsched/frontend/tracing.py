@@ -15,7 +15,7 @@ from redsched.driver.training import add_statistics
 from redsched.dtypes import float32, float64, int64
 from redsched.errors import TraceError, at_user, user_place
 from redsched.frontend import captures, methods, spellings  # noqa: F401 (`methods` gives values their methods)
-from redsched.frontend.arguments import Argument, Parameters, Static
+from redsched.frontend.arguments import Argument, FusionParameters, Static
 from redsched.frontend.emit import build_module
 from redsched.frontend.promotion import convert, lift, stretch
 from redsched.frontend.size import Size
@@ -31,7 +31,7 @@ Dimension = tuple[int, int]  # the number of a run-time argument, and one of its
 
 
 @dataclass(frozen=True)
-class Request:
+class TraceRequest:
     """What to trace a fusion for. Each array among its `arguments` is a `Spec`."""
 
     arguments: dict[str, Argument]
@@ -57,7 +57,7 @@ class Recording:
     pins: tuple[Pin, ...]
 
 
-def trace_function(parameters: Parameters, request: Request) -> tuple[ir.Module, Recording]:
+def trace_function(parameters: FusionParameters, request: TraceRequest) -> tuple[ir.Module, Recording]:
     """Runs the function on traced values, and returns its IR, with the target and the schedule written in."""
     trace, arguments = Trace(request.pins_widths), request.arguments
     trace.is_differentiated = bool(request.wanted)
@@ -103,13 +103,13 @@ def _row_dimensions(trace: Trace, arguments: list[Record]) -> dict[Dimension, Ex
     return found
 
 
-def _place(parameters: Parameters) -> tuple[str, int]:
+def _place(parameters: FusionParameters) -> tuple[str, int]:
     code = getattr(parameters.function, "__code__", None)
     ours = str(getattr(parameters.function, "__module__", "")).startswith("redsched.")
     return user_place() if code is None or ours else (code.co_filename, code.co_firstlineno)
 
 
-def _result(parameters: Parameters, value: Any) -> Record:
+def _result(parameters: FusionParameters, value: Any) -> Record:
     if value is None or isinstance(value, tuple | list | dict | str):
         file, line = _place(parameters)
         wanted = "a traced value, or a tuple of such values and lists of them"
@@ -133,7 +133,7 @@ def _value(trace: Trace, argument: Argument, record: Record | None) -> Any:
     return Tensor(record, record.element, weak=record.shape is None)
 
 
-def _argument_records(trace: Trace, request: Request) -> dict[str, Record]:
+def _argument_records(trace: Trace, request: TraceRequest) -> dict[str, Record]:
     """Records the run-time arguments. Each extent that the kernel may leave open is a new symbol."""
     run_time = {name: each for name, each in request.arguments.items() if not isinstance(each, Static)}
     specs = [each for each in run_time.values() if isinstance(each, Spec)]

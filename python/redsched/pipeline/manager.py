@@ -30,7 +30,7 @@ from redsched.text.parser import check_module
 
 TO_PTX = "gpu-module-to-binary{format=isa}"
 
-Step = Pass | str  # a Python pass, or the pipeline text of upstream passes
+AnyPass = Pass | str  # a Python pass, or the pipeline text of upstream passes
 
 _TAKES_ANY_IR = re.compile(r"([\w.]+\()?((cse|canonicalize|symbol-dce),?)+\)?")
 _OUR_UPSTREAM = {TO_PTX, line_info.ADD_SCOPES, *(each.then for each in PIPELINE)}
@@ -63,7 +63,7 @@ class PassManager:
         self.print_after_all, self.timing, self.printing = print_after_all, timing, printing or Printing()
         self.reproducer, self.local_reproducer = reproducer, local_reproducer
         self._known = PASSES | {each.name: each for each in plugins}
-        self._passes: list[Step] = []
+        self._passes: list[AnyPass] = []
 
     @classmethod
     def parse(cls, text: str) -> PassManager:
@@ -130,7 +130,7 @@ class PassManager:
                 del run.native  # MLIR prints its timing report when its pass manager is destroyed
         return module
 
-    def _step(self, element: str) -> Step:
+    def _step(self, element: str) -> AnyPass:
         """Returns the pass that one element of pipeline text names."""
         name = re.split(r"[({]", element)[0].strip()
         if name in self._known:
@@ -150,12 +150,12 @@ class PassManager:
                 raise CompileError(cause.rpartition("error: ")[2]) from None
         return element
 
-    def _with_needs(self) -> list[Step]:
+    def _with_needs(self) -> list[AnyPass]:
         """Returns the passes, each preceded by those that it needs and whose work is not known to be in the IR."""
-        steps: list[Step] = []
+        steps: list[AnyPass] = []
         done: set[str] = set()
 
-        def append(step: Step, needed_by: tuple[str, ...]) -> None:
+        def append(step: AnyPass, needed_by: tuple[str, ...]) -> None:
             if isinstance(step, Pass):
                 for need in step.needs:
                     if isinstance(need, str) and need not in self._known:
@@ -196,7 +196,7 @@ class _Run:
         self._module, self._keeps_each_input = module, keeps_each_input
         self._failure: BaseException | None = None
 
-    def execute(self, steps: Sequence[Step]) -> None:
+    def execute(self, steps: Sequence[AnyPass]) -> None:
         """Runs the steps, and checks the IR wherever anything but our own passes has touched it."""
         is_checked = False
         has_kernels = has_foreign_kernels = bool(children(self._module, "gpu.module"))
@@ -225,10 +225,12 @@ class _Run:
         if not is_checked:
             check_module(self._module)
 
-    def _with_followers(self, steps: Sequence[Step]) -> list[Step]:
-        expanded: list[Step] = []
+    def _with_followers(self, steps: Sequence[AnyPass]) -> list[AnyPass]:
+        expanded: list[AnyPass] = []
         for step in steps:
-            expanded += [step, step.then] if isinstance(step, Pass) and step.then else [step]
+            expanded.append(step)
+            if isinstance(step, Pass) and step.then:
+                expanded.append(step.then)
             if str(step) == "red-lower-to-nvvm" and line_info.has_line_info(self._module):
                 expanded.append(line_info.ADD_SCOPES)
         return expanded
@@ -246,7 +248,7 @@ class _Run:
             self._add_checkpoint(text)
             self.native.add(text)
 
-    def _add_checkpoint(self, following: Step) -> None:
+    def _add_checkpoint(self, following: AnyPass) -> None:
         """Adds a step that prints the dumps of the pass before it, and keeps the input of the pass after it."""
 
         def checkpoint(module: ir.Operation) -> None:
@@ -285,5 +287,5 @@ def _run_pass(step: Pass, module: ir.Operation, needs_check: bool) -> None:
     step.run(module, **step.settings)
 
 
-def _show(steps: Sequence[Step]) -> str:
+def _show(steps: Sequence[AnyPass]) -> str:
     return f"{pipeline_text.ROOT}({','.join(map(str, steps))})"

@@ -31,7 +31,7 @@ _LOST_GRADIENT = (
 )
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     array: Any
     kind: Kind
     device: int  # or HOST
@@ -62,17 +62,17 @@ class Kind(ABC):
     name: str
 
     @abstractmethod
-    def view(self, array: Any) -> View: ...
+    def view(self, array: Any) -> ArrayView: ...
 
     @abstractmethod
-    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+    def empty(self, like: ArrayView, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         """A new dense, aligned array beside `like`, and its address."""
 
-    def finished(self, array: Any, like: View) -> Any:
+    def finished(self, array: Any, like: ArrayView) -> Any:
         """Returns what the caller gets for an array from `empty`, once the call has been made."""
         return array
 
-    def stream(self, views: list[View]) -> int:
+    def stream(self, views: list[ArrayView]) -> int:
         """The handle of the stream on which these arrays are to be used."""
         return 0
 
@@ -89,10 +89,10 @@ class Kind(ABC):
         if what := self.why_unwritable(array):
             raise ArgumentError(at_user(f"out= is {what}; leave it out, and take the result"))
 
-    def before_launch(self, views: list[View], stream: int) -> None:  # noqa: B027
+    def before_launch(self, views: list[ArrayView], stream: int) -> None:  # noqa: B027
         """Makes `stream` wait for whatever else these arrays are being used by."""
 
-    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+    def after_launch(self, views: list[ArrayView], stream: int, temporaries: list[Any]) -> None:
         """Called when a call's kernels have been queued on `stream`, before its temporary arrays are dropped."""
         if temporaries:
             keep_for_graph(stream, temporaries)
@@ -101,12 +101,12 @@ class Kind(ABC):
         """Returns a function that raises if gradients are being recorded, or None if these arrays need none."""
         return None
 
-    def _from_bytes(self, array: Any, device: int, address: int) -> View:
+    def _from_bytes(self, array: Any, device: int, address: int) -> ArrayView:
         dtype = _dtype(array.dtype)
         if address % dtype.itemsize or any(stride % dtype.itemsize for stride in array.strides):
             raise ArgumentError(at_user(f"this {self.name} array is not aligned to its own {dtype}; pass a copy"))
         strides = tuple(stride // dtype.itemsize for stride in array.strides)
-        return View(array, self, device, address, Layout(dtype, tuple(array.shape), strides, address % ALIGN))
+        return ArrayView(array, self, device, address, Layout(dtype, tuple(array.shape), strides, address % ALIGN))
 
 
 _dtype = lru_cache(maxsize=64)(as_dtype)
@@ -135,7 +135,7 @@ def allocation_failure(error: Exception) -> Exception:
 class _NumPy(Kind):
     name = "NumPy"
 
-    def view(self, array: Any) -> View:
+    def view(self, array: Any) -> ArrayView:
         if isinstance(array, np.ma.MaskedArray):
             advice = "pass array.filled(value), or pass array.data and array.mask and use rs.where"
             raise ArgumentError(at_user(f"a kernel would ignore the mask of this NumPy masked array; {advice}"))
@@ -143,7 +143,7 @@ class _NumPy(Kind):
             raise ArgumentError(at_user("this NumPy array is unaligned or byte-swapped; pass a native copy"))
         return self._from_bytes(array, HOST, array.__array_interface__["data"][0])
 
-    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+    def empty(self, like: ArrayView, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         size = math.prod(shape) * dtype.itemsize
         block = np.empty(size + _HOST_ALIGN, np.uint8)
         start = -block.ctypes.data % _HOST_ALIGN
@@ -156,7 +156,7 @@ class _NumPy(Kind):
 class _PyTorch(Kind):
     name = "PyTorch"
 
-    def view(self, array: Any) -> View:
+    def view(self, array: Any) -> ArrayView:
         if type(array).__name__ == "AsyncCollectiveTensor":  # the result of a collective, which may not have ended
             array = array.trigger_wait()
         if flaw := _flaw_of_tensor(array):
@@ -165,13 +165,13 @@ class _PyTorch(Kind):
             array = array.clone()
         address = array.data_ptr()
         layout = Layout(_dtype(array.dtype), tuple(array.shape), array.stride(), address % ALIGN)
-        return View(array, self, array.get_device(), address, layout)
+        return ArrayView(array, self, array.get_device(), address, layout)
 
-    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+    def empty(self, like: ArrayView, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         array = like.array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
         return array, array.data_ptr()
 
-    def stream(self, views: list[View]) -> int:
+    def stream(self, views: list[ArrayView]) -> int:
         return int(sys.modules["torch"].cuda.current_stream(views[0].device).cuda_stream)
 
     def shortcuts(self, ordinal: int) -> Primitives | None:
@@ -192,7 +192,7 @@ class _PyTorch(Kind):
             allows_shortcuts=lambda: forward_mode._current_level < 0,
         )
 
-    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+    def after_launch(self, views: list[ArrayView], stream: int, temporaries: list[Any]) -> None:
         """PyTorch gives a CUDA graph a memory pool of its own, so nothing need be kept."""
 
     def gradient_check(self, arrays: list[Any]) -> Callable[[], None] | None:
@@ -236,15 +236,15 @@ def _flaw_of_tensor(tensor: Any) -> str | None:
 class _CuPy(Kind):
     name = "CuPy"
 
-    def view(self, array: Any) -> View:
+    def view(self, array: Any) -> ArrayView:
         return self._from_bytes(array, array.device.id, array.data.ptr)
 
-    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+    def empty(self, like: ArrayView, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         with like.array.device:
             array = sys.modules["cupy"].empty(shape, dtype.numpy)
         return array, array.data.ptr
 
-    def stream(self, views: list[View]) -> int:
+    def stream(self, views: list[ArrayView]) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(views[0].device).ptr)
 
     def shortcuts(self, ordinal: int) -> Primitives | None:

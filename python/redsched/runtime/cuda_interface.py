@@ -10,7 +10,7 @@ from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user
 from redsched.plan import dense_strides
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import View
+from redsched.runtime.arrays import ArrayView
 from redsched.runtime.dlpack import DLPack
 from redsched.runtime.layout import ALIGN, Layout
 
@@ -20,7 +20,7 @@ ATTRIBUTE = "__cuda_array_interface__"
 class _CudaInterface(DLPack):
     """As with DLPack, a call runs on the legacy default stream and waits to the end, and gives the same results."""
 
-    def view(self, array: Any) -> View:
+    def view(self, array: Any) -> ArrayView:
         def refusal(cause: str) -> ArgumentError:
             return ArgumentError(at_user(f"the {ATTRIBUTE} of this {type(array).__name__} {cause}"))
 
@@ -43,7 +43,7 @@ class _CudaInterface(DLPack):
             with devices.for_stream(ordinal, stream).activated():
                 driver.call("cuStreamSynchronize", stream)
         strides = tuple(stride // dtype.itemsize for stride in strides) or dense_strides(shape)
-        return View(array, self, ordinal, address, Layout(dtype, shape, strides, address % ALIGN))
+        return ArrayView(array, self, ordinal, address, Layout(dtype, shape, strides, address % ALIGN))
 
     def why_unwritable(self, array: Any) -> str | None:
         return f"a read-only {type(array).__name__}" if getattr(array, ATTRIBUTE)["data"][1] else None

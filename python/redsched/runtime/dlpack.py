@@ -19,7 +19,7 @@ from redsched.dtypes import DType
 from redsched.errors import ArgumentError, at_user
 from redsched.plan import dense_strides
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import HOST, NUMPY, Kind, View
+from redsched.runtime.arrays import HOST, NUMPY, ArrayView, Kind
 from redsched.runtime.graphs import LEGACY_STREAM
 from redsched.runtime.layout import ALIGN, Layout
 
@@ -37,7 +37,7 @@ _TYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _TYPE_CODES.it
 IMMUTABLE = ("jax", "jaxlib", "tensorflow")  # their arrays must not change, but do not carry DLPack's flag for that
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device", ctypes.c_int32 * 2),
@@ -53,7 +53,7 @@ class _Versioned(ctypes.Structure):
         ("version", ctypes.c_uint32 * 2),
         *((name, ctypes.c_void_p) for name in ("context", "deleter")),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
@@ -63,11 +63,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _open(capsule: Any) -> tuple[_Tensor, int]:
+def _open(capsule: Any) -> tuple[_DLTensor, int]:
     """Returns the tensor in a capsule, and its flags. The capsule stays its owner."""
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
+        return _DLTensor.from_address(_capsule_pointer(capsule, name)), 0
     versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
     if versioned.version[0] != 1:
         raise BufferError(f"it gives DLPack {versioned.version[0]}, where version 1 was asked for")
@@ -84,7 +84,7 @@ def _lend(array: Any, options: dict[str, Any]) -> Any:
     return array.__dlpack__(**options)
 
 
-def _borrow(array: Any) -> tuple[Any, _Tensor, int]:
+def _borrow(array: Any) -> tuple[Any, _DLTensor, int]:
     """Returns an array's capsule, with its tensor and its flags."""
     try:
         stream = LEGACY_STREAM if array.__dlpack_device__()[0] in (_CUDA, _MANAGED) else None
@@ -109,7 +109,7 @@ class DLPack(Kind):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def view(self, array: Any) -> View:
+    def view(self, array: Any) -> ArrayView:
         capsule, tensor, _ = _borrow(array)
         if (place := tensor.device[0]) not in (_CPU, _PINNED, _CUDA, _MANAGED):
             cause = f"this {self.name} array is on a device of DLPack's type {place}"
@@ -122,7 +122,7 @@ class DLPack(Kind):
             raise ArgumentError(at_user(f"this {self.name} array is not aligned to its own {dtype}; pass a copy"))
         strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
         device = tensor.device[1] if place in (_CUDA, _MANAGED) else HOST
-        return View(array, self, device, address, Layout(dtype, shape, strides, address % ALIGN), capsule)
+        return ArrayView(array, self, device, address, Layout(dtype, shape, strides, address % ALIGN), capsule)
 
     def why_unwritable(self, array: Any) -> str | None:
         """An older library does not say that it has copied, but two of its loans are then in two places."""
@@ -133,33 +133,33 @@ class DLPack(Kind):
         is_copied = flags & _IS_COPIED or (first.data != second.data and 0 not in first.shape[: first.ndim])
         return f"a {self.name} array that lends only a copy of its memory" if is_copied else None
 
-    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+    def empty(self, like: ArrayView, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         if like.device == HOST:
             array, address = NUMPY.empty(like, shape, dtype)
-            return Result(array, address, shape, dtype, (_CPU, 0)), address
+            return LentArray(array, address, shape, dtype, (_CPU, 0)), address
         memory = devices.Memory(devices.for_stream(like.device, 0), math.prod(shape) * dtype.itemsize)
-        return Result(memory, memory.address, shape, dtype, (_CUDA, like.device)), memory.address
+        return LentArray(memory, memory.address, shape, dtype, (_CUDA, like.device)), memory.address
 
-    def stream(self, views: list[View]) -> int:
+    def stream(self, views: list[ArrayView]) -> int:
         return LEGACY_STREAM
 
-    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+    def after_launch(self, views: list[ArrayView], stream: int, temporaries: list[Any]) -> None:
         with devices.for_stream(views[0].device, stream).activated():
             driver.call("cuStreamSynchronize", stream)
 
-    def finished(self, array: Any, like: View) -> Any:
+    def finished(self, array: Any, like: ArrayView) -> Any:
         """A library without a `from_dlpack` gets a NumPy array, or on a GPU an object that only lends its memory."""
         given, path = like.array, type(like.array).__module__.split(".")
         homes = [given.__array_namespace__()] if hasattr(given, "__array_namespace__") else []
         homes += [type(given), *(sys.modules.get(".".join(path[:end])) for end in range(len(path), 0, -1))]
-        for home in (each for each in homes if hasattr(each, "from_dlpack")):
-            taken = home.from_dlpack(array)
-            if array.dtype is dtypes.int64 and str(getattr(taken, "dtype", "")) == "int32":
-                self._check_narrowing(array, like)
-            return taken
-        return array.memory if like.device == HOST else array
+        if (home := next((each for each in homes if hasattr(each, "from_dlpack")), None)) is None:
+            return array.memory if like.device == HOST else array
+        taken = home.from_dlpack(array)
+        if array.dtype is dtypes.int64 and str(getattr(taken, "dtype", "")) == "int32":
+            self._check_narrowing(array, like)
+        return taken
 
-    def _check_narrowing(self, result: Result, like: View) -> None:
+    def _check_narrowing(self, result: LentArray, like: ArrayView) -> None:
         """JAX makes 32-bit integers of 64-bit ones, and does not look whether they fit."""
         values = result.memory if like.device == HOST else np.empty(result.shape, np.int64)
         if like.device != HOST and values.size:
@@ -170,7 +170,7 @@ class DLPack(Kind):
             raise ArgumentError(at_user(f"{cause}; set jax_enable_x64, or convert it with astype in the fusion"))
 
 
-class Result:
+class LentArray:
     """A finished, dense result, which any library can take through DLPack or `__cuda_array_interface__`."""
 
     def __init__(

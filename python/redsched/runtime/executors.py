@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from redsched.dtypes import DType, as_dtype, float64, int32
-from redsched.runtime.arrays import View, allocation_failure
+from redsched.runtime.arrays import ArrayView, allocation_failure
 from redsched.runtime.binding import Call
 from redsched.runtime.driver import call
 from redsched.runtime.layout import ALIGN, Layout
@@ -22,7 +22,7 @@ from redsched.runtime.overlap import overlaps
 class Executor(ABC):
     """Runs one call on arrays that are all where `like` is."""
 
-    def __init__(self, bound: Call, views: list[View]) -> None:
+    def __init__(self, bound: Call, views: list[ArrayView]) -> None:
         self.call, self.views, self.like = bound, views, views[0]
         self._temporaries: list[Any] = []  # workspaces, and copies of arguments
         self.start: Callable[[list[Any], int], None] = bound.launch  # takes the words of the slots, and a stream
@@ -39,10 +39,10 @@ class Executor(ABC):
         except (MemoryError, RuntimeError) as error:
             raise allocation_failure(error) from None
 
-    def run(self, arguments: Sequence[View | float], outs: Sequence[View | None]) -> list[Any]:
+    def run(self, arguments: Sequence[ArrayView | float], outs: Sequence[ArrayView | None]) -> list[Any]:
         plan, layouts = self.call.plan, self.call.layouts
         values: list[Any] = [
-            self._address(index, argument, outs) if isinstance(argument, View) else _word(argument, slot.dtype)
+            self._address(index, argument, outs) if isinstance(argument, ArrayView) else _word(argument, slot.dtype)
             for index, (slot, argument) in enumerate(zip(plan.arguments, arguments))
         ]
         arrays = []
@@ -59,7 +59,7 @@ class Executor(ABC):
         self._launch(values)
         return [array if out else self.like.kind.finished(array, self.like) for array, out in zip(arrays, outs)]
 
-    def _address(self, index: int, argument: View, outs: Sequence[View | None]) -> int:
+    def _address(self, index: int, argument: ArrayView, outs: Sequence[ArrayView | None]) -> int:
         """An argument that a result would overwrite too early is read from a copy."""
         for slot, out in zip(self.call.plan.results, outs):
             if out is None or not overlaps(argument.layout, out.layout, argument.address - out.address):
@@ -78,7 +78,7 @@ class Executor(ABC):
 class DeviceExecutor(Executor):
     """Device arrays, in place, on their own device and current stream."""
 
-    def __init__(self, bound: Call, views: list[View]) -> None:
+    def __init__(self, bound: Call, views: list[ArrayView]) -> None:
         super().__init__(bound, views)
         self._stream = self.like.kind.stream(views)
         self.like.kind.before_launch(views, self._stream)

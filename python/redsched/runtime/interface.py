@@ -7,18 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from redsched.plan import (
-    FORMAT_VERSION,
-    SAFE_DIVISORS,
-    Definition,
-    Formula,
-    Plan,
-    Slot,
-    Step,
-    evaluate,
-    show,
-    symbols_in,
-)
+from redsched.plan import FORMAT_VERSION, SAFE_DIVISORS, Formula, Plan, Slot, Step, evaluate, show, symbols_in
 from redsched.runtime import guards
 from redsched.runtime.guards import Guard
 
@@ -31,7 +20,7 @@ def heading(plan: Plan) -> str:
     return f"{plan.name}({describe(plan.arguments)}) -> ({describe(plan.results)}) on {plan.chip}"
 
 
-def _definitions(plan: Plan) -> list[Definition]:
+def _definitions(plan: Plan) -> list[tuple[str, Formula]]:
     """Returns how each symbol follows from the measurements of a call, except those that count resident clusters."""
     slots = enumerate(plan.arguments + plan.results)
     return guards.define_extents(plan) + [
@@ -67,7 +56,8 @@ def as_comment(plan: Plan) -> str:
     }
     for symbol, most in (step.resident for step in plan.steps if step.resident):
         defined[str(symbol)] = f"any number from 1 to {show(most)} that passes the guards; best is what the GPU holds"
-    lines += ["Symbols:"] * bool(plan.symbols) + [f"  s{n} = {defined.get(f's{n}', 0)}" for n in range(plan.symbols)]
+    if plan.symbols:
+        lines += ["Symbols:", *(f"  s{n} = {defined.get(f's{n}', 0)}" for n in range(plan.symbols))]
     for number, step in enumerate(plan.steps, 1):
         parameters = [slots[slot].name for slot in step.buffers] + [f"int64 s{n}" for n in range(plan.symbols)]
         lines += [f"Launch {number}: {step.kernel}({', '.join(parameters)})", f"  {', '.join(_describe_launch(step))}"]
@@ -88,19 +78,26 @@ def _listed(formulas: Sequence[Formula]) -> str:
 def _describe(slot: Slot, plan: Plan) -> Iterator[str]:
     if slot.shape is None:
         yield f"{slot.dtype} by value"
-        yield from [f"equal to {show(slot.size)}"] if slot.size is not None else []
-        yield from [f"0 or of a size between {SAFE_DIVISORS[0]:.1e} and {SAFE_DIVISORS[1]:.1e}"] * slot.divides
+        if slot.size is not None:
+            yield f"equal to {show(slot.size)}"
+        if slot.divides:
+            yield f"0 or of a size between {SAFE_DIVISORS[0]:.1e} and {SAFE_DIVISORS[1]:.1e}"
         return
     yield f"pointer to {slot.dtype}[{_listed(slot.shape)}]"
     yield f"strides ({_listed(slot.strides)}) in elements" if slot.strides else "dense"
     yield f"aligned to {slot.align} bytes"
     yield from (f"may be {plan.arguments[number].name}" for number in slot.in_place)
-    yield from [f"its first {4 * slot.zeroed} bytes are set to 0 before each call"] * bool(slot.zeroed)
+    if slot.zeroed:
+        yield f"its first {4 * slot.zeroed} bytes are set to 0 before each call"
 
 
 def _describe_launch(step: Step) -> Iterator[str]:
     yield f"grid ({_listed(step.grid)}), block {step.block}"
-    yield from [f"cluster {step.cluster}"] * bool(step.cluster)
-    yield from [f"{step.shared_bytes} bytes of dynamic shared memory"] * bool(step.shared_bytes)
-    yield from [f"preferred cluster {step.preferred_cluster}"] * bool(step.preferred_cluster)
-    yield from ["cooperative"] * step.cooperative
+    if step.cluster:
+        yield f"cluster {step.cluster}"
+    if step.shared_bytes:
+        yield f"{step.shared_bytes} bytes of dynamic shared memory"
+    if step.preferred_cluster:
+        yield f"preferred cluster {step.preferred_cluster}"
+    if step.cooperative:
+        yield "cooperative"

@@ -13,7 +13,7 @@ import numpy as np
 from redsched.dtypes import DType
 from redsched.errors import DeviceError, at_user
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import NUMPY, Kind, Primitives, View
+from redsched.runtime.arrays import NUMPY, ArrayView, Kind, Primitives
 from redsched.runtime.graphs import beside_captures, keep_for_graph
 
 _KEPT_IN_POOL = 2**26  # bytes of workspace that stay with the process between calls
@@ -59,15 +59,15 @@ class _Numba(Kind):
 
     name = "numba-cuda"
 
-    def view(self, array: Any) -> View:
+    def view(self, array: Any) -> ArrayView:
         return self._from_bytes(array, ordinal_of(address_of(array)), address_of(array))
 
-    def empty(self, like: View, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
+    def empty(self, like: ArrayView, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         with numba_cuda().gpus[like.device], beside_captures():
             array = device_array(shape, dtype.numpy, _stream_of(like))
         return array, address_of(array)
 
-    def stream(self, views: list[View]) -> int:
+    def stream(self, views: list[ArrayView]) -> int:
         return handle_of(_stream_of(views[0]))
 
     def shortcuts(self, ordinal: int) -> Primitives | None:
@@ -86,10 +86,10 @@ class _Numba(Kind):
     def why_unwritable(self, array: Any) -> str | None:
         return NUMPY.why_unwritable(array) if isinstance(array, np.ndarray) else None
 
-    def before_launch(self, views: list[View], stream: int) -> None:
+    def before_launch(self, views: list[ArrayView], stream: int) -> None:
         _order_streams(views[0].device, stream, {handle_of(_stream_of(view)) for view in views} - {stream}, True)
 
-    def after_launch(self, views: list[View], stream: int, temporaries: list[Any]) -> None:
+    def after_launch(self, views: list[ArrayView], stream: int, temporaries: list[Any]) -> None:
         is_captured = keep_for_graph(stream, temporaries)
         _order_streams(views[0].device, stream, {handle_of(_stream_of(view)) for view in views} - {stream}, False)
         if not is_captured and any(view.loan is not None for view in views):  # the host may touch those at once
@@ -100,7 +100,7 @@ class _Numba(Kind):
 class _Shared(_Numba):
     """Managed and mapped arrays, which are NumPy's as well. What NumPy computes from them has their class too."""
 
-    def view(self, array: Any) -> View:
+    def view(self, array: Any) -> ArrayView:
         on_host, owner = NUMPY.view(array), array
         while owner is not None and not hasattr(owner, "gpu_data"):  # only the whole array has this, and no slice
             owner = getattr(owner, "base", None)
@@ -110,13 +110,14 @@ class _Shared(_Numba):
         return on_host._replace(kind=NUMBA, device=ordinal_of(address), address=address, loan=owner)
 
 
-def _stream_of(view: View) -> Any:
+def _stream_of(view: ArrayView) -> Any:
     return (view.array if view.loan is None else view.loan).stream
 
 
 def _order_streams(ordinal: int, stream: int, others: set[int], is_before: bool) -> None:
     """Before a call, `stream` waits for the work that is queued on the others. After it, they wait for `stream`."""
-    for first, waiting in ((other, stream) if is_before else (stream, other) for other in others):
+    for other in others:
+        first, waiting = (other, stream) if is_before else (stream, other)
         gpu = devices.for_stream(ordinal, first)
         with _event_lock, nullcontext() if gpu.is_current else gpu.activated():
             driver.call("cuEventRecord", gpu.event, first)

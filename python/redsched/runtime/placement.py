@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from redsched.errors import ArgumentError, at_user
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import HOST, View
+from redsched.runtime.arrays import HOST, ArrayView
 from redsched.runtime.devices import Device
 from redsched.runtime.dlpack import DLPack
 
@@ -27,14 +27,14 @@ def device_for_host() -> Device | None:
     return devices.current() if uses_gpu() else None
 
 
-def device_for(views: Sequence[View]) -> Device | None:
+def device_for(views: Sequence[ArrayView]) -> Device | None:
     """Returns the GPU and the context in which a call on these arrays runs, or None for the simulator."""
     if not views or views[0].device == HOST:
         return device_for_host()
     return devices.for_stream(views[0].device, views[0].kind.stream(list(views)))
 
 
-def check_together(views: Sequence[View]) -> None:
+def check_together(views: Sequence[ArrayView]) -> None:
     first = views[0]
     for view in views:
         are_lent = isinstance(view.kind, DLPack) and isinstance(first.kind, DLPack)  # those are all used alike

@@ -18,7 +18,7 @@ from typing import Any
 from redsched.dtypes import as_dtype, float64, int64
 from redsched.plan import SAFE_DIVISORS, evaluate, multiply
 from redsched.runtime import guards
-from redsched.runtime.arrays import Primitives, View, allocation_failure
+from redsched.runtime.arrays import ArrayView, Primitives, allocation_failure
 from redsched.runtime.binding import Call
 from redsched.runtime.guards import Guard
 from redsched.runtime.kinds import kind_of
@@ -52,7 +52,7 @@ class _Word(float):
 
 def make_specialiser(
     bound: Call,
-    like: View,
+    like: ArrayView,
     packing: Packing,
     arrange: Arrange,
     call: CallArguments,
@@ -94,7 +94,9 @@ def make_specialiser(
 class _ShortcutWriter(LaunchWriter):
     """Collects the lines of `specialise`, in `once`, and those of `run`."""
 
-    def __init__(self, bound: Call, like: View, library: Primitives, given: list[Any], in_call: Sequence[Any]) -> None:
+    def __init__(
+        self, bound: Call, like: ArrayView, library: Primitives, given: list[Any], in_call: Sequence[Any]
+    ) -> None:
         """`given` has the value of each argument and result, or a `_Word` for one that is among those `in_call`."""
         super().__init__(bound.plan, bound.gpu, bound.functions)
         self.bound, self.kind, self.library, self.in_call = bound, like.kind, library, in_call

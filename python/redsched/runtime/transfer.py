@@ -8,7 +8,7 @@ import numpy as np
 
 from redsched.errors import ArgumentError, at_user
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import HOST, View, allocation_failure
+from redsched.runtime.arrays import HOST, ArrayView, allocation_failure
 from redsched.runtime.executors import host_bytes
 from redsched.runtime.kinds import ARRAYS, kind_of
 from redsched.runtime.numba_arrays import NUMBA, address_of, device_array, handle_of, numba_cuda
@@ -43,7 +43,7 @@ def to_device(array: Any, stream: Any = 0) -> Any:
     return result
 
 
-def _sharing(view: View, stream: Any) -> Any:
+def _sharing(view: ArrayView, stream: Any) -> Any:
     cuda, layout, own = numba_cuda(), view.layout, view.kind.stream([view])
     owner: Any = view
     address = view.address

@@ -12,7 +12,7 @@ import numpy as np
 from redsched.dtypes import DType, int32
 from redsched.errors import SimulationError
 from redsched.plan import Launch, Step
-from redsched.runtime.arrays import View
+from redsched.runtime.arrays import ArrayView
 from redsched.runtime.binding import Call
 from redsched.runtime.executors import Executor, host_bytes
 from redsched.simulator import accesses, asynchronous, synchronisation
@@ -50,7 +50,7 @@ def _run_together(clusters: list[Cluster], order: random.Random) -> None:
 class SimulatedExecutor(Executor):
     """Host arrays, in place, on the simulator."""
 
-    def __init__(self, bound: Call, views: list[View], seed: int) -> None:
+    def __init__(self, bound: Call, views: list[ArrayView], seed: int) -> None:
         super().__init__(bound, views)
         self._kernels, self._order = bound.program.simulated, random.Random(seed)
 

@@ -56,7 +56,7 @@ def choose_chunk_rows(rows: int, features: int, sums_narrow_gradient: bool) -> i
     With more than two chunks, the gradient of a 16-bit weight needs a float32 copy. That is as large as the logits of
     2 * `features` rows, so two chunks take no more memory unless there are more than 4 * `features` rows.
     """
-    count = math.ceil(rows / max(_FULL_SPEED_ROWS, features * sums_narrow_gradient))
+    count = math.ceil(rows / max(_FULL_SPEED_ROWS, features if sums_narrow_gradient else 0))
     count = min(count, 2) if sums_narrow_gradient and rows <= 4 * features else count
     return round_up(math.ceil(rows / max(1, count)), _TILE_ROWS) or 1
 
@@ -141,6 +141,7 @@ class ChunkedLoss(torch.autograd.Function):
             return None, None, *ctx.evaluator(*ctx.saved_tensors)(upstream, ctx.needs_input_grad[2:])[1]
         if type(upstream) is not Tensor:  # a compiled graph may not write to what its forward pass saved
             return None, None, *(each if each is None else each * upstream for each in gradients)
-        for each in (each for each in gradients if each is not None):
-            loss_operators.rescale(each, upstream)
+        for each in gradients:
+            if each is not None:
+                loss_operators.rescale(each, upstream)
         return None, None, *gradients

@@ -180,7 +180,7 @@ def _check(x: Tensor, target: Tensor, reduction: str, label_smoothing: float) ->
     if not x.dim() or x.dtype not in library.FLOATS or target.shape != x.shape[:-1] or target.is_floating_point():
         given = f"{target.dtype}{list(target.shape)} for {x.dtype}{list(x.shape)}"
         raise _refusal(f"target must hold one class index for each row of floating logits, and is {given}")
-    if reduction not in ("none", "sum", "mean") or not 0 <= label_smoothing <= 1:
+    if not loss_operators.are_usual(reduction, label_smoothing):
         raise _refusal("reduction is 'none', 'sum' or 'mean', and label_smoothing lies between 0 and 1")
 
 

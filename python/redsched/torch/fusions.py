@@ -16,7 +16,7 @@ from redsched.driver.compiler import Program, entry_function
 from redsched.driver.kernel import Kernel
 from redsched.driver.training import Forward, add_statistics
 from redsched.frontend import lists, modes
-from redsched.frontend.arguments import Parameters, Static, family_key
+from redsched.frontend.arguments import FusionParameters, Static, family_key
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.kernels import Traced
 from redsched.runtime.shortcuts import pack
@@ -108,7 +108,7 @@ class _Known(NamedTuple):
 class RecordedCalls:
     """Makes those calls of one fusion that autograd must record. `defaults` are those that hold arrays."""
 
-    def __init__(self, parameters: Parameters, defaults: Sequence[Any]) -> None:
+    def __init__(self, parameters: FusionParameters, defaults: Sequence[Any]) -> None:
         self._parameters, self._defaults = parameters, defaults
         self._known = Table[Hashable, _Known](_MOST_SHAPES)
 

@@ -159,7 +159,7 @@ def _forward_for(cls: Any) -> Callable[..., Any]:
     return _forward_in_place_of(owner, owner.forward)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _forward_in_place_of(owner: Any, original: Callable[..., Any]) -> Callable[..., Any]:
     ours = _layer_norm if owner is nn.LayerNorm else _NORMS.get(owner.__name__) or _with_fused_head(owner)
     place = owner.__module__, f"{owner.__name__}.forward"
@@ -226,7 +226,9 @@ def patch(model: nn.Module, fuse_head: bool = True) -> list[str]:
             swapped.append(f"{prefix}loss_function")
             if fuse_head:
                 (swapped if _may_fuse_head(module) and _swap(module) else left).append(f"{prefix}lm_head")
-    if left := left + ["the loss"] * (not has_loss):
+    if not has_loss:
+        left.append("the loss")
+    if left:
         shown = ", ".join(left if len(left) <= 6 else [*left[:4], f"{len(left) - 5} more", left[-1]])
         warn_user(
             f"redsched does not recognise, and leaves alone, these parts of {type(model).__name__}: {shown}",

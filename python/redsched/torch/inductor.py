@@ -49,7 +49,9 @@ def _drop_assertions_in_fx_wrapper(op: Any) -> None:
     @functools.wraps(usual)
     def lower(*args: Any, **kwargs: Any) -> Any:
         results = usual(*args, **kwargs)
-        for each in tree_leaves(results) if config.fx_wrapper else ():
+        if not config.fx_wrapper:
+            return results
+        for each in tree_leaves(results):
             if isinstance(each, ir.TensorBox) and isinstance(buffer := each.data.data, ir.MultiOutput):
                 buffer.skip_size_stride_alignment_checks = True
         return results

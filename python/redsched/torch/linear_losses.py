@@ -45,7 +45,7 @@ def linear_cross_entropy(
         raise rs.ArgumentError(at_user(f"target holds a class for each row: {shapes}"))
     rows, labels = x.reshape(-1, x.shape[-1]), target.reshape(-1, *target.shape[x.dim() - 1 :])
     divisor = losses.checked_divisor(divisor, reduction, x)
-    is_usual = reduction in ("none", "sum", "mean") and 0 <= label_smoothing <= 1 and losses.is_constant(divisor)
+    is_usual = loss_operators.are_usual(reduction, label_smoothing) and losses.is_constant(divisor)
     is_usual = is_usual and losses.fits_classes(labels, class_weight, weight.shape[0], x.device)
     if library.takes(x, weight, bias, class_weight) and is_usual:
         logits = product_type(x, weight)
@@ -99,7 +99,7 @@ def _cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tenso
     def loss(logits: Tensor, rows: slice) -> None:
         known = logits, target[rows], class_weight, count
         if upstream is None:
-            out = of_rows[rows], *[logits] * any(wanted)
+            out = (of_rows[rows], logits) if any(wanted) else (of_rows[rows],)
             loss_operators.row_losses(*known, of_rows.dtype, any(wanted), *options, out=out)
         else:
             loss_operators.logits_gradient(

@@ -21,6 +21,10 @@ class Options(NamedTuple):
     softcap: float  # 0 for none
 
 
+def are_usual(reduction: str, label_smoothing: float) -> bool:
+    return reduction in ("none", "sum", "mean") and 0 <= label_smoothing <= 1
+
+
 @rs.fusion(static="dtype")
 def census(target: Any, weight: Any, classes: int, ignore_index: int, dtype: torch.dtype, divisor: Any) -> Any:
     """What the sum is divided by, unless a `divisor` says so, and whether every target is a class or ignored."""
@@ -57,7 +61,8 @@ def row_losses(
     formulas = CrossEntropy.of(x, target, weight, ignore_index, label_smoothing, z_loss, softcap)
     row = formulas.statistics(x)
     gradient = formulas.gradient(x, row.peak, row.total, None if count is None else 1 / count)
-    return formulas.loss(row).astype(dtype), *[gradient] * with_gradient
+    loss = formulas.loss(row).astype(dtype)
+    return (loss, gradient) if with_gradient else (loss,)
 
 
 @rs.fusion(optional=OPTIONS)

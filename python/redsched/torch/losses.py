@@ -184,14 +184,9 @@ def cross_entropy(
     """
     if size_average is not None or reduce is not None:
         reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
-    divisor, options = (
-        checked_divisor(divisor, reduction, input),
-        Options(ignore_index, label_smoothing, z_loss, softcap or 0.0),
-    )
-    is_sharded, is_usual = (
-        is_sharded_by_class(input),
-        reduction in ("none", "sum", "mean") and 0 <= label_smoothing <= 1,
-    )
+    divisor, is_sharded = checked_divisor(divisor, reduction, input), is_sharded_by_class(input)
+    options = Options(ignore_index, label_smoothing, z_loss, softcap or 0.0)
+    is_usual = loss_operators.are_usual(reduction, label_smoothing)
     if is_sharded or not (_fits(input, target, weight) and is_usual and is_constant(divisor)):
         # A 16-bit sum may overflow where the quotient would not.
         sum_type = dtype if divisor is None else library.wide_type(dtype or input.dtype)

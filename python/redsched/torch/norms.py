@@ -33,7 +33,7 @@ def _forward(
     else:
         (y, rstd), mean = rs.ops.rms_norm(wide(h), _scale(weight, offset), eps), None
         y = y if bias is None else y + bias
-    return y.astype(dtype), rstd, *[mean] * centred, *[h] * (residual is not None)
+    return tuple(each for each in (y.astype(dtype), rstd, mean, None if residual is None else h) if each is not None)
 
 
 @rs.fusion(static="dtypes", optional="offset")

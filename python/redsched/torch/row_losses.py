@@ -164,7 +164,7 @@ class _RowLoss:
         def loss(logits: Tensor, rows: slice) -> None:
             parts = [logits, *(each[rows] if n in by_row else each for n, each in enumerate(values) if n)]
             kernel = derived.kernel(text, row_class(len(logits)))
-            out = [of_rows[rows], *[logits] * (0 in numbers)]
+            out = [of_rows[rows], logits] if 0 in numbers else [of_rows[rows]]
             results = kernel(*parts, out=out + [None] * (len(kernel.plan.results) - len(out)))
             for (number, total), gradient in zip(totals.items(), results[len(out) :]):
                 (total[rows] if number in by_row else total).add_(gradient)

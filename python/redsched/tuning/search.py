@@ -17,7 +17,7 @@ from redsched.driver.kernel import Kernel
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, CompileError, DeviceError, at_user
 from redsched.runtime import devices, driver
-from redsched.runtime.arrays import HOST, NUMPY, View
+from redsched.runtime.arrays import HOST, NUMPY, ArrayView
 from redsched.schedule.options import Schedule
 from redsched.testing import accuracy
 from redsched.tuning.neighbours import completed, neighbours
@@ -30,13 +30,17 @@ Trial = Callable[[Kernel], tuple[Sequence[Any], float]]
 
 
 def fastest(
-    build: Callable[[Schedule], Kernel], arguments: Sequence[View | float], fixed: Schedule, budget: float, quiet: bool
+    build: Callable[[Schedule], Kernel],
+    arguments: Sequence[ArrayView | float],
+    fixed: Schedule,
+    budget: float,
+    quiet: bool,
 ) -> Schedule:
     if not isinstance(budget, numbers.Real) or not budget >= 0:
         raise ArgumentError(at_user(f"autotune's budget is a number of seconds, not {budget!r}"))
     if fixed.batch_invariant:
         raise ArgumentError(at_user("a tuned schedule depends on the number of rows, so it cannot be batch-invariant"))
-    views = [argument for argument in arguments if isinstance(argument, View)]
+    views = [argument for argument in arguments if isinstance(argument, ArrayView)]
     name, default = gpu_name(views), build(fixed)
     key = cache.key(f"{name} {[view.layout for view in views]} {default.ir()}")
     entry = cache.load(key)
@@ -52,7 +56,7 @@ def fastest(
     return winner
 
 
-def gpu_name(views: Sequence[View]) -> str:
+def gpu_name(views: Sequence[ArrayView]) -> str:
     if not driver.is_available():
         raise DeviceError(at_user("autotune times kernels, and there is no GPU; the default schedule needs none"))
     if not views or (views[0].device == HOST and views[0].kind is not NUMPY):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from redsched.frontend.captures.keys import MISSING
-from redsched.frontend.captures.mentions import WRITE, Origin, Path, Step, is_constant
+from redsched.frontend.captures.mentions import WRITE, Origin, Path, Use, is_constant
 from redsched.frontend.captures.watch import Checks
 
 _MAPPINGS = (collections.OrderedDict, collections.defaultdict, dict)
@@ -24,7 +24,7 @@ def constant_key(path: Path) -> tuple[Any, Path] | None:
     """If a path takes one item by a constant, as `[key]` and `.get(key)` do, returns the key and the path's rest."""
     if path and path[0].kind == "item":
         return path[0].detail, path[1:]
-    is_get = len(path) > 1 and path[0] == Step("attribute", "get") and path[1].kind == "call"
+    is_get = len(path) > 1 and path[0] == Use("attribute", "get") and path[1].kind == "call"
     return (path[1].detail[0], path[2:]) if is_get and path[1].detail and is_constant(path[1].detail[0]) else None
 
 
@@ -37,7 +37,7 @@ def is_buffer(value: Any) -> bool:
     return True
 
 
-class Contents:
+class ContentChecks:
     """Adds checks on the part of a container that a path reads, and hands what it holds to `reach`."""
 
     def __init__(self, checks: Checks, reach: Callable[[Any, Path, Origin], None]) -> None:

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from redsched.frontend.captures import libraries
+from redsched.runtime.table import Table
 
 MISSING = object()  # stands for an attribute, item or variable that has no value
 _EXACT = frozenset({type(None), bool, int, str, bytes})
 _NUMBERS = (float, complex, np.number, np.bool_, decimal.Decimal)
-_REMEMBERED_OBJECTS = 256
 
 # The objects that were lately keyed by their fields, by id, each with its key.
-_keyed_by_fields: dict[int, tuple[Any, Hashable]] = {}
+_keyed_by_fields = Table[int, tuple[Any, Hashable]](256)
 
 
 class _Identity:
@@ -96,22 +96,17 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def _until_changed(value: Any, key: Hashable) -> Hashable:
     """Returns `key`, or the object's identity once it has changed in place, so a counter in it makes no more keys."""
-    if len(_keyed_by_fields) > _REMEMBERED_OBJECTS:
-        _keyed_by_fields.clear()
-    if _keyed_by_fields.setdefault(id(value), (value, key))[1] != key:
+    if _keyed_by_fields.obtain(id(value), lambda: (value, key))[1] != key:
         key = _Identity(value)
-        _keyed_by_fields[id(value)] = value, key
+        _keyed_by_fields.add(id(value), (value, key))
     return key
 
 
 def slot_values(value: Any) -> dict[str, Any]:
     """Returns the values in an object's `__slots__`, by name."""
-    values = {}
-    for owner in type(value).__mro__:
-        for name, slot in vars(owner).items() if "__slots__" in vars(owner) else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                values[name] = described_value(slot, value)
-    return values
+    owners = [owner for owner in type(value).__mro__ if "__slots__" in vars(owner)]
+    members = (item for owner in owners for item in vars(owner).items())
+    return {name: described_value(slot, value) for name, slot in members if type(slot) is types.MemberDescriptorType}
 
 
 def described_value(descriptor: Any, holder: Any) -> Any:

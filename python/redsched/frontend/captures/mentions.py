@@ -20,7 +20,7 @@ class Local(NamedTuple):
     name: str
 
 
-class Step(NamedTuple):
+class Use(NamedTuple):
     """One thing done to a value.
 
     Its kind is "attribute" with a name, "item" with a key, "call" with operands, "compare", or "write".
@@ -30,10 +30,10 @@ class Step(NamedTuple):
     detail: Any = None
 
 
-Path = tuple[Step, ...]  # the value that the last step gives may be used in any way
+Path = tuple[Use, ...]  # the value that the last step gives may be used in any way
 COMPUTED = object()  # an operand that is neither a constant nor a local variable
-WRITE, COMPARE = Step("write"), Step("compare")
-CALLED: Path = (Step("call", None),)  # a call whose operands are not known
+WRITE, COMPARE = Use("write"), Use("compare")
+CALLED: Path = (Use("call", None),)  # a call whose operands are not known
 
 _VARIABLES = {
     "LOAD_GLOBAL": "global",
@@ -116,12 +116,12 @@ def _path(program: list[dis.Instruction], at: int, found: Mentions) -> Path:
     """Returns the steps that are taken from the value that instruction `at` pushes, and notes its calls in `found`."""
     following = program[at + 1]
     if following.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        return Step("attribute", following.argval), *_path(program, at + 1, found)
+        return Use("attribute", following.argval), *_path(program, at + 1, found)
     if following.opname == "STORE_ATTR":
         return (WRITE,)
     if following.opname == "CONTAINS_OP" and program[at - 1].opname in _CONSTANTS:
         is_joined = program[at].is_jump_target or following.is_jump_target or program[at].opname in _ATTRIBUTES
-        return () if is_joined else (Step("item", program[at - 1].argval), WRITE)
+        return () if is_joined else (Use("item", program[at - 1].argval), WRITE)
     # A call has one more slot on the stack, which since Python 3.13 lies above the function.
     has_slot = following.opname == "PUSH_NULL" and sys.version_info >= (3, 13)
     operands: list[Any] = []  # the stack above the value
@@ -130,14 +130,14 @@ def _path(program: list[dis.Instruction], at: int, found: Mentions) -> Path:
         if each.opname == "CALL" and each.arg == len(operands):
             rest = _path(program, index, found)
             found.calls[program[index].offset] = tuple(operands), rest
-            return Step("call", tuple(operands)), *rest
+            return Use("call", tuple(operands)), *rest
         if each.opname == "COMPARE_OP" and len(operands) <= 1:
             return (COMPARE,)
         if len(operands) == 1:
             if each.opname == "STORE_SUBSCR" or [(it.opname, it.arg) for it in program[index : index + 2]] == _UPDATE:
                 return (WRITE,)
             if each.opname == "BINARY_SUBSCR" or (each.opname == "BINARY_OP" and each.argrepr == "[]"):
-                return (Step("item", operands[0]), *_path(program, index, found)) if is_constant(operands[0]) else ()
+                return (Use("item", operands[0]), *_path(program, index, found)) if is_constant(operands[0]) else ()
         if not _push(operands, each):
             break
     return ()

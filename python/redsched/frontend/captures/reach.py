@@ -23,7 +23,7 @@ import numpy as np
 from redsched.frontend.captures import libraries
 from redsched.frontend.captures.contents import CONTAINERS, constant_key
 from redsched.frontend.captures.keys import MISSING, cell_value, described_value, same, slot_values
-from redsched.frontend.captures.mentions import CALLED, COMPARE, WRITE, Mention, Origin, Path, Step, is_constant
+from redsched.frontend.captures.mentions import CALLED, COMPARE, WRITE, Mention, Origin, Path, Use, is_constant
 from redsched.frontend.captures.namespaces import Namespaces
 from redsched.frontend.captures.state import HiddenState
 from redsched.frontend.captures.watch import Checks
@@ -35,7 +35,7 @@ _C_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _REFLECTION = (getattr, hasattr, vars, dir, operator.attrgetter, operator.methodcaller, str.format, str.format_map)
 
 
-class Reach:
+class OutsideValues:
     """The outside objects that a trace can have read so far. `refuse(what, place)` reports one that has no check."""
 
     def __init__(self, checks: Checks, refuse: Callable[[str, str], None]) -> None:
@@ -168,7 +168,7 @@ class Reach:
             self._follow_reflection(value, path, origin)
         elif issubclass(kind, types.ModuleType):
             self._follow_module(value, path, origin)
-        elif libraries.is_default_type_reader(value) and path[:1] == (Step("call", ()),):
+        elif libraries.is_default_type_reader(value) and path[:1] == (Use("call", ()),):
             self._watch_getter(sys.modules["torch"].get_default_dtype)
         elif issubclass(kind, type):
             self._follow_class(value, origin)
@@ -285,7 +285,7 @@ class Reach:
         elif method.__name__ == "__getattribute__":
             self.widen(origin)
         if type(method) is types.MethodType or not isinstance(owner, types.ModuleType):
-            self._add(owner, (Step("attribute", getattr(method, "__name__", "")), *path), origin)
+            self._add(owner, (Use("attribute", getattr(method, "__name__", "")), *path), origin)
 
     def _watch_getter(self, getter: Callable[[], Any]) -> None:
         with contextlib.suppress(TypeError):  # It takes arguments, which are watched in its place.

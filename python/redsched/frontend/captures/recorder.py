@@ -16,7 +16,7 @@ from redsched.errors import TraceError
 from redsched.frontend.captures import libraries
 from redsched.frontend.captures.keys import MISSING
 from redsched.frontend.captures.mentions import COMPUTED, Local, Mention, Origin, mentions
-from redsched.frontend.captures.reach import Reach
+from redsched.frontend.captures.reach import OutsideValues
 from redsched.frontend.captures.watch import Checks, Watch
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ def record(body: Callable[[], T], roots: Sequence[object]) -> tuple[T, Watch]:
     `roots` are the fusion's function and then the values of its static arguments. Raises TraceError if the body read
     something that cannot be watched.
     """
-    recorder = _Recorder(roots, sys._getframe())
+    recorder = _ProfileHook(roots, sys._getframe())
     earlier, hook = sys.getprofile(), recorder.on_event
     with recorder.seeing_tensors():
         sys.setprofile(hook)
@@ -65,11 +65,11 @@ def _place(frame: types.FrameType) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-class _Recorder:
+class _ProfileHook:
     def __init__(self, roots: Sequence[object], caller: types.FrameType) -> None:
         self._checks = Checks()
         self._refusal: str | None = None
-        self._reach = Reach(self._checks, self._refuse)
+        self._reach = OutsideValues(self._checks, self._refuse)
         # For each running frame: "followed", "pure" for a library that followed code called, or "ours".
         self._roles: list[str] = []
         self._aside_depth = 0  # how many calls deep the trace is in code that has no bearing on the kernel

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from redsched.frontend.captures import libraries
-from redsched.frontend.captures.contents import CONTAINERS, LAYOUT, Contents, is_buffer
+from redsched.frontend.captures.contents import CONTAINERS, LAYOUT, ContentChecks, is_buffer
 from redsched.frontend.captures.keys import MISSING
 from redsched.frontend.captures.mentions import CALLED, Origin, Path
 from redsched.frontend.captures.watch import Checks
@@ -37,7 +37,7 @@ class HiddenState:
         refuse: Callable[[str, str], None],
     ) -> None:
         self._checks, self._reach, self._read_named_in, self._refuse = checks, reach, read_named_in, refuse
-        self._contents = Contents(checks, reach)
+        self._contents = ContentChecks(checks, reach)
         self._frames: list[Any] = []  # kept alive, so that their ids stay their own
         self.root: Any = None  # the fusion's function
         self.at_end: list[Callable[[], None]] = []  # work that needs the trace to have ended

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from redsched.frontend.captures.keys import MISSING, same, same_items
+from redsched.runtime.writer import define
 
 
-class Watch:
+class Watch(NamedTuple):
     """What one trace read from outside its arguments.
 
     `holds()` returns whether all of it is as the trace found it. If `is_constant`, that is always so.
     """
 
-    def __init__(self, holds: Callable[[], bool], is_constant: bool) -> None:
-        self.holds, self.is_constant = holds, is_constant
+    holds: Callable[[], bool]
+    is_constant: bool
 
 
 class Checks:
@@ -48,9 +49,7 @@ class Checks:
             return Watch(lambda: True, is_constant=True)
         tests = "".join(f"        if not ({condition}): return False\n" for condition in self._conditions)
         source = f"def holds():\n    try:\n{tests}    except Exception:\n        return False\n    return True"
-        namespace: dict[str, Any] = self._operands | {"__name__": __name__}
-        exec(source, namespace)
-        return Watch(namespace.pop("holds"), is_constant=False)
+        return Watch(define(source, dict(self._operands)), is_constant=False)
 
     def _name(self, operand: Any) -> str:
         name = f"v{id(operand):x}"

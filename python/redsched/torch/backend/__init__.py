@@ -35,7 +35,7 @@ _CHOICES = ("faster", "all", "none")
 _INFORMED: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)
 
 
-class _Pass(_INFORMED):
+class _InductorHook(_INFORMED):
     """One of Inductor's hooks, after whatever the user had put there."""
 
     def __init__(self, earlier: Any, rewrite: Callable[[fx.Graph], None], take: str | None) -> None:
@@ -97,7 +97,9 @@ def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = 
     if take == "none":
         log.info("left to Inductor: %s, because %s", "everything", f"{TAKE} is 'none'")
         return patches
-    return patches | {hook: _Pass(patches.get(hook, getattr(config, hook)), run, take) for hook, run in hooks.items()}
+    return patches | {
+        hook: _InductorHook(patches.get(hook, getattr(config, hook)), run, take) for hook, run in hooks.items()
+    }
 
 
 def compile_graph(

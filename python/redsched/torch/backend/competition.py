@@ -114,4 +114,4 @@ def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: T
     instructions = sum(_INSTRUCTIONS.get(str(name_of(node)), 1) * regions.work_of(node) for node in steps)
     issue = instructions / (WARP * machine.issue_rate * target.sms)
     busy = math.pow(memory**machine.overlap + issue**machine.overlap, 1 / machine.overlap)
-    return machine.launch * (1 + is_apart) + busy
+    return machine.launch * (2 if is_apart else 1) + busy

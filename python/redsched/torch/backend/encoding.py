@@ -60,13 +60,14 @@ class Region:
         if isinstance(item, fx.Node):
             if is_tensor(item):
                 return {"value": self._values[item]}
-            self._numbers += [item] * (item not in self._numbers)
+            if item not in self._numbers:
+                self._numbers.append(item)
             return {"number": self._numbers.index(item)}
         if isinstance(item, tuple | list):
             return [self._encode(each) for each in item]
         return item if isinstance(item, int | float | None) else str(item)
 
-    def _step(self, node: fx.Node) -> program.Step:
+    def _step(self, node: fx.Node) -> program.AtenStep:
         name, args = str(name_of(node)), list(node.args)
         shape, dtype = self._shape(node), str(value_of(node).dtype).removeprefix("torch.")
         kwargs = {key: item for key, item in node.kwargs.items() if key != "device"}
@@ -79,7 +80,7 @@ class Region:
             name = "cast in range"
         kwargs = {key: self._encode(item) for key, item in kwargs.items()}
         is_rounded = rounding.is_rounded(node, is_stored=node in self.outputs)
-        return program.Step(name, shape, dtype, self._encode(args), kwargs, str(node.target), is_rounded)
+        return program.AtenStep(name, shape, dtype, self._encode(args), kwargs, str(node.target), is_rounded)
 
     def forecast(self) -> list[Choice]:
         """The schedule and the estimate of each of its kernels, at the sizes of the call that is being compiled."""

@@ -15,9 +15,9 @@ from redsched.dialect.syntax import to_attribute
 from redsched.driver.compiler import Program, entry_function, forecast, layout_attrs
 from redsched.driver.kernel import Kernel, default_target
 from redsched.dtypes import as_dtype
-from redsched.frontend.arguments import Parameters
+from redsched.frontend.arguments import FusionParameters
 from redsched.frontend.spec import Spec
-from redsched.frontend.tracing import Request, trace_function
+from redsched.frontend.tracing import TraceRequest, trace_function
 from redsched.plan import Plan
 from redsched.runtime.layout import ALIGN, Layout
 from redsched.runtime.table import Table
@@ -44,7 +44,7 @@ class FixedSizes:
     """`body` traces the region. Each of its results has a shape, an order of dimensions in memory, and a type."""
 
     def __init__(self, body: Callable[..., Any], results: Sequence[tuple[tuple[int, ...], list[int], str]]) -> None:
-        self._parameters = Parameters(body, (), (), ())
+        self._parameters = FusionParameters(body, (), (), ())
         self.results = [(shape, strides_in_order(shape, order), getattr(torch, name)) for shape, order, name in results]
         self._forecasts, self._kernels = (
             Table[Hashable, list[Choice]](_MOST_LAYOUTS),
@@ -52,7 +52,7 @@ class FixedSizes:
         )
 
     def _module(self, arguments: Sequence[Any], target: Target) -> ir.Module:
-        request = Request(self._parameters.read(tuple(arguments), {}), target, Schedule())
+        request = TraceRequest(self._parameters.read(tuple(arguments), {}), target, Schedule())
         module = trace_function(self._parameters, request)[0]
         with mlir_context():
             layouts = [layout_attrs(spec_of(*result).requirement) for result in self.results]

@@ -41,7 +41,7 @@ class Convex:
 
     def __init__(self, first: fx.Node) -> None:
         self.members: dict[fx.Node, None] = {}
-        self._above, self._below = _Reach(is_downwards=False), _Reach(is_downwards=True)
+        self._above, self._below = _Connected(is_downwards=False), _Connected(is_downwards=True)
         self.add(first)
 
     def admits(self, node: fx.Node) -> bool:
@@ -55,7 +55,7 @@ class Convex:
         self._below.add(node)
 
 
-class _Reach:
+class _Connected:
     """All that some nodes lead to, or come from. It is explored only as far along the graph as it is asked about."""
 
     def __init__(self, is_downwards: bool) -> None:

@@ -38,12 +38,13 @@ def hold_off(graph: fx.Graph, foresee: Foresee) -> None:
     seeds = {node.args[1] for node in shifts}.union(*(_reductions_near(node, forward) for node in casts))
     alone, copies = _copy(graph, forward)
     expected = foresee(alone, [copies[node] for node in sorted(seeds)])
-    for node in (each for each in shifts if copies[each] in expected):
+    shifts, casts = ([node for node in each if copies[node] in expected] for each in (shifts, casts))
+    for node in shifts:
         node.target, node.kwargs = aten.add.Tensor, {"alpha": -1}
         node.meta[_HIDDEN] = True
         if is_trained and (scaled := node.args[0]).target is aten.div.Tensor:
             scaled.target, scaled.args = aten.mul.Tensor, (scaled.args[0], 1 / scaled.args[1])
-    for node in (each for each in casts if copies[each] in expected):
+    for node in casts:
         rounding.round_sources([node])  # in case Inductor gets it after all
         node.target, node.args, node.kwargs = aten._to_copy.default, node.args[:1], {"dtype": node.args[1]}
         node.meta[_HIDDEN] = True

@@ -45,7 +45,9 @@ def guard_on_whole_indices(graph: fx.Graph) -> None:
     ATen also allows a smaller index, but a region does not. This is the last moment at which a guard can be added for
     the backward graph.
     """
-    for node in graph.nodes if any(map(is_reduction, graph.nodes)) else ():
+    if not any(map(is_reduction, graph.nodes)):
+        return
+    for node in graph.nodes:
         if name_of(node) in ("gather", "scatter", "scatter_add") and library.runs_on(value_of(node).device):
             x, dim, index = value_of(node.args[0]), node.args[1], value_of(node.args[2])
             for at, (a, b) in enumerate(zip(x.shape, index.shape)):

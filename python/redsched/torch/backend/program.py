@@ -3,7 +3,7 @@
 The text is all there is to a region, so graphs that hold it may be cached and loaded by another process. It is JSON:
 
 - `inputs` gives a shape for each of the operator's tensors.
-- `steps` lists the fields of a `Step` for each operation.
+- `steps` lists the fields of a `AtenStep` for each operation.
 - `outputs` are pairs of a value and its dimensions in memory order, outermost first.
 - `atoms` and `numbers` count the entries of the operator's `sizes` and `numbers`.
 
@@ -38,7 +38,7 @@ Size = list[int]
 _MOST_REGIONS = 4096  # A graph does not say when it is dropped, so the regions that were used last are kept.
 
 
-class Step(NamedTuple):
+class AtenStep(NamedTuple):
     rule: str  # a key of RULES
     shape: list[Size]
     dtype: str
@@ -48,13 +48,13 @@ class Step(NamedTuple):
     is_rounded: bool  # whether a 16-bit result is rounded before later steps use it
 
 
-class Program:
+class RegionProgram:
     """A region's text, as a fusion. The fusion takes the tensors, then the `passed_atoms`, then the numbers."""
 
     def __init__(self, text: str) -> None:
         data = json.loads(text)
         self.inputs, self.outputs = data["inputs"], data["outputs"]
-        self.steps = [Step(*fields) for fields in data["steps"]]
+        self.steps = [AtenStep(*fields) for fields in data["steps"]]
         self._has_atoms = data["atoms"] > 0
         self._is_dense = all(order == sorted(order) for _, order in self.outputs)
         self.checks_indices = any(step.rule.startswith(("gather", "scatter")) for step in self.steps)
@@ -79,9 +79,11 @@ class Program:
     def for_sizes(self, sizes: Sequence[int]) -> FixedSizes:
         """The region's kernels for just these values of its atoms."""
         results = [(_shape(step.shape, sizes), order, step.dtype) for step, order in self._results()]
-        return FixedSizes(self._body, results + [((), [], "bool")] * self.checks_indices)
+        if self.checks_indices:
+            results.append(((), [], "bool"))
+        return FixedSizes(self._body, results)
 
-    def _results(self) -> list[tuple[Step, list[int]]]:
+    def _results(self) -> list[tuple[AtenStep, list[int]]]:
         return [(self.steps[number - len(self.inputs)], order) for number, order in self.outputs]
 
     def _trace(self, arguments: Sequence[Any]) -> list[Any]:
@@ -129,7 +131,9 @@ class Program:
             if self.fixed and not modes.is_batch_invariant():
                 results = self.fixed.run(tensors, device, spare)
             else:
-                out = None if self._is_dense else self.allocate(device, sizes) + [None] * self.checks_indices
+                out: list[Any] | None = None if self._is_dense else self.allocate(device, sizes)
+                if out and self.checks_indices:
+                    out.append(None)
                 results = list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
         except (rs.ArgumentError, rs.DeviceError):
             raise
@@ -154,7 +158,7 @@ def _shape(shape: list[Size], atoms: Any) -> tuple[Any, ...]:
     return tuple(math.prod((atoms[atom] for atom in size[1:]), start=size[0]) for size in shape)
 
 
-def _arguments(step: Step, values: Sequence[Any], numbers: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(step: AtenStep, values: Sequence[Any], numbers: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
     def decode(item: Any) -> Any:
         if isinstance(item, dict):
             return values[item["value"]] if "value" in item else numbers[item["number"]]
@@ -165,7 +169,7 @@ def _arguments(step: Step, values: Sequence[Any], numbers: Sequence[Any]) -> tup
     return decode(step.args), {key: decode(item) for key, item in step.kwargs.items()}
 
 
-def _call_aten(step: Step, shape: tuple[int, ...], device: torch.device, args: list[Any], kwargs: Any) -> Any:
+def _call_aten(step: AtenStep, shape: tuple[int, ...], device: torch.device, args: list[Any], kwargs: Any) -> Any:
     """Runs one step eagerly. The text leaves out the sizes and devices among its arguments, so they are put back."""
     if step.rule == "getitem":
         return operator.getitem(*args)
@@ -179,7 +183,7 @@ def _call_aten(step: Step, shape: tuple[int, ...], device: torch.device, args: l
 
 
 _uniform = Fusion(lambda seed, shape: rs.random_uniform(shape, seed), static=("shape",))
-load = functools.lru_cache(maxsize=_MOST_REGIONS)(Program)
+load = functools.lru_cache(maxsize=_MOST_REGIONS)(RegionProgram)
 
 
 def report_indices(are_in_range: Tensor) -> None:
@@ -203,7 +207,7 @@ def quoteless(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=_MOST_REGIONS)
-def _load_quoteless(text: str) -> Program:
+def _load_quoteless(text: str) -> RegionProgram:
     return load(text.replace("'", '"'))
 
 

@@ -136,8 +136,9 @@ def _merge_compared_repeats(graph: fx.Graph) -> None:
     for left, right in pairs:
         shared = {first_of[node] for node in left} & {first_of[node] for node in right}
         repeats |= {node for node in left | right if first_of[node] in shared - {node} and lineage.is_computed(node)}
-    for node in (each for each in repeats if library.runs_on(value_of(each).device)):
-        node.replace_all_uses_with(first_of[node], lambda user: not _is_returned(user))
+    for node in repeats:
+        if library.runs_on(value_of(node).device):
+            node.replace_all_uses_with(first_of[node], lambda user: not _is_returned(user))
     if repeats:
         graph.eliminate_dead_code()
 

@@ -61,7 +61,8 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
         while pending and seen.isdisjoint(used):
             if (node := pending.pop()) not in seen and is_large(node):
                 seen.add(node)
-                pending += node.all_input_nodes if node in used or fits(node) else ()
+                if node in used or fits(node):
+                    pending += node.all_input_nodes
         return not seen.isdisjoint(used)
 
     def add(nodes: Iterable[fx.Node]) -> bool:
@@ -109,7 +110,8 @@ def _trim(grown: set[fx.Node], size: int) -> set[fx.Node]:
         if elements(node) == size and any(map(works_in_memory, users_past_views(node))):
             needed = ancestors([node], grown)
             large = {each for each in inputs_of(needed) if elements(each) == size}
-            members |= needed if large and large <= read else set()
+            if large and large <= read:
+                members |= needed
     members |= {user for node in members if isinstance(node.meta["val"], tuple | list) for user in node.users}
     while views := {node for node in members if name_of(node) in (*VIEWS, "getitem") and node.args[0] not in members}:
         members -= views

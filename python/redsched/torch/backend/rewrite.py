@@ -115,7 +115,8 @@ class _Rewriter:
             return False
         members, cause = [seed], obstacle(seed)
         is_declined = False  # a part of a declined region must win outright, as Inductor could fuse less around it
-        for members in () if cause else self._regions_around(seed):
+        candidates = [] if cause else self._regions_around(seed)
+        for members in candidates:
             try:
                 region, times = self._weigh(members, is_declined)
                 kernel = region.compile()
@@ -187,7 +188,7 @@ class _Rewriter:
 
 def _compare(region: Region, tie: float) -> str:
     """Returns the two estimates as text for the log. Raises Declined if ours is above `tie` times Inductor's."""
-    theirs, call = competition.inductor_microseconds(region), _CALL_MICROSECONDS * region.has_fixed_sizes
+    theirs, call = competition.inductor_microseconds(region), _CALL_MICROSECONDS if region.has_fixed_sizes else 0
     if region.target.machine.launch + call > tie * theirs:
         raise Declined(f"it is too short to gain anything: {theirs:.0f} us with Inductor, by the estimate")
     choices = region.forecast()
