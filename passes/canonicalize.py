@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 from redsched.passes.base import module_pass
-from redsched.passes.canonical.extents import declare_ties
 from redsched.passes.canonical.reader import Reader
-from redsched.passes.canonical.writer import write
 
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.syntax import attribute
@@ -34,8 +32,4 @@ def canonicalize(module: ir.Operation) -> None:
     for op in fusions(module):
         if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
             continue
-        function = Function(op)
-        with op.location:
-            declare_ties(function)
-            reader = Reader(function)
-            write(reader.graph, reader.extents, function, reader.arguments, reader.results())
+        Reader(Function(op)).rewrite()

@@ -13,7 +13,7 @@ from redsched.passes.base import module_pass
 from redsched.passes.canonical.counts import ratio_of
 
 from redsched.analysis import exactness
-from redsched.analysis.exactness import centre_of, is_picked, origin, picked_from
+from redsched.analysis.exactness import centre_of, is_picked, maximum_behind, origin, picked_from
 from redsched.analysis.fuse import reduced_width
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, RECIPROCAL, ROUGH
@@ -61,9 +61,8 @@ def _write(methods: dict[ir.Operation, str]) -> None:
 
 
 def _is_undecided(op: ir.Operation) -> bool:
-    return (
-        op.name in ("arith.divf", "math.exp") and METHOD not in op.attributes and dtype_of(op.result).compute is float32
-    )
+    has_methods = op.name in ("arith.divf", "math.exp")
+    return has_methods and METHOD not in op.attributes and dtype_of(op.result).compute is float32
 
 
 class _Choices:
@@ -193,9 +192,5 @@ def _is_share_of_exponentials(division: ir.Operation) -> bool:
         return total.result_number in reduction_of(reduction).safe_divisors
     terms = producer(reduction.operands[0], "math.exp")
     difference = terms and producer(terms.operands[0], "arith.subf")
-    peak = difference and centre_of(difference, reduction)
-    maximum = producer(peak, "red.reduce") if peak else None
-    if not difference or maximum is None or reduction_of(maximum) is not MAX:
-        return False
-    is_same_axes = maximum.attributes["axes"] == reduction.attributes["axes"]
-    return bool(is_same_axes and maximum.operands[0] == difference.operands[0])
+    maximum = difference and maximum_behind(centre_of(difference, reduction), difference.operands[0], reduction)
+    return maximum is not None and reduction_of(maximum) is MAX

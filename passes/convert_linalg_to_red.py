@@ -9,7 +9,7 @@ from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.linalg import constants
 from redsched.passes.linalg.bodies import AFFINE_OPS, Body, Values
-from redsched.passes.linalg.builder import Builder
+from redsched.passes.linalg.builder import ShapedBuilder
 from redsched.passes.linalg.chains import merge_chains
 from redsched.passes.linalg.expansions import EXPANSIONS
 from redsched.passes.linalg.nests import Nest
@@ -130,7 +130,7 @@ class _Conversion:
         return self._builder.op("red.table", [], shape, dtype, bytes=elements.tobytes().hex())
 
 
-def _softmax(builder: Builder, source: ir.Value, axis: int) -> ir.Value:
+def _softmax(builder: ShapedBuilder, source: ir.Value, axis: int) -> ir.Value:
     x, shape = builder.convert(source, dtype_of(source).compute), builder.shape(source)
     kept = [dim for dim in range(len(shape)) if dim != axis]
     terms = builder.apply(
@@ -140,7 +140,7 @@ def _softmax(builder: Builder, source: ir.Value, axis: int) -> ir.Value:
     return builder.convert(result, dtype_of(source))
 
 
-def _scan(builder: Builder, op: ir.Operation, source: ir.Value) -> list[ir.Value | None]:
+def _scan(builder: ShapedBuilder, op: ir.Operation, source: ir.Value) -> list[ir.Value | None]:
     """Returns the running totals of torch-mlir's scan, and the last of them."""
     kind = next((each for each in (SUM, PROD) if attribute(op, COMBINER) in each.combining_ops), None)
     axis, shape, dtype = attribute(op, "tm_tensor.dimension"), builder.shape(source), dtype_of(source)

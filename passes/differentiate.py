@@ -8,11 +8,9 @@ from collections.abc import Hashable
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.canonical import axes
-from redsched.passes.canonical.expressions import Builder, Expression
-from redsched.passes.canonical.extents import declare_ties
+from redsched.passes.canonical.expressions import Expression
 from redsched.passes.canonical.reader import Reader
 from redsched.passes.canonical.terms import Term, View
-from redsched.passes.canonical.writer import write
 from redsched.passes.gradients.reverse import gradients
 
 from redsched.dialect.function import Function, fusions
@@ -37,13 +35,7 @@ def differentiate(module: ir.Operation) -> None:
     for op in fusions(module):
         if not any(child.name in GRADIENT_OP_NAMES for child in children(op)):
             continue
-        function = Function(op, with_gradients=True)
-        with op.location:
-            declare_ties(function)
-            reader = _Differentiator(function)
-            results = reader.results()
-            reader.use_saved_values()
-            write(reader.graph, reader.extents, function, reader.arguments, results)
+        _Differentiator(Function(op, with_gradients=True)).rewrite()
         for marker in (child for child in children(op) if child.name in GRADIENT_OP_NAMES):
             marker.result.replace_all_uses_with(marker.operands[0])
             marker.erase()
@@ -64,7 +56,6 @@ class _Differentiator(Reader):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self._builder = Builder(self.graph, self.algebra, self.extents)
         self._requests = children(function.op, "red.gradient")
         self._later_orders = _later_orders(function)
         self._found: dict[Hashable, dict[Term, Expression]] = {}
@@ -77,11 +68,11 @@ class _Differentiator(Reader):
         if op.name == "red.gradient":
             return [self._gradient(op, source.term)]
         if op.name == "red.variable":  # each is a term of its own, even beside one with the same input
-            return [self._builder.op(op.name, [source], source.shape, number=len(self.graph.terms)).view]
+            return [self.builder.op(op.name, [source], source.shape, number=len(self.graph.terms)).view]
         if op.name == "red.saved":
             self._saved.append(operands)
         elif op.name == "red.stop_gradient" and not source.term.is_scalar:
-            stopped = self._builder.op(op.name, [View.of(source.term)], source.term.shape)
+            stopped = self.builder.op(op.name, [View.of(source.term)], source.term.shape)
             return [source._replace(term=stopped.view.term)]
         return [source]
 
@@ -93,13 +84,15 @@ class _Differentiator(Reader):
             variables = list(dict.fromkeys(self.views[each].term for each in alike if each in self.views))
             seeds = [(self.views[seed.owner.operands[0]], self.views[seed.owner.operands[1]]) for seed in key]
             orders = max(self._later_orders[each.result] for each in self._requests if each.operands[0] in alike)
-            self._found[key] = gradients(self._builder, self.function.shapes, seeds, variables, orders)
+            self._found[key] = gradients(self.builder, self.function.shapes, seeds, variables, orders)
         return self._found[key][variable].view
 
-    def use_saved_values(self) -> None:
-        """Makes each term that was saved a mere copy. That comes last, so that gradients still flow through it."""
+    def results(self) -> list[View]:
+        """Each term that was saved becomes a mere copy. That comes last, so that gradients still flow through it."""
+        results = super().results()
         for computed, stored in self._saved:
             term = computed.term
             if axes.is_whole(computed) and len(term.siblings) == 1 and term.operands and not term.is_scalar:
                 term.name, term.attributes = "red.variable", ()
                 term.operands = (axes.reshape(self.graph, stored, term.shape),)
+        return results

@@ -6,11 +6,9 @@ import functools
 
 from mlir import ir
 from redsched.passes.base import module_pass
-from redsched.passes.canonical.expressions import Builder, Expression
-from redsched.passes.canonical.extents import declare_ties
+from redsched.passes.canonical.expressions import Expression
 from redsched.passes.canonical.reader import Reader
 from redsched.passes.canonical.terms import Term, View
-from redsched.passes.canonical.writer import write
 from redsched.passes.selection import cutoffs, top
 
 from redsched.dialect.function import Function, fusions
@@ -39,11 +37,7 @@ def expand_selection(module: ir.Operation) -> None:
     """
     for op in fusions(module):
         if any(child.name in ("red.cutoff", "red.topk") for child in children(op)):
-            function = Function(op)
-            with op.location:
-                declare_ties(function)
-                reader = _Expander(function)
-                write(reader.graph, reader.extents, function, reader.arguments, reader.results())
+            _Expander(Function(op)).rewrite()
 
 
 def _allows_searches(function: ir.Operation) -> bool:
@@ -56,28 +50,28 @@ def _allows_searches(function: ir.Operation) -> bool:
 class _Expander(Reader):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self._builder, self._allows_searches = (
-            Builder(self.graph, self.algebra, self.extents),
-            _allows_searches(function.op),
-        )
+        self._allows_searches = _allows_searches(function.op)
         self._few: set[Term] = set()  # the positions from each short top-k, and what is computed from them
-        self._long: dict[Term, top.Request] = {}  # by its positions
+        self._long: dict[Term, top.TopK] = {}  # by its positions
 
     def _line(self, x: View, axis: int) -> cutoffs.Line:
         most = self.function.widths(x.shape[axis]).most
         return cutoffs.Line(axis, most, self._allows_searches and most >= SEARCHED_FROM)
 
     def read(self, op: ir.Operation, operands: list[View]) -> list[View]:
-        values, shape = [Expression(self._builder, each) for each in operands], self.function.shape(op.results[0])
+        values, shape = [Expression(self.builder, each) for each in operands], self.function.shape(op.results[0])
         if op.name == "red.cutoff":
             (axis,), (x, amount, *weights) = attribute(op, "axes"), values
             amount = amount.broadcast([dim for dim in range(len(x.shape)) if dim != axis], x.shape)
             return [cutoffs.cutoff(x, amount, next(iter(weights), None), self._line(x.view, axis)).without(axis).view]
         if op.name == "red.topk":
             (axis,) = attribute(op, "axes")
-            request = top.Request(values[0], shape, "smallest" in op.attributes, self._line(operands[0], axis))
+            request = top.TopK(values[0], shape, "smallest" in op.attributes, self._line(operands[0], axis))
             positions = request.positions().view
-            self._few.add(positions.term) if request.is_few else self._long.update({positions.term: request})
+            if request.is_few:
+                self._few.add(positions.term)
+            else:
+                self._long[positions.term] = request
             return [positions]
         if op.name == "red.slice" and (value := self._one_of_the_best(op, operands[0])):
             return [value.view]
@@ -105,6 +99,6 @@ class _Expander(Reader):
         request = self._long.get(gather.operands[1].term)
         if not request or (request.x.view, request.line.axis) != (gather.operands[0], axis):
             return None
-        amount = self._builder.number(attribute(op, "start") + 1, float64, request.x.shape)
+        amount = self.builder.number(attribute(op, "start") + 1, float64, request.x.shape)
         value = cutoffs.cutoff(request.x, amount, None, request.line, request.is_smallest)
         return value.broadcast(range(len(shape)), shape)

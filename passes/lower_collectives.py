@@ -22,7 +22,7 @@ from redsched.dialect.lowered.values import (
     vector_of,
     wrap,
 )
-from redsched.dialect.reductions import REDUCTIONS, Reduction, custom
+from redsched.dialect.reductions import REDUCTIONS, custom
 from redsched.dialect.reductions.combiners import AcrossLanes, Combine, Combiner, State
 from redsched.dialect.syntax import attribute
 from redsched.loops.storage import BARRIER_BYTES, shuffle_lanes, slot_words
@@ -56,14 +56,6 @@ def lower_collectives(module: ir.Operation) -> None:
     )
 
 
-def _kind_named(name: str) -> Reduction | None:
-    """A user's own reduction is named by its whole definition."""
-    try:
-        return REDUCTIONS.get(name) or custom(name)
-    except (ValueError, TypeError):
-        return None
-
-
 def _open_cluster(op: ir.Operation, block: Sequence[int]) -> None:
     nvvm.init_barriers(wrap(op.operands[0]), attribute(op, "count"), 1, block)
     nvvm.cluster_arrive()
@@ -86,11 +78,12 @@ class _Collective:
         self.combiners: list[Combiner] = []
         self.states: list[State] = []
         fields = struct_fields(self.partials)
-        for name in attribute(op, "kinds"):
-            kind = _kind_named(name)
+        for name in (listed := iter(attribute(op, "kinds"))):
+            kind = REDUCTIONS.get(name) if isinstance(name, str) else custom(op, name, next(listed, None))
             count = len(kind.accumulators) if kind else len(fields) + 1
             state, fields = tuple(fields[:count]), fields[count:]
-            if not kind or len(state) < count or any(bit_width(value.element) < 32 for value in state):
+            is_of_other_type = kind and kind.element and any(value.element != kind.element for value in state)
+            if not kind or len(state) < count or is_of_other_type or any(bit_width(v.element) < 32 for v in state):
                 raise refuse(op, f"the partials hold no 32- or 64-bit accumulators for a '{name}' reduction")
             self.combiners.append(kind.combiner([value.element for value in state], state[0].lanes))
             self.states.append(state)

@@ -4,35 +4,30 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.canonical.counts import Ratio, ratio_of
+from redsched.passes.linalg.constants import repeated_number
 from redsched.passes.stage_reductions import axes_across_pieces
 
-from redsched.analysis.exactness import centre_of
+from redsched.analysis.exactness import centre_of, maximum_behind
 from redsched.analysis.fuse import reduced_width
+from redsched.dialect.builder import Builder
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.methods import EXACT, METHOD
 from redsched.dialect.ops.elementwise import FLOAT_PREDICATES
-from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, Reduction, reduction_of
+from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, reduction_of
 from redsched.dialect.shapes.extents import ZERO
-from redsched.dialect.syntax import (
-    attribute,
-    children,
-    create,
-    dtype_of,
-    producer,
-    remove_dead,
-    splat_value,
-    static_shape,
-    users,
-)
+from redsched.dialect.syntax import attribute, children, dtype_of, producer, remove_dead, static_shape, users
 
 # A shorter row always stays on chip, where a second sweep costs less than merging four accumulators would.
 LONG_ROW = 16384
+
+_EXACTLY: dict[str, Any] = {METHOD: EXACT}
+_build = Builder()
 
 
 @module_pass("red-simplify", needs=["red-choose-arithmetic"])
@@ -62,23 +57,6 @@ def simplify(module: ir.Operation) -> None:
         remove_dead(op)
 
 
-def _is_reduction(op: ir.Operation, kind: Reduction, like: ir.Operation) -> bool:
-    """Whether a reduction is of that kind, and has the same axes as the reduction `like`."""
-    return bool(reduction_of(op) is kind and attribute(op, "axes") == attribute(like, "axes"))
-
-
-def _reduce(
-    kind: Reduction, x: ir.Value, like: ir.Operation, results: int = 1, parameter: ir.Value | None = None
-) -> ir.Operation:
-    """Creates a reduction of `x` with the axes and the result type of the reduction `like`."""
-    return create(
-        "red.reduce",
-        [x, parameter] if parameter else [x],
-        [like.results[0].type] * results,
-        {"kind": kind.name, "axes": attribute(like, "axes")},
-    )
-
-
 def _spare_bits(x: ir.Value) -> int:
     """Returns how many low bits of the significand are 0 in every element of `x`, because it was widened."""
     widened = producer(x, "arith.extf")
@@ -97,25 +75,19 @@ def _fold_running_pair(total: ir.Operation) -> None:
     x, centre = difference.operands[0], centre_of(difference, total)
     guard = _infinity_guard(centre) if centre and scaling is None else None
     centre = guard.operands[2] if guard else centre
-    maximum = centre and producer(centre, "red.reduce")
-    if not maximum or maximum.operands[0] != x or centre != maximum.results[0]:
-        return
     # The maximum may be that of a pair which an earlier sum has made.
-    if not any(_is_reduction(maximum, kind, total) for kind in (MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP)):
+    if not centre or not (maximum := maximum_behind(centre, x, total)):
         return
-    if scaling is None:
-        with ir.InsertionPoint(maximum), total.location:
-            pair = _reduce(MAX_SUM_EXP, x, total, results=2)
-    else:
-        with ir.InsertionPoint(scaling), total.location:
-            if (scale := _row_scale(scaling, total)) is None:
-                return
-            pair = _reduce(MAX_SUM_SCALED_EXP, x, total, results=2, parameter=scale)
+    with ir.InsertionPoint(scaling or maximum), total.location:
+        scales = [_row_scale(scaling, total)] if scaling else []
+        if None in scales:
+            return
+        kind = MAX_SUM_SCALED_EXP if scaling else MAX_SUM_EXP
+        pair = _build.reduce(kind, x, attribute(total, "axes"), *scales, count=2).owner.operation
     result = pair.results[1]
     if guard:  # the sum is then infinite, or 0, like the exponential of the maximum
         with ir.InsertionPoint(total), total.location:
-            limit = create("math.exp", [centre], [result.type], {METHOD: EXACT}).result
-            result = create("arith.select", [guard.operands[0], limit, result], [result.type]).result
+            result = _build.select(guard.operands[0], _build.apply("math.exp", centre, **_EXACTLY), result)
     total.result.replace_all_uses_with(result)
     if _move_up(pair, maximum):
         centre.replace_all_uses_with(pair.results[0])
@@ -127,56 +99,31 @@ def _infinity_guard(centre: ir.Value) -> ir.Operation | None:
     test = choice and producer(choice.operands[0], "arith.cmpf")
     if not choice or not test or FLOAT_PREDICATES[attribute(test, "predicate")] != "oeq":
         return None
-    size, limit, instead = (
-        producer(test.operands[0], "math.absf"),
-        *map(_number, (test.operands[1], choice.operands[1])),
-    )
-    is_guard = size and size.operands[0] == choice.operands[2] and limit == math.inf and math.isfinite(instead)
-    return choice if is_guard else None
-
-
-def _number(value: ir.Value) -> float:
-    """Returns the constant that `value` repeats, or NaN if it is no constant."""
-    spread = producer(value, "red.broadcast")
-    constant = producer(spread.operands[0] if spread else value, "arith.constant")
-    return splat_value(constant) if constant else math.nan
+    size = producer(test.operands[0], "math.absf")
+    limit, instead = repeated_number(test.operands[1]), repeated_number(choice.operands[1])
+    is_guard = size and size.operands[0] == choice.operands[2] and limit == math.inf
+    return choice if is_guard and instead is not None and math.isfinite(instead) else None
 
 
 def _row_scale(scaling: ir.Operation, total: ir.Operation) -> ir.Value | None:
     """Returns what `scaling` multiplies each row of the reduction `total` by, if that is one number for a row."""
-    broadcast, axes, kind = producer(scaling.operands[1], "red.broadcast"), attribute(total, "axes"), total.result.type
+    broadcast, axes = producer(scaling.operands[1], "red.broadcast"), attribute(total, "axes")
     if broadcast is None or dtype_of(total.result).is_narrow:
         return None
     source = broadcast.operands[0]
     dims = [dim for dim, size in zip(attribute(broadcast, "dims"), static_shape(source)) if size != 1]
     if set(dims) & set(axes):
         return None
-    if 1 in static_shape(source):
-        squeezed = ir.RankedTensorType.get([size for size in source.type.shape if size != 1], kind.element_type)
-        source = create("red.reshape", [source], [squeezed]).result
-    places = tuple(dim - sum(axis < dim for axis in axes) for dim in dims)
-    factor = create("red.broadcast", [source], [kind], {"dims": places}).result
+    if units := [dim for dim, size in enumerate(static_shape(source)) if size == 1]:
+        source = _build.without_units(source, units)
+    factor = _build.spread(source, _build.shape(total.result), [dim - sum(axis < dim for axis in axes) for dim in dims])
     if scaling.name == "arith.mulf":
         return factor
-
-    def number(value: float) -> ir.Value:
-        scalar = create(
-            "arith.constant", [], [kind.element_type], {"value": ir.FloatAttr.get(kind.element_type, value)}
-        )
-        return create("red.broadcast", [scalar.result], [kind], {"dims": ()}).result
-
     # The reciprocal of a subnormal divisor overflows, and would make NaN of the maximum's own term. That of 0 must.
     largest = float(ml_dtypes.finfo(dtype_of(factor).numpy).max)
-    limited = inverse = create("arith.divf", [number(1), factor], [kind], {METHOD: EXACT}).result
-    for name, limit in (("arith.minimumf", largest), ("arith.maximumf", -largest)):
-        limited = create(name, [limited, number(limit)], [kind]).result
-    is_zero = _compare("oeq", factor, number(0))
-    return create("arith.select", [is_zero, inverse, limited], [kind]).result
-
-
-def _compare(predicate: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    flags = ir.RankedTensorType.get(a.type.shape, ir.IntegerType.get_signless(1))
-    return create("arith.cmpf", [a, b], [flags], {"predicate": FLOAT_PREDICATES.index(predicate)}).result
+    inverse = _build.apply("arith.divf", 1, factor, **_EXACTLY)
+    limited = _build.apply("arith.maximumf", _build.apply("arith.minimumf", inverse, largest), -largest)
+    return _build.select(_build.compare("oeq", factor, 0), inverse, limited)
 
 
 def _move_up(op: ir.Operation, place: ir.Operation) -> bool:
@@ -186,9 +133,11 @@ def _move_up(op: ir.Operation, place: ir.Operation) -> bool:
     for each in reversed(later):
         if each in needed:
             needed.update(filter(None, map(producer, each.operands)))
-    for each in [each for each in later if each in needed] if place not in needed else ():
+    if place in needed:
+        return False
+    for each in filter(needed.__contains__, later):
         each.move_before(place)
-    return place not in needed
+    return True
 
 
 class _Variance(NamedTuple):
@@ -232,12 +181,13 @@ def _match_variance(function: Function, total: ir.Operation) -> _Variance | None
 
 def _fold_deviations(variance: _Variance) -> ir.Operation | None:
     """Turns the sum of the squared deviations into `m2` and returns that, if there is such a sum."""
+    axes = attribute(variance.total, "axes")
     for squares in users(variance.square.result, "red.reduce"):
-        if _is_reduction(squares, SUM, variance.total):
+        if reduction_of(squares) is SUM and attribute(squares, "axes") == axes:
             with ir.InsertionPoint(variance.total), squares.location:
-                moments = _reduce(M2, variance.deviation.operands[0], variance.total, results=2)
-            squares.result.replace_all_uses_with(moments.results[0])
-            return moments
+                deviations = _build.reduce(M2, variance.deviation.operands[0], axes, count=2)
+            squares.result.replace_all_uses_with(deviations)
+            return deviations.owner.operation
     return None
 
 
@@ -245,15 +195,14 @@ def _keep_equal_values(variance: _Variance, moments: ir.Operation | None) -> Non
     """Makes the mean of equal values be that value. A norm would blow the rounding of their sum up to the size of 1."""
     x, mean = variance.deviation.operands[0], variance.mean.result
     uses = [(use.owner.operation, use.operand_number) for use in mean.uses]
-    kind = mean.type
     with ir.InsertionPoint.after(variance.mean), variance.mean.location:
         if moments:  # its running mean is exact, and serves wherever both are finite: there, gap - gap is not NaN
             exact = moments.results[1]
-            gap = create("arith.subf", [mean, exact], [kind]).result
-            compared = [create("arith.subf", [gap, gap], [kind]).result] * 2
+            gap = _build.apply("arith.subf", mean, exact)
+            compared = [_build.apply("arith.subf", gap, gap)] * 2
         else:
-            exact = _reduce(MAX, x, variance.total).result
-            compared = [exact, _reduce(MIN, x, variance.total).result]
-        chosen = create("arith.select", [_compare("oeq", *compared), exact, mean], [kind]).result
+            compared = [_build.reduce(kind, x, attribute(variance.total, "axes")) for kind in (MAX, MIN)]
+            exact = compared[0]
+        chosen = _build.select(_build.compare("oeq", *compared), exact, mean)
     for user, number in uses:
         user.operands[number] = chosen

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from mlir import ir
 from redsched.passes.base import module_pass
 
 from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.analysis.dimensions import Dimensions
+from redsched.dialect.builder import Builder
 from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.reductions import M2, SUM, reduction_of
-from redsched.dialect.shapes.extents import ONE, Extent, product
-from redsched.dialect.syntax import attribute, children, create, dtype_of, reduce, static_shape
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.syntax import attribute, children, dtype_of, static_shape
 
 SECTOR_BYTES = 32
 SHORT_PIECE_BYTES = 256  # a longer one wastes little at its edges, aligned or not
@@ -82,35 +82,21 @@ def _axes_under_side_operands(function: Function, reduction: ir.Operation) -> tu
 
 
 def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> list[ir.Value]:
-    x, kind, axes = reduction.operands[0], reduction_of(reduction), attribute(reduction, "axes")
+    build, x, kind, axes = Builder(), reduction.operands[0], reduction_of(reduction), attribute(reduction, "axes")
     inner = tuple(dim - sum(each < dim for each in outer) for dim in axes if dim not in outer)
     if kind.is_fold:
-        return [reduce(kind.name, reduce(kind.name, x, outer), inner)]
+        return [build.reduce(kind, build.reduce(kind, x, outer), inner)]
     # The deviations within each position of a piece, plus those of the positions' means. The means are taken about
     # the row's first element, or their rounding would swamp a small variance.
     first = x
     for dim in axes:
-        shape = [1 if each == dim else size for each, size in enumerate(first.type.shape)]
-        first = create("red.slice", [first], [_like(x, shape)], {"axis": dim, "start": 0}).result
-    pivot = create("red.broadcast", [first], [x.type], {"dims": tuple(range(x.type.rank))}).result
-    centred = create("arith.subf", [x, pivot], [x.type]).result
-    within = reduce(SUM.name, reduce(M2.name, centred, outer), inner)
-    sums = reduce(SUM.name, centred, outer)
-    between = _scaled(reduce(M2.name, sums, inner), 1 / math.prod(x.type.shape[dim] for dim in outer))
-    results = [create("arith.addf", [within, between], [within.type]).result]
+        first = build.slice(first, dim, ZERO, ONE)
+    centred = build.apply("arith.subf", x, build.spread(first, build.shape(x)))
+    within = build.reduce(SUM, build.reduce(M2, centred, outer), inner)
+    sums = build.reduce(SUM, centred, outer)
+    of_piece, of_row = (1 / math.prod(x.type.shape[dim] for dim in dims) for dims in (outer, axes))
+    results = [build.apply("arith.addf", within, build.apply("arith.mulf", build.reduce(M2, sums, inner), of_piece))]
     if len(reduction.results) > 1:
-        shift = _scaled(reduce(SUM.name, sums, inner), 1 / math.prod(x.type.shape[dim] for dim in axes))
-        results.append(
-            create("arith.addf", [create("red.reshape", [first], [shift.type]).result, shift], [shift.type]).result
-        )
+        shift = build.apply("arith.mulf", build.reduce(SUM, sums, inner), of_row)
+        results.append(build.apply("arith.addf", build.without_units(first, axes), shift))
     return results
-
-
-def _scaled(x: ir.Value, factor: float) -> ir.Value:
-    element = x.type.element_type
-    scale = create("arith.constant", [], [element], {"value": ir.FloatAttr.get(element, factor)}).result
-    return create("arith.mulf", [x, create("red.broadcast", [scale], [x.type], {"dims": ()}).result], [x.type]).result
-
-
-def _like(value: ir.Value, shape: Sequence[int]) -> ir.Type:
-    return ir.RankedTensorType.get(list(shape), value.type.element_type)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from mlir import ir
 from redsched.passes.canonical.counts import Ratio, ratio_of
 from redsched.passes.canonical.extents import Extents
-from redsched.passes.canonical.terms import COMMUTATIVE, Graph, View
+from redsched.passes.canonical.terms import COMMUTATIVE, TermGraph, View
 
 from redsched.dialect.function import Function
 from redsched.dialect.methods import METHOD
@@ -23,7 +23,7 @@ _MAX_SCALINGS = 4  # how many factors and signs in a row the rules look through
 class Algebra:
     """Builds the elementwise ops of `function` in `graph`, each in its canonical form."""
 
-    def __init__(self, graph: Graph, function: Function, extents: Extents) -> None:
+    def __init__(self, graph: TermGraph, function: Function, extents: Extents) -> None:
         self._graph, self._function, self._extents = graph, function, extents
         self._rules: dict[str, Callable[..., View | None]] = {
             "arith.negf": self._negation,

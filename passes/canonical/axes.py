@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mlir import ir
-from redsched.passes.canonical.terms import Graph, View
+from redsched.passes.canonical.terms import TermGraph, View
 
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.shapes.extents import ONE, ZERO, product
 from redsched.dialect.shapes.numbering import Shape
 
 
-def reshape(graph: Graph, source: View, shape: Shape) -> View:
+def reshape(graph: TermGraph, source: View, shape: Shape) -> View:
     """Returns `source` in another shape: as a broadcast if that will do, and otherwise by a single reshape."""
     if (view := _as_broadcast(source, shape)) is not None:
         return view
@@ -25,7 +25,9 @@ def reshape(graph: Graph, source: View, shape: Shape) -> View:
     return result.broadcast(dims, shape)
 
 
-def reduce(graph: Graph, source: View, kind: Reduction, axes: Sequence[int], elements: Sequence[ir.Type]) -> list[View]:
+def reduce(
+    graph: TermGraph, source: View, kind: Reduction, axes: Sequence[int], elements: Sequence[ir.Type]
+) -> list[View]:
     """Returns the results of a reduction of `source` along `axes`, whose elements have the types `elements`."""
     kept = [dim for dim in range(len(source.shape)) if dim not in axes]
     shape = tuple(source.shape[dim] for dim in kept)

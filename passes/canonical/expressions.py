@@ -10,27 +10,35 @@ from mlir import ir
 from redsched.passes.canonical import axes as canonical_axes
 from redsched.passes.canonical.algebra import Algebra
 from redsched.passes.canonical.extents import Extents
-from redsched.passes.canonical.terms import Graph, View
+from redsched.passes.canonical.terms import TermGraph, View
 
+from redsched.dialect.function import Function
 from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES
 from redsched.dialect.reductions import SUM, Reduction
-from redsched.dialect.shapes.extents import ONE, Extent, product
+from redsched.dialect.shapes.extents import ONE, Extent, product, replaced, without
 from redsched.dialect.shapes.numbering import Shape
-from redsched.dialect.syntax import FLAG
+from redsched.dialect.syntax import FLAG, element_type, is_tensor
 from redsched.dtypes import DType, bool_, int64
 
 
-def element_type(dtype: DType) -> ir.Type:
+def _element(dtype: DType) -> ir.Type:
     return ir.Type.parse(dtype.mlir)
 
 
-@dataclass(frozen=True, eq=False)
-class Builder:
+class TermBuilder:
     """Adds terms to the graph of one function."""
 
-    graph: Graph
-    algebra: Algebra
-    extents: Extents
+    def __init__(self, function: Function) -> None:
+        self.function, self.graph = function, TermGraph(function.op.location)
+        self.arguments = {value: self._argument(number, value) for number, value in enumerate(function.arguments)}
+        self.extents = Extents(self.graph, function, self.arguments)
+        self.algebra = Algebra(self.graph, function, self.extents)
+
+    def _argument(self, number: int, value: ir.Value) -> View:
+        shape, attributes = self.function.shape(value), (("number", number),)
+        (view,) = self.graph.add("argument", (), attributes, shape, [element_type(value)], not is_tensor(value))
+        view.term.arguments, view.term.origin = 1 << number, value
+        return view
 
     def read(self, view: View) -> Expression:
         """Returns a view in the type that it is computed in."""
@@ -38,25 +46,22 @@ class Builder:
         return value.astype(value.dtype.compute) if value.dtype.is_float else value
 
     def number(self, value: float, dtype: DType, shape: Shape) -> Expression:
-        return Expression(self, self.graph.constant(value, element_type(dtype), shape))
+        return Expression(self, self.graph.constant(value, _element(dtype), shape))
 
     def size(self, extent: Extent, dtype: DType, shape: Shape) -> Expression:
         """Returns an extent as a number, of any type that is computed in."""
         if extent.static is not None:
             return self.number(extent.static, dtype, shape)
         if dtype.is_float:
-            return Expression(self, self.extents.count(extent, element_type(dtype)).broadcast((), shape))
-        return (
-            Expression(self, self.extents.index(extent).broadcast((), shape))
-            .cast("arith.index_cast", int64)
-            .astype(dtype)
-        )
+            return Expression(self, self.extents.count(extent, _element(dtype)).broadcast((), shape))
+        index = Expression(self, self.extents.index(extent).broadcast((), shape))
+        return index.cast("arith.index_cast", int64).astype(dtype)
 
     def positions(self, shape: Shape, axes: Sequence[int]) -> Expression:
         """Returns each element's row-major position within these axes."""
         total = None
         for axis in axes:
-            (iota,) = self.graph.add("red.iota", (), (("axis", 0),), (shape[axis],), [element_type(int64)])
+            (iota,) = self.graph.add("red.iota", (), (("axis", 0),), (shape[axis],), [_element(int64)])
             own = Expression(self, iota.broadcast([axis], shape))
             total = own if total is None else total * self.size(shape[axis], int64, shape) + own
         assert total is not None
@@ -81,7 +86,7 @@ def _comparison(for_floats: str, for_integers: str) -> Callable[[Expression, Any
         name, predicate = "arith.cmpi", INT_PREDICATES.index(for_integers)
         if self.dtype.is_float:
             name, predicate = "arith.cmpf", FLOAT_PREDICATES.index(for_floats)
-        operands, flag = (self.view, self.like(other).view), element_type(bool_)
+        operands, flag = (self.view, self.like(other).view), _element(bool_)
         return Expression(self.builder, self.builder.algebra.apply(name, *operands, element=flag, predicate=predicate))
 
     return method
@@ -91,7 +96,7 @@ def _comparison(for_floats: str, for_integers: str) -> Callable[[Expression, Any
 class Expression:
     """A view. The other operand of an operator is a number, or an expression of the same shape and type."""
 
-    builder: Builder
+    builder: TermBuilder
     view: View
 
     @property
@@ -146,7 +151,7 @@ class Expression:
         return condition.apply("arith.select", self, self.like(otherwise))
 
     def cast(self, name: str, dtype: DType) -> Expression:
-        return Expression(self.builder, self.builder.algebra.apply(name, self.view, element=element_type(dtype)))
+        return Expression(self.builder, self.builder.algebra.apply(name, self.view, element=_element(dtype)))
 
     def astype(self, dtype: DType) -> Expression:
         """Converts a float to another floating type, or an integer to another signed one."""
@@ -171,12 +176,14 @@ class Expression:
     def without(self, axis: int) -> Expression:
         """Drops an axis along which it does not vary."""
         dims = [None if dim == axis else dim - (dim > axis) for dim in range(len(self.shape))]
-        return self.broadcast(dims, (*self.shape[:axis], *self.shape[axis + 1 :]))
+        return self.broadcast(dims, without(self.shape, [axis]))
 
     def element(self, axis: int, place: int) -> Expression:
         """Returns the slice of length 1 at that place."""
-        shape = (*self.shape[:axis], ONE, *self.shape[axis + 1 :])
-        return self.builder.op("red.slice", [self.view], shape, axis=axis, start=place)
+        return self.builder.op("red.slice", [self.view], replaced(self.shape, axis, ONE), axis=axis, start=place)
+
+    def gather(self, index: Expression, axis: int) -> Expression:
+        return self.builder.op("red.gather", [self.view, index.view], index.shape, axis=axis)
 
     def stored(self, reason: str) -> Expression:
         """Returns the same elements, which one kernel stores and later ones load."""
@@ -188,10 +195,8 @@ class Expression:
 
     def search(self, amount: Expression, weights: Expression, axis: int) -> list[Expression]:
         """Returns the results of a `red.search` of these bins, repeated to this shape."""
-        operands, kept = [self.view, amount.without(axis).view, weights.view], amount.without(axis).shape
-        results = self.builder.graph.add(
-            "red.search", operands, (("axes", (axis,)),), kept, [self.view.term.element] * 2
-        )
+        operands, elements = [self.view, amount.without(axis).view, weights.view], [self.view.term.element] * 2
+        results = self.builder.graph.add("red.search", operands, (("axes", (axis,)),), operands[1].shape, elements)
         dims = [dim for dim in range(len(self.shape)) if dim != axis]
         return [Expression(self.builder, each.broadcast(dims, self.shape)) for each in results]
 
@@ -200,7 +205,7 @@ class Expression:
         kept = [dim for dim in range(len(self.shape)) if dim not in axes]
         skipped = [dim for dim in range(len(self.shape)) if dim not in self.varying and (kind is SUM or dim in kept)]
         narrow = self.view._replace(shape=tuple(ONE if dim in skipped else e for dim, e in enumerate(self.shape)))
-        element = element_type(kind.result_type(self.dtype))
+        element = _element(kind.result_type(self.dtype))
         (total,) = canonical_axes.reduce(self.builder.graph, narrow, kind, sorted(axes), [element])
         result = Expression(self.builder, total.broadcast(kept, self.shape))
         repeats = product(self.shape[dim] for dim in skipped if dim in axes)

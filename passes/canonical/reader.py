@@ -6,9 +6,10 @@ from functools import cached_property
 
 from mlir import ir
 from redsched.passes.canonical import axes
-from redsched.passes.canonical.algebra import Algebra
-from redsched.passes.canonical.extents import Extents
-from redsched.passes.canonical.terms import Graph, View
+from redsched.passes.canonical.expressions import TermBuilder
+from redsched.passes.canonical.extents import declare_ties
+from redsched.passes.canonical.terms import View
+from redsched.passes.canonical.writer import write
 
 from redsched.analysis.exactness import reaching_steps
 from redsched.dialect.function import Function
@@ -16,18 +17,22 @@ from redsched.dialect.methods import METHOD
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import SUM, reduction_of
 from redsched.dialect.shapes.extents import product
-from redsched.dialect.syntax import attribute, is_tensor, splat_value
+from redsched.dialect.syntax import attribute, element_type, is_tensor, splat_value
 
 
 class Reader:
-    """Builds the `graph` of a function."""
+    """Reads a function as terms, which `builder` holds. A subclass reads some ops as other maths."""
 
     def __init__(self, function: Function) -> None:
-        self.function, self.graph = function, Graph(function.op.location)
-        self.arguments = [self._argument(number, value) for number, value in enumerate(function.arguments)]
-        self.extents = Extents(self.graph, function, self.arguments)
-        self.algebra = Algebra(self.graph, function, self.extents)
-        self.views = dict(zip(function.arguments, self.arguments))  # of the values that have been read
+        self.function, self.builder = function, TermBuilder(function)
+        self.graph, self.algebra = self.builder.graph, self.builder.algebra
+        self.views = dict(self.builder.arguments)  # of the values that have been read
+
+    def rewrite(self) -> None:
+        """Replaces the function's ops by those of the terms."""
+        with self.function.op.location:
+            declare_ties(self.function)
+            write(self.builder, self.results())
 
     def results(self) -> list[View]:
         """Reads every op, and returns what the function returns."""
@@ -42,12 +47,6 @@ class Reader:
     def _must_be_exact(self) -> set[ir.Value]:
         return reaching_steps(self.function)
 
-    def _argument(self, number: int, value: ir.Value) -> View:
-        shape, attributes = self.function.shape(value), (("number", number),)
-        (view,) = self.graph.add("argument", (), attributes, shape, [_element(value)], not is_tensor(value))
-        view.term.arguments, view.term.origin = 1 << number, value
-        return view
-
     def read(self, op: ir.Operation, operands: list[View]) -> list[View]:
         """Returns the results of one op."""
         name, graph, result = op.name, self.graph, op.results[0]
@@ -56,7 +55,7 @@ class Reader:
             return [operands[0].broadcast(attribute(op, "dims"), shape)]
         if name == "red.reshape":
             return [axes.reshape(graph, operands[0], shape)]
-        elements = [_element(value) for value in op.results]
+        elements = [element_type(value) for value in op.results]
         if name in ELEMENTWISE:
             operands = [each if each.shape else each.broadcast((), shape) for each in operands]  # a scalar condition
             predicate, method = attribute(op, "predicate"), attribute(op, METHOD)
@@ -69,10 +68,5 @@ class Reader:
                 source = self.algebra.summand(source, product(source.shape[dim] for dim in dims))
             return axes.reduce(graph, source, kind, dims, elements)
         attributes = tuple((op.attributes[i].name, op.attributes[i].attr) for i in range(len(op.attributes)))
-        return graph.add(
-            name, () if name == "red.iota" else operands, attributes, shape, elements, not is_tensor(result)
-        )
-
-
-def _element(value: ir.Value) -> ir.Type:
-    return value.type.element_type if is_tensor(value) else value.type
+        operands = [] if name == "red.iota" else operands
+        return graph.add(name, operands, attributes, shape, elements, not is_tensor(result))

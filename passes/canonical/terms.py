@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
+from redsched.dialect.builder import number_attribute
 from redsched.dialect.definition import ops_with
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.ops.record import Trait
@@ -87,7 +88,7 @@ class View(NamedTuple):
         return tuple(operand.broadcast(self.dims, self.shape) for operand in self.term.operands)
 
 
-class Graph:
+class TermGraph:
     """The terms of one function, in the order in which they were made. New ones get the current `location`."""
 
     def __init__(self, location: ir.Location) -> None:
@@ -116,19 +117,14 @@ class Graph:
             if None not in depths and name not in ("red.reduce", "red.partial", "red.cutoff", "red.search"):
                 depth = max(filter(None, depths), default=0) + (name in ELEMENTWISE)
             results = self._known[key] = []
-            for element in elements:
-                results.append(
-                    Term(
-                        name, operands, attributes, shape, element, is_scalar, self.location, results, arguments, depth
-                    )
-                )
+            details = is_scalar, self.location, results, arguments, depth
+            results += (Term(name, operands, attributes, shape, element, *details) for element in elements)
             self.terms += results
         return [View.of(term) for term in results]
 
     def constant(self, number: float, element: ir.Type, shape: Shape = ()) -> View:
         """Returns a number of the type `element`, broadcast to `shape`."""
-        kind = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
-        (scalar,) = self.add("arith.constant", (), (("value", kind.get(element, number)),), (), [element], True)
+        (scalar,) = self.add("arith.constant", (), (("value", number_attribute(number, element)),), (), [element], True)
         return scalar.broadcast((), shape)
 
     def elementwise(

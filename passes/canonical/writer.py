@@ -5,32 +5,31 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mlir import ir
+from redsched.passes.canonical.expressions import TermBuilder
 from redsched.passes.canonical.extents import Extents
-from redsched.passes.canonical.terms import Graph, Term, View
+from redsched.passes.canonical.terms import Term, View
 
-from redsched.dialect.function import Function
+from redsched.dialect.builder import tensor_type
 from redsched.dialect.ops.elementwise import ELEMENTWISE
-from redsched.dialect.shapes.extents import ONE, ZERO
+from redsched.dialect.shapes.extents import ONE, ZERO, is_ambiguous
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import create, static_shape
 
 
-def write(
-    graph: Graph, extents: Extents, function: Function, arguments: Sequence[View], results: Sequence[View]
-) -> None:
-    """Replaces the ops of `function` by those of the terms that `results` need."""
+def write(builder: TermBuilder, results: Sequence[View]) -> None:
+    """Replaces the ops of the builder's function by those of the terms that `results` need."""
+    graph, function = builder.graph, builder.function
     live = {view.term for view in results}
     for term in reversed(graph.terms):
         if term in live:
             live.update(view.term for view in term.operands)
-    writer = _Writer(extents, {view.term: value for view, value in zip(arguments, function.arguments)})
+    writer = _TermWriter(builder.extents, {view.term: value for value, view in builder.arguments.items()})
     terminator = function.terminator
     with ir.InsertionPoint(terminator):
         # Ops keep their order. Constants and broadcasts are written just before their first use.
-        for term in [
-            term for term in graph.terms if term in live and term.name not in ("arith.constant", "tensor.dim")
-        ]:
-            writer.term(term)
+        for term in list(graph.terms):  # writing adds the terms of extents
+            if term in live and term.name not in ("arith.constant", "tensor.dim"):
+                writer.term(term)
         for number, (view, old) in enumerate(zip(results, function.results)):
             with old.location:
                 terminator.operands[number] = writer.tensor(view, old.type, needs_extents=True)
@@ -38,12 +37,7 @@ def write(
         op.erase()
 
 
-def _tensor_type(shape: Shape, element: ir.Type) -> ir.Type:
-    dynamic = ir.ShapedType.get_dynamic_size()
-    return ir.RankedTensorType.get([dynamic if extent.symbols else extent.factor for extent in shape], element)
-
-
-class _Writer:
+class _TermWriter:
     """Creates the op of each term and view once, at the current insertion point."""
 
     def __init__(self, extents: Extents, arguments: dict[Term, ir.Value]) -> None:
@@ -54,12 +48,10 @@ class _Writer:
         """Returns the value of a term."""
         if term not in self._values:
             with term.location:
-                types = [
-                    each.element if term.is_scalar else _tensor_type(term.shape, each.element) for each in term.siblings
-                ]
+                types = [each.element for each in term.siblings]
+                types = types if term.is_scalar else [tensor_type(term.shape, each) for each in types]
                 operands = [self._operand(term, number) for number in range(len(term.operands))]
-                unknowns = sum(bool(extent.symbols) for extent in term.shape)
-                if term.name == "red.iota" or (term.name == "red.reshape" and (unknowns > 1 or ZERO in term.shape)):
+                if term.name == "red.iota" or (term.name == "red.reshape" and is_ambiguous(term.shape)):
                     operands += self._indices(term.shape, types[0])
                 op = create(term.name, operands, types, dict(term.attributes))
             self._values.update(zip(term.siblings, op.results))
@@ -82,13 +74,13 @@ class _Writer:
             return self.term(view.term)
         if view.term.is_scalar and not view.shape and (user.is_scalar or user.name == "red.slice"):
             return self.term(view.term)
-        return self.tensor(view, _tensor_type(view.shape, view.term.element), needs_extents=not is_elementwise)
+        return self.tensor(view, tensor_type(view.shape, view.term.element), needs_extents=not is_elementwise)
 
     def _broadcast(self, value: ir.Value, view: View, kind: ir.Type, has_extents: bool) -> ir.Value:
         source, varying = view.term, view.varying
         if len(view.dims) > len(view.shape):  # a broadcast cannot drop the axes of extent 1
             squeezed = tuple(extent for extent in source.shape if extent != ONE)
-            squeezed_type = _tensor_type(squeezed, source.element)
+            squeezed_type = tensor_type(squeezed, source.element)
             is_open = static_shape(value).count(None) > 1 or ZERO in squeezed
             extents = self._indices(squeezed, squeezed_type) if is_open else []
             value, dims = create("red.reshape", [value, *extents], [squeezed_type]).result, varying

@@ -40,7 +40,7 @@ def reduce_across_threads(frame: Frame, level: int, partials: list[Val], iterati
     """The totals of a sweep's reductions, in every thread of the row. `iteration` counts this block's earlier rows."""
     domain, reductions = frame.domain, frame.phase.sweeps[level].merged
     attrs = {
-        "kinds": [node.detail.definition or node.detail.name for node in reductions],
+        "kinds": [each for node in reductions for each in node.detail.listed],
         "threads": domain.threads,
         "rows": domain.rows_per_block,
         "stride": domain.thread_stride if domain.thread_stride > 1 else None,

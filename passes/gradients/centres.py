@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from redsched.passes.canonical.expressions import Builder
+from redsched.passes.canonical.expressions import TermBuilder
 from redsched.passes.canonical.terms import Term, View
 
 from redsched.dialect.ops.elementwise import FLOAT_PREDICATES
@@ -38,7 +38,7 @@ class Change(NamedTuple):
         return self.scales or not self.amount
 
 
-def needless_centres(builder: Builder, terms: Sequence[Term], results: Collection[Term]) -> set[Term]:
+def needless_centres(builder: TermBuilder, terms: Sequence[Term], results: Collection[Term]) -> set[Term]:
     """Returns the subtracted totals among `terms` that no result depends on. `terms` lists operands first."""
     differences = [term.operands for term in terms if term.name == "arith.subf"]
     centres = {
@@ -49,7 +49,7 @@ def needless_centres(builder: Builder, terms: Sequence[Term], results: Collectio
     return {centre for centre in centres if _changes_no_result(builder, centre, terms, results)}
 
 
-def _changes_no_result(builder: Builder, centre: Term, terms: Sequence[Term], results: Collection[Term]) -> bool:
+def _changes_no_result(builder: TermBuilder, centre: Term, terms: Sequence[Term], results: Collection[Term]) -> bool:
     # A new term stands for d, so that it cannot be mistaken for a factor that is the centre itself.
     d = builder.op("red.stop_gradient", [View.of(centre)], centre.shape, stands_for_a_change=1).view
     changes = {centre: Change({frozenset([(d, 1)]): 1.0})}
@@ -97,7 +97,7 @@ def _times(amount: Amount, factor: View, power: int = 1) -> Amount:
     return result
 
 
-def _change_of(builder: Builder, term: Term, operands: list[Change], d: Term) -> Change | None:
+def _change_of(builder: TermBuilder, term: Term, operands: list[Change], d: Term) -> Change | None:
     """Returns how a term changes when its operands do, or None if that is not known."""
     name, a, b = term.name, operands[0], operands[-1]
     if name in _KEEP_THE_VALUE:
@@ -145,7 +145,7 @@ def _change_of_choice(term: Term, a: Change, b: Change) -> Change | None:
     return a if a == b else None
 
 
-def _change_of_total(builder: Builder, term: Term, change: Change, d: Term) -> Change | None:
+def _change_of_total(builder: TermBuilder, term: Term, change: Change, d: Term) -> Change | None:
     kind, axes, x = REDUCTIONS.get(term.attribute("kind")), term.attribute("axes"), term.operands[0]
     amount = change.amount
     if kind is SUM and not change.scales:  # the changes add up, each with the weights that differ along the axes

@@ -7,16 +7,18 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from redsched.passes.canonical.expressions import Builder, Expression
+from mlir import ir
+from redsched.passes.canonical.expressions import Expression, TermBuilder
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.gradients.sums import Gradient
 
+from redsched.dialect.builder import Builder, add_function, as_helper
 from redsched.dialect.definition import ops_with
 from redsched.dialect.ops.record import Trait
 from redsched.dialect.reductions import ARGMIN, CUSTOM, SUM, Reduction
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
-from redsched.dialect.shapes.numbering import Shape, Shapes
-from redsched.dialect.syntax import FLAG, to_attribute
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced
+from redsched.dialect.shapes.numbering import Shapes
+from redsched.dialect.syntax import FLAG
 from redsched.dtypes import float64, int64
 
 _REPEATABLE = ops_with(Trait.REPEATS | Trait.SAME_BITS) | {"argument", "arith.constant"}
@@ -25,7 +27,7 @@ _REPEATABLE = ops_with(Trait.REPEATS | Trait.SAME_BITS) | {"argument", "arith.co
 class Reducing:
     """A reduction. Its operands, and its results, are seen in the shape of its input."""
 
-    def __init__(self, builder: Builder, term: Term, later_orders: int) -> None:
+    def __init__(self, builder: TermBuilder, term: Term, later_orders: int) -> None:
         self._builder, self._axes = builder, term.attribute("axes")
         self.later_orders = later_orders  # how many more times the gradient will itself be differentiated
         self.x = builder.read(term.operands[0])
@@ -61,20 +63,7 @@ class Reducing:
 class Scanning:
     """A scan. Its rule takes and gives expressions."""
 
-    # Adds up the runs of equal keys. A negative key is that of the identity.
-    _SUM_BY_KEY = (
-        "%zero = arith.constant 0.0 : f64",
-        "%is_empty = arith.cmpf olt, %arg2, %zero : f64",
-        "%is_same = arith.cmpf oeq, %arg0, %arg2 : f64",
-        "%goes_on = arith.ori %is_empty, %is_same : i1",
-        "%key = arith.select %is_empty, %arg0, %arg2 : f64",
-        "%so_far = arith.select %goes_on, %arg1, %zero : f64",
-        "%sum = arith.addf %so_far, %arg3 : f64",
-        "return %key, %sum : f64, f64",
-    )
-    _NO_KEY = ("%key = arith.constant -1.0 : f64", "%sum = arith.constant 0.0 : f64", "return %key, %sum : f64, f64")
-
-    def __init__(self, builder: Builder, term: Term, later_orders: int) -> None:
+    def __init__(self, builder: TermBuilder, term: Term, later_orders: int) -> None:
         self.later_orders = later_orders  # as for `Reducing`
         (self._axis,), self._is_reversed = term.attribute("axes"), term.attribute("reverse") is not None
         self.x, self.result = builder.read(term.operands[0]), builder.read(View.of(term))
@@ -91,10 +80,26 @@ class Scanning:
         builder, wide = value.builder, value.astype(float64)
         run = self.scan(SUM, builder.number(1, int64, value.shape).where(is_start)).cast("arith.sitofp", float64)
         attributes = {"kind": CUSTOM, "axes": (self._axis,), "reverse": None if self._is_reversed else FLAG}
-        attributes |= {"combine": to_attribute([*self._SUM_BY_KEY]), "identity": to_attribute([*self._NO_KEY])}
-        elements = [wide.view.term.element] * 2
-        _, sums = builder.graph.add("red.scan", [run.view, wide.view], tuple(attributes.items()), value.shape, elements)
+        module, element = builder.function.op.parent, wide.view.term.element
+        attributes["combine"] = as_helper(add_function(module, [element] * 4, _sum_by_key), "sum_by_key")
+        attributes["identity"] = as_helper(add_function(module, [], _no_key), "no_key")
+        operands = run.view, wide.view
+        _, sums = builder.graph.add("red.scan", operands, tuple(attributes.items()), value.shape, [element] * 2)
         return Expression(builder, sums).astype(value.dtype)
+
+
+def _sum_by_key(key: ir.Value, total: ir.Value, next_key: ir.Value, next_total: ir.Value) -> list[ir.Value]:
+    """The combiner that adds up the runs of equal keys. A negative key is that of the identity."""
+    build = Builder()
+    zero = build.number(0, float64)
+    is_empty = build.compare("olt", next_key, zero)
+    goes_on = build.apply("arith.ori", is_empty, build.compare("oeq", key, next_key))
+    last_key = build.select(is_empty, key, next_key)
+    return [last_key, build.apply("arith.addf", build.select(goes_on, total, zero), next_total)]
+
+
+def _no_key() -> list[ir.Value]:
+    return [Builder().number(each, float64) for each in (-1, 0)]
 
 
 def _is_repeatable(term: Term) -> bool:
@@ -109,13 +114,10 @@ def _is_repeatable(term: Term) -> bool:
 class Moving:
     """An op that moves elements. Each method takes the gradient of its result back to where the elements came from."""
 
-    def __init__(self, builder: Builder, shapes: Shapes, term: Term) -> None:
+    def __init__(self, builder: TermBuilder, shapes: Shapes, term: Term) -> None:
         self._builder, self._shapes, self._term = builder, shapes, term
         self.operands = [Expression(builder, view) for view in term.operands]
         self._source, self._axis = term.operands[0].shape, term.attribute("axis")
-
-    def _with_extent(self, extent: Extent) -> Shape:
-        return *self._source[: self._axis], extent, *self._source[self._axis + 1 :]
 
     def at_result(self, gradient: Gradient) -> Gradient:
         """Returns the gradient of the input of an op that picks one element of each line. Equal ones share it."""
@@ -141,9 +143,8 @@ class Moving:
                 continue
             bounds = (start if start.symbols else ZERO, length) if start.symbols or length.symbols else ()
             operands = [whole.view, *map(self._builder.extents.index, bounds)]
-            parts.append(
-                self._builder.op("red.slice", operands, operand.shape, axis=self._axis, start=start.static or 0)
-            )
+            part = self._builder.op("red.slice", operands, operand.shape, axis=self._axis, start=start.static or 0)
+            parts.append(part)
         return [Gradient.of(part) for part in parts]
 
     def padded(self, gradient: Gradient) -> Gradient:
@@ -160,11 +161,11 @@ class Moving:
             return self._from_places(gradient, builder.positions(self._source, [axis]) - first, 1)
         value = gradient.value()
         if start:
-            zeros = builder.number(0, value.dtype, self._with_extent(Extent(start)))
-            shape = self._with_extent(Extent(start + length.factor)) if rest else self._source
+            zeros = builder.number(0, value.dtype, replaced(self._source, axis, Extent(start)))
+            shape = replaced(self._source, axis, Extent(start + length.factor)) if rest else self._source
             value = builder.op("red.concat", [zeros.view, value.view], shape, axis=axis)
         if rest:
-            zeros = builder.number(0, value.dtype, self._with_extent(Extent(rest)))
+            zeros = builder.number(0, value.dtype, replaced(self._source, axis, Extent(rest)))
             value = builder.op("red.concat", [value.view, zeros.view], self._source, axis=axis)
         return Gradient.of(value)
 
@@ -176,10 +177,7 @@ class Moving:
         place = distance if step == 1 else distance / step
         exists = (place >= 0) & (place < self._builder.size(length, int64, shape))
         exists = exists if abs(step) == 1 else exists & (place * step).equals(distance)
-        picked = self._builder.op(
-            "red.gather", [gradient.value().view, place.where(exists).view], shape, axis=self._axis
-        )
-        return Gradient.of(picked).where(exists)
+        return Gradient.of(gradient.value().gather(place.where(exists), self._axis)).where(exists)
 
     def scattered(self, gradient: Gradient) -> Gradient:
         """Returns the gradient of a gather's source. Each of its elements compares its position with the indices."""
@@ -190,7 +188,7 @@ class Moving:
             step, first = line[0], line[1].broadcast(same, shape)
             count, start = index.shape[axis].static, first.view.number
             may_wrap = start is None or start < 0 or (step < 0 and (count is None or start + step * (count - 1) < 0))
-            targets = [positions, positions - width][: 1 + may_wrap]
+            targets = [positions, positions - width] if may_wrap else [positions]
             return functools.reduce(operator.add, (self._from_places(gradient, each - first, step) for each in targets))
         index = index.where(index >= 0, index + width.broadcast(same, index.shape))
         if index.shape[axis] == ONE:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from redsched.passes.canonical.expressions import Builder, Expression
+from redsched.passes.canonical.expressions import Expression, TermBuilder
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.gradients.centres import needless_centres
 from redsched.passes.gradients.operations import Moving, Reducing, Scanning
@@ -20,7 +20,7 @@ Flows = Iterable[tuple[View, Gradient | None]]  # operands, each with its share 
 
 
 def gradients(
-    builder: Builder, shapes: Shapes, seeds: Sequence[tuple[View, View]], inputs: Sequence[Term], later_orders: int
+    builder: TermBuilder, shapes: Shapes, seeds: Sequence[tuple[View, View]], inputs: Sequence[Term], later_orders: int
 ) -> dict[Term, Expression]:
     """Returns the gradient of each input, in its own type. `seeds` pairs each result with its gradient.
 
@@ -58,7 +58,7 @@ def _between(terms: Sequence[Term], inputs: Sequence[Term], results: Sequence[Te
     return [term for term in terms if term in needed and any(view.term in needed for view in term.operands)]
 
 
-def _flows(builder: Builder, shapes: Shapes, term: Term, own: list[Gradient], later_orders: int) -> Flows:
+def _flows(builder: TermBuilder, shapes: Shapes, term: Term, own: list[Gradient], later_orders: int) -> Flows:
     """Applies the rule of the term's op to the gradients of its results."""
     result = builder.read(View.of(term))
     if exponent := _exponent_of_sigmoid(Expression(builder, View.of(term))):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from redsched.passes.canonical.expressions import Builder, Expression
+from redsched.passes.canonical.expressions import Expression, TermBuilder
 from redsched.passes.canonical.terms import View
 
 from redsched.dialect.ops.elementwise import INT_PREDICATES
@@ -26,31 +26,31 @@ _MOST_PRODUCTS = 4  # a longer sum is added up, so that a long chain of addition
 TIMES, OVER, MASK = "times", "over", "mask"
 
 
-class Step(NamedTuple):
+class Factor(NamedTuple):
     """A factor, a divisor, or a mask. Where a mask is false, the steps before it give 0, even if they are NaN."""
 
     action: str
     value: Expression
 
 
-Steps = tuple[Step, ...]
+Factors = tuple[Factor, ...]
 
 
 @dataclass(frozen=True)
 class Gradient:
     """The gradient of a value of some shape, in the type that it is computed in. No products at all mean zero."""
 
-    builder: Builder
+    builder: TermBuilder
     shape: Shape
     dtype: DType
-    products: tuple[tuple[float, Steps], ...] = ()  # each is a number, and the steps that follow it
+    products: tuple[tuple[float, Factors], ...] = ()  # each is a number, and the steps that follow it
 
     @classmethod
     def of(cls, value: Expression) -> Gradient:
         return cls(value.builder, value.shape, value.dtype, ((1.0, ()),)) * value
 
     def __add__(self, other: Gradient) -> Gradient:
-        numbers: dict[Steps, float] = {}
+        numbers: dict[Factors, float] = {}
         for number, steps in self.products + other.products:
             numbers[steps] = numbers.get(steps, 0.0) + number
         total = replace(self, products=tuple((number, steps) for steps, number in numbers.items()))
@@ -64,18 +64,18 @@ class Gradient:
 
     def __mul__(self, factor: Expression | float) -> Gradient:
         if isinstance(factor, Expression):
-            return self._then(Step(TIMES, factor)) if factor.view.number is None else self * factor.view.number
+            return self._then(Factor(TIMES, factor)) if factor.view.number is None else self * factor.view.number
         return replace(self, products=tuple((number * factor, steps) for number, steps in self.products))
 
     def __truediv__(self, divisor: Expression) -> Gradient:
         number = divisor.view.number
-        return self * (1 / number) if number and 1e-30 < abs(number) < 1e30 else self._then(Step(OVER, divisor))
+        return self * (1 / number) if number and 1e-30 < abs(number) < 1e30 else self._then(Factor(OVER, divisor))
 
     def where(self, condition: Expression) -> Gradient:
         """Returns this where the condition holds, and 0 elsewhere."""
-        return self._then(Step(MASK, condition))
+        return self._then(Factor(MASK, condition))
 
-    def _then(self, step: Step) -> Gradient:
+    def _then(self, step: Factor) -> Gradient:
         """A step goes into each product if that costs no more for each element, and otherwise follows their sum."""
         is_cheap = step.value.varying < _varying(step for _, steps in self.products for step in steps) and all(
             any(step.value.varying <= each.value.varying < _varying(steps) for each in steps) or not step.value.varying
@@ -89,7 +89,7 @@ class Gradient:
 
     def moved(self, move: Callable[[Expression], Expression], shape: Shape) -> Gradient:
         """Returns the gradient in another shape, to which `move` takes each of its factors."""
-        products = [(n, tuple(Step(action, move(value)) for action, value in steps)) for n, steps in self.products]
+        products = [(n, tuple(Factor(action, move(value)) for action, value in steps)) for n, steps in self.products]
         return replace(self, shape=shape, products=tuple(products))
 
     def broadcast(self, dims: Sequence[int | None], shape: Shape) -> Gradient:
@@ -107,12 +107,12 @@ class Gradient:
             total = added if mask is None else added.where(mask, total or 0)
         return total or self.builder.number(0, self.dtype, self.shape)
 
-    def _multiply(self, number: float, steps: Steps) -> tuple[Expression, Expression | None]:
+    def _multiply(self, number: float, steps: Factors) -> tuple[Expression, Expression | None]:
         """Returns a product, and the mask that is still to be applied to it. Its small factors are combined first."""
         whole = _varying(steps)
         sizes = Counter(step.value.varying for step in reversed(steps) if frozenset() < step.value.varying < whole)
         small = max(sizes, key=sizes.__getitem__, default=frozenset[int]())
-        early, late = list[Step](), list[Step]()
+        early, late = list[Factor](), list[Factor]()
         for position, step in enumerate(steps):
             reach = _varying(steps[: position + 1]) if step.action == MASK else step.value.varying
             (early if whole and reach <= small else late).append(step)
@@ -145,11 +145,13 @@ class Gradient:
             total += self._product_summed(each, axes) * number
         return total
 
-    def _product_summed(self, steps: Steps, axes: frozenset[int]) -> Gradient:
+    def _product_summed(self, steps: Factors, axes: frozenset[int]) -> Gradient:
         for axis in axes:
             along = [step for step in steps if axis in step.value.varying]
             if len(along) == 1 and (index := _picked_index(along[0], axis)):  # only one element is not masked
-                is_inside = Step(MASK, (index >= 0) & (index < self.builder.size(self.shape[axis], int64, self.shape)))
+                is_inside = Factor(
+                    MASK, (index >= 0) & (index < self.builder.size(self.shape[axis], int64, self.shape))
+                )
                 return self._product_summed(tuple(is_inside if s is along[0] else s for s in steps), axes - {axis})
         # A factor that a mask along the axes may have to hide stays inside.
         hidden = max(
@@ -164,11 +166,11 @@ class Gradient:
         return functools.reduce(Gradient._then, outside, total)
 
 
-def _varying(steps: Iterable[Step]) -> frozenset[int]:
+def _varying(steps: Iterable[Factor]) -> frozenset[int]:
     return frozenset().union(*(step.value.varying for step in steps))
 
 
-def _picked_index(step: Step, axis: int) -> Expression | None:
+def _picked_index(step: Factor, axis: int) -> Expression | None:
     """Returns the index i, if the step is the mask `position along the axis == i`."""
     operands = step.value.operands("arith.cmpi")
     if not operands or INT_PREDICATES[step.value.view.term.attribute("predicate")] != "eq":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from mlir import ir
-from redsched.passes.linalg.builder import Builder
+from redsched.passes.linalg.builder import ShapedBuilder
 from redsched.passes.linalg.constants import repeated_number
 from redsched.passes.linalg.expansions import EXPANSIONS, constant_power, on_booleans
 from redsched.passes.linalg.indices import Indices
@@ -33,7 +33,7 @@ class Values:
     """What the values of a function have become."""
 
     def __init__(self, function: ir.Operation) -> None:
-        self.builder = Builder(function)
+        self.builder = ShapedBuilder(function)
         self.indices = Indices(self.builder)
         self.converted: dict[ir.Value, ir.Value] = {}
 
@@ -63,7 +63,7 @@ class Body:
         value = self._builder.spread(self[scalar], self._loops)
         for holds in self._assertions:
             if dtype_of(value).is_float:
-                value = self._builder.apply("arith.select", holds, value, math.nan)
+                value = self._builder.select(holds, value, math.nan)
             else:
                 value = self._builder.apply("red.check", holds, value)
         return value
@@ -112,7 +112,8 @@ class Body:
             if isinstance(expression, ir.AffineConstantExpr):
                 return builder.number(expression.value, int64)
             if isinstance(expression, ir.AffineDimExpr | ir.AffineSymbolExpr):
-                return operands[expression.position + indexing.n_dims * isinstance(expression, ir.AffineSymbolExpr)]
+                first = indexing.n_dims if isinstance(expression, ir.AffineSymbolExpr) else 0
+                return operands[first + expression.position]
             left, right = build(expression.lhs), build(expression.rhs)
             if isinstance(expression, ir.AffineModExpr):
                 whole = builder.apply("arith.muli", self._expand("arith.floordivsi", int64, left, right), right)
@@ -131,17 +132,14 @@ class Body:
         for extent, form in zip(builder.shape(source), map(self._values.indices.linear, places)):
             if is_inside and form and form.offset == Extent(0) and list(form.steps.values()) == [Extent(1)]:
                 pair = [builder.equalities.resolve(each) for each in (extent, self._loops[next(iter(form.steps))])]
-                if (
-                    pair[0].factor == pair[1].factor
-                    and len(pair[0].symbols) == len(pair[1].symbols) > 0
-                    and not any(builder.equalities.is_derived(symbol) for each in pair for symbol in each.symbols)
-                ):
+                is_alike = pair[0].magnitude == pair[1].magnitude and pair[0].symbols
+                if is_alike and not any(map(builder.equalities.is_derived, pair[0].symbols + pair[1].symbols)):
                     builder.equalities.unify(*pair)
         return Reading(builder, self._values.indices, self._loops, is_inside).of(source, places)
 
     def _assert(self, condition: ir.Value) -> list[ir.Value]:
         for branch in self._branches:
-            condition = self._builder.apply("arith.select", branch, condition, 1)
+            condition = self._builder.select(branch, condition, 1)
         if not self._values.indices.require(condition):
             self._assertions.append(condition)
         return []
@@ -156,7 +154,7 @@ class Body:
                 self.run(ops)
                 self._branches.pop()
                 yielded.append([self[operand] for operand in end.operands])
-        return [self._builder.apply("arith.select", condition, *pair) for pair in zip(*yielded)]
+        return [self._builder.select(condition, *pair) for pair in zip(*yielded)]
 
     def _elementwise(self, op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
         builder, dtype, numbers = self._builder, dtype_of(op.result), [*map(repeated_number, operands)]
@@ -177,10 +175,7 @@ class Body:
             return on_booleans(builder, op.name, *operands)
         if op.name == "arith.cmpf":
             operands = self._narrowed(operands)
-        predicate = (
-            elementwise.COMPARISONS[op.name][attribute(op, "predicate")] if op.name in elementwise.COMPARISONS else None
-        )
-        return builder.apply(op.name, *operands, dtype=dtype, predicate=predicate)
+        return builder.apply(op.name, *operands, dtype=dtype, predicate=attribute(op, "predicate"))
 
     def _expand(self, name: str, dtype: DType, *operands: ir.Value) -> ir.Value:
         result = EXPANSIONS[name](self._builder, dtype, *operands)

@@ -1,4 +1,4 @@
-"""Creating the ops of a fusion, while following the shape of each value."""
+"""The builder for the conversion, which follows the run-time extents of each value as it goes."""
 
 from __future__ import annotations
 
@@ -7,23 +7,19 @@ from typing import Any
 
 from mlir import ir
 
+from redsched.dialect.builder import Builder
 from redsched.dialect.definition import SHAPE_RULES
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.methods import KEEPS_INFINITY, METHOD
-from redsched.dialect.ops.elementwise import COMPARISONS
-from redsched.dialect.reductions import Reduction
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
-from redsched.dialect.shapes.formulas import to_map
+from redsched.dialect.shapes.arguments import Measurer, declare
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced
 from redsched.dialect.shapes.inference import Inference, Shape
-from redsched.dialect.syntax import attribute, create, dtype_of, is_tensor, producer, static_shape, to_attribute
-from redsched.dtypes import DType, bool_, float8_e5m2, int64
-from redsched.plan import Formula, solve
-
-_INDEX_OPS = {"+": "arith.addi", "*": "arith.muli", "floordiv": "arith.divsi"}
+from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, static_shape
+from redsched.dtypes import DType, int64
+from redsched.plan import Formula
 
 
-class Builder:
-    """Adds ops to a `func.func` at the current insertion point."""
+class ShapedBuilder(Builder):
+    """Adds ops to a `func.func`, and runs shape inference on each."""
 
     def __init__(self, function: ir.Operation) -> None:
         self.function, self.inference = function, Inference(function, SHAPE_RULES)
@@ -44,30 +40,19 @@ class Builder:
         is_same = [shapes[0][axis] for axis in before] == [shapes[1][axis] for axis in after]
         return dict(zip(before, after)) if is_same else None
 
-    def op(self, name: str, operands: Sequence[ir.Value], shape: Shape | None, dtype: DType, **attrs: Any) -> ir.Value:
-        """Creates an op with one result, which is a scalar if `shape` is None."""
-        kind = ir.Type.parse(dtype.mlir) if shape is None else self._tensor_type(shape, dtype)
-        return self._create(name, operands, kind, attrs)
+    def create(self, name: str, operands: Sequence[ir.Value], types: Sequence[ir.Type], **attrs: Any) -> ir.Value:
+        result = super().create(name, operands, types, **attrs)
+        self.inference.add(result.owner.operation)
+        return result
 
-    def _create(self, name: str, operands: Sequence[ir.Value], kind: ir.Type, attrs: dict[str, Any]) -> ir.Value:
-        made = create(name, operands, [kind], attrs)
-        self.inference.add(made)
-        return made.result
+    def type(self, shape: Shape | None, dtype: DType) -> ir.Type:
+        shape = shape and tuple(map(self.equalities.resolve, shape))
+        if (least := min((extent.static or 0 for extent in shape or ()), default=0)) < 0:
+            raise refuse(ir.Location.current, f"an extent here is {least} in every call")
+        return super().type(shape, dtype)
 
-    def _tensor_type(self, shape: Shape, dtype: DType) -> ir.Type:
-        sizes = [self.equalities.resolve(extent).static for extent in shape]
-        if any(size is not None and size < 0 for size in sizes):
-            raise refuse(ir.Location.current, f"an extent here is {min(filter(None, sizes))} in every call")
-        unknown = ir.ShapedType.get_dynamic_size()
-        return ir.RankedTensorType.get([unknown if n is None else n for n in sizes], ir.Type.parse(dtype.mlir))
-
-    def _open_extents(self, shape: Shape) -> list[ir.Value]:
+    def extent_operands(self, shape: Shape) -> list[ir.Value]:
         return [self.index(extent) for extent in map(self.equalities.resolve, shape) if extent.symbols]
-
-    def number(self, value: float, dtype: DType) -> ir.Value:
-        kind = ir.Type.parse(dtype.mlir)
-        given = ir.FloatAttr.get(kind, float(value)) if dtype.is_float else ir.IntegerAttr.get(kind, int(value))
-        return self.op("arith.constant", [], None, dtype, value=given)
 
     def rewind(self) -> None:
         """Must be called before the insertion point moves back, or ops are erased."""
@@ -75,39 +60,14 @@ class Builder:
 
     def index(self, extent: Extent) -> ir.Value:
         """Returns an extent as a scalar of type `index`."""
-        return self._compute(self.equalities.formula(extent))
-
-    def _compute(self, formula: Formula) -> ir.Value:
-        if formula not in self._indices:
-            index = ir.IndexType.get()
-            if isinstance(formula, int):
-                made = self._create("arith.constant", [], index, {"value": ir.IntegerAttr.get(index, formula)})
-            elif isinstance(formula, tuple):
-                made = self._create(_INDEX_OPS[formula[0]], [*map(self._compute, formula[1:])], index, {})
-            else:
-                made = self._measure(formula)
-            self._indices[formula] = made
+        if (formula := self.equalities.formula(extent)) not in self._indices:
+            self._indices[formula] = Measurer(self._given(), self.equalities.formula, self.index_op).compute(formula)
         return self._indices[formula]
-
-    def _measure(self, name: str) -> ir.Value:
-        """`name` is a symbol, or the place of an extent among those of the arguments."""
-        places = [(value, dim, each) for value, extents in self._given().items() for dim, each in enumerate(extents)]
-        if name.startswith("s"):
-            equations = [(self.equalities.formula(each), f"place{n}") for n, (_, _, each) in enumerate(places)]
-            if name not in (solved := dict(solve(equations, ()))):
-                raise refuse(ir.Location.current, "a run-time extent here does not follow from the arguments' shapes")
-            return self._compute(solved[name])
-        value, dim, _ = places[int(name.removeprefix("place"))]
-        if is_tensor(value):
-            return self._create("tensor.dim", [value, self._compute(dim)], ir.IndexType.get(), {})
-        return value if _is_index(value) else self._create("arith.index_cast", [value], ir.IndexType.get(), {})
 
     def _given(self) -> dict[ir.Value, Shape]:
         """Returns the extents of each argument. An integer is one, and any other scalar has none."""
         known = self.inference
-        return {
-            value: (known.integers[value],) if value in known.integers else known.of[value] for value in known.arguments
-        }
+        return {each: (known.integers[each],) if each in known.integers else known.of[each] for each in known.arguments}
 
     def write_guards(self) -> None:
         """Puts what has been learnt or assumed of the arguments' extents into `red.extents` and `red.assume`."""
@@ -119,66 +79,11 @@ class Builder:
             for value, extents in self._given().items()
             if None in static_shape(value) or value in known.declared or (extents and used & set(extents[0].symbols))
         }
-        free = [symbol for extents in given.values() for each in extents for symbol in sorted(equalities.sources(each))]
-        numbers = {symbol: number for number, symbol in enumerate(dict.fromkeys(free))}
-        if not given or used - numbers.keys():  # shape inference will say what is wrong, if anything is
-            return
-
-        def as_map(extents: Sequence[Extent]) -> ir.Attribute:
-            return to_map([equalities.formula(each, numbers) for each in extents], len(numbers))
-
-        written = "arg_attrs" in self.function.attributes and self.function.attributes["arg_attrs"]
-        attrs = [{each.name: each.attr for each in written[n]} if written else {} for n in range(len(known.arguments))]
-        for value, extents in given.items():
-            attrs[value.arg_number]["red.extents"] = as_map(extents)
-        self.function.attributes["arg_attrs"] = to_attribute(attrs)
-        if assumed:
-            self.function.attributes["red.assume"] = as_map(list(dict.fromkeys(assumed)))
-        elif "red.assume" in self.function.attributes:
-            del self.function.attributes["red.assume"]
-
-    def apply(
-        self, name: str, *operands: ir.Value | float, dtype: DType | None = None, predicate: str | None = None
-    ) -> ir.Value:
-        """Returns an elementwise op. Scalars are repeated, and a number gets the type of the last value."""
-        like = [each for each in operands if isinstance(each, ir.Value)][-1]
-        values = [
-            self.integer(each) if isinstance(each, ir.Value) else self.number(each, dtype_of(like)) for each in operands
-        ]
-        tensors = [self.shape(value) for value in values if is_tensor(value)]
-        shape = max(tensors, key=len, default=None)
-        values = values if shape is None else [self.spread(value, shape) for value in values]
-        result = bool_ if name in COMPARISONS else dtype or dtype_of(like)
-        attrs: dict[str, Any] = {"predicate": predicate and COMPARISONS[name].index(predicate)}
-        if name == "arith.truncf" and result is float8_e5m2:  # as upstream's cast does
-            attrs[METHOD] = KEEPS_INFINITY
-        return self.op(name, values, shape, result, **attrs)
-
-    def integer(self, value: ir.Value) -> ir.Value:
-        """Returns values of the type `index` as i64, and others as they are."""
-        shape = self.shape(value) if is_tensor(value) else None
-        return self.op("arith.index_cast", [value], shape, int64) if _is_index(value) else value
-
-    def convert(self, value: ir.Value, dtype: DType, is_signed: bool = True) -> ir.Value:
-        """Converts between floating types, or between integer ones."""
-        source = dtype_of(value)
-        if source is dtype:
-            return self.integer(value)
-        is_wider = dtype.itemsize > source.itemsize or source is bool_
-        if dtype.is_float:
-            return self.apply("arith.extf" if is_wider else "arith.truncf", value, dtype=dtype)
-        return self.apply(
-            "arith.trunci" if not is_wider else "arith.extsi" if is_signed else "arith.extui", value, dtype=dtype
-        )
-
-    def spread(self, value: ir.Value, shape: Shape, dims: Sequence[int] | None = None) -> ir.Value:
-        """Returns a broadcast. By default the value keeps the places of the dimensions that it has."""
-        value = self.integer(value)
-        dims = tuple(range(len(static_shape(value))) if dims is None else dims)
-        if value.type == self._tensor_type(shape, dtype_of(value)) and dims == tuple(range(len(shape))):
-            self.equate(self.shape(value), shape)
-            return value
-        return self.op("red.broadcast", [value, *self._open_extents(shape)], shape, dtype_of(value), dims=dims)
+        sources = set().union(*(equalities.sources(each) for extents in given.values() for each in extents))
+        if given and used <= sources:  # or else shape inference will say what is wrong, if anything is
+            if "red.assume" in self.function.attributes:
+                del self.function.attributes["red.assume"]
+            declare(self.function, equalities, given, assumed)
 
     def equate(self, left: Sequence[Extent], right: Sequence[Extent]) -> None:
         for pair in zip(left, right):
@@ -191,19 +96,19 @@ class Builder:
         if value.type == kind or (is_tensor(value) and not isinstance(kind, ir.RankedTensorType)):
             return value
         if not isinstance(kind, ir.RankedTensorType):
-            return self._create("arith.index_cast", [value], kind, {})
-        is_index = isinstance(kind.element_type, ir.IndexType)
-        plain = ir.RankedTensorType.get(kind.shape, ir.Type.parse(dtype_of(value).mlir))
+            return self.create("arith.index_cast", [value], [kind])
+        own, plain = self.shape(value), ir.RankedTensorType.get(kind.shape, self.type(None, dtype_of(value)))
         self.equate(
-            self.shape(value),
-            [e if kind.is_dynamic_dim(d) else Extent(kind.shape[d]) for d, e in enumerate(self.shape(value))],
+            own, [each if kind.is_dynamic_dim(dim) else Extent(kind.shape[dim]) for dim, each in enumerate(own)]
         )
         extents = [self.index(each) for dim, each in enumerate(self.shape(value)) if kind.is_dynamic_dim(dim)]
-        value = self._create("red.broadcast", [self.integer(value), *extents], plain, {"dims": tuple(range(kind.rank))})
-        return self._create("arith.index_cast", [value], kind, {}) if is_index else value
+        value = self.create("red.broadcast", [self.integer(value), *extents], [plain], dims=tuple(range(kind.rank)))
+        return (
+            self.create("arith.index_cast", [value], [kind]) if isinstance(kind.element_type, ir.IndexType) else value
+        )
 
     def iota(self, shape: Shape, axis: int) -> ir.Value:
-        return self.op("red.iota", self._open_extents(shape), shape, int64, axis=axis)
+        return self.op("red.iota", self.extent_operands(shape), shape, int64, axis=axis)
 
     def reshape(self, value: ir.Value, shape: Shape) -> ir.Value:
         equalities, before = self.equalities, self.shape(value)
@@ -213,7 +118,7 @@ class Builder:
             for dividend, divisor in equalities.quotients(equalities.resolve(product(shape))):
                 equalities.unify(dividend, (quotient := equalities.fresh()) * divisor, keep=quotient)
         self.equate([product(before)], [product(shape)])
-        return self.op("red.reshape", [self.integer(value), *self._open_extents(shape)], shape, dtype_of(value))
+        return super().reshape(value, shape)
 
     def slice(self, value: ir.Value, axis: int, start: Extent, length: Extent) -> ir.Value:
         start, length, shape = self.equalities.resolve(start), self.equalities.resolve(length), self.shape(value)
@@ -226,31 +131,17 @@ class Builder:
                 return self.slice(second, axis, later, length)
             if self.equalities.is_never_negative(self.equalities.subtract(ZERO, self.equalities.add(later, length))):
                 return self.slice(first, axis, start, length)
-        is_constant = not (start.symbols or length.symbols)
-        bounds = [] if is_constant else [self.index(start), self.index(length)]
-        shape = (*shape[:axis], length, *shape[axis + 1 :])
-        return self.op(
-            "red.slice", [value, *bounds], shape, dtype_of(value), axis=axis, start=start.factor * is_constant
-        )
+        if not (start.symbols or length.symbols):
+            return super().slice(value, axis, start, length)
+        operands = value, self.index(start), self.index(length)
+        return self.op("red.slice", operands, replaced(shape, axis, length), dtype_of(value), axis=axis, start=0)
 
     def concatenate(self, parts: Sequence[ir.Value], axis: int) -> ir.Value:
         parts = [part for part in parts if self.shape(part)[axis] != ZERO] or parts[:1]
         if len(parts) == 1:
             return parts[0]
         first, second = (self.concatenate(half, axis) for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]))
-        shape = list(self.shape(first))
-        shape[axis] = self.equalities.add(shape[axis], self.shape(second)[axis])
-        return self.op("red.concat", [first, second], tuple(shape), dtype_of(first), axis=axis)
-
-    def reduce(self, kind: Reduction, value: ir.Value, axes: Sequence[int]) -> ir.Value:
-        kept = tuple(extent for dim, extent in enumerate(self.shape(value)) if dim not in axes)
-        return self.op("red.reduce", [value], kept, kind.result_type(dtype_of(value)), kind=kind.name, axes=tuple(axes))
-
-    def without_units(self, value: ir.Value, axes: Sequence[int]) -> ir.Value:
-        """Drops these axes, whose extent is 1."""
-        assert all(self.shape(value)[axis] == ONE for axis in axes)
-        return self.reshape(value, tuple(each for dim, each in enumerate(self.shape(value)) if dim not in axes))
-
-
-def _is_index(value: ir.Value) -> bool:
-    return isinstance(value.type.element_type if is_tensor(value) else value.type, ir.IndexType)
+        total = self.equalities.add(self.shape(first)[axis], self.shape(second)[axis])
+        return self.op(
+            "red.concat", [first, second], replaced(self.shape(first), axis, total), dtype_of(first), axis=axis
+        )

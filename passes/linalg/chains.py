@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from mlir import ir
-from redsched.passes.linalg.builder import Builder
+from redsched.passes.linalg.builder import ShapedBuilder
 
 from redsched.dialect.reductions import reduction_of
 from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.syntax import attribute, children, producer, remove_dead
 
 
-def merge_chains(function: ir.Operation, builder: Builder) -> None:
+def merge_chains(function: ir.Operation, builder: ShapedBuilder) -> None:
     """Merges each reduction with one of the same kind that feeds it and nothing else."""
     widths: dict[ir.Value, set[Extent]] = {}  # of the reductions that each value is computed from
     builder.rewind()
@@ -29,11 +29,11 @@ def merge_chains(function: ir.Operation, builder: Builder) -> None:
     remove_dead(function)
 
 
-def _width(reduction: ir.Operation, builder: Builder) -> Extent:
+def _width(reduction: ir.Operation, builder: ShapedBuilder) -> Extent:
     return product(builder.shape(reduction.operands[0])[axis] for axis in attribute(reduction, "axes"))
 
 
-def _inner_reduction(outer: ir.Operation, builder: Builder) -> tuple[ir.Operation | None, list[int]]:
+def _inner_reduction(outer: ir.Operation, builder: ShapedBuilder) -> tuple[ir.Operation | None, list[int]]:
     """Returns the reduction, and the axes of its result that `outer` reduces. Axes of 1 may come and go between."""
     value, axes = outer.operands[0], list(attribute(outer, "axes"))
     while (op := producer(value)) and len(list(value.uses)) == 1:
@@ -48,7 +48,7 @@ def _inner_reduction(outer: ir.Operation, builder: Builder) -> tuple[ir.Operatio
     return None, []
 
 
-def _merged(inner: ir.Operation, axes: list[int], builder: Builder) -> ir.Value:
+def _merged(inner: ir.Operation, axes: list[int], builder: ShapedBuilder) -> ir.Value:
     source, own = inner.operands[0], attribute(inner, "axes")
     kept = [axis for axis in range(len(builder.shape(source))) if axis not in own]
     return builder.reduce(reduction_of(inner), source, sorted([*own, *(kept[axis] for axis in axes)]))

@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import ml_dtypes
 from mlir.ir import Value
-from redsched.passes.linalg.builder import Builder
 from redsched.passes.linalg.constants import repeated_number
 
+from redsched.dialect.builder import Builder
 from redsched.dialect.syntax import dtype_of
 from redsched.dtypes import DType, bool_, float64, int32, int64
 
 _MULTIPLIED_OUT = range(-2, 9)  # the constant exponents for which a fusion's own `x ** n` multiplies
 
 
-def _test(b: Builder, predicate: str, x: Value, y: Any) -> Value:
-    return b.apply("arith.cmpf" if dtype_of(x).is_float else "arith.cmpi", x, y, predicate=predicate)
-
-
 def _like(b: Builder, number: float, x: Value) -> Value:
-    return b.apply("arith.select", b.number(1, bool_), number, x)
+    return b.select(b.number(1, bool_), number, x)
 
 
 def _multiplied(b: Builder, x: Value, count: int) -> Value:
@@ -41,7 +36,7 @@ def constant_power(b: Builder, x: Value, exponent: float | None) -> Value | None
     x = b.convert(x, dtype.compute)
     if exponent == 0.5:  # unlike a square root, this power is positive at -0 and at -inf
         root = b.apply("math.absf", b.apply("math.sqrt", x))
-        return b.convert(b.apply("arith.select", _test(b, "oeq", x, -math.inf), math.inf, root), dtype)
+        return b.convert(b.select(b.compare("oeq", x, -math.inf), math.inf, root), dtype)
     assert exponent is not None
     power = _multiplied(b, x, abs(int(exponent)))
     return b.convert(b.apply("arith.divf", 1, power) if exponent < 0 else power, dtype)
@@ -53,7 +48,7 @@ def _float_to_integer_power(b: Builder, dtype: DType, x: Value, n: Value) -> Val
     # A large exponent is rounded to an even one on its way to a float, so the sign is settled apart.
     x = b.convert(x, dtype.compute)
     size = b.apply("math.powf", b.apply("math.absf", x), b.apply("arith.sitofp", n, dtype=dtype.compute))
-    return b.convert(b.apply("arith.select", b.convert(n, bool_), b.apply("math.copysign", size, x), size), dtype)
+    return b.convert(b.select(b.convert(n, bool_), b.apply("math.copysign", size, x), size), dtype)
 
 
 def _integer_power(b: Builder, dtype: DType, x: Value, n: Value) -> Value:
@@ -62,23 +57,23 @@ def _integer_power(b: Builder, dtype: DType, x: Value, n: Value) -> Value:
     power, square = _like(b, 1, x), x
     for bit in range(8 * dtype.itemsize - 1):
         has_bit = b.convert(b.apply("arith.shrsi", n, bit), bool_)
-        power = b.apply("arith.select", has_bit, b.apply("arith.muli", power, square), power)
+        power = b.select(has_bit, b.apply("arith.muli", power, square), power)
         square = b.apply("arith.muli", square, square)
-    vanishes = b.apply("arith.andi", _test(b, "slt", n, 0), _test(b, "ne", b.apply("math.absi", x), 1))
-    return b.apply("arith.select", vanishes, 0, power)
+    vanishes = b.apply("arith.andi", b.compare("slt", n, 0), b.compare("ne", b.apply("math.absi", x), 1))
+    return b.select(vanishes, 0, power)
 
 
 def _rounded_quotient(b: Builder, x: Value, y: Value, kind: str, step: int) -> Value:
     """Division rounds towards 0. Where that leaves a rest and is the wrong way, `step` is added."""
-    quotient, is_off = b.apply(f"arith.div{kind}", x, y), _test(b, "ne", b.apply(f"arith.rem{kind}", x, y), 0)
+    quotient, is_off = b.apply(f"arith.div{kind}", x, y), b.compare("ne", b.apply(f"arith.rem{kind}", x, y), 0)
     if kind == "si":
-        is_off = b.apply("arith.andi", is_off, _test(b, "sge" if step > 0 else "slt", b.apply("arith.xori", x, y), 0))
-    return b.apply("arith.select", is_off, b.apply("arith.addi", quotient, step), quotient)
+        is_off = b.apply("arith.andi", is_off, b.compare("sge" if step > 0 else "slt", b.apply("arith.xori", x, y), 0))
+    return b.select(is_off, b.apply("arith.addi", quotient, step), quotient)
 
 
 def _to_unsigned(b: Builder, dtype: DType, x: Value) -> Value:
     x = b.convert(x, float64)
-    below_half = b.apply("arith.select", _test(b, "oge", x, 2.0**63), b.apply("arith.subf", x, 2.0**64), x)
+    below_half = b.select(b.compare("oge", x, 2.0**63), b.apply("arith.subf", x, 2.0**64), x)
     return b.convert(b.apply("arith.fptosi", below_half, dtype=int64), dtype)
 
 
@@ -109,7 +104,7 @@ def _size(b: Builder, x: Value) -> Value:
 
 def _is_normal(b: Builder, dtype: DType, x: Value) -> Value:
     least = float(ml_dtypes.finfo(dtype_of(x).numpy).smallest_normal)
-    return b.apply("arith.andi", _test(b, "oge", _size(b, x), least), _test(b, "olt", _size(b, x), math.inf))
+    return b.apply("arith.andi", b.compare("oge", _size(b, x), least), b.compare("olt", _size(b, x), math.inf))
 
 
 # Each takes a builder, the type of the result, and the operands.
@@ -118,9 +113,9 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "math.ipowi": _integer_power,
     "math.trunc": lambda b, _, x: b.apply("math.copysign", b.apply("math.floor", b.apply("math.absf", x)), x),
     "math.clampf": lambda b, _, x, low, high: b.apply("arith.maximumf", b.apply("arith.minimumf", x, high), low),
-    "math.isnan": lambda b, _, x: _test(b, "uno", x, x),
-    "math.isinf": lambda b, _, x: _test(b, "oeq", _size(b, x), math.inf),
-    "math.isfinite": lambda b, _, x: _test(b, "olt", _size(b, x), math.inf),
+    "math.isnan": lambda b, _, x: b.compare("uno", x, x),
+    "math.isinf": lambda b, _, x: b.compare("oeq", _size(b, x), math.inf),
+    "math.isfinite": lambda b, _, x: b.compare("olt", _size(b, x), math.inf),
     "math.isnormal": _is_normal,
     "math.ctpop": _count_ones,
     "math.ctlz": _count_leading_zeros,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 from mlir import ir
-from redsched.passes.linalg.builder import Builder
+from redsched.passes.linalg.builder import ShapedBuilder
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.ops import elementwise
@@ -37,7 +37,7 @@ class Linear(NamedTuple):
 class Indices:
     """Analyses the values that a builder knows. A choice between extents becomes an assumption, and so a guard."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: ShapedBuilder) -> None:
         self._builder, self._equalities = builder, builder.equalities
         self.quotients: dict[ir.Value, tuple[str, tuple[ir.Value, ...]]] = {}  # the op and operands of expanded ones
         self._forms: dict[ir.Value, Linear] = {}

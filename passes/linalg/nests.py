@@ -137,8 +137,8 @@ class Nest:
         flip = None if is_signed or dtype is not _wide(dtype) else -(2 ** (8 * dtype.itemsize - 1))
         x = builder.apply("arith.xori", x, flip) if flip else x  # which gives unsigned numbers a signed order
         worst = _worst(dtype, extreme.is_largest, is_signed)
-        is_number = builder.apply("arith.cmpf", x, x, predicate="ord") if extreme.skips_nan else None
-        x = builder.apply("arith.select", is_number, x, worst) if is_number else x
+        is_number = builder.compare("ord", x, x) if extreme.skips_nan else None
+        x = builder.select(is_number, x, worst) if is_number else x
         best = builder.reduce(kind, x, self._axes)
         totals = {extreme.value: builder.convert(builder.apply("arith.xori", best, flip) if flip else best, dtype)}
         is_neutral = repeated_number(starts[extreme.value]) == worst
@@ -152,7 +152,7 @@ class Nest:
         # The body itself takes the totals, as one more element, with the first values.
         if is_number:
             has_number = builder.reduce(ANY, is_number, self._axes)
-            totals[extreme.value] = builder.apply("arith.select", has_number, totals[extreme.value], math.nan)
+            totals[extreme.value] = builder.select(has_number, totals[extreme.value], math.nan)
         known = dict(zip((extreme.term, extreme.index_term), totals.values()))
         last = Body(self._values, builder.shape(best), known | {each.before: start for each, start in starts.items()})
         last.run(extreme.ops)
@@ -175,12 +175,12 @@ class Nest:
         def where_equal(values: ir.Value, total: ir.Value) -> ir.Value:
             total = builder.spread(total, self._loops, self._kept)
             if not dtype_of(values).is_float:
-                return builder.apply("arith.cmpi", values, total, predicate="eq")
-            is_nan = builder.apply("arith.cmpf", values, values, predicate="uno")
-            return builder.apply("arith.ori", builder.apply("arith.cmpf", values, total, predicate="oeq"), is_nan)
+                return builder.compare("eq", values, total)
+            is_nan = builder.compare("uno", values, values)
+            return builder.apply("arith.ori", builder.compare("oeq", values, total), is_nan)
 
         def among(chosen: ir.Value, values: ir.Value, is_least: bool) -> ir.Value:
-            values = builder.apply("arith.select", chosen, values, _worst(int64, not is_least, True))
+            values = builder.select(chosen, values, _worst(int64, not is_least, True))
             return builder.reduce(MIN if is_least else MAX, values, self._axes)
 
         is_best, given = where_equal(x, best), builder.convert(given, int64)

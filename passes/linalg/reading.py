@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from mlir import ir
-from redsched.passes.linalg.builder import Builder
+from redsched.passes.linalg.builder import ShapedBuilder
 from redsched.passes.linalg.indices import Indices
 
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
@@ -19,7 +19,7 @@ _Place: TypeAlias = int | ir.Value  # for one axis of the source: the loop that 
 class Reading:
     """One read for each point of `loops`. With `is_inside`, no index is out of range in a valid call."""
 
-    def __init__(self, builder: Builder, indices: Indices, loops: Shape, is_inside: bool = True) -> None:
+    def __init__(self, builder: ShapedBuilder, indices: Indices, loops: Shape, is_inside: bool = True) -> None:
         self._builder, self._indices, self._loops, self._is_inside = builder, indices, loops, is_inside
 
     def of(self, source: ir.Value, places: Sequence[_Place]) -> ir.Value:

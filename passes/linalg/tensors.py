@@ -125,11 +125,11 @@ class Tensors:
         for axis, (offset, size, stride) in enumerate(zip(offsets, shape, strides)):
             distance = builder.apply("arith.subi", builder.iota(loops, axis), offset)
             places.append(builder.apply("arith.divsi", distance, stride))
-            is_on_step = builder.apply("arith.cmpi", builder.apply("arith.remsi", distance, stride), 0, predicate="eq")
-            is_within = builder.apply("arith.cmpi", places[-1], builder.index(size), predicate="ult")
+            is_on_step = builder.compare("eq", builder.apply("arith.remsi", distance, stride), 0)
+            is_within = builder.compare("ult", places[-1], builder.index(size))
             is_inside = builder.apply("arith.andi", is_inside, builder.apply("arith.andi", is_on_step, is_within))
         inserted = Reading(builder, self._values.indices, loops, is_inside=False).of(part, places)
-        return builder.apply("arith.select", is_inside, inserted, whole)
+        return builder.select(is_inside, inserted, whole)
 
     def pad(self, op: ir.Operation) -> ir.Value:
         operands, source = iter(list(op.operands)[1:]), self._source(op)

@@ -54,9 +54,15 @@ def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line:
 
 def _scaled_to_one(amount: Expression, weights: Expression) -> tuple[Expression, Expression]:
     """Scales both by the power of two that brings the amount nearest 1. Sums that matter then stay within a float32."""
-    exponent = (_between(amount, 2.0**-127, 2.0**126).cast("red.bitcast", int64) >> 52) - 1023
-    scale = ((1023 - exponent) << 52).cast("red.bitcast", float64)
+    scale = _scale_below(_between(amount, 2.0**-127, 2.0**126), 1)[0]
     return amount * scale, weights * scale.astype(float32)
+
+
+def _scale_below(x: Expression, bits: int, least: int | None = None) -> tuple[Expression, Expression]:
+    """Returns 2^-n and n, where n is the least integer from `least` up for which the float64 x * 2^-n < 2^bits."""
+    shift = (x.cast("red.bitcast", int64) >> 52) - (1022 + bits)
+    shift = shift if least is None else shift.apply("arith.maxsi", shift.like(least))
+    return ((1023 - shift) << 52).cast("red.bitcast", float64), shift
 
 
 def _is_never_negative(x: Expression, depth: int = 6) -> bool:
@@ -67,7 +73,7 @@ def _is_never_negative(x: Expression, depth: int = 6) -> bool:
     is_narrow_cast = name == "arith.fptosi" and (x.operands(name)[0].dtype, x.dtype) == (float32, int32)
     if not is_narrow_cast and name not in ("arith.maxsi", "arith.select", "arith.addf", "arith.mulf"):
         return False
-    signs = (_is_never_negative(each, depth - 1) for each in x.operands(name)[name == "arith.select" :])
+    signs = (_is_never_negative(each, depth - 1) for each in x.operands(name)[-2:])  # not a select's condition
     return any(signs) if name == "arith.maxsi" else all(signs)
 
 
@@ -116,10 +122,7 @@ def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tupl
     else:
         total = weights.astype(int64).reduce(SUM, [line.axis]).cast("arith.sitofp", float64)
     is_weighed = (amount > 0) & (amount <= total)
-    # The power of two that the total lies below, from the exponent's bits. That of a scale must suit a float32.
-    shift = (total.cast("red.bitcast", int64) >> 52) - (1022 + _TOTAL_BITS)
-    shift = shift.apply("arith.maxsi", shift.like(-126 if weights.dtype.is_float else 0))
-    scale = ((1023 - shift) << 52).cast("red.bitcast", float64)
+    scale, shift = _scale_below(total, _TOTAL_BITS, -126 if weights.dtype.is_float else 0)  # a float32 must hold it
     if weights.dtype.is_float:
         weights = weights * scale.astype(float32).where(is_weighed) + weights.like(0.5).where(is_weighed, 1)
         weights = weights.cast("arith.fptosi", int32)
@@ -128,9 +131,8 @@ def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tupl
         shift = shift.astype(weights.dtype)
         # Masking the shift with `sign` changes nothing, but shows LLVM that it is in range.
         half = ((weights.like(1) << shift) >> 1).where(is_weighed, -(2**sign))
-        weights = (
-            (weights + half).apply("arith.shrui", shift.where(is_weighed, sign) & weights.like(sign)).astype(int32)
-        )
+        distance = shift.where(is_weighed, sign) & weights.like(sign)
+        weights = (weights + half).apply("arith.shrui", distance).astype(int32)
     return (amount * scale).where(is_weighed, _width(amount, line).where(amount > 0, 1)), weights
 
 

@@ -10,7 +10,7 @@ from redsched.passes.selection.keys import Keys
 
 from redsched.dialect.ops.selection import MOST_SELECTED
 from redsched.dialect.reductions import ARGMAX, MAX, MIN, SUM
-from redsched.dialect.shapes.extents import ONE, Extent
+from redsched.dialect.shapes.extents import ONE, Extent, replaced
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dtypes import float64, int16, int32, int64
 
@@ -19,7 +19,9 @@ _LONGEST_STRUCK_OUT = 2048  # a row in registers remembers which elements are ta
 
 
 @dataclass(frozen=True)
-class Request:
+class TopK:
+    """One `red.topk` of x."""
+
     x: Expression
     shape: Shape  # of the result
     is_smallest: bool
@@ -31,16 +33,13 @@ class Request:
 
     @property
     def is_few(self) -> bool:
-        return self.count <= MOST_STEPS // (1 + self.line.is_searched)
+        return self.count <= (MOST_STEPS // 2 if self.line.is_searched else MOST_STEPS)
 
     def positions(self) -> Expression:
         if not self.count:
             return self.x.builder.number(0, int64, self.shape)
         keys = Keys(self.x, self.is_smallest)
         return self._joined(self._one_by_one(keys)) if self.is_few else self._sorted(keys, self._chosen(keys))
-
-    def _with_extent(self, extent: Extent) -> Shape:
-        return *self.shape[: self.line.axis], extent, *self.shape[self.line.axis + 1 :]
 
     def _one_by_one(self, keys: Keys) -> list[Expression]:
         axes, values, found = [self.line.axis], keys.values, list[Expression]()
@@ -61,13 +60,14 @@ class Request:
                 found.append(left.reduce(ARGMAX, axes))
             else:
                 found.append(columns.where(is_left & values.equals(best), 2**62).reduce(MIN, axes))
-        return [each.broadcast(range(len(self.shape)), self._with_extent(ONE)) for each in found]
+        return [each.broadcast(range(len(self.shape)), replaced(self.shape, self.line.axis, ONE)) for each in found]
 
     def _joined(self, parts: list[Expression]) -> Expression:
         if len(parts) == 1:
             return parts[0]
         halves = [self._joined(half).view for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :])]
-        return self.x.builder.op("red.concat", halves, self._with_extent(Extent(len(parts))), axis=self.line.axis)
+        shape = replaced(self.shape, self.line.axis, Extent(len(parts)))
+        return self.x.builder.op("red.concat", halves, shape, axis=self.line.axis)
 
     def _chosen(self, keys: Keys) -> Expression:
         """Returns the positions of the best k, in rising order."""
@@ -85,14 +85,14 @@ class Request:
         before = wanted.like(0)  # so many elements are known to lie before the wanted one
         for bit in reversed(range((self.line.longest - 1).bit_length())):
             trial = (before + (1 << bit)).apply("arith.minsi", width)
-            count = builder.op("red.gather", [so_far.view, (trial - 1).view], self.shape, axis=axis)
+            count = so_far.gather(trial - 1, axis)
             before = trial.where(count.astype(int32).astype(int64) <= wanted, before)
         return before
 
     def _sorted(self, keys: Keys, chosen: Expression) -> Expression:
         """Each element counts the better ones, which gives its place."""
         builder, axis, same, reason = self.x.builder, self.line.axis, range(len(self.shape)), "a top-k sorts these"
-        own = builder.op("red.gather", [keys.values.view, chosen.view], self.shape, axis=axis).stored(reason)
+        own = keys.values.gather(chosen, axis).stored(reason)
         pairs, last = (*self.shape, self.shape[axis]), len(self.shape)
         moved = [last if dim == axis else dim for dim in same]
         mine, other = own.broadcast(same, pairs), own.broadcast(moved, pairs)

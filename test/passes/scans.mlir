@@ -16,11 +16,23 @@ func.func @from_the_end(%x: tensor<4x5000xf32>) -> tensor<4x5000xf32> {
 // CHECK: or.b32
 // CHECK: st.async
 func.func @own_combiner(%x: tensor<4x5000xi32>) -> (tensor<4x5000xi32>, tensor<4xi32>) {
-  %s = "red.scan"(%x) {kind = "custom", axes = array<i64: 1>,
-    combine = ["%0 = arith.ori %arg0, %arg1 : i32", "return %0 : i32"],
-    identity = ["%0 = arith.constant 0 : i32", "return %0 : i32"]} : (tensor<4x5000xi32>) -> tensor<4x5000xi32>
-  %t = "red.reduce"(%x) {kind = "custom", axes = array<i64: 1>,
-    combine = ["%0 = arith.andi %arg0, %arg1 : i32", "return %0 : i32"],
-    identity = ["%0 = arith.constant -1 : i32", "return %0 : i32"]} : (tensor<4x5000xi32>) -> tensor<4xi32>
+  %s = red.scan %x kind = custom axes = [1] combine = @or identity = @no_bits : tensor<4x5000xi32> -> tensor<4x5000xi32>
+  %t = red.reduce %x kind = custom axes = [1] combine = @and identity = @all_bits : tensor<4x5000xi32> -> tensor<4xi32>
   return %s, %t : tensor<4x5000xi32>, tensor<4xi32>
+}
+func.func private @or(%a: i32, %b: i32) -> i32 {
+  %0 = arith.ori %a, %b : i32
+  return %0 : i32
+}
+func.func private @no_bits() -> i32 {
+  %0 = arith.constant 0 : i32
+  return %0 : i32
+}
+func.func private @and(%a: i32, %b: i32) -> i32 {
+  %0 = arith.andi %a, %b : i32
+  return %0 : i32
+}
+func.func private @all_bits() -> i32 {
+  %0 = arith.constant -1 : i32
+  return %0 : i32
 }

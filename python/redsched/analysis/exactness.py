@@ -10,7 +10,7 @@ from redsched.dialect.definition import ops_with
 from redsched.dialect.function import Function
 from redsched.dialect.ops.elementwise import CASTS
 from redsched.dialect.ops.record import Trait
-from redsched.dialect.reductions import reduction_of
+from redsched.dialect.reductions import MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, reduction_of
 from redsched.dialect.syntax import attribute, dtype_of, producer, splat_value, static_shape
 
 _REPEATS, _PICKS = ops_with(Trait.REPEATS), ops_with(Trait.REPEATS | Trait.PICKS)
@@ -47,6 +47,13 @@ def centre_of(difference: ir.Operation, reduction: ir.Operation) -> ir.Value | N
     dims = [dim for dim, size in zip(attribute(broadcast, "dims"), static_shape(centre)) if size != 1]
     axes, shape = attribute(reduction, "axes"), static_shape(reduction.operands[0])
     return centre if dims == [dim for dim, size in enumerate(shape) if size != 1 and dim not in axes] else None
+
+
+def maximum_behind(centre: ir.Value | None, x: ir.Value, total: ir.Operation) -> ir.Operation | None:
+    """Returns the reduction that gives `centre`, if that is the maximum of x along the axes of `total`."""
+    op = centre and producer(centre, "red.reduce")
+    is_alike = op and (op.operands[0], op.results[0], op.attributes["axes"]) == (x, centre, total.attributes["axes"])
+    return op if is_alike and reduction_of(op) in (MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP) else None
 
 
 def reaching_steps(function: Function) -> set[ir.Value]:

@@ -137,6 +137,10 @@ def is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.RankedTensorType)
 
 
+def element_type(value: ir.Value) -> ir.Type:
+    return value.type.element_type if is_tensor(value) else value.type
+
+
 def static_shape(value: ir.Value) -> tuple[int | None, ...]:
     """The shape that a value's type gives, with None for `?`. A scalar's is ()."""
     return _read_type(value.type)[0]

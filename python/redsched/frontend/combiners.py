@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect.context import mlir_context
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import CUSTOM
 from redsched.dialect.reductions.programs import TYPES
 from redsched.dialect.shapes.extents import ONE, ZERO, product
-from redsched.dialect.syntax import FLAG, children
+from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, float64, int32, int64
-from redsched.errors import TraceError, user_place
-from redsched.frontend.emit import build_module
+from redsched.errors import TraceError
+from redsched.frontend.emit import TracedFunction
 from redsched.frontend.indexing import broadcast_to
 from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch, view
 from redsched.frontend.reductions import Axis, normalise_axes, reduced_count
@@ -57,18 +56,16 @@ def scan(
     """
     tuples = _Tuples(combine, values, identity)
     first = tuples.values[0]
-    return tuple(
-        tuples.record("red.scan", first.extents, axes=(one_axis(first, axis),), reverse=FLAG if reverse else None)
-    )
+    axes = (one_axis(first, axis),)
+    return tuple(tuples.record("red.scan", first.extents, axes=axes, reverse=FLAG if reverse else None))
 
 
 class _Tuples:
     """An op's entries all have one type. If the user's differ, each is carried in the bits of a 64-bit one."""
 
     def __init__(self, combine: Combine, values: Sequence[Any], identity: Sequence[Any]) -> None:
-        if not all(isinstance(each, tuple | list) for each in (values, identity)) or not 0 < len(values) == len(
-            identity
-        ):
+        are_tuples = isinstance(values, tuple | list) and isinstance(identity, tuple | list)
+        if not are_tuples or not 0 < len(values) == len(identity):
             raise error("values and identity must be tuples of one length; for one array, write (x,) and (0.0,)")
         if len(values) > _MOST_ENTRIES or not all(isinstance(each, numbers.Real | np.bool_) for each in identity):
             raise error(f"identity must hold at most {_MOST_ENTRIES} constant numbers, not {identity!r}")
@@ -93,15 +90,15 @@ class _Tuples:
     def record(self, name: str, shape: Shape, **attrs: Any) -> list[Tensor]:
         trace, count = current(), len(self.values)
         operands = [stretch(self._packed(each, dtype), each.extents) for each, dtype in zip(self.values, self._types)]
-        attrs["combine"] = self._lines(2 * count, lambda entries: self._combine(entries[:count], entries[count:]))
-        attrs["identity"] = self._lines(0, lambda entries: self._identity)
+        attrs["combine"] = self._traced(2 * count, lambda entries: self._combine(entries[:count], entries[count:]))
+        attrs["identity"] = self._traced(0, lambda entries: self._identity)
         op = trace.record(name, operands, shape, self._carrier, kind=CUSTOM, **attrs)
         entries = [trace.record("entry", [op], shape, self._carrier, number=number) for number in range(count)]
         results = map(self._unpacked, entries, self._types)
         return [with_type(result.record, value.dtype) for result, value in zip(results, self.values)]
 
-    def _lines(self, count: int, body: Callable[[tuple[Tensor, ...]], Any]) -> list[str]:
-        """Traces a function of so many scalars, and returns its body as MLIR."""
+    def _traced(self, count: int, body: Callable[[tuple[Tensor, ...]], Any]) -> TracedFunction:
+        """Traces a function of so many scalars."""
         trace = Trace(pins_widths=False)
         trace.no_outsiders = "combine can use only its two tuples and constants; make anything else one of the values"
         with trace.recording():
@@ -115,6 +112,4 @@ class _Tuples:
             if not is_plain or each.element.mlir not in TYPES:
                 cause = "combine takes single numbers, and can only do arithmetic on them in 32 or 64 bits"
                 raise TraceError(f"{each.place[0]}:{each.place[1]}: {cause}")
-        with mlir_context():
-            module = build_module(trace, "body", user_place(), [(each, {}) for each in arguments], results, {})
-            return [line.strip() for line in str(children(module.operation)[0]).strip().splitlines()[1:-1]]
+        return TracedFunction(trace, arguments, results)

@@ -1,19 +1,26 @@
-"""Building the module of a finished trace."""
+"""Building the IR of a finished trace."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from mlir import ir
 
+from redsched.dialect.builder import Builder, add_function, as_helper
 from redsched.dialect.ops.gradients import SEED
-from redsched.dialect.shapes.extents import ZERO, Extent
-from redsched.dialect.shapes.formulas import to_map
-from redsched.dialect.syntax import create
+from redsched.dialect.shapes.arguments import Measurer, declare
+from redsched.dialect.shapes.extents import ZERO, Extent, is_ambiguous
+from redsched.dialect.shapes.inference import Shape
 from redsched.frontend.trace import Record, Trace
-from redsched.plan import Formula, solve
 
-_INDEX_OPS = {"+": "arith.addi", "*": "arith.muli", "floordiv": "arith.divsi"}
+
+class TracedFunction(NamedTuple):
+    """What becomes a `func.func`. As an attribute of a record, it becomes a private one that the op names."""
+
+    trace: Trace
+    arguments: Sequence[Record]
+    results: Sequence[Record]
 
 
 def build_module(
@@ -27,139 +34,99 @@ def build_module(
     """`arguments` pairs each with its attributes, and `attrs` are the function's."""
     with ir.Location.file(*place, 0):
         module = ir.Module.create()
-        live = _live(trace, results)
-        builder = _Builder(trace, [record for record, _ in arguments], live)
-        inputs = [builder.type(record) for record, _ in arguments]
-        signature = ir.FunctionType.get(inputs, [builder.type(record) for record in results])
-        described = [own | {"red.extents": builder.written_extents(record)} for record, own in arguments]
-        own = {"sym_name": name, "function_type": ir.TypeAttr.get(signature), "arg_attrs": described}
-        own["red.assume"] = builder.written_assumptions()
-        with ir.InsertionPoint(module.body):
-            block = create("func.func", attrs=own | attrs, regions=1).regions[0].blocks.append(*inputs)
-        with ir.InsertionPoint(block):
-            builder.values = {record: value for (record, _), value in zip(arguments, block.arguments)}
-            for record in live:
-                if record not in builder.values:
-                    with ir.Location.file(*record.place, 0):
-                        builder.values[record] = builder.build(record)
-            create("func.return", [builder.values[record] for record in results])
+        emitter = _Emitter(module.operation, TracedFunction(trace, [record for record, _ in arguments], results))
+        emitter.declare_extents(emitter.add(sym_name=name, arg_attrs=[own for _, own in arguments], **attrs))
     return module
 
 
-def _live(trace: Trace, results: Sequence[Record]) -> list[Record]:
-    needed = set(results)
-    for record in reversed(trace.records):
-        if record in needed:
-            needed.update(record.operands)
-    return [record for record in trace.records if record in needed]
+class _Emitter(Builder):
+    """Builds the function of one trace."""
 
-
-class _Builder:
-    """Builds the ops of records. It also writes down what the trace learnt of extents, for shape inference."""
-
-    def __init__(self, trace: Trace, arguments: Sequence[Record], live: Sequence[Record]) -> None:
-        self.trace, self.equalities = trace, trace.equalities
-        self.values: dict[Record, ir.Value] = {}
+    def __init__(self, module: ir.Operation, traced: TracedFunction) -> None:
+        self._module, (self._trace, self._arguments, self._results) = module, traced
+        self._values: dict[Record, ir.Value] = {}
         self._seeds: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
-        self._assumed = [
-            extent
-            for extent in dict.fromkeys(map(trace.resolve, trace.assumptions))
-            if not self.equalities.is_never_negative(extent)
-        ]
+        needed = set(self._results)
+        for record in reversed(self._trace.records):
+            if record in needed:
+                needed.update(record.operands)
+        self._live = [record for record in self._trace.records if record in needed]
+
+    def add(self, **attrs: Any) -> ir.Operation:
+        inputs = [self.type(self._shape(record), record.element) for record in self._arguments]
+        return add_function(self._module, inputs, self._body, **attrs)
+
+    def _body(self, *arguments: ir.Value) -> list[ir.Value]:
+        self._values.update(zip(self._arguments, arguments))
+        given = {value: self._extents(record) for record, value in self._values.items()}
+        self._measurer = Measurer(given, self._trace.equalities.formula, self.index_op)
+        for record in self._live:
+            if record not in self._values:
+                with ir.Location.file(*record.place, 0):
+                    self._values[record] = self._build(record)
+        return [self._values[record] for record in self._results]
+
+    def declare_extents(self, function: ir.Operation) -> None:
+        """Writes down what the trace learnt of the arguments' extents, unless their types say as much."""
+        trace, is_safe = self._trace, self._trace.equalities.is_never_negative
+        assumed = [extent for extent in map(trace.resolve, trace.assumptions) if not is_safe(extent)]
+        sizes = {record: record.attributes["extent"] for record in self._arguments if record.attributes}
         # An int argument is more than a number to the kernel only if some extent or guard depends on it.
-        extents = [extent for record in (*arguments, *live) for extent in record.shape or ()] + trace.assumptions
-        extents += [record.attributes["start"] for record in live if record.name == "red.slice"]
-        sizes = {record: record.attributes["extent"] for record in arguments if record.attributes}
-        extents += [extent for extent in sizes.values() if trace.resolve(extent) != extent]
-        needed = set().union(*map(trace.sources, set(extents)))
-        self._extents = {
-            record: [trace.resolve(extent) for extent in ([sizes[record]] if record in sizes else record.shape or ())]
-            for record in arguments
+        extents = [extent for record in (*self._arguments, *self._live) for extent in record.shape or ()]
+        extents += [record.attributes["start"] for record in self._live if record.name == "red.slice"]
+        bound = {record: size for record, size in sizes.items() if trace.resolve(size) != size}
+        needed = set().union(*map(trace.sources, {*extents, *trace.assumptions, *bound.values()}))
+        integers = [record for record, size in sizes.items() if record in bound or trace.sources(size) & needed]
+        given = {
+            self._values[record]: self._extents(record)
+            for record in self._arguments
+            if record in integers or any(extent.symbols for extent in self._shape(record) or ())
         }
-        self._plain = {record for record, extent in sizes.items() if trace.resolve(extent) == extent}
-        self._plain -= {record for record in self._plain if trace.sources(sizes[record]) & needed}
-        written = [extent for record in arguments if record not in self._plain for extent in self._extents[record]]
-        free = dict.fromkeys(symbol for extent in written for symbol in sorted(trace.sources(extent)))
-        self._numbers = {symbol: number for number, symbol in enumerate(free)}
-        symbolic = [extent.lone_symbol for extent in written if extent.symbols]
-        is_independent = len(free) == len(symbolic) and set(symbolic) == free.keys()
-        self._says_something = bool(self._assumed or sizes.keys() - self._plain) or not is_independent
+        symbols = [extent.lone_symbol for extents in given.values() for extent in extents if extent.symbols]
+        are_free = all(symbol is not None and not trace.equalities.is_derived(symbol) for symbol in symbols)
+        if assumed or integers or not are_free or len(set(symbols)) < len(symbols):
+            declare(function, trace.equalities, given, assumed)
 
-    def written_extents(self, argument: Record) -> ir.Attribute | None:
-        """Returns an argument's `red.extents`, or None where its type says as much."""
-        extents = self._extents[argument]
-        is_open = any(extent.symbols for extent in extents) or bool(argument.attributes)
-        return self._map(extents) if self._says_something and is_open and argument not in self._plain else None
+    def _shape(self, record: Record) -> Shape | None:
+        return None if record.shape is None else tuple(map(self._trace.resolve, record.shape))
 
-    def written_assumptions(self) -> ir.Attribute | None:
-        return self._map(self._assumed) if self._assumed else None
+    def _extents(self, argument: Record) -> Shape:
+        """Returns the shape of an array, or the value of an int."""
+        if argument.attributes:
+            return (self._trace.resolve(argument.attributes["extent"]),)
+        return self._shape(argument) or ()
 
-    def _map(self, extents: Sequence[Extent]) -> ir.Attribute:
-        return to_map([self.equalities.formula(extent, self._numbers) for extent in extents], len(self._numbers))
+    def _index(self, extent: Extent) -> ir.Value:
+        return self._measurer.compute(self._trace.equalities.formula(extent))
 
-    def type(self, record: Record) -> ir.Type:
-        element = ir.Type.parse(record.element.mlir)
-        if record.shape is None:
-            return element
-        sizes = [self.trace.resolve(extent).static for extent in record.shape]
-        return ir.RankedTensorType.get([ir.ShapedType.get_dynamic_size() if s is None else s for s in sizes], element)
+    def extent_operands(self, shape: Shape) -> list[ir.Value]:
+        return [self._index(extent) for extent in shape if extent.symbols]
 
-    def build(self, record: Record) -> ir.Value:
-        kind, attrs = self.type(record), record.attributes
-        if record.name == "arith.constant":
-            number = ir.FloatAttr if record.element.is_float else ir.IntegerAttr
-            attrs = {"value": number.get(kind, attrs["value"])}
-        elif record.name == "extent":
-            return create("arith.index_cast", [self._index(attrs["extent"])], [kind]).result
-        elif record.name == "entry":  # of an op that has several results
-            return self.values[record.operands[0]].owner.results[attrs["number"]]
-        operands = [self.values[operand] for operand in record.operands]
+    def _build(self, record: Record) -> ir.Value:
+        name, attrs, shape = record.name, dict(record.attributes), self._shape(record)
+        operands, sizes = [self._values[operand] for operand in record.operands], shape or ()
+        if name == "arith.constant":
+            return self.number(attrs["value"], record.element)
+        if name == "extent":
+            return self.integer(self._index(attrs["extent"]))
+        if name == "entry":  # of an op that has several results
+            return operands[0].owner.results[attrs["number"]]
         if "combine" in attrs:
-            return create(record.name, operands, [kind] * len(operands), attrs).results[0]
-        dynamic = self._dynamic(record)
-        if record.name == "red.gradient":  # after the variable, it has each value and then that value's gradient
+            attrs |= {key: as_helper(_Emitter(self._module, attrs[key]).add(), key) for key in ("combine", "identity")}
+            return self.create(name, operands, [self.type(shape, record.element)] * len(operands), **attrs)
+        if name == "red.gradient":  # after the variable, it has each value and then that value's gradient
             operands[1:] = map(self._seed, operands[1::2], operands[2::2])
-        if record.name == "red.slice":
-            start, length = self.trace.resolve(attrs["start"]), self.trace.resolve((record.shape or ())[attrs["axis"]])
-            attrs = attrs | {"start": start.static or 0}
-            operands += map(
-                self._index, (start if start.symbols else ZERO, length) * bool(start.symbols or length.symbols)
-            )
+        if name == "red.slice":
+            start, length = self._trace.resolve(attrs["start"]), sizes[attrs["axis"]]
+            attrs["start"] = start.static or 0
+            if start.symbols or length.symbols:
+                operands += self._index(start if start.symbols else ZERO), self._index(length)
         # An "expand" is a broadcast whose extents no other operand need give.
-        is_open = len(dynamic) > 1 or ZERO in map(self.trace.resolve, record.shape or ())  # the count cannot give them
-        if record.name in ("red.iota", "expand") or (record.name == "red.reshape" and is_open):
-            operands += map(self._index, dynamic)
-        return create("red.broadcast" if record.name == "expand" else record.name, operands, [kind], attrs).result
+        if name in ("red.iota", "expand") or (name == "red.reshape" and is_ambiguous(sizes)):
+            operands += self.extent_operands(sizes)
+        return self.op("red.broadcast" if name == "expand" else name, operands, shape, record.element, **attrs)
 
     def _seed(self, value: ir.Value, gradient: ir.Value) -> ir.Value:
         if (value, gradient) not in self._seeds:
-            self._seeds[value, gradient] = create("red.seed", [value, gradient], [SEED]).result
+            self._seeds[value, gradient] = self.create("red.seed", [value, gradient], [ir.Type.parse(SEED)])
         return self._seeds[value, gradient]
-
-    def _dynamic(self, record: Record) -> list[Extent]:
-        return [extent for extent in map(self.trace.resolve, record.shape or ()) if extent.symbols]
-
-    def _index(self, extent: Extent) -> ir.Value:
-        """Builds an extent from the dimensions of the array arguments and the values of the int ones."""
-
-        def constant(value: int) -> ir.Value:
-            number = ir.IntegerAttr.get(ir.IndexType.get(), (value + 2**63) % 2**64 - 2**63)
-            return create("arith.constant", [], ["index"], {"value": number}).result
-
-        def build(formula: Formula) -> ir.Value:
-            if isinstance(formula, int):
-                return constant(formula)
-            if isinstance(formula, tuple):
-                return create(_INDEX_OPS[formula[0]], [build(formula[1]), build(formula[2])], ["index"]).result
-            if formula not in measured:
-                return build(definitions[formula])
-            argument, dim = measured[formula]
-            if argument.shape is None:
-                return create("arith.index_cast", [self.values[argument]], ["index"]).result
-            return create("tensor.dim", [self.values[argument], constant(dim)], ["index"]).result
-
-        places = [(record, dim) for record, extents in self._extents.items() for dim in range(len(extents))]
-        measured = {f"given{index}": place for index, place in enumerate(places)}
-        equations = [(self.equalities.formula(self._extents[r][dim]), name) for name, (r, dim) in measured.items()]
-        definitions = dict(solve(equations, ()))
-        return build(self.equalities.formula(extent))

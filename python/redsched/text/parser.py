@@ -16,6 +16,7 @@ from redsched.dialect.verifier import verify
 from redsched.errors import ArgumentError, at_user
 from redsched.text.isolation import bytecode_to_text
 from redsched.text.limits import check_size, check_text
+from redsched.text.old_combiners import outline_combiners
 from redsched.text.strays import refuse_strays
 from redsched.text.torch_scans import with_scans_as_casts
 
@@ -36,6 +37,7 @@ def parse(text: str | bytes, name: str = "<input>") -> ir.Module:
         text = with_scans_as_casts(text)
         translation = Translation(text, name)
         module = _parse_translation(translation, name) if translation.has_custom_ops else _parse_generic(text, name)
+        outline_combiners(module.operation)
         check_module(module.operation)
         return module
 

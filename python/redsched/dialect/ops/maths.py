@@ -19,11 +19,10 @@ from redsched.dialect.ops.record import (
     agree,
     check_dims,
     check_same_type,
-    open_along,
     show,
     verify_unchanged,
 )
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced
 from redsched.dialect.shapes.inference import Inference
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, static_shape, table_value
 from redsched.dtypes import bool_, float32, int32, int64
@@ -85,7 +84,7 @@ def _verify_gather(op: ir.Operation) -> None:
     (axis,) = check_dims(op, "axis", len(source))
     if dtype_of(op.operands[1]) not in (int32, int64):
         raise refuse(op, f"the index must be i32 or i64, not {dtype_of(op.operands[1]).mlir}")
-    if not agree(open_along(source, axis), index):
+    if not agree(replaced(source, axis, None), index):
         raise refuse(op, f"the index {show(index)} must match the source {show(source)} except along axis {axis}")
     if not agree(index, static_shape(op.result)):
         raise refuse(op, f"the result must have the index's shape, {show(index)}")
@@ -127,7 +126,7 @@ def _check(op: ir.Operation, shape: tuple[int, ...], holds: Array, value: Array)
 def _verify_slice(op: ir.Operation) -> None:
     source, result, start = static_shape(op.operands[0]), static_shape(op.result), attribute(op, "start")
     (axis,) = check_dims(op, "axis", len(source))
-    if not agree(open_along(source, axis), result):
+    if not agree(replaced(source, axis, None), result):
         raise refuse(op, f"the result {show(result)} must match the input {show(source)} except along axis {axis}")
     size, length = source[axis], result[axis]
     if len(op.operands) not in (1, 3) or (length is None and len(op.operands) == 1):
@@ -173,7 +172,7 @@ def _shape_of_reshape(known: Inference, op: ir.Operation) -> None:
 def _verify_concat(op: ir.Operation) -> None:
     shapes = [static_shape(value) for value in (*op.operands, op.result)]
     (axis,) = check_dims(op, "axis", len(shapes[2]))
-    others = open_along(shapes[2], axis)
+    others = replaced(shapes[2], axis, None)
     first, second, total = (shape[axis] if agree(others, shape) else -1 for shape in shapes)
     if -1 in (first, second) or (None not in (first, second, total) and (first or 0) + (second or 0) != total):
         raise refuse(op, f"{show(shapes[0])} and {show(shapes[1])} along axis {axis} do not make {show(shapes[2])}")
@@ -185,7 +184,7 @@ def _shape_of_concat(known: Inference, op: ir.Operation) -> None:
     axis, parts = attribute(op, "axis"), [known.of[each] for each in op.operands]
     total = known.equalities.add(*(part[axis] for part in parts))
     for part in parts:
-        known.unify(op, (*part[:axis], total, *part[axis + 1 :]), known.of[op.result])
+        known.unify(op, replaced(part, axis, total), known.of[op.result])
     known.assumed += [known.equalities.subtract(part[axis], ONE) for part in parts if part[axis] != ZERO]
 
 

@@ -47,6 +47,8 @@ ATTRIBUTE_KINDS = {
     "strings": AttributeKind("array", "a list of strings", lambda v: type(v) is list and set(map(type, v)) <= {str}),
     "map": AttributeKind("affine_map", "an affine map of symbols", _is_map_of_symbols),
     "symbol": AttributeKind("symbol_ref", "a symbol", lambda v: isinstance(v, ir.SymbolRefAttr)),
+    "function": AttributeKind("symbol_ref", "a function's name", lambda v: isinstance(v, ir.FlatSymbolRefAttr)),
+    "kinds": AttributeKind("array", "a list of reductions, each a name or two functions", lambda v: type(v) is list),
     "flag": AttributeKind("unit", "given without a value", lambda v: v is FLAG),
 }
 CONSTRAINTS = {
@@ -137,11 +139,6 @@ def agree(a: Sizes, b: Sizes) -> bool:
 
 def show(shape: Sizes) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
-
-
-def open_along(shape: Sizes, axis: int) -> Sizes:
-    """Returns a shape that agrees with all those that differ from this one only along `axis`."""
-    return *shape[:axis], None, *shape[axis + 1 :]
 
 
 def shape_of_totals(known: Inference, op: ir.Operation) -> None:

@@ -14,11 +14,10 @@ from redsched.dialect.ops.record import (
     as_rows,
     check_wide,
     one_axis,
-    open_along,
     shape_of_totals,
     show,
 )
-from redsched.dialect.shapes.extents import without
+from redsched.dialect.shapes.extents import replaced, without
 from redsched.dialect.shapes.inference import Inference
 from redsched.dialect.syntax import attribute, dtype_of, static_shape
 from redsched.dtypes import float64, int32, int64
@@ -37,7 +36,7 @@ def _best_first(x: Array) -> Array:
 
 def _verify_topk(op: ir.Operation) -> None:
     (axis, shape), result = one_axis(op), static_shape(op.result)
-    if dtype_of(op.result) is not int64 or not agree(open_along(shape, axis), result):
+    if dtype_of(op.result) is not int64 or not agree(replaced(shape, axis, None), result):
         raise refuse(op, f"the result must be i64, and match the input {show(shape)} except along axis {axis}")
     most = min(MOST_SELECTED, MOST_SELECTED if shape[axis] is None else shape[axis] or 0)
     if (count := result[axis]) is None or count > most:

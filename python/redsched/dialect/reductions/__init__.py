@@ -6,7 +6,6 @@ merge, and the results. Every kind of kernel builds its warp, block, cluster and
 
 from __future__ import annotations
 
-import json
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -17,7 +16,9 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from redsched.dialect.diagnostics import refuse
 from redsched.dialect.lowered.values import Val, bit_width, exp
+from redsched.dialect.ops.record import Array
 from redsched.dialect.reductions.combiners import (
     ArgExtreme,
     Combine,
@@ -27,11 +28,9 @@ from redsched.dialect.reductions.combiners import (
     MaxSumExp,
     MaxSumScaledExp,
 )
-from redsched.dialect.reductions.programs import Custom, Program, scan_arrays
-from redsched.dialect.syntax import attribute, dtype_of
+from redsched.dialect.reductions.programs import Custom, ScalarFunction, scan_arrays
+from redsched.dialect.syntax import attribute
 from redsched.dtypes import DType, bool_, int32, int64
-
-Array = Any
 
 REDUCTIONS: dict[str, Reduction] = {}  # by name, which is the `kind` of a `red.reduce`
 CUSTOM = "custom"  # the kind of an op that brings its own way to combine
@@ -62,7 +61,8 @@ class Reduction:
     derivative: Callable[..., Sequence[Any]] | None = None
     running: Callable[..., Sequence[Array]] | None = None  # its inclusive scan in NumPy, if it has one
     running_derivative: Callable[..., Any] | None = None  # as `derivative`, from a `Scanning`
-    definition: str | None = None  # a user's own has this, in place of an entry in the table
+    definition: tuple[str, ...] = ()  # a user's own has the names of its two functions, and no entry in the table
+    element: str = ""  # and the type of the scalars that they take
 
     def __post_init__(self) -> None:
         if self.summary:
@@ -70,6 +70,16 @@ class Reduction:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def listed(self) -> list[Any]:
+        """What stands for it in a list of `kinds`: its name, or the symbols of its two functions."""
+        return [ir.FlatSymbolRefAttr.get(name) for name in self.definition] or [self.name]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes of an op of this kind."""
+        return {"kind": self.name} | dict(zip(("combine", "identity"), self.listed if self.definition else ()))
 
     @property
     def is_fold(self) -> bool:
@@ -112,18 +122,45 @@ SEARCH = Reduction("search", "", "i", (), _has_no_combiner, _has_no_combiner)  #
 
 
 def reduction_of(op: ir.Operation) -> Reduction:
-    """Returns the kind of a `red.reduce`, a `red.scan` or a `red.partial`. A faulty custom one raises ValueError."""
+    """Returns the reduction that an op's `kind` names, or for a custom one its `combine` and `identity`."""
     if (name := attribute(op, "kind")) != CUSTOM:
         return REDUCTIONS[name]
-    lines = attribute(op, "combine", []), attribute(op, "identity", [])
-    return custom(json.dumps([dtype_of(op.operands[0]).mlir, len(op.operands), *lines]))
+    return custom(op, op.attributes["combine"], op.attributes["identity"])
+
+
+def custom(op: ir.Operation, *symbols: ir.Attribute | None) -> Reduction:
+    """Returns the user's reduction whose two functions an op names. The same functions give the same object."""
+    module = op
+    while module.name != "builtin.module":
+        module = module.parent
+    table, functions = ir.SymbolTable(module), []
+    for symbol in symbols:
+        is_there = isinstance(symbol, ir.FlatSymbolRefAttr) and (name := symbol.value) in table
+        function = table[name].operation if is_there else op
+        is_private = function.name == "func.func" and attribute(function, "sym_visibility") == "private"
+        if not is_private or len(function.regions[0].blocks) != 1:
+            raise refuse(op, f"{symbol} is not a private func.func of this module, with a body of one block")
+        functions.append(function)
+    made = _made_from(*(each.get_asm(use_local_scope=True, assume_verified=True) for each in functions))
+    if not made:
+        made.append(_read_custom(*functions))
+    return made[0]
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def custom(definition: str) -> Reduction:
-    """Returns a user's reduction. The JSON has its type, its number of entries, and the lines of its two programs."""
-    element, count, *lines = json.loads(definition)
-    combine, identity = (Program.read(each, element, given, count) for each, given in zip(lines, (2 * count, 0)))
+def _made_from(*texts: str) -> list[Reduction]:
+    """Returns the list that keeps the reduction of these functions. Their ops could not be keys, as ops are erased."""
+    return []
+
+
+def _read_custom(*functions: ir.Operation) -> Reduction:
+    of_two, of_none = (each.attributes["function_type"].value for each in functions)
+    entries, count = list(of_none.results), len(of_none.results)
+    if of_none.inputs or len(set(entries)) != 1:
+        raise refuse(functions[1], "an identity takes nothing, and returns one or more scalars of one type")
+    if (list(of_two.inputs), list(of_two.results)) != (entries * 2, entries):
+        raise refuse(functions[0], f"a combiner takes two tuples and returns one, each of {count} {entries[0]}")
+    combine, identity = map(ScalarFunction.read, functions)
 
     def meaning(*arrays: Array) -> list[Array]:
         first = [np.broadcast_to(each, (*arrays[0].shape[:-1], 1)) for each in identity.on_arrays()]
@@ -138,7 +175,8 @@ def custom(definition: str) -> Reduction:
         meaning,
         results=(count,),
         running=partial(scan_arrays, combine),
-        definition=definition,
+        definition=tuple(attribute(each, "sym_name") for each in functions),
+        element=str(entries[0]),
     )
 
 

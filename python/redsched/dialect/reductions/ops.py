@@ -30,14 +30,14 @@ def _checked_kind(op: ir.Operation) -> Reduction:
     is_custom = attribute(op, "kind") == CUSTOM
     if ("combine" in op.attributes, "identity" in op.attributes) != (is_custom, is_custom):
         raise refuse(op, f"'combine' and 'identity' go together, and only with the kind '{CUSTOM}'")
+    kind = reduction_of(op)
     if is_custom:
         check_wide(op, op.operands[0])
         if any(value.type != op.operands[0].type for value in op.operands):
             raise refuse(op, f"the entries of a tuple must all have one type, such as {op.operands[0].type}")
-    try:
-        return reduction_of(op)
-    except ValueError as error:
-        raise refuse(op, f"'combine' or 'identity' is not the body of such a function: {error}") from None
+        if (len(op.operands), dtype_of(op.operands[0]).mlir) != (len(kind.accumulators), kind.element):
+            raise refuse(op, f"its combiner takes tuples of {len(kind.accumulators)} {kind.element}, so it must too")
+    return kind
 
 
 def _verify_reduce(op: ir.Operation) -> None:
@@ -99,12 +99,12 @@ REDUCING_OPS = (
         "reduce",
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
         "The kinds are listed under Reductions. One of them takes a parameter in `others`, of its result's type. "
-        "A `custom` one takes a tuple of tensors of one type. `combine` and `identity` are then the lines of functions "
-        "on scalars: from two tuples, which are %arg0 and on, to one; and from nothing to the tuple that changes none.",
+        "A `custom` one takes a tuple of tensors of one type. `combine` and `identity` then name private functions on "
+        "scalars: from two tuples to one, and from nothing to the tuple that changes none.",
         {"input": "tensor", "others": "variadic tensor"},
         {"results": "variadic tensor"},
         {"kind": (*REDUCTIONS, CUSTOM), "axes": "integers"},
-        {"combine": "strings", "identity": "strings"},
+        {"combine": "function", "identity": "function"},
         verify=_verify_reduce,
         shape=shape_of_totals,
         meaning=lambda op, shape, *operands: reduction_of(op).meaning(*as_rows(op, *operands)),
@@ -116,7 +116,7 @@ REDUCING_OPS = (
         {"inputs": "variadic tensor"},
         {"results": "variadic tensor"},
         {"kind": (*FOLDS, CUSTOM), "axes": "integers"},
-        {"reverse": "flag", "combine": "strings", "identity": "strings"},
+        {"reverse": "flag", "combine": "function", "identity": "function"},
         verify=_verify_scan,
         shape=shape_of_totals,
         meaning=_scan,

@@ -1,7 +1,7 @@
-"""A user's own way to combine tuples, which an op holds as the lines of two small MLIR functions on scalars.
+"""A user's own way to combine tuples: two private functions on scalars, which an op names.
 
-`combine` takes one tuple as %arg0 and on, then a second, and returns a third. `identity` takes nothing. All the
-entries of a tuple have one type.
+`combine` takes the entries of one tuple and then those of a second, and returns a third. `identity` takes nothing. All
+the entries of a tuple have one type.
 """
 
 from __future__ import annotations
@@ -14,17 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
+from redsched.dialect.diagnostics import refuse
 from redsched.dialect.lowered.values import Val, concatenate, constant, elements, vector_of
 from redsched.dialect.ops import elementwise
+from redsched.dialect.ops.record import Array
 from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, State, Term
 from redsched.dialect.syntax import attribute, children, splat_value
 from redsched.dtypes import BY_MLIR, DType
 
-Array = Any
 TYPES = ("f32", "f64", "i32", "i64", "i1")
 
 
-class Step(NamedTuple):
+class ScalarOp(NamedTuple):
     name: str
     operands: tuple[int, ...]  # values are numbered with the arguments first, and the steps after them
     types: tuple[DType, ...]  # of its operands, and then of its result
@@ -32,38 +33,31 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class ScalarFunction:
     """Straight-line arithmetic."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[ScalarOp, ...]
     results: tuple[int, ...]
 
     @classmethod
-    def read(cls, lines: Sequence[str], element: str, arguments: int, results: int) -> Program:
-        """Raises ValueError, with the cause, unless the lines are the body of such a function."""
-        inputs, outputs = ", ".join(f"%arg{n}: {element}" for n in range(arguments)), ", ".join([element] * results)
-        try:
-            module = ir.Module.parse("\n".join([f"func.func @body({inputs}) -> ({outputs}) {{", *lines, "}"]))
-        except ir.MLIRError as error:
-            raise ValueError(error.error_diagnostics[0].message) from None
-        function = children(module.operation)[0]
+    def read(cls, function: ir.Operation) -> ScalarFunction:
+        """Raises a located error at any op that is not such arithmetic."""
         *ops, end = children(function)
         numbers, steps = {value: n for n, value in enumerate(function.regions[0].blocks[0].arguments)}, []
         for op in ops:
             types = [str(value.type) for value in (*op.operands, *op.results)]
-            is_known = op.name in elementwise.ELEMENTWISE - {"red.check"} or op.name == "arith.constant"
-            if not is_known or set(types) - set(TYPES) or not all(each in numbers for each in op.operands):
-                raise ValueError(
-                    f"'{op.name}' on {', '.join(types)} is not arithmetic on scalars of {', '.join(TYPES)}"
+            is_known = op.name in elementwise.ELEMENTWISE_OPS or op.name in ("red.bitcast", "arith.constant")
+            if not is_known or set(types) - set(TYPES):
+                raise refuse(
+                    op, f"'{op.name}' on {', '.join(types)} is not arithmetic on scalars of {', '.join(TYPES)}"
                 )
             detail = splat_value(op) if op.name == "arith.constant" else attribute(op, "predicate")
-            steps.append(
-                Step(op.name, tuple(map(numbers.__getitem__, op.operands)), (*map(BY_MLIR.__getitem__, types),), detail)
-            )
+            operands = tuple(numbers[each] for each in op.operands)
+            steps.append(ScalarOp(op.name, operands, tuple(BY_MLIR[each] for each in types), detail))
             numbers[op.result] = len(numbers)
-        return cls(tuple(steps), tuple(map(numbers.__getitem__, end.operands)))
+        return cls(tuple(steps), tuple(numbers[each] for each in end.operands))
 
-    def _run(self, arguments: Sequence[Any], apply: Callable[[Step, list[Any]], Any]) -> list[Any]:
+    def _run(self, arguments: Sequence[Any], apply: Callable[[ScalarOp, list[Any]], Any]) -> list[Any]:
         values = list(arguments)
         for step in self.steps:
             values.append(apply(step, [values[number] for number in step.operands]))
@@ -72,7 +66,7 @@ class Program:
     def on_arrays(self, *arguments: Array) -> list[Array]:
         """Runs it in NumPy, with floats in float64."""
 
-        def apply(step: Step, operands: list[Array]) -> Array:
+        def apply(step: ScalarOp, operands: list[Array]) -> Array:
             wide = elementwise.evaluated_as(step.types[-1])
             if step.name == "arith.constant":
                 return np.array(step.detail).astype(wide)
@@ -85,7 +79,7 @@ class Program:
     def on_values(self, arguments: Sequence[Val], lanes: int) -> State:
         """Builds it in a kernel, on scalars or on vectors of so many lanes."""
 
-        def apply(step: Step, operands: list[Val]) -> Val:
+        def apply(step: ScalarOp, operands: list[Val]) -> Val:
             element = step.types[-1].mlir
             if step.name == "arith.constant":
                 return constant(step.detail, element, lanes)
@@ -102,8 +96,8 @@ class Program:
 class Custom(Combiner):
     """The accumulators of a user's reduction. With `lanes`, each of so many lanes of a vector has its own."""
 
-    combine: Program
-    neutral: Program
+    combine: ScalarFunction
+    neutral: ScalarFunction
     lanes: int
 
     def identity(self) -> State:
@@ -126,11 +120,9 @@ class Custom(Combiner):
             return concatenate(state) if width else vector_of(state)
 
         def unpacked(vector: Val) -> State:
-            return (
-                (*(vector.pick(range(n * width, (n + 1) * width)) for n in range(count)),)
-                if width
-                else (*elements(vector),)
-            )
+            if not width:
+                return tuple(elements(vector))
+            return tuple(vector.pick(range(n * width, (n + 1) * width)) for n in range(count))
 
         own = packed(reduce(self.pair, states))
         return unpacked(across_lanes(own, lambda a, b: packed(self.pair(unpacked(a), unpacked(b)))))
@@ -143,7 +135,7 @@ def masked(term: Term, identity: State) -> State:
     return tuple(map(inside.select, values, identity)) if isinstance(inside, Val) else values
 
 
-def scan_arrays(combine: Program, *arrays: Array) -> list[Array]:
+def scan_arrays(combine: ScalarFunction, *arrays: Array) -> list[Array]:
     """Returns the inclusive scan along the last axis. Each round doubles the run that an element has combined."""
     values, distance = [np.array(each) for each in arrays], 1
     while distance < values[0].shape[-1]:

@@ -68,6 +68,16 @@ def product(extents: Iterable[Extent]) -> Extent:
     return total
 
 
+def is_ambiguous(shape: Sequence[Extent]) -> bool:
+    """Whether the number of elements is not enough to give the run-time extents of a shape."""
+    return ZERO in shape or sum(bool(extent.symbols) for extent in shape) > 1
+
+
+def replaced(shape: Sequence[_Size], axis: int, size: _Size) -> tuple[_Size, ...]:
+    """Returns a shape with another size along one axis."""
+    return *shape[:axis], size, *shape[axis + 1 :]
+
+
 def without(shape: Sequence[_Size], axes: Collection[int]) -> tuple[_Size, ...]:
     """Returns a shape without these axes."""
     return tuple(size for dim, size in enumerate(shape) if dim not in axes)
