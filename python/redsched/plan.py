@@ -124,7 +124,7 @@ class Slot:
     align: int = 16  # in bytes, of the address and of each stride that is a symbol
     in_place: tuple[int, ...] = ()  # the arguments that this result may overwrite
     zeroed: int = 0  # how many of a workspace's first 32-bit words are cleared before each call
-    size: Formula | None = None  # the extent that an integer scalar must equal, if it serves as one
+    size: Formula | None = None  # for an int that is used as a size, the extent that it must equal
     divides: bool = False  # whether this scalar's reciprocal is used, which bounds its magnitude
     is_seed: bool = False  # whether this int64 only keys random numbers, so that it may be given as an unsigned one
 
@@ -160,12 +160,12 @@ class Step:
     preferred_cluster: Triple | None
     shared_bytes: int
     rows: Formula
-    max_rows: int | None  # a guard
+    max_rows: int | None  # a guard: the most rows
     width: Formula | None  # if it is a run-time value
     widths: Triple | None  # its guard: the least, the most, and a divisor
     cooperative: bool
-    resident: tuple[Formula, ...] | None  # the symbol that the occupancy sets, and the most that is of use
-    min_grid: int | None  # a guard
+    resident: tuple[Formula, ...] | None  # the symbol that counts resident clusters, and its largest useful value
+    min_grid: int | None  # a guard: the fewest blocks along x
     traffic: tuple[Formula, ...]  # bytes read and written
     summary: str
 

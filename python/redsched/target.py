@@ -21,7 +21,7 @@ REGISTERS_PER_SM = 65536
 
 @dataclass(frozen=True)
 class Target:
-    """`Target.named("sm_90a")` describes an H100 SXM; `dataclasses.replace` makes variations."""
+    """A description of a GPU. `dataclasses.replace` makes variations."""
 
     chip: str
     sms: int
@@ -47,7 +47,7 @@ class Target:
 
     @classmethod
     def of_device(cls, capability: int, sms: int, shared_per_block: int, max_cluster: int, threads: int) -> Target:
-        """A device that LLVM does not know gets the newest portable PTX that it can run."""
+        """Describes a GPU that is present. One that LLVM does not know gets the newest portable PTX that it can run."""
         exact = [chip for chip in (f"sm_{capability}a", f"sm_{capability}") if chip in _CHIPS]
         chip = exact[0] if exact else _portable_chip(capability) or f"sm_{capability}"
         return cls(chip, sms, shared_per_block, max_cluster, threads)
@@ -111,7 +111,7 @@ class AnyCard(Target):
 
     @property
     def common(self) -> Target:
-        """The least of the cards that are sold under its best-known name: for an H100, the PCIe one."""
+        """The smallest full card with this chip. For sm_90 that is an H100 PCIe, which has fewer SMs than an SXM."""
         sms = _SMALLER[0][0] if self.capability == 90 else self.sms
         return Target(self.chip, sms, self.shared_per_block, self.max_cluster, self.threads_per_sm, self.sms)
 
@@ -144,7 +144,7 @@ def _portable_chip(capability: int) -> str | None:
 
 
 def _advice(chip: str) -> str:
-    """A name that merely looks alike may be of a later chip, whose PTX this one cannot run."""
+    """Returns what to write in place of an unknown chip. It goes by the number, since a like name may not run there."""
     if not (found := re.fullmatch(r"(?:sm|compute)?_?(\d+\.?\d)[af]?", chip.strip().lower())):
         return f"known: {', '.join(_CHIPS)}"
     if portable := _portable_chip(int(found[1].replace(".", ""))):

@@ -66,10 +66,7 @@ def compile(
 
 
 class Kernel(Runner):
-    """A compiled fusion. Call it with the fusion's arguments to run it.
-
-    Arrays with other strides, alignment or widths than it assumed get a compilation of their own.
-    """
+    """A compiled fusion. Call it with the fusion's arguments to run it."""
 
     variants: Variants
     derived: Any = None  # the kernels that autograd has made from this one, which are freed with it
@@ -101,7 +98,7 @@ class Kernel(Runner):
             return to_pretty(text) if pretty else text
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
-        """What the reference evaluator gives for these NumPy arrays. Floating results are float64."""
+        """Returns the results for NumPy arrays, computed by NumPy in float64."""
         values = self._binder(args, kwargs)
         arguments = self._views(values)
         if any(isinstance(argument, ArrayView) and argument.kind is not NUMPY for argument in arguments):

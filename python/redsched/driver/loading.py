@@ -18,10 +18,7 @@ from redsched.runtime.placement import uses_gpu
 
 
 def load(path: str | os.PathLike[str]) -> LoadedKernel:
-    """Returns the kernel that `kernel.save` wrote. It takes the arrays and the run-time numbers by position.
-
-    The file holds code that will run on the GPU, so load only files that you trust.
-    """
+    """Returns the kernel that `kernel.save` wrote. Load only files that you trust: their code runs on the GPU."""
     kernel = LoadedKernel(kernel_file.read(path, partial(_Stored, str(path))))
     gpus = [devices.device(ordinal) for ordinal in range(devices.count())] if uses_gpu() else []
     if gpus and not any(can_run(gpu, kernel.plan.chip) for gpu in gpus):

@@ -82,10 +82,7 @@ class Runner:
         return explanation.explain(self.plan, self.ptx, self.target)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file, from which `rs.load` gives a kernel that needs no compiler.
-
-        It holds each compilation that calls of this kernel have needed so far. An existing file is replaced whole.
-        """
+        """Writes one file, from which `rs.load` gives a kernel that needs no compiler."""
         kernel_file.write(path, SavedKernel(self.variants.to_save(), self._target, self._packing, self._defaults))
 
     @property
@@ -100,7 +97,7 @@ class Runner:
         return [step.launch(most) for step in self.plan.steps]
 
     def launches_for(self, *args: Any, **kwargs: Any) -> list[Launch]:
-        """Returns the launches of a call with these arguments, and compiles what that call needs. Needs no GPU."""
+        """Returns the launches of such a call. It compiles what that needs, without a GPU."""
         arguments = self._views(self._binder(args, kwargs))
         return [launch for _, launch in self.bind(arguments, self._outs(None), None).launches]
 
@@ -149,12 +146,12 @@ class Runner:
         return self.run(self._views(self._binder(args, kwargs)), out, seed)
 
     def measure(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
-        """Runs the kernel on the GPU. Gives its results on the host, and its median time in seconds."""
+        """Returns its results on the host, and its median time on the GPU in seconds."""
         results, seconds = self.trial(self._views(self._binder(args, kwargs)))
         return self._pack(results), seconds
 
     def trial(self, arguments: Sequence[ArrayView | float]) -> tuple[list[Any], float]:
-        """`measure`, for arguments that are already those of the IR."""
+        """Does what `measure` does, for arguments that are in the order of the plan's."""
         outs, views = self._outs(None), _arrays(arguments)
         on_host = views[0].device == HOST
         executor = _executor(self.bind(arguments, outs, devices.current() if on_host else device_for(views)), views)
@@ -163,7 +160,7 @@ class Runner:
         return results if on_host else stopwatch.results, stopwatch.seconds
 
     def run(self, arguments: Sequence[ArrayView | float], out: Any, simulator_seed: int | None = None) -> Any:
-        """A call whose arguments are already those of the IR."""
+        """Makes a call the long way, with every check. Its arguments are in the order of the plan's."""
         outs = self._outs(out)
         views = _arrays([*arguments, *outs])
         if views[0].device != HOST and simulator_seed is not None:

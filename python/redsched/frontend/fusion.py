@@ -35,11 +35,7 @@ Names = Sequence[str]
 
 
 class Fusion:
-    """A function of arrays that runs as GPU kernels. `rs.fusion` makes one, and describes the arguments.
-
-    Calling it takes the function's arguments, and `out=` for the results. It returns an array or a tuple of them.
-    The first `exact_widths` widths that it meets are compiled in, and later ones get kernels that serve a range.
-    """
+    """A function of arrays that runs as GPU kernels. `rs.fusion` makes one. A call may add `out=` for the results."""
 
     by_key: ClassVar[weakref.WeakValueDictionary[str, Fusion]] = weakref.WeakValueDictionary()
     _numbers = itertools.count()
@@ -50,7 +46,7 @@ class Fusion:
         static: Names = (),
         optional: Names = (),
         dynamic: Names = (),
-        exact_widths: int = EXACT_WIDTHS,
+        exact_widths: int = EXACT_WIDTHS,  # so many are compiled in, and later widths get kernels that serve a range
     ) -> None:
         if not callable(function):
             raise ArgumentError(at_user(f"@rs.fusion decorates a function, not a {type(function).__name__}"))
@@ -73,7 +69,7 @@ class Fusion:
 
     @property
     def compilations(self) -> int:
-        """The number of kernels that it has made so far, by compiling them or by finding them in the disk cache."""
+        """The number of kernels that it has compiled, or found in the disk cache."""
         return self._kernels.compilations
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -119,7 +115,7 @@ class Fusion:
     def trace_in_graph(
         self, arguments: dict[str, Argument], wanted: tuple[int, ...], target: Target, varying: set[Dimension]
     ) -> Traced:
-        """Likewise for specs, of which some dimensions are known to vary."""
+        """Returns the kernel for a call in a compiled graph, whose arrays are specs with these `varying` dimensions."""
         ranks = [len(each.shape) if isinstance(each, Spec) else 0 for each in run_time_values(arguments)]
         widths = {(number, rank - 1) for number, rank in enumerate(ranks) if rank == max(ranks) > 1}
         pins_widths = not (widths and widths <= varying)

@@ -75,7 +75,7 @@ class Traced(Recording):
 
 
 class Kernels:
-    """A *family* is the calls that differ only in their arrays' extents and layouts, and in run-time scalars."""
+    """The traces of one fusion, by family: the calls that differ only in extents, layouts and run-time scalars."""
 
     def __init__(self, parameters: FusionParameters, exact_widths: int) -> None:
         self.compilations = 0
@@ -133,7 +133,7 @@ class Kernels:
         return traced
 
     def _drop_outdated(self, known: list[Traced], outdated: list[Traced], latest: Traced) -> None:
-        """A value that is annealed never comes back, so its kernels go. Those of values that do come back stay."""
+        """Drops old traces whose captured values have been seen only once, such as those of an annealed temperature."""
         twins = [each for each in known if each.kernel is latest.kernel][_MAX_STALE:]
         passing = [each for each in outdated if not each.recurs][_MAX_PASSING:]
         known[:] = [each for each in known if each not in twins and each not in passing][:_MAX_TRACES]
@@ -142,7 +142,7 @@ class Kernels:
             self._warn("compiles again each time a value that it reads from outside changes; pass that as an argument")
 
     def _warn_of_pins(self, known: list[Traced]) -> None:
-        """A line that has compiled in many values of an extent will go on doing so."""
+        """Warns of a line of the function that has made many traces, by needing the value of an extent."""
         for place, use in dict.fromkeys(pin[:2] for pin in known[-1].pins):
             values = {tuple(pin.value for pin in each.pins if pin[:2] == (place, use)) for each in known}
             if len(values) >= _MANY:

@@ -33,7 +33,7 @@ class Spec:
 
     @property
     def requirement(self) -> Requirement:
-        """Its strides and alignment, or None if it is dense and aligned."""
+        """Its strides and alignment."""
         return Requirement(self.strides or None, min(self.align, ALIGN))
 
     @property

@@ -233,7 +233,10 @@ def _resident_choices(program: Compiled, facts: Facts) -> dict[str, tuple[Formul
 
 @lru_cache(maxsize=4096)
 def _whole_waves(fitting: int | None, period: int, most: int) -> int:
-    """A multiple of `period`, up to `most`, that fills nearly whole waves of `fitting` clusters: as few as will do."""
+    """Returns how many clusters to launch: a multiple of `period`, and at most `most`.
+
+    The GPU holds `fitting` at once, which is one wave. The result is the least that fills its waves well enough.
+    """
     most = max(period, most)
     if not fitting or most <= fitting:
         return most

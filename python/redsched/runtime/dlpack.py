@@ -75,7 +75,7 @@ def _open(capsule: Any) -> tuple[_DLTensor, int]:
 
 
 def _lend(array: Any, options: dict[str, Any]) -> Any:
-    """As the protocol has it, an older library does not know the later keywords."""
+    """Calls `__dlpack__`, and drops the last option for as long as the library is too old to know it."""
     while len(options) > 1:
         try:
             return array.__dlpack__(**options)
@@ -125,7 +125,7 @@ class DLPack(Kind):
         return ArrayView(array, self, device, address, Layout(dtype, shape, strides, address % ALIGN), capsule)
 
     def why_unwritable(self, array: Any) -> str | None:
-        """An older library does not say that it has copied, but two of its loans are then in two places."""
+        """Borrows the array twice. An older library does not say that it lends copies, but their addresses differ."""
         loans = _borrow(array), _borrow(array)
         (_, first, flags), (_, second, _) = loans
         if self.name in IMMUTABLE or flags & _READ_ONLY:
@@ -191,7 +191,7 @@ class LentArray:
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        """No stream need wait. NumPy makes the capsule and manages its life, and never reads the memory."""
+        """The work has ended, so `stream` is unused. NumPy makes the capsule, and never reads the memory."""
         if copy or (dl_device is not None and tuple(dl_device) != self._device):
             raise BufferError("a result of redsched is lent where it is, without a copy")
         fields = {

@@ -20,7 +20,7 @@ from redsched.runtime.overlap import overlaps
 
 
 class Executor(ABC):
-    """Runs one call on arrays that are all where `like` is."""
+    """Runs one call. Its results are of the same library, and in the same place, as its first array."""
 
     def __init__(self, bound: Call, views: list[ArrayView]) -> None:
         self.call, self.views, self.like = bound, views, views[0]
@@ -60,7 +60,7 @@ class Executor(ABC):
         return [array if out else self.like.kind.finished(array, self.like) for array, out in zip(arrays, outs)]
 
     def _address(self, index: int, argument: ArrayView, outs: Sequence[ArrayView | None]) -> int:
-        """An argument that a result would overwrite too early is read from a copy."""
+        """Returns an argument's address, or that of a copy if a result would overwrite the argument too early."""
         for slot, out in zip(self.call.plan.results, outs):
             if out is None or not overlaps(argument.layout, out.layout, argument.address - out.address):
                 continue

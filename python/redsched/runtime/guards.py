@@ -16,7 +16,7 @@ from redsched.errors import ArgumentError, at_user
 from redsched.plan import Definition, Formula, Plan, Slot, Triple, evaluate, show, solve, symbols_in
 from redsched.runtime.layout import Layout
 
-# What is known of a slot in one call: an array's layout, the value of a scalar that serves as an extent, or nothing.
+# What is known of a slot in one call: an array's layout, the value of an int that is used as a size, or nothing.
 Measured = Layout | int | None
 
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le}
@@ -81,7 +81,7 @@ def apply_definitions(definitions: Iterable[Definition], values: dict[str, int])
 
 
 def shape_guards(slot: Slot, number: int) -> Iterator[Guard]:
-    """An array has the slot's shape, and a scalar that serves as an extent has its value."""
+    """Guards that an array has the slot's shape, or that an int which is used as a size equals that size."""
     return (Guard(measured, "==", extent) for extent, measured in _extents_of(slot, number))
 
 
@@ -129,7 +129,7 @@ def width_guards(plan: Plan) -> Iterator[Guard]:
 
 
 def grid_guards(plan: Plan) -> Iterator[Guard]:
-    """Where a grid split was elided, the grid does cover the rows."""
+    """Guards that a kernel without a loop over rows has a block for every row."""
     for step in plan.steps:
         if step.max_rows is not None:
             yield Guard(step.rows, "<=", step.max_rows)

@@ -148,7 +148,7 @@ class _ShortcutWriter(LaunchWriter):
         self.once.append("except ZeroDivisionError: return None")
 
     def check_guards(self, size_class: Iterable[Guard]) -> None:
-        """The plan's guards, and that what is empty in this call is empty in the others: the same kernels launch."""
+        """Tests the plan's guards, and that the same extents are 0 as in the first call, so the same kernels launch."""
         plan, given_results = self.plan, [slot for slot in self.results if slot in self.arrays]
         checks = [*guards.extent_guards(plan), *size_class, *guards.width_guards(plan), *guards.grid_guards(plan)]
         checks += [guard for slot in given_results for guard in guards.shape_guards(self.slots[slot], slot)]
@@ -172,7 +172,7 @@ class _ShortcutWriter(LaunchWriter):
         self.once.append(f"if not ({' and '.join(tests) or True}): return None")
 
     def check_call(self, holds: Callable[[], bool] | None) -> None:
-        """What neither signature nor dimensions tell: the context, the values of scalars, and the captured values."""
+        """Tests what may differ between calls of one shape: the context, the scalars, and the captured values."""
         tests = [self.find_stream(self.library, self.own_stream and f"handle_of({self.own_stream})")]
         for position, value in enumerate(self.in_call):
             if type(value) is float and position not in self.positions.values():

@@ -154,7 +154,7 @@ class LaunchWriter:
             self.lines.append(" " + self._driver_call("cuLaunchKernelEx", arguments))
 
     def _driver_call(self, function: str, arguments: str) -> str:
-        """A thread that has no context yet fails the first time, and tries again inside the device's."""
+        """Returns a line that calls the driver. A thread with no context fails, and tries again in the GPU's."""
         again = self.name(partial(_in_context, self.device, function))
         return f"if {self.name(getattr(driver.api(), function))}({arguments})[0]: {again}({arguments})"
 

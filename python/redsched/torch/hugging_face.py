@@ -118,7 +118,7 @@ def _body(model: Any) -> Any:
 
 
 def _may_fuse_head(model: Any) -> bool:
-    """Whether nothing could tell that the logits are never made, nor how the layers below the head are called."""
+    """Whether the head and the loss are the usual ones, and no hook would miss the logits if they were never made."""
     loss = getattr(model, "_loss_function", None)
     is_ours = type(loss) is methods.Method and model.loss_function is loss and _chosen_loss(model) is causal_loss
     is_seen = has_hooks(model._forward_hooks) or has_hooks(_body(model)._forward_pre_hooks)

@@ -12,7 +12,7 @@ from redsched.driver import cache
 
 
 def for_cpp_wrapper(schema: str) -> str:
-    """The C++ wrapper takes an optional result for a tensor and crashes, unless some argument is a string."""
+    """Adds a string argument to a schema with optional results. Without one, Inductor's C++ wrapper crashes."""
     arguments, _, results = schema.rpartition(") -> ")
     return f'{arguments}, str unused="") -> {results}' if "Tensor?" in results else schema
 

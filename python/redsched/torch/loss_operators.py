@@ -27,7 +27,7 @@ def are_usual(reduction: str, label_smoothing: float) -> bool:
 
 @rs.fusion(static="dtype")
 def census(target: Any, weight: Any, classes: int, ignore_index: int, dtype: torch.dtype, divisor: Any) -> Any:
-    """What the sum is divided by, unless a `divisor` says so, and whether every target is a class or ignored."""
+    """Returns `divisor`, or else the total weight of the rows; and whether every target is a class or ignored."""
     is_class, is_kept = (target >= 0) & (target < classes), target != ignore_index
     weights = 1 if weight is None else rs.take(weight.astype(dtype), target)
     count = rs.where(is_class & is_kept, weights, 0).sum() if divisor is None else divisor
@@ -161,7 +161,7 @@ def backward(upstream: Tensor, x: Tensor, *rest: Any) -> Tensor:
     fake=lambda *arguments: None,
 )
 def backward_into(gradient: Tensor, upstream: Tensor, x: Tensor | None, *rest: Any) -> None:
-    """With x, `gradient` is right already if upstream is 1. Without x, it holds the logits."""
+    """Fills `gradient`. With x, it holds the gradient for an upstream of 1. Without x, it holds the logits."""
     logits_gradient(None if x is None else gradient, upstream, gradient if x is None else x, *rest, out=gradient)
 
 

@@ -130,7 +130,7 @@ def _plain(
     eps: float,
     offset: float,
 ) -> Tensor:
-    """In float32 or wider."""
+    """Returns the norm in plain PyTorch, in float32 or wider."""
     z = h.to(library.wide_type(h.dtype))
     scale = None if weight is None else weight.to(z.dtype) + offset
     y = functional.layer_norm(z, shape, scale, None, eps) if centred else functional.rms_norm(z, shape, scale, eps)
@@ -183,7 +183,7 @@ def rms_norm(
     residual_dtype: torch.dtype | None = None,
     weight_offset: float = 0.0,
 ) -> Any:
-    """As `torch.nn.functional.rms_norm`. It scales by `weight_offset + weight`.
+    """As `torch.nn.functional.rms_norm`. It scales by `weight_offset + weight`, and adds `bias` last.
 
     With a `residual` it normalises input + residual, and returns that sum too: (y, sum). y has the input's type, and
     the sum has `residual_dtype`, or else the wider of the two.

@@ -1,4 +1,4 @@
-"""Whether a library's code is as the library has it, so that redsched may stand in for it and nobody can tell."""
+"""Whether a library's functions are *stock*: not replaced or hooked. redsched stands in only for those."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ class _InductorHook(_INFORMED):
         self._rewrite(graph)
 
     def uuid(self) -> Any:
-        """Part of the key of Inductor's caches. None passes them by: a graph from there would log nothing."""
+        """Returns a part of the key of Inductor's caches. None turns them off, as a cached graph would log nothing."""
         earlier = [
             each.uuid() if isinstance(each, custom_graph_pass.CustomGraphPass) else None for each in self._earlier
         ]

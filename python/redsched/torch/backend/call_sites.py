@@ -71,7 +71,7 @@ class CallSite:
         return results
 
     def _write_quick_way(self, tensors: list[Tensor], gpu: devices.Device, library: Primitives) -> Run:
-        """If there is no kernel for these tensors, so that PyTorch runs the region, that is the slow way again."""
+        """Returns generated code for calls like this one, or the slow way if no kernel serves these tensors."""
         fixed = self._program.fixed
         assert fixed is not None
         layouts = [PYTORCH.view(each).layout for each in tensors]

@@ -151,7 +151,7 @@ def users_past_views(node: fx.Node) -> list[fx.Node]:
 
 
 def source_past_views(node: fx.Node) -> fx.Node:
-    """The node whose memory it is, or would be."""
+    """The node that it is a view of, or else the node itself."""
     while is_view(node) or (name_of(node) == "getitem" and not is_reduction(node.args[0])):
         node = node.args[0]
     return node

@@ -81,7 +81,7 @@ def _is_scaled_shift(node: fx.Node) -> bool:
 
 
 def _can_be_a_product(scaled: fx.Node) -> bool:
-    """The backward pass computes it again. Both compilers round a product alike, but not a quotient."""
+    """Whether it is, or can become, a product. Both compilers round that alike, if a backward pass repeats it."""
     if scaled.target is aten.mul.Tensor:
         return True
     divisor = scaled.args[1]

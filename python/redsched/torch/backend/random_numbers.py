@@ -12,7 +12,7 @@ from redsched.torch.backend.rules import COMPARISONS
 
 
 def narrow_random_numbers(graph: fx.Graph) -> None:
-    """Keeps them below 1, to which one in 512 would round in bfloat16.
+    """Keeps 16-bit random numbers below 1. In bfloat16, one in 512 would otherwise round to 1.
 
     Those that are only compared with a number, as in dropout, stay wide. Rounded, they would keep the wrong share.
     """

@@ -55,7 +55,7 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
         return work_of(node) * LARGE_SHARE >= size
 
     def shares_data(reduction: fx.Node) -> bool:
-        """Large reductions that meet only in their totals gain nothing together, and would keep their inputs alive."""
+        """Whether a reduction reads large data that the region reads too. If not, it would gain nothing there."""
         used = {each for each in (*members, *inputs_of(set(members))) if elements(each) * LARGE_SHARE >= size}
         seen, pending = set[fx.Node](), [reduction.args[0]]
         while pending and seen.isdisjoint(used):

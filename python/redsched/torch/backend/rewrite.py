@@ -156,7 +156,7 @@ class _Rewriter:
         return region, "" if self._takes_any(members) else _compare(region, 1.0 if is_declined else _TIE)
 
     def _takes_any(self, members: list[fx.Node]) -> bool:
-        """The simulator has no speed to compare, and batch invariance is not a matter of speed."""
+        """Whether to take a region whatever its speed: on the simulator, for batch invariance or random numbers."""
         is_simulated = self._take is None and value_of(members[0]).is_cpu
         return self._take == "all" or is_simulated or modes.is_batch_invariant() or any(map(is_random, members))
 
