@@ -1,5 +1,6 @@
-"""Writes the references of the dialect and the passes, and the elementwise functions' stub: python docs/generate.py"""
+"""Writes the references, and the elementwise functions' stub: python docs/generate.py"""
 
+import runpy
 from pathlib import Path
 
 from redsched.passes import PIPELINE
@@ -75,7 +76,11 @@ def stub() -> str:
     return "\n".join(lines) + "\n"
 
 
-PAGES = {"dialect.md": dialect, "passes.md": passes, "../python/redsched/frontend/functions.pyi": stub}
+def api() -> str:
+    return str(runpy.run_path(str(Path(__file__).with_name("api_reference.py")))["page"]())
+
+
+PAGES = {"api.md": api, "dialect.md": dialect, "passes.md": passes, "../python/redsched/frontend/functions.pyi": stub}
 
 if __name__ == "__main__":
     for name, page in PAGES.items():

@@ -11,6 +11,7 @@ from redsched.tools import opt, run
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 TOOLS = {"redsched-opt": opt.main, "redsched-run": run.main}
+REFERENCES = runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"]
 
 
 def pages_with(text):
@@ -44,12 +45,15 @@ def test_the_manuals_commands(page, tmp_path, monkeypatch, capsys):
 def test_links_lead_somewhere(page):
     for path, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
         assert (page.parent / path).exists(), path
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in (page.parent / path).read_text().lower(), heading
+        titles = re.sub(r"[`.]", "", (page.parent / path).read_text().lower()) if heading else ""
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in titles, heading
 
 
-def test_the_references_are_current():
-    for name, page in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
-        assert (ROOT / "docs" / name).read_text() == page(), "run python docs/generate.py"
+@pytest.mark.parametrize("name", REFERENCES)
+def test_the_references_are_current(name):
+    if name == "api.md":
+        pytest.importorskip("torch")
+    assert (ROOT / "docs" / name).read_text() == REFERENCES[name](), "run python docs/generate.py"
 
 
 def test_the_cross_entropy_example(capsys):
