@@ -106,7 +106,7 @@ class _Choices:
         return ROUGH if self._is_narrow and quotients.isdisjoint(self._used_outside_sums) else EXACT
 
     def _may_be_inexact(self, division: ir.Operation) -> bool:
-        """There are few totals, so theirs stay exact, unless they are exponents, as distances are. A mean always is."""
+        """Elements may be divided inexactly. Totals are few, so only one that feeds an exponential may, and no mean."""
         dividend, divisor = division.operands
         if dividend in self._elements or _is_power_of_two(origin(divisor)):
             return True
@@ -121,7 +121,7 @@ class _Choices:
 
     @cached_property
     def _must_be_exact(self) -> set[ir.Value]:
-        """The logits of a softmax show in its maximum and its logarithm, but are only as good as its exponentials."""
+        """The values whose last bit can be seen. An exponent need not be exact merely because it reaches a result."""
         function = self._function
         return (exactness.reaching_results(function) - self._exponents) | exactness.reaching_steps(function)
 
@@ -146,7 +146,7 @@ class _Choices:
 
     @cached_property
     def _elements(self) -> set[ir.Value]:
-        """Those of them that may be one element of a row, or all. A sum is neither."""
+        """The values that come from a tensor's elements without passing through a sum or a like total."""
         return self._following_arrays(through_totals=False)
 
     def _following_arrays(self, through_totals: bool) -> set[ir.Value]:

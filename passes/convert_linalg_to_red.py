@@ -24,10 +24,8 @@ from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, remove_dead
 from redsched.text.torch_scans import COMBINER
 
-_LIKE_THOSE_OF_A_BODY = (
-    *(*AFFINE_OPS, *EXPANSIONS, "math.sincos"),
-    *("tensor.extract", "builtin.unrealized_conversion_cast"),
-)
+# Outside any region, these convert as they do inside one.
+_BODY_OPS = (*AFFINE_OPS, *EXPANSIONS, "math.sincos", "tensor.extract", "builtin.unrealized_conversion_cast")
 
 
 @module_pass("convert-linalg-to-red")
@@ -55,7 +53,7 @@ def convert_linalg(module: ir.Operation) -> None:
 
 def _is_foreign(op: ir.Operation) -> bool:
     is_structural = op.name.startswith(("linalg.", "tensor.")) and op.name != "tensor.dim"
-    return is_structural or op.name in (*_LIKE_THOSE_OF_A_BODY, "cf.assert") or constants.has_several_values(op)
+    return is_structural or op.name in (*_BODY_OPS, "cf.assert") or constants.has_several_values(op)
 
 
 class _Conversion:
@@ -103,7 +101,7 @@ class _Conversion:
         if COMBINER in op.attributes:
             return _scan(self._builder, op, values.defined(op, op.operands[0]))
         is_changed = any(operand in values.converted for operand in op.operands)
-        if op.name in (*_LIKE_THOSE_OF_A_BODY, "tensor.dim") or (op.name in ELEMENTWISE and is_changed):
+        if op.name in (*_BODY_OPS, "tensor.dim") or (op.name in ELEMENTWISE and is_changed):
             return Body(values, (), {}).convert(op)
         if op.name in MATHS or op.name in GRADIENT_OP_NAMES:
             return None
@@ -115,12 +113,9 @@ class _Conversion:
             return Nest(op, values).convert()
         if dialect == "tensor" and hasattr(Tensors, name):
             return [getattr(self._tensors, name)(op)]
-        advice = (
-            "run upstream's inline first"
-            if op.name == "func.call"
-            else "use linalg, arith, math and red ops on tensors"
-        )
-        raise refuse(op, f"'{op.name}' cannot stand in a fusion; {advice}")
+        if op.name == "func.call":
+            raise refuse(op, "'func.call' cannot stand in a fusion; run upstream's inline first")
+        raise refuse(op, f"'{op.name}' cannot stand in a fusion; use linalg, arith, math and red ops on tensors")
 
     def _table(self, op: ir.Operation) -> ir.Value:
         dtype, shape = dtype_of(op.result), tuple(map(Extent, op.result.type.shape))
@@ -133,9 +128,8 @@ class _Conversion:
 def _softmax(builder: ShapedBuilder, source: ir.Value, axis: int) -> ir.Value:
     x, shape = builder.convert(source, dtype_of(source).compute), builder.shape(source)
     kept = [dim for dim in range(len(shape)) if dim != axis]
-    terms = builder.apply(
-        "math.exp", builder.apply("arith.subf", x, builder.spread(builder.reduce(MAX, x, [axis]), shape, kept))
-    )
+    largest = builder.spread(builder.reduce(MAX, x, [axis]), shape, kept)
+    terms = builder.apply("math.exp", builder.apply("arith.subf", x, largest))
     result = builder.apply("arith.divf", terms, builder.spread(builder.reduce(SUM, terms, [axis]), shape, kept))
     return builder.convert(result, dtype_of(source))
 

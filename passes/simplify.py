@@ -79,11 +79,12 @@ def _fold_running_pair(total: ir.Operation) -> None:
     if not centre or not (maximum := maximum_behind(centre, x, total)):
         return
     with ir.InsertionPoint(scaling or maximum), total.location:
-        scales = [_row_scale(scaling, total)] if scaling else []
-        if None in scales:
+        if scaling is None:
+            pair = _build.reduce(MAX_SUM_EXP, x, attribute(total, "axes"), count=2).owner.operation
+        elif scale := _row_scale(scaling, total):
+            pair = _build.reduce(MAX_SUM_SCALED_EXP, x, attribute(total, "axes"), scale, count=2).owner.operation
+        else:
             return
-        kind = MAX_SUM_SCALED_EXP if scaling else MAX_SUM_EXP
-        pair = _build.reduce(kind, x, attribute(total, "axes"), *scales, count=2).owner.operation
     result = pair.results[1]
     if guard:  # the sum is then infinite, or 0, like the exponential of the maximum
         with ir.InsertionPoint(total), total.location:

@@ -13,7 +13,7 @@ from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import TermGraph, View
 
 from redsched.dialect.function import Function
-from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES
+from redsched.dialect.ops.elementwise import cast_between, comparison
 from redsched.dialect.reductions import SUM, Reduction
 from redsched.dialect.shapes.extents import ONE, Extent, product, replaced, without
 from redsched.dialect.shapes.numbering import Shape
@@ -81,11 +81,9 @@ def _arithmetic(stem: str, for_integers: str, swap: bool = False) -> Callable[[E
     return method
 
 
-def _comparison(for_floats: str, for_integers: str) -> Callable[[Expression, Any], Expression]:
+def _comparison(word: str) -> Callable[[Expression, Any], Expression]:
     def method(self: Expression, other: Any) -> Expression:
-        name, predicate = "arith.cmpi", INT_PREDICATES.index(for_integers)
-        if self.dtype.is_float:
-            name, predicate = "arith.cmpf", FLOAT_PREDICATES.index(for_floats)
+        name, predicate = comparison(self.dtype.is_float, word)
         operands, flag = (self.view, self.like(other).view), _element(bool_)
         return Expression(self.builder, self.builder.algebra.apply(name, *operands, element=flag, predicate=predicate))
 
@@ -116,10 +114,8 @@ class Expression:
     __mul__ = __rmul__ = _arithmetic("mul", "muli")
     __sub__, __rsub__ = _arithmetic("sub", "subi"), _arithmetic("sub", "subi", swap=True)
     __truediv__, __rtruediv__ = _arithmetic("div", "divsi"), _arithmetic("div", "divsi", swap=True)
-    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
-    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
-    is_not_above = _comparison("ule", "sle")  # which holds for NaN too
-    equals, differs_from = _comparison("oeq", "eq"), _comparison("une", "ne")
+    __lt__, __le__, __gt__, __ge__, equals, differs_from = map(_comparison, ("lt", "le", "gt", "ge", "eq", "ne"))
+    is_not_above = _comparison("ule")  # for floats. It holds for NaN too
 
     def __neg__(self) -> Expression:
         return self.apply("arith.negf")
@@ -154,14 +150,11 @@ class Expression:
         return Expression(self.builder, self.builder.algebra.apply(name, self.view, element=_element(dtype)))
 
     def astype(self, dtype: DType) -> Expression:
-        """Converts a float to another floating type, or an integer to another signed one."""
         if dtype is self.dtype:
             return self
-        if not dtype.is_float:
-            return self.cast("arith.extsi" if dtype.itemsize > self.dtype.itemsize else "arith.trunci", dtype)
         if self.dtype.is_narrow and dtype is not self.dtype.compute:
             return self.astype(self.dtype.compute).astype(dtype)
-        return self.cast("arith.extf" if dtype.itemsize > self.dtype.itemsize else "arith.truncf", dtype)
+        return self.cast(cast_between(self.dtype, dtype), dtype)
 
     def operands(self, name: str) -> list[Expression]:
         """Returns its operands if it is the elementwise op `name`, and otherwise none."""

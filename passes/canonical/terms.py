@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from mlir import ir
@@ -109,9 +111,7 @@ class TermGraph:
         operands = tuple(operands)
         key = name, frozenset(operands) if name in COMMUTATIVE else operands, attributes, shape, *elements, is_scalar
         if (results := self._known.get(key)) is None:
-            arguments = 0
-            for operand in operands if name != "tensor.dim" else ():
-                arguments |= operand.term.arguments
+            arguments = 0 if name == "tensor.dim" else reduce(or_, (each.term.arguments for each in operands), 0)
             depths = [operand.term.depth for operand in operands]
             depth = None
             if None not in depths and name not in ("red.reduce", "red.partial", "red.cutoff", "red.search"):

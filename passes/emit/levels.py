@@ -12,7 +12,7 @@ from redsched.passes.emit.frame import Frame
 from redsched.analysis.graph import Node
 from redsched.dialect.lowered.values import Val, constant, emit, make_struct, struct_fields
 from redsched.dialect.reductions import Reduction
-from redsched.dialect.reductions.combiners import Combiner, Deviations, LaggingDeviations, State, Term
+from redsched.dialect.reductions.combiners import Combiner, Deviations, LaggingDeviations, Portion, State
 from redsched.dialect.syntax import FLAG
 from redsched.loops.storage import GridScratch, grid_crossings
 
@@ -67,7 +67,7 @@ def grid_operands(frame: Frame, crossing: Node | int, iteration: Val) -> list[Va
     return [slots, frame.scratch.offset(block * scratch.COUNTER_BYTES), crossed]
 
 
-def reduce_group(frame: Frame, node: Node, term: Term) -> Val:
+def reduce_group(frame: Frame, node: Node, term: Portion) -> Val:
     """The total of the block of columns that a tile lies in. Those threads are neighbours in one warp."""
     kind, size, result = node.detail
     combiner, threads = combiner_for(frame, kind, node.operands[0]), size // frame.domain.vector

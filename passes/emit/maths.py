@@ -79,10 +79,7 @@ def scaled_exponential(node: Node) -> tuple[Node, Callable[[Val], Val]] | None:
     (power, factor), addend = node.operands[0].operands, node.operands[1]
     if (power.op, factor.op, addend.op) != ("math.exp2", "constant", "constant"):
         return None
-    if math.frexp(factor.detail)[0] != 0.5 or not (
-        1 <= factor.detail <= 2.0**64 and 2.0**-30 < addend.detail < 2.0**64
-    ):
+    scale, offset = factor.detail, addend.detail
+    if math.frexp(scale)[0] != 0.5 or not (1 <= scale <= 2.0**64 and 2.0**-30 < offset < 2.0**64):
         return None
-    return power.operands[0], lambda x: intrinsic(ptx.EXP2_FLUSHED, x).apply(
-        "math.fma", x.like(factor.detail), x.like(addend.detail)
-    )
+    return power.operands[0], lambda x: intrinsic(ptx.EXP2_FLUSHED, x).apply("math.fma", scale, offset)

@@ -22,7 +22,7 @@ from redsched.dialect.lowered.values import Val, constant, elements, emit_effect
 from redsched.dialect.ops import philox
 from redsched.dialect.ops.elementwise import FAILED_CHECK, INT_PREDICATES
 from redsched.dialect.ops.loops import CLUSTER_INDICES
-from redsched.dialect.reductions.combiners import Term
+from redsched.dialect.reductions.combiners import Portion
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dtypes import bool_
 
@@ -324,21 +324,21 @@ class TileScope(Scope):
             leads = (tile.first % store.every).eq(0) if store.every > self.vector else True
             self._store(store.access, value, all_of(live, tile.valid, leads), tile)
 
-    def terms(self, nodes: Sequence[Node]) -> Term:
+    def terms(self, nodes: Sequence[Node]) -> Portion:
         """What this tile brings to a reduction or a scan of a tuple."""
         first, *others = (self.value(node).splat(self.vector) for node in nodes)
-        return Term(self.tile, first, others=tuple(others))
+        return Portion(self.tile, first, others=tuple(others))
 
-    def term(self, node: Node, parameter: Node | None = None) -> Term:
+    def term(self, node: Node, parameter: Node | None = None) -> Portion:
         """What this tile brings to a reduction of `node`."""
         value = widen(self.value(node), node.dtype).splat(self.vector)
         if parameter:
-            return Term(self.tile, value, parameter=widen(self.value(parameter), parameter.dtype))
+            return Portion(self.tile, value, parameter=widen(self.value(parameter), parameter.dtype))
         if node.dtype is bool_:
-            return Term(self.tile, value.cast("arith.extui", "i32"))
+            return Portion(self.tile, value.cast("arith.extui", "i32"))
         if node.by_column and node.op == "arith.mulf" and not node.dtype.is_narrow:
             left, right = (self.value(operand) for operand in node.operands)
-            return Term(self.tile, value, factors=(left, right))
+            return Portion(self.tile, value, factors=(left, right))
         if node.by_column and node.op == "arith.extf" and node.operands[0].dtype.itemsize == 2:
-            return Term(self.tile, value, packed=self.value(node.operands[0]).splat(self.vector))
-        return Term(self.tile, value)
+            return Portion(self.tile, value, packed=self.value(node.operands[0]).splat(self.vector))
+        return Portion(self.tile, value)

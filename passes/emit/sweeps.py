@@ -23,7 +23,7 @@ from redsched.analysis.access import Access
 from redsched.analysis.graph import Node, reachable
 from redsched.analysis.phases import Store
 from redsched.dialect.lowered.values import Val, bit_width, elements, emit_effect
-from redsched.dialect.reductions.combiners import State, Term
+from redsched.dialect.reductions.combiners import Portion, State
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 
 
@@ -214,5 +214,5 @@ class Sweeper:
             row.set_totals(node, self.searcher.finish(node, row, iteration))
 
     @staticmethod
-    def _term(scope: TileScope, node: Node) -> Term:
+    def _term(scope: TileScope, node: Node) -> Portion:
         return scope.terms(node.operands) if node.detail.definition else scope.term(*node.operands)

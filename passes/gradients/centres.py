@@ -22,11 +22,12 @@ Product = frozenset[tuple[View, int]]
 Amount = dict[Product, float]
 
 _KEEP_THE_VALUE = ("arith.extf", "arith.truncf", "red.variable", "red.cut")
+_PRODUCTS = ("arith.mulf", "arith.divf", "arith.extf", "arith.truncf")  # the last two have one factor
 _MOST_FACTORS = 16
 
 
 class Change(NamedTuple):
-    """A term grows by the amount or, if it `scales`, by the factor exp(amount). With no amount it stays."""
+    """How a term changes: `amount` is added to it or, if it `scales`, it is multiplied by exp(amount)."""
 
     amount: Amount
     scales: bool = False
@@ -40,12 +41,10 @@ class Change(NamedTuple):
 
 def needless_centres(builder: TermBuilder, terms: Sequence[Term], results: Collection[Term]) -> set[Term]:
     """Returns the subtracted totals among `terms` that no result depends on. `terms` lists operands first."""
-    differences = [term.operands for term in terms if term.name == "arith.subf"]
-    centres = {
-        centre.term for x, centre in differences if len(centre.varying) < len(x.varying) and centre.term.depth is None
-    }
     if not any(term.name == "math.exp" for term in terms):
         return set()
+    differences = [term.operands for term in terms if term.name == "arith.subf"]
+    centres = {c.term for x, c in differences if len(c.varying) < len(x.varying) and c.term.depth is None}
     return {centre for centre in centres if _changes_no_result(builder, centre, terms, results)}
 
 
@@ -58,7 +57,8 @@ def _changes_no_result(builder: TermBuilder, centre: Term, terms: Sequence[Term]
             operands = [_seen_through(changes.get(view.term, Change({})), view) for view in term.operands]
             if (change := _change_of(builder, term, operands, d.term)) is None:
                 return False
-            changes |= {term: change} if change.amount else {}
+            if change.amount:
+                changes[term] = change
     return not any(term in changes for term in results)
 
 
@@ -83,10 +83,7 @@ def _times(amount: Amount, factor: View, power: int = 1) -> Amount:
         name = view.term.name
         if view.number and math.isfinite(view.number):
             number *= view.number**power
-        elif (
-            name in ("arith.mulf", "arith.divf", "arith.extf", "arith.truncf")
-            and len(pending) + len(powers) < _MOST_FACTORS
-        ):
+        elif name in _PRODUCTS and len(pending) + len(powers) < _MOST_FACTORS:
             pending += zip(view.operands(name), (power, -power if name == "arith.divf" else power))
         else:
             powers[view] += power
@@ -129,15 +126,12 @@ def _varies_along(amount: Amount, axes: Sequence[int]) -> bool:
 
 
 def _change_of_choice(term: Term, a: Change, b: Change) -> Change | None:
-    """A side that is infinite, or that is 0 beside one that scales, changes in any way that the other does."""
+    """A select changes as one side does, if the other is unaffected by that: infinite, or 0 under a scaling."""
     condition, *sides = term.operands
     tested = condition.operands("arith.cmpf")
     is_equality = tested and FLOAT_PREDICATES[condition.term.attribute("predicate")] == "oeq"
-    if (
-        is_equality
-        and tested[1].number in (math.inf, -math.inf)
-        and sides[0] in (tested[0], *tested[0].operands("math.absf"))
-    ):
+    is_infinity_test = is_equality and tested[1].number in (math.inf, -math.inf)
+    if is_infinity_test and sides[0] in (tested[0], *tested[0].operands("math.absf")):
         return b
     for side, other in zip(sides, (b, a)):
         if side.number in ((0,) if other.scales else (math.inf, -math.inf)):

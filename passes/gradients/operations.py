@@ -1,4 +1,4 @@
-"""What the rule of an op that is not elementwise may ask of it."""
+"""The objects through which the derivative of a reduction, a scan or a move reads its op and builds new maths."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _REPEATABLE = ops_with(Trait.REPEATS | Trait.SAME_BITS) | {"argument", "arith.co
 
 
 class Reducing:
-    """A reduction. Its operands, and its results, are seen in the shape of its input."""
+    """A reduction that is being differentiated. Its operands and results are repeated to the shape of its input."""
 
     def __init__(self, builder: TermBuilder, term: Term, later_orders: int) -> None:
         self._builder, self._axes = builder, term.attribute("axes")
@@ -61,7 +61,7 @@ class Reducing:
 
 
 class Scanning:
-    """A scan. Its rule takes and gives expressions."""
+    """A scan that is being differentiated. Its derivative takes and gives expressions, and no `Gradient`."""
 
     def __init__(self, builder: TermBuilder, term: Term, later_orders: int) -> None:
         self.later_orders = later_orders  # as for `Reducing`
@@ -78,7 +78,7 @@ class Scanning:
     def sum_back_to(self, is_start: Expression, value: Expression) -> Expression:
         """Returns the sum from each element on, in the direction of the scan, up to the next start."""
         builder, wide = value.builder, value.astype(float64)
-        run = self.scan(SUM, builder.number(1, int64, value.shape).where(is_start)).cast("arith.sitofp", float64)
+        run = self.scan(SUM, builder.number(1, int64, value.shape).where(is_start)).astype(float64)
         attributes = {"kind": CUSTOM, "axes": (self._axis,), "reverse": None if self._is_reversed else FLAG}
         module, element = builder.function.op.parent, wide.view.term.element
         attributes["combine"] = as_helper(add_function(module, [element] * 4, _sum_by_key), "sum_by_key")
@@ -141,8 +141,9 @@ class Moving:
             if self._axis not in whole.varying:
                 parts.append(whole.broadcast(range(len(operand.shape)), operand.shape))
                 continue
-            bounds = (start if start.symbols else ZERO, length) if start.symbols or length.symbols else ()
-            operands = [whole.view, *map(self._builder.extents.index, bounds)]
+            operands = [whole.view]
+            if start.symbols or length.symbols:
+                operands += map(self._builder.extents.index, (start if start.symbols else ZERO, length))
             part = self._builder.op("red.slice", operands, operand.shape, axis=self._axis, start=start.static or 0)
             parts.append(part)
         return [Gradient.of(part) for part in parts]

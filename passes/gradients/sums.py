@@ -26,14 +26,14 @@ _MOST_PRODUCTS = 4  # a longer sum is added up, so that a long chain of addition
 TIMES, OVER, MASK = "times", "over", "mask"
 
 
-class Factor(NamedTuple):
+class ChainStep(NamedTuple):
     """A factor, a divisor, or a mask. Where a mask is false, the steps before it give 0, even if they are NaN."""
 
     action: str
     value: Expression
 
 
-Factors = tuple[Factor, ...]
+Steps = tuple[ChainStep, ...]
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,14 @@ class Gradient:
     builder: TermBuilder
     shape: Shape
     dtype: DType
-    products: tuple[tuple[float, Factors], ...] = ()  # each is a number, and the steps that follow it
+    products: tuple[tuple[float, Steps], ...] = ()  # each is a number, and the steps that follow it
 
     @classmethod
     def of(cls, value: Expression) -> Gradient:
         return cls(value.builder, value.shape, value.dtype, ((1.0, ()),)) * value
 
     def __add__(self, other: Gradient) -> Gradient:
-        numbers: dict[Factors, float] = {}
+        numbers: dict[Steps, float] = {}
         for number, steps in self.products + other.products:
             numbers[steps] = numbers.get(steps, 0.0) + number
         total = replace(self, products=tuple((number, steps) for steps, number in numbers.items()))
@@ -64,19 +64,19 @@ class Gradient:
 
     def __mul__(self, factor: Expression | float) -> Gradient:
         if isinstance(factor, Expression):
-            return self._then(Factor(TIMES, factor)) if factor.view.number is None else self * factor.view.number
+            return self._then(ChainStep(TIMES, factor)) if factor.view.number is None else self * factor.view.number
         return replace(self, products=tuple((number * factor, steps) for number, steps in self.products))
 
     def __truediv__(self, divisor: Expression) -> Gradient:
         number = divisor.view.number
-        return self * (1 / number) if number and 1e-30 < abs(number) < 1e30 else self._then(Factor(OVER, divisor))
+        return self * (1 / number) if number and 1e-30 < abs(number) < 1e30 else self._then(ChainStep(OVER, divisor))
 
     def where(self, condition: Expression) -> Gradient:
         """Returns this where the condition holds, and 0 elsewhere."""
-        return self._then(Factor(MASK, condition))
+        return self._then(ChainStep(MASK, condition))
 
-    def _then(self, step: Factor) -> Gradient:
-        """A step goes into each product if that costs no more for each element, and otherwise follows their sum."""
+    def _then(self, step: ChainStep) -> Gradient:
+        """Applies a step: to each product if that adds no work for each element, and otherwise to their sum."""
         is_cheap = step.value.varying < _varying(step for _, steps in self.products for step in steps) and all(
             any(step.value.varying <= each.value.varying < _varying(steps) for each in steps) or not step.value.varying
             for _, steps in self.products
@@ -89,7 +89,7 @@ class Gradient:
 
     def moved(self, move: Callable[[Expression], Expression], shape: Shape) -> Gradient:
         """Returns the gradient in another shape, to which `move` takes each of its factors."""
-        products = [(n, tuple(Factor(action, move(value)) for action, value in steps)) for n, steps in self.products]
+        products = [(n, tuple(ChainStep(action, move(value)) for action, value in steps)) for n, steps in self.products]
         return replace(self, shape=shape, products=tuple(products))
 
     def broadcast(self, dims: Sequence[int | None], shape: Shape) -> Gradient:
@@ -107,12 +107,12 @@ class Gradient:
             total = added if mask is None else added.where(mask, total or 0)
         return total or self.builder.number(0, self.dtype, self.shape)
 
-    def _multiply(self, number: float, steps: Factors) -> tuple[Expression, Expression | None]:
+    def _multiply(self, number: float, steps: Steps) -> tuple[Expression, Expression | None]:
         """Returns a product, and the mask that is still to be applied to it. Its small factors are combined first."""
         whole = _varying(steps)
         sizes = Counter(step.value.varying for step in reversed(steps) if frozenset() < step.value.varying < whole)
         small = max(sizes, key=sizes.__getitem__, default=frozenset[int]())
-        early, late = list[Factor](), list[Factor]()
+        early, late = list[ChainStep](), list[ChainStep]()
         for position, step in enumerate(steps):
             reach = _varying(steps[: position + 1]) if step.action == MASK else step.value.varying
             (early if whole and reach <= small else late).append(step)
@@ -145,18 +145,16 @@ class Gradient:
             total += self._product_summed(each, axes) * number
         return total
 
-    def _product_summed(self, steps: Factors, axes: frozenset[int]) -> Gradient:
+    def _product_summed(self, steps: Steps, axes: frozenset[int]) -> Gradient:
         for axis in axes:
             along = [step for step in steps if axis in step.value.varying]
             if len(along) == 1 and (index := _picked_index(along[0], axis)):  # only one element is not masked
-                is_inside = Factor(
-                    MASK, (index >= 0) & (index < self.builder.size(self.shape[axis], int64, self.shape))
-                )
+                size = self.builder.size(self.shape[axis], int64, self.shape)
+                is_inside = ChainStep(MASK, (index >= 0) & (index < size))
                 return self._product_summed(tuple(is_inside if s is along[0] else s for s in steps), axes - {axis})
         # A factor that a mask along the axes may have to hide stays inside.
-        hidden = max(
-            (n for n, step in enumerate(steps) if step.action == MASK and step.value.varying & axes), default=0
-        )
+        masks = [n for n, step in enumerate(steps) if step.action == MASK and step.value.varying & axes]
+        hidden = max(masks, default=0)
         inside = tuple(step for n, step in enumerate(steps) if n < hidden or step.value.varying & axes)
         outside = tuple(step for n, step in enumerate(steps) if not (n < hidden or step.value.varying & axes))
         terms = replace(self, products=((1.0, inside),)).value()
@@ -166,11 +164,11 @@ class Gradient:
         return functools.reduce(Gradient._then, outside, total)
 
 
-def _varying(steps: Iterable[Factor]) -> frozenset[int]:
+def _varying(steps: Iterable[ChainStep]) -> frozenset[int]:
     return frozenset().union(*(step.value.varying for step in steps))
 
 
-def _picked_index(step: Factor, axis: int) -> Expression | None:
+def _picked_index(step: ChainStep, axis: int) -> Expression | None:
     """Returns the index i, if the step is the mask `position along the axis == i`."""
     operands = step.value.operands("arith.cmpi")
     if not operands or INT_PREDICATES[step.value.view.term.attribute("predicate")] != "eq":

@@ -30,7 +30,7 @@ _AFFINE = {
 
 
 class Values:
-    """What the values of a function have become."""
+    """Maps each value of the function that is being converted to its replacement."""
 
     def __init__(self, function: ir.Operation) -> None:
         self.builder = ShapedBuilder(function)
@@ -41,7 +41,7 @@ class Values:
         return self.converted.get(value, value)
 
     def defined(self, op: ir.Operation, value: ir.Value) -> ir.Value:
-        """Returns a value whose elements `op` reads."""
+        """Returns the replacement of a value whose elements `op` reads, and refuses a tensor that has none yet."""
         if producer(value, "tensor.empty"):
             raise refuse(op, f"'{op.name}' reads a tensor.empty, whose elements are undefined; fill it first")
         return self[value]

@@ -30,7 +30,7 @@ class ShapedBuilder(Builder):
         return tuple(map(self.equalities.resolve, self.inference.of[value]))
 
     def places(self, op: ir.Operation) -> dict[int, int] | None:
-        """Returns where each axis above 1 goes, if an op only moves, adds or drops axes."""
+        """If an op only moves, adds or drops axes, maps each axis of its input that is longer than 1 to its place."""
         if op.name not in ("red.broadcast", "red.reshape"):
             return None
         shapes = self.shape(op.operands[0]), self.shape(op.result)
@@ -92,20 +92,22 @@ class ShapedBuilder(Builder):
                 raise refuse(ir.Location.current, f"the extents {a} and {b} must be equal here, which cannot be shown")
 
     def fit(self, value: ir.Value, kind: ir.Type) -> ir.Value:
-        """Returns a tensor in a type that may know more or fewer of its extents."""
+        """Returns a value in the type `kind`, which may have `?` in other places, or `index` for i64."""
         if value.type == kind or (is_tensor(value) and not isinstance(kind, ir.RankedTensorType)):
             return value
         if not isinstance(kind, ir.RankedTensorType):
             return self.create("arith.index_cast", [value], [kind])
-        own, plain = self.shape(value), ir.RankedTensorType.get(kind.shape, self.type(None, dtype_of(value)))
-        self.equate(
-            own, [each if kind.is_dynamic_dim(dim) else Extent(kind.shape[dim]) for dim, each in enumerate(own)]
-        )
-        extents = [self.index(each) for dim, each in enumerate(self.shape(value)) if kind.is_dynamic_dim(dim)]
+        known = [(dim, each, kind.is_dynamic_dim(dim)) for dim, each in enumerate(self.shape(value))]
+        self.equate(self.shape(value), [each if is_open else Extent(kind.shape[dim]) for dim, each, is_open in known])
+        extents = [self.index(each) for _, each, is_open in known if is_open]
+        plain = ir.RankedTensorType.get(kind.shape, self.type(None, dtype_of(value)))
         value = self.create("red.broadcast", [self.integer(value), *extents], [plain], dims=tuple(range(kind.rank)))
-        return (
-            self.create("arith.index_cast", [value], [kind]) if isinstance(kind.element_type, ir.IndexType) else value
-        )
+        is_index = isinstance(kind.element_type, ir.IndexType)
+        return self.create("arith.index_cast", [value], [kind]) if is_index else value
+
+    def row_major(self, outer: ir.Value, extent: Extent, inner: ir.Value) -> ir.Value:
+        """Returns the position of an element from its indices along two axes, the inner of which has that extent."""
+        return self.apply("arith.addi", self.apply("arith.muli", outer, self.index(extent)), inner)
 
     def iota(self, shape: Shape, axis: int) -> ir.Value:
         return self.op("red.iota", self.extent_operands(shape), shape, int64, axis=axis)
@@ -142,6 +144,5 @@ class ShapedBuilder(Builder):
             return parts[0]
         first, second = (self.concatenate(half, axis) for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]))
         total = self.equalities.add(self.shape(first)[axis], self.shape(second)[axis])
-        return self.op(
-            "red.concat", [first, second], replaced(self.shape(first), axis, total), dtype_of(first), axis=axis
-        )
+        shape = replaced(self.shape(first), axis, total)
+        return self.op("red.concat", [first, second], shape, dtype_of(first), axis=axis)

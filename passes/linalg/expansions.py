@@ -82,9 +82,8 @@ def _count_ones(b: Builder, dtype: DType, x: Value) -> Value:
     bits = 8 * dtype.itemsize
     for width in (1 << level for level in range(bits.bit_length() - 1)):
         mask = (2**bits - 1) // (2**width + 1)
-        x = b.apply(
-            "arith.addi", *(b.apply("arith.andi", each, mask) for each in (x, b.apply("arith.shrui", x, width)))
-        )
+        low, high = (b.apply("arith.andi", each, mask) for each in (x, b.apply("arith.shrui", x, width)))
+        x = b.apply("arith.addi", low, high)
     return x
 
 

@@ -28,7 +28,7 @@ class Accumulator(NamedTuple):
 
 
 class Extreme(NamedTuple):
-    """What such a body does."""
+    """A body that keeps the largest or the smallest element."""
 
     ops: list[ir.Operation]  # that make the choice
     value: Accumulator
@@ -49,12 +49,8 @@ def recognise(steps: Sequence[ir.Operation], accumulators: Sequence[Accumulator]
     tests = [op for op in dict.fromkeys(map(producer, inputs)) if op and _is_nan_test_or_flag(op)]
     made |= {op.result for op in tests}
     terms = list(dict.fromkeys(each for op in (*tests, *steps) for each in op.operands if each not in made))
-    is_plain = all(
-        op.name in _CHOICES
-        or op.name in elementwise.COMPARISONS
-        or (op.name in elementwise.LOGIC and dtype_of(op.result) is bool_)
-        for op in steps
-    )
+    logic = [op for op in steps if op.name not in _CHOICES and op.name not in elementwise.COMPARISONS]
+    is_plain = all(op.name in elementwise.LOGIC and dtype_of(op.result) is bool_ for op in logic)
     if not is_plain or not len(terms) == len(accumulators) <= 2:
         return None
     for roles, given in itertools.product(itertools.permutations(accumulators), itertools.permutations(terms)):
@@ -91,9 +87,8 @@ def _try(ops: list[ir.Operation], roles: Sequence[Accumulator], terms: Sequence[
     value, are_numbers = known[roles[0].after], (new == new) & (old == old)
     skips_nan = kind == "f" and bool((value == old)[(new != new) & (old == old)].all())
     ties = {"first": old_index, "last": new_index, "least": 1, "greatest": 2}
-    for is_largest, is_signed in itertools.product(
-        (True, False), {"f": [True], "i": [True, False], "b": [False]}[kind]
-    ):
+    signs = {"f": [True], "i": [True, False], "b": [False]}[kind]
+    for is_largest, is_signed in itertools.product((True, False), signs):
         a, b = (each if is_signed else elementwise.unsigned(each) for each in (new, old))
         wins = a > b if is_largest else a < b
         if not (value == np.where(wins, new, old))[are_numbers].all():

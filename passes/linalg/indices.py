@@ -1,4 +1,4 @@
-"""What integers are, where they do not depend on data: extents, or sums of multiples of an element's position."""
+"""Finding the integers that do not depend on data, and writing each as a linear form of an element's position."""
 
 from __future__ import annotations
 
@@ -46,14 +46,12 @@ class Indices:
         self._takes_arguments = False  # whether an integer argument may be taken for an extent, which is never negative
 
     def extent(self, value: ir.Value) -> Extent:
-        """Returns a scalar that serves as an extent."""
+        """Returns the value of an integer that is used as a tensor's size. Refuses one that depends on data."""
         self._takes_arguments, self._unknown = True, set()
         form, self._takes_arguments = self.linear(value), False
         if form is None or form.steps:
-            cause = (
-                "this extent does not follow from the arguments' shapes, and a kernel's shapes cannot depend on data"
-            )
-            raise refuse(ir.Location.current, cause)
+            cause = "a kernel's shapes cannot depend on data"
+            raise refuse(ir.Location.current, f"this extent does not follow from the arguments' shapes, and {cause}")
         return form.offset
 
     def require(self, condition: ir.Value) -> bool:

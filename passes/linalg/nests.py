@@ -24,7 +24,7 @@ _FOLDS = {name: each for each in REDUCTIONS.values() if each not in (MAX, MIN) f
 
 
 class Nest:
-    """Each scalar of the op's body becomes a tensor over all of its loops."""
+    """Converts one structured op. Each scalar of its body becomes a tensor over all of its loops."""
 
     def __init__(self, op: ir.Operation, values: Values) -> None:
         maps = linalg.get_indexing_maps(op) if len(op.regions) else None
@@ -67,7 +67,8 @@ class Nest:
         sources = {each.before: {each} for each in accumulators}  # of each value that depends on accumulators
         for each in ops:
             used = [operand for inner in descendants(each, "") for operand in inner.operands if operand in sources]
-            sources |= dict.fromkeys(each.results if used else (), set().union(*map(sources.__getitem__, used)))
+            if used:
+                sources |= dict.fromkeys(each.results, set().union(*map(sources.__getitem__, used)))
         self._body.run(each for each in ops if not any(result in sources for result in each.results))
         totals: dict[Accumulator, ir.Value] = {}
         for each in sorted(accumulators, key=lambda each: -len(sources.get(each.after, ()))):
@@ -130,16 +131,13 @@ class Nest:
         starts = {each: self._start(each) for each in (extreme.value, extreme.place) if each}
         if any(builder.equalities.resolve(self._loops[axis]) == ZERO for axis in self._axes):
             return starts
-        kind, x = (
-            MAX if extreme.is_largest else MIN,
-            builder.convert(self._body.result(extreme.term), _wide(dtype), is_signed),
-        )
+        x = builder.convert(self._body.result(extreme.term), _wide(dtype), is_signed)
         flip = None if is_signed or dtype is not _wide(dtype) else -(2 ** (8 * dtype.itemsize - 1))
         x = builder.apply("arith.xori", x, flip) if flip else x  # which gives unsigned numbers a signed order
         worst = _worst(dtype, extreme.is_largest, is_signed)
         is_number = builder.compare("ord", x, x) if extreme.skips_nan else None
         x = builder.select(is_number, x, worst) if is_number else x
-        best = builder.reduce(kind, x, self._axes)
+        best = builder.reduce(MAX if extreme.is_largest else MIN, x, self._axes)
         totals = {extreme.value: builder.convert(builder.apply("arith.xori", best, flip) if flip else best, dtype)}
         is_neutral = repeated_number(starts[extreme.value]) == worst
         if extreme.place and extreme.index_term:
@@ -173,11 +171,10 @@ class Nest:
             return builder.convert(builder.reduce(ARGMAX if extreme.is_largest else ARGMIN, x, self._axes), dtype)
 
         def where_equal(values: ir.Value, total: ir.Value) -> ir.Value:
-            total = builder.spread(total, self._loops, self._kept)
+            is_equal = builder.compare("eq", values, builder.spread(total, self._loops, self._kept))
             if not dtype_of(values).is_float:
-                return builder.compare("eq", values, total)
-            is_nan = builder.compare("uno", values, values)
-            return builder.apply("arith.ori", builder.compare("oeq", values, total), is_nan)
+                return is_equal
+            return builder.apply("arith.ori", is_equal, builder.compare("uno", values, values))
 
         def among(chosen: ir.Value, values: ir.Value, is_least: bool) -> ir.Value:
             values = builder.select(chosen, values, _worst(int64, not is_least, True))
@@ -187,8 +184,7 @@ class Nest:
         if extreme.tie in ("first", "last") and not is_position:
             position = builder.iota(self._loops, self._axes[0])
             for axis in self._axes[1:]:
-                outer = builder.apply("arith.muli", position, builder.index(self._loops[axis]))
-                position = builder.apply("arith.addi", outer, builder.iota(self._loops, axis))
+                position = builder.row_major(position, self._loops[axis], builder.iota(self._loops, axis))
             is_best = where_equal(position, among(is_best, position, takes_least))
         return builder.convert(among(is_best, given, takes_least), dtype)
 
@@ -217,7 +213,7 @@ def _wide(dtype: DType) -> DType:
 
 
 def _worst(dtype: DType, is_largest: bool, is_signed: bool) -> float:
-    """Returns the element that wins against no other, as an attribute holds it."""
+    """Returns the identity of a maximum or a minimum. An unsigned one is given as the signed number of its bits."""
     if dtype.is_float:
         return -math.inf if is_largest else math.inf
     if not is_signed:

@@ -9,7 +9,7 @@ from mlir import ir
 from redsched.passes.linalg.builder import ShapedBuilder
 from redsched.passes.linalg.indices import Indices
 
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced
 from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import dtype_of
 
@@ -61,21 +61,15 @@ class Reading:
                 return None
             loops, length = [loop, *loops], equalities.resolve(length * self._loops[loop])
         rest = equalities.subtract(extent, equalities.add(form.offset, length))
-        if any(
-            not equalities.is_never_negative(each) and not (each.symbols and self._is_inside)
-            for each in (form.offset, rest)
-        ):
-            return None
-        return form.offset, loops
+        doubtful = [each for each in (form.offset, rest) if not equalities.is_never_negative(each)]
+        return (form.offset, loops) if all(each.symbols and self._is_inside for each in doubtful) else None
 
     def _merge(self, source: ir.Value, places: list[_Place], axes: list[int]) -> ir.Value:
         """Makes one axis of several, at the place of the last, with one index."""
         builder, shape = self._builder, self._builder.shape(source)
         index = places[axes[0]]
         for axis in axes[1:]:
-            index = builder.apply(
-                "arith.addi", builder.apply("arith.muli", index, builder.index(shape[axis])), places[axis]
-            )
+            index = builder.row_major(index, shape[axis], places[axis])
         before = [axis for axis in range(axes[-1]) if axis not in axes]
         after = list(range(axes[-1] + 1, len(shape)))
         order = before + axes + after
@@ -92,6 +86,6 @@ class Reading:
         loop = max(set(range(len(self._loops))) - set(dims), default=len(self._loops))
         shape = (*self._loops, ONE) if loop == len(self._loops) else self._loops
         dims.insert(axis, loop)
-        source = builder.spread(source, (*shape[:loop], builder.shape(source)[axis], *shape[loop + 1 :]), dims)
+        source = builder.spread(source, replaced(shape, loop, builder.shape(source)[axis]), dims)
         picked = builder.op("red.gather", [source, builder.spread(index, shape)], shape, dtype_of(source), axis=loop)
         return builder.reshape(picked, self._loops)

@@ -18,7 +18,7 @@ _DYNAMIC = -(2**63)  # in a list of static sizes, this stands for the next opera
 
 
 class Tensors:
-    """Each method that is named after an op returns its result."""
+    """Converts `tensor` ops. Each public method is named after one, and returns its new result."""
 
     def __init__(self, values: Values) -> None:
         self._values, self._builder = values, values.builder
@@ -58,11 +58,9 @@ class Tensors:
 
     def from_elements(self, op: ir.Operation) -> ir.Value:
         parts = [self._builder.spread(self._values[each], (ONE,)) for each in op.operands]
-        return (
-            self._builder.reshape(self._builder.concatenate(parts, 0), self._declared_shape(op, iter(())))
-            if parts
-            else self.empty(op)
-        )
+        if not parts:
+            return self.empty(op)
+        return self._builder.reshape(self._builder.concatenate(parts, 0), self._declared_shape(op, iter(())))
 
     def cast(self, op: ir.Operation) -> ir.Value:
         return self._builder.fit(self._values[op.operands[0]], op.result.type)
@@ -72,10 +70,8 @@ class Tensors:
 
     def collapse_shape(self, op: ir.Operation) -> ir.Value:
         source = self._values[op.operands[0]]
-        shape = self._builder.shape(source)
-        return self._builder.reshape(
-            source, (*(product(shape[dim] for dim in group) for group in attribute(op, "reassociation")),)
-        )
+        shape, groups = self._builder.shape(source), attribute(op, "reassociation")
+        return self._builder.reshape(source, tuple(product(shape[dim] for dim in group) for group in groups))
 
     def expand_shape(self, op: ir.Operation) -> ir.Value:
         sizes = self._mixed(op, "static_output_shape", iter(list(op.operands)[1:]))
@@ -95,9 +91,7 @@ class Tensors:
     def _window(self, op: ir.Operation, first: int) -> tuple[list[ir.Value], Shape, list[ir.Value]]:
         """Returns the offsets, the sizes and the strides of a slice, whose run-time ones begin at operand `first`."""
         operands = iter(list(op.operands)[first:])
-        offsets, sizes, strides = [
-            self._mixed(op, f"static_{name}", operands) for name in ("offsets", "sizes", "strides")
-        ]
+        offsets, sizes, strides = (self._mixed(op, f"static_{n}", operands) for n in ("offsets", "sizes", "strides"))
         return offsets, self._extents(sizes), strides
 
     def extract_slice(self, op: ir.Operation) -> ir.Value:
@@ -148,6 +142,5 @@ class Tensors:
         if any(each.static is not None and each.factor < 0 for each in (start, rest)):
             raise refuse(ir.Location.current, f"the inserted elements reach beyond axis {axis}")
         middle = self._overwritten(builder.slice(whole, axis, start, length), part, starts, axis + 1)
-        return builder.concatenate(
-            [builder.slice(whole, axis, ZERO, start), middle, builder.slice(whole, axis, end, rest)], axis
-        )
+        before, after = builder.slice(whole, axis, ZERO, start), builder.slice(whole, axis, end, rest)
+        return builder.concatenate([before, middle, after], axis)

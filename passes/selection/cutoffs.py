@@ -1,4 +1,7 @@
-"""The largest key from which on the weights reach an amount. All values here have the shape of the input."""
+"""Finding a cutoff: the largest key for which the weights of all keys at least that large add up to an amount.
+
+All values here are repeated to the shape of the input.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +20,11 @@ _TOTAL_BITS = 30  # of the sum of a histogram's weights. Their roundings have th
 
 
 class Line(NamedTuple):
-    """The axis that is selected along."""
+    """The axis along which elements are selected, and the most elements that it can have."""
 
     axis: int
     longest: int
-    is_searched: bool  # whether histograms serve it
+    is_searched: bool  # whether histograms are used, rather than masked sums
 
 
 def cutoff(
@@ -66,7 +69,7 @@ def _scale_below(x: Expression, bits: int, least: int | None = None) -> tuple[Ex
 
 
 def _is_never_negative(x: Expression, depth: int = 6) -> bool:
-    """Whether that is plain to see. A conversion from f32 to i32 saturates, and only that one makes 0 of NaN."""
+    """Whether the ops that make x show it to be 0 or more. Of the casts, only that from f32 to i32 makes 0 of NaN."""
     name, number = x.view.term.name, x.view.number
     if number is not None or not depth or name in ("math.exp", "math.exp2"):
         return name in ("math.exp", "math.exp2") if number is None else number >= 0
@@ -108,7 +111,7 @@ def _wrapped(number: int, like: Expression) -> int:
 
 def _rounded_up(amount: Expression, most: float) -> Expression:
     """Returns a float64 as an int64, between -1 and `most`."""
-    return _between(amount, -1, most).apply("math.ceil").cast("arith.fptosi", int64)
+    return _between(amount, -1, most).apply("math.ceil").astype(int64)
 
 
 def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tuple[Expression, Expression]:
@@ -120,12 +123,12 @@ def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tupl
         weights = weights.apply("arith.minnumf", _between(amount, 0, 2.0**96).astype(float32) * (1 + 2.0**-20))
         total = weights.reduce(SUM, [line.axis]).astype(float64)
     else:
-        total = weights.astype(int64).reduce(SUM, [line.axis]).cast("arith.sitofp", float64)
+        total = weights.astype(int64).reduce(SUM, [line.axis]).astype(float64)
     is_weighed = (amount > 0) & (amount <= total)
     scale, shift = _scale_below(total, _TOTAL_BITS, -126 if weights.dtype.is_float else 0)  # a float32 must hold it
     if weights.dtype.is_float:
         weights = weights * scale.astype(float32).where(is_weighed) + weights.like(0.5).where(is_weighed, 1)
-        weights = weights.cast("arith.fptosi", int32)
+        weights = weights.astype(int32)
     else:
         sign = 8 * weights.dtype.itemsize - 1  # with that bit set, and shifted down to the lowest, each is 1
         shift = shift.astype(weights.dtype)

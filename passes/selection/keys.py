@@ -47,7 +47,7 @@ class Keys:
 
     @property
     def has_room(self) -> bool:
-        """Whether the least and the greatest number of their type are no keys."""
+        """Whether the least and the greatest integer of the keys' type are unused, and so can mark other things."""
         return self._dtype.is_float or self.bits < self._size
 
     def _with_negatives_flipped(self, raw: Expression) -> Expression:

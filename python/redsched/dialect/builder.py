@@ -9,7 +9,7 @@ from typing import Any
 from mlir import ir
 
 from redsched.dialect.methods import KEEPS_INFINITY, METHOD
-from redsched.dialect.ops.elementwise import COMPARISONS
+from redsched.dialect.ops.elementwise import cast_between, comparison
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.shapes.extents import Extent, replaced, without
 from redsched.dialect.shapes.inference import Shape
@@ -81,23 +81,17 @@ class Builder:
             attrs[METHOD] = KEEPS_INFINITY
         return self.op(name, values, shape, dtype or like, **attrs)
 
-    def compare(self, predicate: str, a: ir.Value, b: ir.Value | float) -> ir.Value:
-        """`predicate` is upstream's word, such as "oeq" or "slt"."""
-        name = "arith.cmpf" if dtype_of(a).is_float else "arith.cmpi"
-        return self.apply(name, a, b, dtype=bool_, predicate=COMPARISONS[name].index(predicate))
+    def compare(self, word: str, a: ir.Value, b: ir.Value | float) -> ir.Value:
+        name, predicate = comparison(dtype_of(a).is_float, word)
+        return self.apply(name, a, b, dtype=bool_, predicate=predicate)
 
     def select(self, condition: ir.Value, a: ir.Value | float, b: ir.Value | float) -> ir.Value:
         return self.apply("arith.select", condition, a, b)
 
     def convert(self, value: ir.Value, dtype: DType, is_signed: bool = True) -> ir.Value:
-        """Converts between floating types, or between integer ones."""
-        source = dtype_of(value)
-        if source is dtype:
+        if dtype_of(value) is dtype:
             return self.integer(value)
-        if dtype.itemsize <= source.itemsize and source is not bool_:
-            return self.apply("arith.truncf" if dtype.is_float else "arith.trunci", value, dtype=dtype)
-        name = "arith.extf" if dtype.is_float else "arith.extsi" if is_signed else "arith.extui"
-        return self.apply(name, value, dtype=dtype)
+        return self.apply(cast_between(dtype_of(value), dtype, is_signed), value, dtype=dtype)
 
     def spread(self, value: ir.Value, shape: Shape, dims: Sequence[int] | None = None) -> ir.Value:
         """Returns a broadcast. By default the value keeps the places of the dimensions that it has."""

@@ -11,13 +11,13 @@ import numpy as np
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import CUSTOM
 from redsched.dialect.reductions.programs import TYPES
-from redsched.dialect.shapes.extents import ONE, ZERO, product
+from redsched.dialect.shapes.extents import ZERO, product, without
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, float64, int32, int64
 from redsched.errors import TraceError
 from redsched.frontend.emit import TracedFunction
 from redsched.frontend.indexing import broadcast_to
-from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch, view
+from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch, view, with_unit_axes
 from redsched.frontend.reductions import Axis, normalise_axes, reduced_count
 from redsched.frontend.scans import one_axis, with_type
 from redsched.frontend.tensor import Tensor
@@ -38,13 +38,12 @@ def reduce(
     first = tuples.values[0]
     axes = normalise_axes(first, axis)
     reduced_count(first, axes)
-    kept = [dim for dim in range(first.ndim) if dim not in axes]
-    shape = tuple(ONE if dim in axes else size for dim, size in enumerate(first.extents))
     if product(first.extents[dim] for dim in axes) == ZERO:
-        sizes = [1 if dim in axes else size for dim, size in enumerate(first.shape) if keepdims or dim in kept]
-        return tuple(broadcast_to(astype(number, each.dtype), sizes) for number, each in zip(identity, tuples.values))
-    results = tuples.record("red.reduce", tuple(shape[dim] for dim in kept), axes=axes) if axes else tuples.values
-    return tuple(Tensor(stretch(each.record, shape, kept), each.dtype) if keepdims else each for each in results)
+        sizes = without(first.shape, axes)
+        results = [broadcast_to(astype(number, each.dtype), sizes) for number, each in zip(identity, tuples.values)]
+    else:
+        results = tuples.record("red.reduce", without(first.extents, axes), axes=axes) if axes else tuples.values
+    return tuple(Tensor(with_unit_axes(each.record, axes), each.dtype) if keepdims else each for each in results)
 
 
 def scan(
@@ -61,7 +60,7 @@ def scan(
 
 
 class _Tuples:
-    """An op's entries all have one type. If the user's differ, each is carried in the bits of a 64-bit one."""
+    """The arguments of `reduce` or `scan`. The op takes one type, so mixed entries are packed into 64 bits each."""
 
     def __init__(self, combine: Combine, values: Sequence[Any], identity: Sequence[Any]) -> None:
         are_tuples = isinstance(values, tuple | list) and isinstance(identity, tuple | list)

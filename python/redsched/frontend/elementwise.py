@@ -7,47 +7,36 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES
-from redsched.dtypes import DType, bool_, int32, int64
-from redsched.frontend import functions
-from redsched.frontend.promotion import (
-    apply,
-    apply_in_floats,
-    as_compared,
-    common_shape,
-    convert,
-    floating,
-    lift,
-    result_type,
-    stretch,
-)
+from redsched.dialect.ops.elementwise import comparison
+from redsched.dtypes import DType, bool_, float32, int32, int64
+from redsched.frontend import functions, promotion
+from redsched.frontend.promotion import apply, as_compared, common_shape, convert, lift, result_type, stretch
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
 
 
-def _comparison(for_floats: str, for_integers: str) -> Callable[[Any, Any], Tensor]:
+def _comparison(word: str) -> Callable[[Any, Any], Tensor]:
     def compare(a: Any, b: Any) -> Tensor:
         common = result_type(values := [lift(a), lift(b)])
         values, dtype = [as_compared(value, common) for value in values], common.compute
-        if dtype.is_float:
-            predicate = FLOAT_PREDICATES.index(for_floats)
-            return apply("arith.cmpf", [(v, dtype) for v in values], bool_, predicate=predicate)
-        large = any(isinstance(each, numbers.Integral) and abs(int(each)) >= 2**31 for each in (a, b))
-        large |= any(value.weak and value.record.name != "arith.constant" for value in values)
-        dtype = int64 if large else int32 if dtype is bool_ else dtype
-        return apply("arith.cmpi", [(v, dtype) for v in values], bool_, predicate=INT_PREDICATES.index(for_integers))
+        if not dtype.is_float:
+            large = any(isinstance(each, numbers.Integral) and abs(int(each)) >= 2**31 for each in (a, b))
+            large |= any(value.weak and value.record.name != "arith.constant" for value in values)
+            dtype = int64 if large else int32 if dtype is bool_ else dtype
+        name, predicate = comparison(dtype.is_float, word)
+        return apply(name, [(value, dtype) for value in values], bool_, predicate=predicate)
 
     return compare
 
 
-equal, not_equal = _comparison("oeq", "eq"), _comparison("une", "ne")
-less, less_equal = _comparison("olt", "slt"), _comparison("ole", "sle")
+equal, not_equal, less, less_equal = map(_comparison, ("eq", "ne", "lt", "le"))
 
 
 def negative(x: Any) -> Tensor:
     """Returns -x, element by element."""
-    return apply_in_floats("arith.negf", x) if lift(x).dtype.is_float else functions.subtract(False, x)
+    x = lift(x)
+    return apply("arith.negf", [(x, x.dtype.compute)], x.dtype) if x.dtype.is_float else functions.subtract(False, x)
 
 
 def invert(x: Any) -> Tensor:
@@ -81,7 +70,7 @@ def where(condition: Any, x: Any, y: Any) -> Tensor:
     chooser, values = lift(condition), [lift(x), lift(y)]
     dtype: DType = result_type(values)
     if dtype.is_float and all(value.weak for value in values) and not chooser.weak:
-        dtype = floating(bool_, weak=False)
+        dtype = float32
     return apply("arith.select", [(chooser, bool_), *((as_compared(v, dtype), dtype.compute) for v in values)], dtype)
 
 
@@ -157,7 +146,7 @@ def power(base: Any, exponent: Any) -> Tensor:
         if exponent in range(-2, 9):
             count = int(float(exponent))
             return _repeated(x, count) if count >= 0 else 1 / _repeated(x, -count)
-    return apply_in_floats("math.powf", x, exponent)
+    return promotion.apply_in_floats("math.powf", x, exponent)
 
 
 def _repeated(x: Tensor, count: int) -> Tensor:

@@ -6,10 +6,10 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced, without
 from redsched.dtypes import float32, int64
 from redsched.frontend.elementwise import where
-from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch
+from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch, with_unit_axes
 from redsched.frontend.reductions import normalise_axis
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
@@ -103,7 +103,7 @@ def _gather(x: Tensor, source: Shape, source_dims: Iterable[int], index: Tensor,
 
 
 def _filled(picked: Tensor, index: Tensor, extent: Extent, fill_value: Any) -> Tensor:
-    """Gives the elements whose index is out of range their value, or else their error. `index` broadcasts to them."""
+    """Puts `fill_value` where `index` is out of range. Without one, floats are NaN there, and other types an error."""
     if fill_value is None and picked.dtype.is_float:
         return picked
     index, size = astype(index, int64), Size.of(picked.trace, extent)
@@ -126,8 +126,8 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1, *, fill_value
     if index.ndim != x.ndim:
         raise error(f"take_along_axis needs indices with {x.ndim} dimensions, not {index.ndim}; try indices[..., None]")
     at = normalise_axis(axis or 0, x.ndim)
-    others = common_shape([(*each.extents[:at], ONE, *each.extents[at + 1 :]) for each in (x, index)])
-    source, shape = ((*others[:at], each.extents[at], *others[at + 1 :]) for each in (x, index))
+    others = common_shape([replaced(each.extents, at, ONE) for each in (x, index)])
+    source, shape = (replaced(others, at, each.extents[at]) for each in (x, index))
     return _filled(_gather(x, source, range(x.ndim), index, shape, at), index, x.extents[at], fill_value)
 
 
@@ -174,8 +174,7 @@ def subscript(x: Tensor, key: Any) -> Tensor:
 
 def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
     if item is None:
-        dims = [each + (each >= dim) for each in range(x.ndim)]
-        return Tensor(stretch(x.record, (*x.extents[:dim], ONE, *x.extents[dim:]), dims), x.dtype)
+        return Tensor(with_unit_axes(x.record, [dim]), x.dtype)
     if isinstance(item, Tensor):
         return take(x, item, dim)
     if isinstance(item, slice) and item.start is item.stop is item.step is None:
@@ -200,8 +199,7 @@ def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
     index = _wrapped(item, size) if is_integer else Extent(-1)
     if not (trace.assume(index) and trace.assume(trace.subtract(size, trace.add(index, ONE)))):
         raise error(f"{item!r} is not an index into an axis of size {trace.example(size)}")
-    before, after = x.extents[:dim], x.extents[dim + 1 :]
-    return _reshaped(_slice(x, dim, index, ONE), (*before, *after))
+    return _reshaped(_slice(x, dim, index, ONE), without(x.extents, [dim]))
 
 
 def _wrapped(index: Any, size: Extent) -> Extent:
@@ -226,7 +224,7 @@ def _clipped(position: Extent, low: Extent, high: Extent) -> Extent:
 
 
 def _slice(x: Tensor, dim: int, start: Extent, length: Extent) -> Tensor:
-    shape = (*x.extents[:dim], x.trace.resolve(length), *x.extents[dim + 1 :])
+    shape = replaced(x.extents, dim, x.trace.resolve(length))
     if shape == x.extents:
         return x
     start = ZERO if shape[dim] == ZERO else x.trace.equalities.add(start)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from redsched.dialect.methods import KEEPS_INFINITY, METHOD
-from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES, UNCHANGED, Elementwise
+from redsched.dialect.ops.elementwise import UNCHANGED, Elementwise, cast_between, comparison
 from redsched.dialect.ops.record import Trait
-from redsched.dialect.shapes.extents import ONE
+from redsched.dialect.shapes.extents import ONE, without
 from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float8_e5m2, float32, float64, int8, int16, int64
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
@@ -22,7 +22,7 @@ _CATEGORY = {"b": 0, "i": 1, "f": 2}
 
 
 def lift(value: Any) -> Tensor:
-    """A traced value for anything that may be an operand."""
+    """Returns an operand as a traced value. A number or a size becomes a weak one."""
     trace = current()
     if isinstance(value, Tensor):
         if value.trace is not trace:
@@ -41,14 +41,10 @@ def lift(value: Any) -> Tensor:
 
 
 def constant(value: Any, element: DType) -> Record:
-    if element.kind == "i" and not (
-        np.isfinite(float(value)) and np.iinfo(element.numpy).min <= value < np.iinfo(element.numpy).max + 1
-    ):
+    if element.kind == "i" and not np.iinfo(element.numpy).min <= value < np.iinfo(element.numpy).max + 1:
         raise error(f"{value} does not fit in {element}")
-    if element.is_unsigned:
-        return _bitcast(
-            constant(int(element.round(int(value)).view(SIGNLESS[element].numpy)), SIGNLESS[element]), element
-        )
+    if signless := SIGNLESS.get(element):
+        return _bitcast(constant(int(element.round(int(value)).view(signless.numpy)), signless), element)
     number = float(element.round(float(value))) if element.is_float else int(value != 0 if element is bool_ else value)
     return current().record("arith.constant", [], None, element, value=number)
 
@@ -76,6 +72,7 @@ def floating(dtype: DType, weak: bool) -> DType:
 
 
 def convert(record: Record, to: DType, keeps_infinity: bool = True) -> Record:
+    """Records the casts from one type to another. `keeps_infinity` matters only for e5m2, which otherwise saturates."""
     source, trace = record.element, current()
     if source is to:
         return record
@@ -85,9 +82,8 @@ def convert(record: Record, to: DType, keeps_infinity: bool = True) -> Record:
     if record.name == "arith.constant":
         return constant(record.attributes["value"], to)
     if source.is_unsigned:
-        return convert(
-            trace.record("arith.extui", [_bitcast(record, SIGNLESS[source])], record.shape, source.compute), to
-        )
+        wide = trace.record("arith.extui", [_bitcast(record, SIGNLESS[source])], record.shape, source.compute)
+        return convert(wide, to)
     if to.kind == "i" and to is not to.compute:  # integers wrap, and floats are integers first
         wide = convert(record, to.compute)
         return _bitcast(trace.record("arith.trunci", [wide], record.shape, SIGNLESS.get(to, to)), to)
@@ -98,21 +94,10 @@ def convert(record: Record, to: DType, keeps_infinity: bool = True) -> Record:
     if to.is_narrow and not source.is_float:
         return convert(convert(record, float32), to, keeps_infinity=False)
     if to is bool_:
-        name, predicate = (
-            ("cmpf", FLOAT_PREDICATES.index("une")) if source.is_float else ("cmpi", INT_PREDICATES.index("ne"))
-        )
+        name, predicate = comparison(source.is_float, "ne")
         zero = constant(0, source) if record.shape is None else stretch(constant(0, source), record.shape)
-        return trace.record(f"arith.{name}", [record, zero], record.shape, to, predicate=predicate)
-    wider = to.itemsize > source.itemsize
-    name = {
-        "ff": "extf" if wider else "truncf",
-        "ii": "extsi" if wider else "trunci",
-        "fi": "fptosi",
-        "if": "sitofp",
-        "bi": "extui",
-        "bf": "uitofp",
-    }[source.kind + to.kind]
-    return trace.record(f"arith.{name}", [record], record.shape, to)
+        return trace.record(name, [record, zero], record.shape, to, predicate=predicate)
+    return trace.record(cast_between(source, to, is_signed=source is not bool_), [record], record.shape, to)
 
 
 def _bitcast(record: Record, to: DType) -> Record:
@@ -123,9 +108,8 @@ def view(x: Any, dtype: Any) -> Tensor:
     """Returns the bits of each element of x, read as another type of the same size."""
     x, dtype = lift(x), as_dtype(dtype)
     if dtype.itemsize != x.dtype.itemsize:
-        raise error(
-            f"cannot view {x.dtype} as {dtype}: their elements have {x.dtype.itemsize} and {dtype.itemsize} bytes"
-        )
+        sizes = f"{x.dtype.itemsize} and {dtype.itemsize} bytes"
+        raise error(f"cannot view {x.dtype} as {dtype}: their elements have {sizes}")
     if dtype is bool_ or x.dtype is bool_:  # which a kernel holds as one bit
         return astype(view(astype(x, int8), dtype) if x.dtype is bool_ else view(x, int8), dtype)
     return Tensor(_bitcast(convert(x.record, x.dtype), dtype), dtype)
@@ -156,6 +140,12 @@ def stretch(record: Record, shape: Shape, dims: Sequence[int] | None = None) -> 
     if record.name == "red.broadcast":
         record, dims = record.operands[0], tuple(dims[dim] for dim in record.attributes["dims"])
     return trace.record("red.broadcast", [record], shape, record.element, dims=dims)
+
+
+def with_unit_axes(record: Record, axes: Sequence[int]) -> Record:
+    """Adds dimensions of extent 1, which are these `axes` of the result."""
+    sizes, dims = iter(record.shape or ()), range(len(record.shape or ()) + len(axes))
+    return stretch(record, tuple(ONE if dim in axes else next(sizes) for dim in dims), without(dims, axes))
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:

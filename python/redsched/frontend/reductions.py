@@ -9,10 +9,10 @@ from typing import Any
 
 from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
-from redsched.dialect.shapes.extents import ONE, product
+from redsched.dialect.shapes.extents import product, without
 from redsched.dtypes import DType, bool_, int32, int64
 from redsched.frontend.functions import maximum
-from redsched.frontend.promotion import astype, convert, lift, stretch
+from redsched.frontend.promotion import astype, convert, lift, stretch, with_unit_axes
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import current, error
@@ -35,7 +35,7 @@ def normalise_axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
 
 
 def reduced_count(x: Tensor, axis: Axis) -> Any:
-    """How many elements go into each total: an integer, or a traced one if that is a run-time value."""
+    """Returns how many elements go into each total, as an int or a traced one. It may compile that number in."""
     axes = normalise_axes(x, axis)
     count = product(x.extents[dim] for dim in axes)
     # The rows of a sum over leading axes stay run-time values, as all other row counts do.
@@ -55,13 +55,10 @@ def _reduce(kind: Reduction, x: Tensor, axis: Axis, keepdims: bool, dtype: DType
         raise error(f"{kind} over an empty axis has no value")
     if not axes:
         return Tensor(stretch(lift(0).record, x.extents), int64) if kind.gives_index else Tensor(record, dtype)
-    kept = [dim for dim in range(x.ndim) if dim not in axes]
-    shape, element = tuple(x.extents[dim] for dim in kept), kind.result_type(dtype.compute)
+    shape, element = without(x.extents, axes), kind.result_type(dtype.compute)
     record = current().record("red.reduce", [record], shape, element, kind=kind.name, axes=axes)
     record = convert(record, dtype) if dtype.kind == "i" and not kind.gives_index else record  # small integers wrap
-    if keepdims:
-        record = stretch(record, tuple(ONE if dim in axes else size for dim, size in enumerate(x.extents)), kept)
-    return Tensor(record, kind.result_type(dtype))
+    return Tensor(with_unit_axes(record, axes) if keepdims else record, kind.result_type(dtype))
 
 
 def _accumulate(kind: Reduction, x: Any, axis: Axis, dtype: Any, keepdims: bool) -> Tensor:

@@ -16,7 +16,7 @@ from redsched.frontend.trace import Record
 
 
 def one_axis(x: Tensor, axis: Any) -> int:
-    """Returns the axis that an op works along, and compiles its width in where that of a reduction would be."""
+    """Checks the axis that an op works along, and returns it. Its length is compiled in, as for a reduction."""
     at = normalise_axis(axis, x.ndim)
     reduced_count(x, at)
     return at
@@ -28,7 +28,7 @@ def widened(x: Tensor) -> Record:
 
 
 def with_type(record: Record, dtype: DType) -> Tensor:
-    """The inverse of `widened`. Floats are not rounded yet, and small integers wrap."""
+    """Returns the result of an op on wide numbers as a `dtype`. Floats are not rounded yet, and small integers wrap."""
     return Tensor(record if dtype.is_float else convert(record, dtype), dtype)
 
 

@@ -6,11 +6,11 @@ import numbers
 from typing import Any
 
 from redsched.dialect.ops.selection import MOST_SELECTED
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, replaced, without
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import float64, int64
 from redsched.frontend.indexing import broadcast_to, reshape
-from redsched.frontend.promotion import astype, lift, stretch
+from redsched.frontend.promotion import astype, lift, stretch, with_unit_axes
 from redsched.frontend.scans import one_axis, widened, with_type
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
@@ -29,7 +29,7 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
         raise error(f"topk takes a constant k from 0 to {MOST_SELECTED}, not {k!r}; {way_out}")
     if not trace.assume(trace.subtract(x.extents[at], Extent(k))):
         raise error(f"topk cannot take {k} elements from an axis of {trace.example(x.extents[at])}")
-    source, shape = widened(x), (*x.extents[:at], Extent(k), *x.extents[at + 1 :])
+    source, shape = widened(x), replaced(x.extents, at, Extent(k))
     positions = trace.record("red.topk", [source], shape, int64, axes=(at,), smallest=None if largest else FLAG)
     values = trace.record("red.gather", [source, positions], shape, source.element, axis=at)
     return with_type(values, x.dtype), Tensor(positions, int64)
@@ -45,15 +45,13 @@ def cutoff(x: Any, amount: Any, weights: Any = None, axis: int = -1, keepdims: b
     at, trace = one_axis(x, axis), x.trace
     if x.extents[at] == ZERO:
         raise error("cutoff over an empty axis has no value")
-    kept = [dim for dim in range(x.ndim) if dim != at]
     if amount.ndim == x.ndim:
         if amount.extents[at] != ONE:
             raise error(f"cutoff takes one amount for each line along axis {at}, not {trace.show(amount.extents)}")
-        amount = reshape(amount, [amount.shape[dim] for dim in kept])
-    amount = broadcast_to(amount, [x.shape[dim] for dim in kept])
+        amount = reshape(amount, without(amount.shape, [at]))
+    amount = broadcast_to(amount, without(x.shape, [at]))
     operands = [widened(x), stretch(amount.record, amount.extents)]
-    operands += [] if weights is None else [widened(broadcast_to(weights, x.shape))]
+    if weights is not None:
+        operands.append(widened(broadcast_to(weights, x.shape)))
     record = trace.record("red.cutoff", operands, amount.extents, operands[0].element, axes=(at,))
-    if keepdims:
-        record = stretch(record, (*x.extents[:at], ONE, *x.extents[at + 1 :]), kept)
-    return with_type(record, x.dtype)
+    return with_type(with_unit_axes(record, [at]) if keepdims else record, x.dtype)

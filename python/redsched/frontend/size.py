@@ -81,7 +81,7 @@ def _traced_condition(function: Callable[[Any, Any], Any], size: Size, other: An
 class Size:
     """An integer that may differ from call to call.
 
-    Sums, products and quotients of sizes and integers are sizes, and all of them serve as extents and slice bounds.
+    Sums, products and quotients of sizes and integers are sizes, and may be used in shapes and as slice bounds.
     Any other use as a Python number compiles the value in. A `dynamic=` argument is never compiled in: there, such
     arithmetic is done by the kernel.
     """
@@ -139,7 +139,8 @@ class Size:
                 return not trace.assume(trace.subtract(self.extent, ONE))  # `None` in a Spec is taken to be positive
             if trace.equate(self.extent, extent):
                 return True
-            trace.is_at_least_zero(trace.subtract(difference, ONE)) or trace.is_at_least_zero(difference)
+            if not trace.is_at_least_zero(trace.subtract(difference, ONE)):  # these make a guard of which is larger
+                trace.is_at_least_zero(difference)
             return False
 
         is_open = trace.example(difference) is None and not extent.symbols and extent.factor > 0

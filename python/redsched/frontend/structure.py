@@ -7,9 +7,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.extents import ZERO, Extent
 from redsched.frontend.indexing import reshape
-from redsched.frontend.promotion import convert, lift, result_type, stretch
+from redsched.frontend.promotion import convert, lift, result_type, stretch, with_unit_axes
 from redsched.frontend.reductions import normalise_axis
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
@@ -59,11 +59,7 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
     """Returns arrays of one shape joined along a new dimension, which is `axis` of the result."""
     parts = _lifted(arrays, "stack")
     at = normalise_axis(axis, parts[0].ndim + 1)
-    widened = []
-    for part in parts:
-        shape, dims = (*part.extents[:at], ONE, *part.extents[at:]), [dim + (dim >= at) for dim in range(part.ndim)]
-        widened.append(Tensor(stretch(part.record, shape, dims), part.dtype, part.weak))
-    return concatenate(widened, at)
+    return concatenate([Tensor(with_unit_axes(part.record, [at]), part.dtype, part.weak) for part in parts], at)
 
 
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:

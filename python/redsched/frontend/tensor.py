@@ -27,9 +27,10 @@ def _operator(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 class Tensor:
-    """`dtype` is the type that the value would be stored in. Its record holds the wider one that it is computed in.
+    """An array or a number in a fusion that is being traced.
 
-    A weak value is a Python number, or a float argument: it takes the type of whatever it meets.
+    `dtype` is the type that it would be stored in, and its record has the wider one that it is computed in. A weak
+    value is a Python number, or a float argument: it takes the type of whatever it meets.
     """
 
     def __init__(self, record: Record, dtype: DType, weak: bool = False) -> None:
@@ -93,7 +94,7 @@ class Tensor:
 
     def transpose(self, *axes: Any, **kwargs: Any) -> Tensor:
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
-        return _forward("transpose")(self, *([order] if order else []), **kwargs)
+        return OPERATIONS["transpose"](self, order, **kwargs) if order else OPERATIONS["transpose"](self, **kwargs)
 
     @property
     def T(self) -> Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,12 +11,11 @@ from typing import Any, NamedTuple
 
 from redsched.dialect.function import MAX_FUSION_OPS
 from redsched.dialect.shapes.equalities import Equalities
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, cancelled, product
+from redsched.dialect.shapes.inference import Shape
 from redsched.dtypes import DType
 from redsched.errors import TraceError, at_user, user_place
 from redsched.plan import evaluate, symbols_in
-
-Shape = tuple[Extent, ...]
 
 # The functions behind the operators and methods of traced values, by name. `methods` fills it.
 OPERATIONS: dict[str, Callable[..., Any]] = {}
@@ -27,7 +25,7 @@ _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One op of the IR to be. Its extents are final only when the trace has ended."""
+    """One traced op, which emit.py turns into IR. Its extents are final only when the trace has ended."""
 
     name: str
     operands: tuple[Record, ...]
@@ -46,7 +44,7 @@ class Pin(NamedTuple):
 
 
 class Trace:
-    """Every extent of a call's arrays starts as a symbol, and is pinned to its value only if something needs that."""
+    """The ops of one call. Each extent starts as a symbol, and is pinned (compiled in) only if its value is needed."""
 
     def __init__(self, pins_widths: bool) -> None:
         self.pins_widths = pins_widths  # whether the extents that reductions run over are compiled in
@@ -72,17 +70,18 @@ class Trace:
         self, name: str, operands: Sequence[Record], shape: Shape | None, element: DType, **attrs: Any
     ) -> Record:
         if len(self.records) >= 2 * MAX_FUSION_OPS:  # some may yet turn out to be unused
-            raise error(
-                f"a fusion has at most {MAX_FUSION_OPS} operations; a Python loop adds its own on every iteration"
-            )
+            cause = "a Python loop adds its own on every iteration"
+            raise error(f"a fusion has at most {MAX_FUSION_OPS} operations; {cause}")
         self.records.append(Record(name, tuple(operands), attrs, shape, element, user_place()))
         return self.records[-1]
 
     def symbol(self, example: int | None, varies: bool = False) -> Extent:
         """Returns a new symbol. One that `varies` is not pinned merely because a reduction runs over it."""
         extent = self.equalities.fresh()
-        self._examples |= {} if example is None else {str(extent): example}
-        self._varying += [extent] * varies
+        if example is not None:
+            self._examples[str(extent)] = example
+        if varies:
+            self._varying.append(extent)
         return extent
 
     def resolve(self, extent: Extent) -> Extent:
@@ -116,7 +115,8 @@ class Trace:
         value = self.example(extent)
         if value is None:
             raise error(f"{use} needs an extent that is known at compile time; give it in the Spec in place of None")
-        self.pins += [Pin(user_place(), use, value)] if self.sources(extent) else []
+        if self.sources(extent):
+            self.pins.append(Pin(user_place(), use, value))
         for symbol in self.sources(extent):
             self._pin_symbol(symbol)
         return value
@@ -125,10 +125,10 @@ class Trace:
         self.equalities.unify(Extent(1, (symbol,)), Extent(self._examples[f"s{symbol}"]))
 
     def pin_width(self, width: Extent, elements: Extent) -> None:
-        """Compiles in the width of a reduction over so many elements, where a kernel of its own is worth having."""
-        is_main_work = 2 * (self.example(elements) or 0) >= self.largest_argument
-        varying = set().union(*map(self.sources, self._varying))
-        for symbol in self.sources(width) - varying if self.pins_widths and is_main_work else ():
+        """Compiles in the width of a reduction, if its `elements` are at least half those of the largest array."""
+        if not self.pins_widths or 2 * (self.example(elements) or 0) < self.largest_argument:
+            return
+        for symbol in self.sources(width).difference(*map(self.sources, self._varying)):
             if f"s{symbol}" in self._examples:
                 self._pin_symbol(symbol)
 
@@ -147,7 +147,7 @@ class Trace:
         return self.assume(extent) or not self.assume(self.subtract(Extent(-1), extent))
 
     def as_extent(self, extent: Extent) -> Extent:
-        """Returns an integer that is 0 or more in a form that serves as an extent. One that is 0 is compiled in."""
+        """Rewrites a size that is 0 or more so that none of its factors is negative. A size of 0 is compiled in."""
         self._make_sources_positive(extent)
         extent = self.resolve(extent if extent.factor > 0 else self.equalities.add(extent))
         if self.example(extent) == 0:
@@ -206,10 +206,7 @@ class Trace:
 
     def _cancelled(self, a: Extent, b: Extent) -> tuple[Extent, Extent]:
         """Returns two extents without the factors that they share. Neither may be 0."""
-        a, b = self.resolve(a), self.resolve(b)
-        symbols = (Counter(a.symbols) & Counter(b.symbols)).elements()
-        shared = Extent(math.gcd(a.factor, b.factor), tuple(sorted(symbols)))
-        return a.over(shared) or a, b.over(shared) or b
+        return cancelled(self.resolve(a), self.resolve(b))
 
     def _make_multiple(self, extent: Extent, other: Extent) -> None:
         """Makes `extent` a multiple of the constant factor of `other`, as far as it is one in this call.

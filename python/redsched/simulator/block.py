@@ -12,7 +12,7 @@ import numpy as np
 from redsched.errors import SimulationError
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.cluster import Cluster
-from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Region
+from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Instructions
 from redsched.simulator.memory import Fault, SharedMemory
 from redsched.target import WARP
 
@@ -63,7 +63,7 @@ class Block:
                     f"{self.cluster.name}: {self} has exited while {barrier.sent} bytes are sent to it"
                 )
 
-    def execute(self, region: Region, active: Array) -> Waiting:
+    def execute(self, region: Instructions, active: Array) -> Waiting:
         """An op with effects is a function in the cluster's table, which takes the block and its active threads."""
         env = self.env
         for instruction in region.body:

@@ -27,9 +27,7 @@ _FIRST_TABLE = 1024  # lower numbers are for the buffers of a call
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The type of a value."""
-
+class ValueType:
     dtype: np.dtype[Any]
     lanes: int  # 0 for a scalar
     space: int = 0  # of a pointer
@@ -40,16 +38,18 @@ class Instruction:
     name: str
     operands: list[int]  # registers
     results: list[int]
-    operand_types: list[Shape]
-    result_types: list[Shape]
+    operand_types: list[ValueType]
+    result_types: list[ValueType]
     attributes: dict[str, Any]
     place: str
     pure: Callable[..., Any] | None = None
-    regions: list[Region] = field(default_factory=list)
+    regions: list[Instructions] = field(default_factory=list)
 
 
 @dataclass
-class Region:
+class Instructions:
+    """A region of one block."""
+
     arguments: list[int]
     body: list[Instruction]
     yields: list[int]
@@ -57,8 +57,8 @@ class Region:
 
 @dataclass
 class KernelCode:
-    region: Region
-    parameters: list[Shape]
+    region: Instructions
+    parameters: list[ValueType]
     registers: int
     barriers: int  # the most mbarriers that a block can have
     tables: list[GlobalBuffer]  # the module's constants in global memory
@@ -67,13 +67,11 @@ class KernelCode:
 def decode(module: ir.Operation) -> dict[str, KernelCode]:
     kernels: dict[str, KernelCode] = {}
     for holder in children(module, "gpu.module"):
-        constants = [op for op in children(holder, "llvm.mlir.global") if "value" in op.attributes]
-        tables = [
-            GlobalBuffer(
-                number, attribute(op, "sym_name"), np.array(op.attributes["value"]).view(np.uint8), 0, 1, False
-            )
-            for number, op in enumerate(constants, _FIRST_TABLE)
-        ]
+        tables: list[GlobalBuffer] = []
+        for op in children(holder, "llvm.mlir.global"):
+            if "value" in op.attributes:
+                data = np.array(op.attributes["value"]).view(np.uint8)
+                tables.append(GlobalBuffer(_FIRST_TABLE + len(tables), attribute(op, "sym_name"), data, 0, 1, False))
         kernels |= {attribute(op, "sym_name"): _Decoder(tables).kernel(op) for op in children(holder, "gpu.func")}
     return kernels
 
@@ -81,33 +79,35 @@ def decode(module: ir.Operation) -> dict[str, KernelCode]:
 class _Decoder:
     def __init__(self, tables: list[GlobalBuffer]) -> None:
         self._registers: dict[ir.Value, int] = {}
-        self._shapes: dict[ir.Type, Shape] = {}
+        self._types: dict[ir.Type, ValueType] = {}
         self._barriers, self._tables = 0, tables
 
     def kernel(self, op: ir.Operation) -> KernelCode:
         region = self._region(op.regions[0])
-        parameters = [self._shape(value.type) for value in op.regions[0].blocks[0].arguments]
+        parameters = [self._type(value.type) for value in op.regions[0].blocks[0].arguments]
         return KernelCode(region, parameters, len(self._registers), self._barriers, self._tables)
 
     def _register(self, value: ir.Value) -> int:
         return self._registers.setdefault(value, len(self._registers))
 
-    def _shape(self, kind: ir.Type) -> Shape:
-        if kind not in self._shapes:
+    def _type(self, kind: ir.Type) -> ValueType:
+        if kind not in self._types:
             lanes = kind.shape[0] if isinstance(kind, ir.VectorType) else 0
             text = str(kind.element_type if lanes else kind)
             space = int(text[-2]) if text.startswith("!llvm.ptr<") else 0
             dtype = BY_MLIR[text].numpy if text in BY_MLIR else np.dtype({"i8": "i1", "i16": "i2"}.get(text, "i8"))
-            self._shapes[kind] = Shape(dtype, lanes, space)
-        return self._shapes[kind]
+            self._types[kind] = ValueType(dtype, lanes, space)
+        return self._types[kind]
 
-    def _region(self, region: ir.Region) -> Region:
+    def _region(self, region: ir.Region) -> Instructions:
         if not len(region.blocks):
-            return Region([], [], [])
+            return Instructions([], [], [])
         block = region.blocks[0]
         arguments = [self._register(value) for value in block.arguments]
         body = [self._instruction(op.operation) for op in block.operations]
-        return Region(arguments, body, body.pop().operands if body[-1].name in ("scf.yield", "gpu.return") else [])
+        return Instructions(
+            arguments, body, body.pop().operands if body[-1].name in ("scf.yield", "gpu.return") else []
+        )
 
     def _instruction(self, op: ir.Operation) -> Instruction:
         operands, results = list(op.operands), list(op.results)
@@ -115,8 +115,8 @@ class _Decoder:
             op.name,
             [self._register(value) for value in operands],
             [self._register(value) for value in results],
-            [self._shape(value.type) for value in operands],
-            [self._shape(value.type) for value in results],
+            [self._type(value.type) for value in operands],
+            [self._type(value.type) for value in results],
             attributes(op),
             Diagnostic.at(op.location, "").place,
         )
@@ -194,7 +194,7 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
     return None
 
 
-def _constant(value: Any, shape: Shape) -> Array:
+def _constant(value: Any, shape: ValueType) -> Array:
     if isinstance(value, ir.DenseElementsAttr):
         value = [to_python(value.get_splat_value())] * shape.lanes if value.is_splat else list(value)
     with np.errstate(all="ignore"):

@@ -20,7 +20,7 @@ _MEMORY_BYTES = 16 * 2**30
 
 
 def bytecode_to_text(data: bytes, name: str) -> str:
-    """With its locations. The text then meets the limits that all text does."""
+    """Returns bytecode as text with its locations, so that the limits on text can be checked."""
     text, problem = _apart(data, "")
     if problem is not None:
         raise LocatedError([Diagnostic(name, 0, 0, f"this bytecode cannot be read: {problem}")])

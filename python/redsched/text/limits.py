@@ -1,4 +1,4 @@
-"""What MLIR text may hold. Its parser and printer are recursive and trusting, and crash where this only refuses."""
+"""Limits on MLIR text. They refuse, with a located error, the inputs that would crash MLIR's parser or printer."""
 
 from __future__ import annotations
 

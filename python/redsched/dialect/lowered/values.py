@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from typing import Any
 from mlir import ir
 
 from redsched.dialect.lowered import ptx
-from redsched.dialect.ops.elementwise import FLOAT_PREDICATES, INT_PREDICATES
+from redsched.dialect.ops.elementwise import comparison
 from redsched.dialect.syntax import to_attribute
 
 GLOBAL, SHARED, CLUSTER = "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr<7>"
@@ -35,6 +35,14 @@ def parsed(text: str) -> ir.Attribute:
 def bit_width(element: str) -> int:
     digits = element.lstrip("bfi")
     return int(digits) if digits.isdigit() else 0
+
+
+def _operator(name: str) -> Callable[[Val, Operand], Val]:
+    return lambda a, b: a.apply(name, b)
+
+
+def _comparison(word: str) -> Callable[[Val, Operand], Val]:
+    return lambda a, b: a.compare(word, b)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -80,32 +88,20 @@ class Val:
     def __rsub__(self, other: float) -> Val:
         return self.like(other) - self
 
-    def __truediv__(self, other: Operand) -> Val:
-        return self.apply("arith.divf", other)
-
     def __floordiv__(self, other: Operand) -> Val:
         return self if other == 1 else self.apply("arith.divui", other)
 
     def __mod__(self, other: Operand) -> Val:
         return self.like(0) if other == 1 else self.apply("arith.remui", other)
 
-    def __and__(self, other: Operand) -> Val:
-        return self.apply("arith.andi", other)
+    def __invert__(self) -> Val:
+        return self ^ -1
+
+    __truediv__, __lshift__, __rshift__ = map(_operator, ("arith.divf", "arith.shli", "arith.shrui"))
+    __and__, __xor__ = _operator("arith.andi"), _operator("arith.xori")
 
     def __or__(self, other: Operand) -> Val:
         return self.apply("arith.ori", other)
-
-    def __xor__(self, other: Operand) -> Val:
-        return self.apply("arith.xori", other)
-
-    def __invert__(self) -> Val:
-        return self.apply("arith.xori", -1)
-
-    def __lshift__(self, other: Operand) -> Val:
-        return self.apply("arith.shli", other)
-
-    def __rshift__(self, other: Operand) -> Val:
-        return self.apply("arith.shrui", other)
 
     def max(self, other: Operand) -> Val:
         return self.apply("arith.maximumf" if self.is_float else "arith.maxsi", other)
@@ -113,21 +109,11 @@ class Val:
     def min(self, other: Operand) -> Val:
         return self.apply("arith.minimumf" if self.is_float else "arith.minsi", other)
 
-    def compare(self, predicate: str, other: Operand) -> Val:
-        name, words = ("arith.cmpf", FLOAT_PREDICATES) if self.is_float else ("arith.cmpi", INT_PREDICATES)
-        return self.apply(name, other, result="i1", predicate=words.index(predicate))
+    def compare(self, word: str, other: Operand) -> Val:
+        name, predicate = comparison(self.is_float, word)
+        return self.apply(name, other, result="i1", predicate=predicate)
 
-    def eq(self, other: Operand) -> Val:
-        return self.compare("oeq" if self.is_float else "eq", other)
-
-    def ne(self, other: Operand) -> Val:
-        return self.compare("une" if self.is_float else "ne", other)
-
-    def lt(self, other: Operand) -> Val:
-        return self.compare("olt" if self.is_float else "slt", other)
-
-    def gt(self, other: Operand) -> Val:
-        return self.compare("ogt" if self.is_float else "sgt", other)
+    eq, ne, lt, gt = map(_comparison, ("eq", "ne", "lt", "gt"))
 
     def is_nan(self) -> Val:
         return self.compare("uno", self)

@@ -78,6 +78,22 @@ def meaning_of(name: str, result: np.dtype[Any], predicate: int | None = None) -
     return partial(meaning, result) if name in CASTS else meaning
 
 
+def cast_between(source: DType, to: DType, is_signed: bool = True) -> str:
+    """Returns the op that converts one type to another. To a boolean it truncates, which is no test for 0."""
+    if source.is_float != to.is_float:
+        return "arith.fptosi" if source.is_float else "arith.sitofp" if is_signed else "arith.uitofp"
+    if to.itemsize <= source.itemsize and source.kind != "b":
+        return "arith.truncf" if to.is_float else "arith.trunci"
+    return "arith.extf" if to.is_float else "arith.extsi" if is_signed else "arith.extui"
+
+
+def comparison(is_float: bool, word: str) -> tuple[str, int]:
+    """Returns an op and its predicate, for upstream's word or for one of Python's operators, such as "lt"."""
+    name = "arith.cmpf" if is_float else "arith.cmpi"
+    spellings = (word, "une" if word == "ne" else f"o{word}", f"s{word}")
+    return name, next(COMPARISONS[name].index(each) for each in spellings if each in COMPARISONS[name])
+
+
 def evaluated_as(dtype: DType) -> np.dtype[Any]:
     """Returns the type in which the reference evaluator holds such elements."""
     return np.dtype(np.float64) if dtype.is_float else dtype.numpy

@@ -5,12 +5,8 @@ from __future__ import annotations
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.ops.record import (
-    OpDefinition,
-    Trait,
-    agree,
-    verify_unchanged,
-)
+from redsched.dialect.ops.checks import agree
+from redsched.dialect.ops.record import OpDefinition, Trait, verify_unchanged
 from redsched.dialect.syntax import dtype_of, producer, static_shape
 
 SEED = "!red.pair"

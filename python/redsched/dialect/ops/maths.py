@@ -10,18 +10,10 @@ from mlir import ir
 
 from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.ops import philox
+from redsched.dialect.ops.checks import agree, check_same_type, show
 from redsched.dialect.ops.elementwise import FAILED_CHECK, evaluated_as, with_bits_of
 from redsched.dialect.ops.loops import REGISTERS
-from redsched.dialect.ops.record import (
-    Array,
-    OpDefinition,
-    Trait,
-    agree,
-    check_dims,
-    check_same_type,
-    show,
-    verify_unchanged,
-)
+from redsched.dialect.ops.record import Array, OpDefinition, Trait, check_dims, verify_unchanged
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced
 from redsched.dialect.shapes.inference import Inference
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, static_shape, table_value

@@ -6,17 +6,8 @@ import numpy as np
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.ops.record import (
-    Array,
-    OpDefinition,
-    Trait,
-    agree,
-    as_rows,
-    check_wide,
-    one_axis,
-    shape_of_totals,
-    show,
-)
+from redsched.dialect.ops.checks import agree, check_wide, one_axis, show
+from redsched.dialect.ops.record import Array, OpDefinition, Trait, as_rows, shape_of_totals
 from redsched.dialect.shapes.extents import replaced, without
 from redsched.dialect.shapes.inference import Inference
 from redsched.dialect.syntax import attribute, dtype_of, static_shape

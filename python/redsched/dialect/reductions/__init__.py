@@ -19,15 +19,8 @@ from mlir import ir
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.lowered.values import Val, bit_width, exp
 from redsched.dialect.ops.record import Array
-from redsched.dialect.reductions.combiners import (
-    ArgExtreme,
-    Combine,
-    Combiner,
-    Deviations,
-    Fold,
-    MaxSumExp,
-    MaxSumScaledExp,
-)
+from redsched.dialect.reductions import combiners
+from redsched.dialect.reductions.combiners import Combine, Combiner, Fold
 from redsched.dialect.reductions.programs import Custom, ScalarFunction, scan_arrays
 from redsched.dialect.syntax import attribute
 from redsched.dtypes import DType, bool_, int32, int64
@@ -102,7 +95,7 @@ class Reduction:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Prefix(Reduction):
-    """The total of the blocks that take a row before this one, from which its part of a scan starts."""
+    """Where a block's part of a scan starts: the total of the parts of the row that the blocks before it take."""
 
     of: Reduction
     is_reversed: bool
@@ -188,40 +181,42 @@ def fold(
     identity: float,
     ufunc: np.ufunc,
     combining_ops: tuple[str, ...] = (),
-    derivative: Callable[..., Sequence[Any]] | None = None,
-    running_derivative: Callable[..., Any] | None = None,
-    **traits: bool,
+    adds: bool = False,
+    picks: bool = False,
+    **derivatives: Any,
 ) -> Reduction:
     """Declares a reduction with one accumulator and one associative, commutative operation.
 
     `combine` builds that operation on kernel values, and `ufunc` is the same in NumPy. An infinite `identity` stands
-    for the least or the greatest value of an integer type, and means that no elements have no result. `traits` are
-    those of `Fold`.
+    for the least or the greatest value of an integer type, and means that no elements have no result. `adds` and
+    `picks` are as for `Fold`, and `derivatives` are `derivative` and `running_derivative`.
     """
 
     def combiner(types: Sequence[str], lanes: int) -> Fold:
         neutral = identity
         if math.isinf(identity) and types[0].startswith("i"):
             neutral = 2 ** (bit_width(types[0]) - 1) - 1 if identity > 0 else -(2 ** (bit_width(types[0]) - 1))
-        return Fold(combine, neutral, types[0], lanes, gives_bool=takes == "b", **traits)
+        return Fold(combine, neutral, types[0], lanes, adds, picks, gives_bool=takes == "b")
 
-    def meaning(x: Array) -> list[Array]:
-        return [ufunc.reduce(x, -1).astype(x.dtype)]
+    return Reduction(
+        name,
+        summary,
+        takes,
+        ("value",),
+        combiner,
+        lambda x: [ufunc.reduce(x, -1).astype(x.dtype)],
+        empty=None if math.isinf(identity) else identity,
+        identity=identity,
+        combining_ops=combining_ops,
+        picked_results=(0,) if picks else (),
+        running=lambda x: [ufunc.accumulate(x, -1).astype(x.dtype)],
+        **derivatives,
+    )
 
-    empty = None if math.isinf(identity) else identity
-    details: dict[str, Any] = {"identity": identity, "combining_ops": combining_ops, "derivative": derivative}
-    details |= {
-        "running": lambda x: [ufunc.accumulate(x, -1).astype(x.dtype)],
-        "running_derivative": running_derivative,
-        "picked_results": (0,) if traits.get("picks") else (),
-    }
-    return Reduction(name, summary, takes, ("value",), combiner, meaning, empty=empty, **details)
 
-
-def _fold_of(reduction: Reduction, element: str, lanes: int) -> Fold:
-    combiner = reduction.combiner([element], lanes)
-    assert isinstance(combiner, Fold)
-    return combiner
+def _built_on(make: Callable[..., Combiner], *parts: Reduction) -> Callable[[Sequence[str], int], Combiner]:
+    """Returns the `combiner` of a reduction whose first accumulators are folds of these kinds."""
+    return lambda types, lanes: make(*(part.combiner([element], lanes) for part, element in zip(parts, types)))
 
 
 def _position_of(name: str, extreme: Reduction, find: Callable[[Array, int], Array]) -> Reduction:
@@ -230,7 +225,7 @@ def _position_of(name: str, extreme: Reduction, find: Callable[[Array, int], Arr
         f"The first position of the {extreme.name}imum, in row-major order. NaN beats every number.",
         "fi",
         ("value", "index"),
-        lambda types, lanes: ArgExtreme(_fold_of(extreme, types[0], lanes), _fold_of(MIN, types[1], lanes)),
+        _built_on(combiners.ArgExtreme, extreme, MIN),
         lambda x: [find(x, -1).astype(np.int64)],
         gives_index=True,
     )
@@ -243,7 +238,7 @@ def _of_extreme(op: Any, g: Any, position: Reduction) -> Any:
 
 
 def _of_product(op: Any, g: Any) -> list[Any]:
-    """Each element's is the product of the others, which cannot be had by dividing where it is 0."""
+    """An element's gradient is the product of the others. That is a quotient, except where the element is 0."""
     x, is_zero = op.x, op.x.equals(0)
     return [g * _product_beside_zero(op, x, op.later_orders).where(is_zero, op.results[0] / x.where(~is_zero, 1))]
 
@@ -265,7 +260,9 @@ def _of_running_pair(op: Any, of_maximum: Any, of_sum: Any) -> list[Any]:
     (maximum, total), scale = op.results, op.parameters[0] if op.parameters else op.x.like(1)
     terms = ((op.x - maximum) * scale).apply("math.exp")
     of_input = of_sum * terms * scale + _of_extreme(op, of_maximum - of_sum * total * scale, ARGMAX)
-    return [of_input, of_sum * op.total(SUM, (terms * (op.x - maximum)).where(terms > 0))][: 1 + len(op.parameters)]
+    if not op.parameters:
+        return [of_input]
+    return [of_input, of_sum * op.total(SUM, (terms * (op.x - maximum)).where(terms > 0))]
 
 
 def _of_deviations(op: Any, of_squares: Any, of_mean: Any = None) -> list[Any]:
@@ -274,14 +271,14 @@ def _of_deviations(op: Any, of_squares: Any, of_mean: Any = None) -> list[Any]:
 
 
 def _of_running_product(op: Any, g: Any) -> Any:
-    """As for a product, that of a zero cannot be had by dividing."""
+    """As for a product, the gradient is a quotient except where an element is 0."""
     x, is_zero = op.x, op.x.equals(0)
     at_zeros = _of_running_product_at_zero(op, g, x, op.later_orders)
     return at_zeros.where(is_zero, op.scan_back(SUM, g * op.result) / x.where(~is_zero, 1))
 
 
 def _of_running_product_at_zero(op: Any, g: Any, x: Any, orders: int) -> Any:
-    """The first zero's is found with a 1 in its place. Those of later zeros have the first as a factor."""
+    """The first zero's gradient is found with a 1 in its place. Later zeros' gradients have it as a factor."""
     is_zero = x.equals(0)
     is_first = is_zero & op.scan(SUM, x.like(1).where(is_zero)).equals(1)
     rest = x.where(~is_first, 1)
@@ -341,14 +338,7 @@ ANY = fold("any", "Whether any element is true.", "b", operator.or_, 0, np.logic
 ALL = fold("all", "Whether every element is true.", "b", operator.and_, 1, np.logical_and, ("arith.andi",))
 XOR = fold("xor", "The bitwise exclusive or.", "i", operator.xor, 0, np.bitwise_xor, ("arith.xori",))
 LOG_SUM_EXP = fold(
-    *(
-        "log_sum_exp",
-        "log(sum(exp(x))), pair by pair, as a scan needs it.",
-        "f",
-        _add_exponentials,
-        -math.inf,
-        np.logaddexp,
-    ),
+    *("log_sum_exp", "log(sum(exp(x))), pair by pair, for scans.", "f", _add_exponentials, -math.inf, np.logaddexp),
     derivative=lambda op, g: [g * (op.x - op.results[0]).apply("math.exp")],
     running_derivative=_of_running_logarithm,
 )
@@ -357,7 +347,7 @@ MAX_SUM_EXP = Reduction(
     "Two results from one sweep: m = max(x), and sum(exp(x - m)).",
     "f",
     ("value", "value"),
-    lambda types, lanes: MaxSumExp(_fold_of(MAX, types[0], lanes), _fold_of(SUM, types[1], lanes)),
+    _built_on(combiners.MaxSumExp, MAX, SUM),
     lambda x: [x.max(-1), np.exp(x - x.max(-1, keepdims=True)).sum(-1)],
     results=(2,),
     has_special_functions=True,
@@ -370,7 +360,7 @@ MAX_SUM_SCALED_EXP = Reduction(
     "Likewise m = max(x), and sum(exp((x - m) * c)), where c is the `parameter`.",
     "f",
     ("value",) * 3,
-    lambda types, lanes: MaxSumScaledExp(_fold_of(MAX, types[0], lanes), _fold_of(SUM, types[1], lanes)),
+    _built_on(combiners.MaxSumScaledExp, MAX, SUM),
     lambda x, c: [x.max(-1), np.exp((x - x.max(-1, keepdims=True)) * c[..., None]).sum(-1)],
     results=(2,),
     has_parameter=True,
@@ -383,7 +373,7 @@ M2 = Reduction(
     "sum((x - mean(x))^2) from one sweep, and optionally mean(x) as a second result.",
     "f",
     ("value",) * 4,
-    lambda types, lanes: Deviations(_fold_of(SUM, types[0], lanes)),
+    _built_on(combiners.Deviations, SUM),
     lambda x: [np.square(x - x.mean(-1, keepdims=True)).sum(-1), x.mean(-1)],
     results=(1, 2),
     derivative=_of_deviations,

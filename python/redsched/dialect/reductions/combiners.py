@@ -16,7 +16,7 @@ Combine = Callable[[Val, Val], Val]
 AcrossLanes = Callable[[Val, Combine], Val]  # combines a value across lanes, and gives each of them the result
 
 
-class Tile(Protocol):
+class TileLike(Protocol):
     """One vector of one thread, and which of its lanes lie in the row."""
 
     valid: Val | bool  # whether any does
@@ -26,15 +26,15 @@ class Tile(Protocol):
     def columns(self) -> Val:
         """The column of each lane."""
 
-    def unmasked(self) -> Tile:
+    def unmasked(self) -> TileLike:
         """Returns the same tile with every lane taken to lie in the row."""
 
 
 @dataclass(frozen=True)
-class Term:
-    """What one tile brings to a reduction."""
+class Portion:
+    """The elements of one tile that go into a reduction."""
 
-    tile: Tile
+    tile: TileLike
     value: Val
     factors: tuple[Val, Val] | None = None  # if the value is a product
     packed: Val | None = None  # if the value was widened from 16 bits
@@ -51,7 +51,7 @@ class Combiner(ABC):
         """Returns the state of no elements."""
 
     @abstractmethod
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         """Adds a thread's next tiles. `state` is None for its first."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Combiner(ABC):
         return self.merge([earlier, later], lambda value, combine: value)
 
     def finish(self, state: State) -> State:
-        """The results."""
+        """Returns the results, from the state of all elements."""
         return state
 
 
@@ -82,7 +82,7 @@ class Fold(Combiner):
     def identity(self) -> State:
         return (constant(self.neutral, self.element, self.lanes),)
 
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         # Masks apply here, after the elementwise maths, which could turn an identity into anything.
         scalars, vectors = list(state or ()), dict[str, Val]()  # 16-bit extremes stay packed
         for term in terms:
@@ -122,10 +122,10 @@ class Pair(Combiner):
 
     @abstractmethod
     def _reference(self, extreme: Val) -> Val:
-        """What terms are compared with."""
+        """Returns the value that terms are taken relative to, given the extreme so far."""
 
     @abstractmethod
-    def _term(self, term: Term, reference: Val) -> Val:
+    def _term(self, term: Portion, reference: Val) -> Val:
         """What each lane of a tile brings to the second accumulator."""
 
     @abstractmethod
@@ -135,10 +135,10 @@ class Pair(Combiner):
     def identity(self) -> State:
         return self.extreme.identity() + self.second.identity()
 
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         (extreme,) = self.extreme.absorb(state and state[:1], terms)
         reference = self._reference(extreme)
-        relative = [Term(term.tile, self._term(term, reference)) for term in terms]
+        relative = [Portion(term.tile, self._term(term, reference)) for term in terms]
         return (extreme, *self.second.absorb(state and (self._rebase(state, reference),), relative))
 
     def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
@@ -150,10 +150,10 @@ class Pair(Combiner):
 class MaxSumExp(Pair):
     """m = max(x) and sum(exp(x - m)). The sum is at least 1, so terms below 2^-126 may be flushed."""
 
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         # -inf is the identity of both accumulators, so one mask serves.
         masked = [
-            Term(term.tile.unmasked(), term.tile.lanes.select(term.value, -math.inf)) if term.tile.lanes else term
+            Portion(term.tile.unmasked(), term.tile.lanes.select(term.value, -math.inf)) if term.tile.lanes else term
             for term in terms
         ]
         return super().absorb(state, masked)
@@ -162,7 +162,7 @@ class MaxSumExp(Pair):
         # A slice that is all -inf must bring 0, where -inf - -inf would bring NaN.
         return extreme.ne(-math.inf).select(extreme, 0.0)
 
-    def _term(self, term: Term, reference: Val) -> Val:
+    def _term(self, term: Portion, reference: Val) -> Val:
         return exp(term.value - reference, flush=True)
 
     def _rebase(self, state: State, reference: Val) -> Val:
@@ -190,20 +190,17 @@ class MaxSumScaledExp(Combiner):
         # An empty sum stays 0, even where a negative c makes its factor infinite.
         return (state[1].ne(0.0).select(state[1] * self._term(state[0], extreme, scale), 0.0),)
 
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         (extreme,), parameter = self.extreme.absorb(state and state[:1], terms), terms[0].parameter
         assert parameter is not None
         scale = extreme.like(parameter)
-        relative = [Term(term.tile, self._term(term.value, extreme, scale)) for term in terms]
+        relative = [Portion(term.tile, self._term(term.value, extreme, scale)) for term in terms]
         return extreme, *self.total.absorb(state and self._rebase(state, extreme, scale), relative), scale
 
     def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
         (extreme,), (scale,) = (self.extreme.merge([state[at:] for state in states], across_lanes) for at in (0, 2))
-        return (
-            extreme,
-            *self.total.merge([self._rebase(state, extreme, scale) for state in states], across_lanes),
-            scale,
-        )
+        rebased = [self._rebase(state, extreme, scale) for state in states]
+        return extreme, *self.total.merge(rebased, across_lanes), scale
 
     def finish(self, state: State) -> State:
         return state[0], state[0].ne(-math.inf).select(state[1], math.nan)
@@ -219,7 +216,7 @@ class ArgExtreme(Pair):
         holds = value.eq(extreme) | value.is_nan() if value.is_float else value.eq(extreme)
         return holds.select(column, self.second.neutral)
 
-    def _term(self, term: Term, reference: Val) -> Val:
+    def _term(self, term: Portion, reference: Val) -> Val:
         return self._candidate(term.value, term.columns or term.tile.columns, reference)
 
     def _rebase(self, state: State, reference: Val) -> Val:
@@ -241,12 +238,12 @@ class Deviations(Combiner):
     def identity(self) -> State:
         return self.total.identity() * 4
 
-    def _sum(self, start: Val | None, terms: Sequence[Term]) -> Val:
+    def _sum(self, start: Val | None, terms: Sequence[Portion]) -> Val:
         return self.total.absorb((start,) if start else None, terms)[0]
 
     @staticmethod
-    def _pull(state: State, inverse: Val) -> Val:
-        """What a state brings to the mean of a count of 1 / `inverse`."""
+    def _share_of_mean(state: State, inverse: Val) -> Val:
+        """Returns the sum of a state's elements times `inverse`, which is its share of a merged mean."""
         count, centre, first, _ = state
         return centre * (count * inverse) + first * inverse
 
@@ -257,16 +254,16 @@ class Deviations(Combiner):
         moved = first + count * distance
         return moved, second.ne(math.inf).select(second + distance * (first + moved), second)
 
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         scale = 2.0 ** -(len(terms) * terms[0].value.lanes).bit_length()  # keeps the sum of the largest floats finite
-        count = self._sum(state[0] if state else None, [Term(term.tile, term.value.like(1.0)) for term in terms])
+        count = self._sum(state[0] if state else None, [Portion(term.tile, term.value.like(1.0)) for term in terms])
         inverse = count.like(1.0) / count.max(1.0)
-        scaled = [Term(term.tile, term.value * scale, (term.value, term.value.like(scale))) for term in terms]
+        scaled = [Portion(term.tile, term.value * scale, (term.value, term.value.like(scale))) for term in terms]
         centre = self._sum(None, scaled) * (inverse * (1 / scale))
-        centre = centre + self._pull(state, inverse) if state else centre
+        centre = centre + self._share_of_mean(state, inverse) if state else centre
         first, second = self._recentre(state, centre) if state else (None, None)
-        offsets = [Term(term.tile, term.value - centre) for term in terms]
-        squares = [Term(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
+        offsets = [Portion(term.tile, term.value - centre) for term in terms]
+        squares = [Portion(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
         return count, centre, self._sum(first, offsets), self._sum(second, squares)
 
     def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
@@ -275,7 +272,7 @@ class Deviations(Combiner):
 
         count = total([state[0] for state in states])
         inverse = count.like(1.0) / count.max(1.0)
-        centre = total([self._pull(state, inverse) for state in states])
+        centre = total([self._share_of_mean(state, inverse) for state in states])
         return count, centre, *map(total, zip(*(self._recentre(state, centre) for state in states)))
 
     def finish(self, state: State) -> State:
@@ -290,9 +287,9 @@ class LaggingDeviations(Deviations):
     An outlier among an iteration's few terms costs as many bits as their number has. 16-bit data can spare those.
     """
 
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         centre = self._sum(None, terms[:1])
-        count = self._sum(None, [Term(term.tile, term.value.like(1.0)) for term in terms])
+        count = self._sum(None, [Portion(term.tile, term.value.like(1.0)) for term in terms])
         first = second = None
         if state:
             earlier = elements(state[0])[0] if state[0].lanes else state[0]  # all lanes have had as many terms
@@ -301,6 +298,6 @@ class LaggingDeviations(Deviations):
             first = distance.apply("math.fma", earlier, state[2])
             second = state[3].ne(math.inf).select(distance.apply("math.fma", state[2] + first, state[3]), state[3])
             centre, count = earlier.gt(0.0).select(mean, centre), count + earlier
-        offsets = [Term(term.tile, term.value - centre) for term in terms]
-        squares = [Term(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
+        offsets = [Portion(term.tile, term.value - centre) for term in terms]
+        squares = [Portion(term.tile, term.value * term.value, (term.value, term.value)) for term in offsets]
         return count, centre, self._sum(first, offsets), self._sum(second, squares)

@@ -6,18 +6,8 @@ import numpy as np
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.ops.record import (
-    Array,
-    OpDefinition,
-    agree,
-    as_rows,
-    check_dims,
-    check_same_type,
-    check_wide,
-    one_axis,
-    shape_of_totals,
-    show,
-)
+from redsched.dialect.ops.checks import agree, check_same_type, check_wide, one_axis, show
+from redsched.dialect.ops.record import Array, OpDefinition, as_rows, check_dims, shape_of_totals
 from redsched.dialect.reductions import CUSTOM, REDUCTIONS, Reduction, reduction_of
 from redsched.dialect.shapes.extents import without
 from redsched.dialect.shapes.inference import Inference

@@ -18,7 +18,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.lowered.values import Val, concatenate, constant, elements, vector_of
 from redsched.dialect.ops import elementwise
 from redsched.dialect.ops.record import Array
-from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, State, Term
+from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, Portion, State
 from redsched.dialect.syntax import attribute, children, splat_value
 from redsched.dtypes import BY_MLIR, DType
 
@@ -34,7 +34,7 @@ class ScalarOp(NamedTuple):
 
 @dataclass(frozen=True)
 class ScalarFunction:
-    """Straight-line arithmetic."""
+    """The ops of a `combine` or an `identity`, as plain data that outlives their module."""
 
     steps: tuple[ScalarOp, ...]
     results: tuple[int, ...]
@@ -48,9 +48,8 @@ class ScalarFunction:
             types = [str(value.type) for value in (*op.operands, *op.results)]
             is_known = op.name in elementwise.ELEMENTWISE_OPS or op.name in ("red.bitcast", "arith.constant")
             if not is_known or set(types) - set(TYPES):
-                raise refuse(
-                    op, f"'{op.name}' on {', '.join(types)} is not arithmetic on scalars of {', '.join(TYPES)}"
-                )
+                cause = f"is not arithmetic on scalars of {', '.join(TYPES)}"
+                raise refuse(op, f"'{op.name}' on {', '.join(types)} {cause}")
             detail = splat_value(op) if op.name == "arith.constant" else attribute(op, "predicate")
             operands = tuple(numbers[each] for each in op.operands)
             steps.append(ScalarOp(op.name, operands, tuple(BY_MLIR[each] for each in types), detail))
@@ -106,7 +105,7 @@ class Custom(Combiner):
     def pair(self, earlier: State, later: State) -> State:
         return self.combine.on_values((*earlier, *later), earlier[0].lanes)
 
-    def absorb(self, state: State | None, terms: Sequence[Term]) -> State:
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
         total = reduce(self.pair, (masked(term, self.neutral.on_values((), 0)) for term in terms))
         if not self.lanes:
             total = reduce(self.pair, zip(*map(elements, total)))
@@ -128,7 +127,7 @@ class Custom(Combiner):
         return unpacked(across_lanes(own, lambda a, b: packed(self.pair(unpacked(a), unpacked(b)))))
 
 
-def masked(term: Term, identity: State) -> State:
+def masked(term: Portion, identity: State) -> State:
     """Returns a term's values, with the identity in the lanes that lie outside the row."""
     inside = term.tile.lanes or term.tile.valid
     values = term.value, *term.others

@@ -7,13 +7,12 @@ their common factors taken out, so `s0*s1 - s0` is the same extent.
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
 
-from redsched.dialect.shapes.extents import ZERO, Extent, product
+from redsched.dialect.shapes.extents import ZERO, Extent, cancelled, common_factor, product
 from redsched.plan import Formula
 
 MINUS_ONE = Extent(-1)
@@ -57,9 +56,7 @@ class Equalities:
         terms = self._expand(extents)
         if len(terms) < 2:
             return terms[0] if terms else ZERO
-        shared = reduce(Counter.__and__, (Counter(term.symbols) for term in terms))
-        divisor = math.gcd(*(term.factor for term in terms))
-        common = Extent(divisor, tuple(sorted(shared.elements())))
+        common = common_factor(terms)
         reduced = self._expand(term.over(common) or term for term in terms)
         return common * self._derive(_Definition("+", tuple(reduced)))
 
@@ -84,9 +81,7 @@ class Equalities:
         first, second = a.lone_symbol, b.lone_symbol
         if first is not None and second is not None and self._is_open(first, keep) and self._is_open(second, keep):
             return self._bind(max(first, second), a if first < second else b)  # by far the commonest case
-        shared = tuple(sorted((Counter(a.symbols) & Counter(b.symbols)).elements()))
-        common = Extent(math.gcd(a.factor, b.factor), shared)
-        a, b = a.over(common) or a, b.over(common) or b
+        a, b = cancelled(a, b)
         choices = [(x.lone_symbol, y) for x, y in ((a, b), (b, a)) if x.lone_symbol is not None]
         terms = self._expand([a, b * MINUS_ONE])
         if terms:  # as in s1 - 1 = s3 - 1, which is solved for s3

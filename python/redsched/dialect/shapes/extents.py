@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 _Size = TypeVar("_Size")
@@ -66,6 +68,17 @@ def product(extents: Iterable[Extent]) -> Extent:
     for extent in extents:
         total *= extent
     return total
+
+
+def cancelled(a: Extent, b: Extent) -> tuple[Extent, Extent]:
+    """Returns two extents without the factors that they share."""
+    shared = common_factor([a, b])
+    return a.over(shared) or a, b.over(shared) or b
+
+
+def common_factor(extents: Sequence[Extent]) -> Extent:
+    symbols = reduce(Counter.__and__, (Counter(extent.symbols) for extent in extents))
+    return Extent(math.gcd(*(extent.factor for extent in extents)), tuple(sorted(symbols.elements())))
 
 
 def is_ambiguous(shape: Sequence[Extent]) -> bool:

@@ -25,7 +25,7 @@ class Inference:
     def __init__(self, function: ir.Operation, rules: Mapping[str, ShapeRule]) -> None:
         self._function, self._rules, self.equalities = function, rules, Equalities()
         self.arguments: list[ir.Value] = list(function.regions[0].blocks[0].arguments)
-        self.integers: dict[ir.Value, Extent] = {}  # the scalars that are known as extents
+        self.integers: dict[ir.Value, Extent] = {}  # the integer scalars whose value follows from the shapes
         self.assumed: list[Extent] = []  # each must be 0 or more
         self.declared: set[ir.Value] = set()  # the arguments that have `red.extents`
         self.of: dict[ir.Value, Shape] = {}
@@ -131,7 +131,7 @@ class Inference:
         elif op.name in ("arith.addi", "arith.subi"):
             self.integers[op.result] = (equalities.add if op.name == "arith.addi" else equalities.subtract)(*operands)
         elif op.name in ("arith.divui", "arith.divsi") and equalities.resolve(operands[1]) != ZERO:
-            # Both round down, as long as nothing is negative. That is checked only if the result serves as an extent.
+            # Both round down, as long as nothing is negative. That is checked only if the result is used as a size.
             self.integers[op.result] = equalities.floor_divide(*operands)
 
 

@@ -25,7 +25,7 @@ class Shapes(Inference):
 
     def __init__(self, function: ir.Operation, ops: Sequence[ir.Operation], rules: Mapping[str, ShapeRule]) -> None:
         super().__init__(function, rules)
-        self.sizes: dict[ir.Value, Extent] = {}  # the integer arguments that serve as extents
+        self.sizes: dict[ir.Value, Extent] = {}  # the integer arguments that are used as sizes
         self.derived: dict[int, Formula] = {}  # the symbols that are sums or quotients of others
         self.assumptions: list[Formula] = []  # each must be 0 or more in every call
         self.symbols = 0
@@ -60,9 +60,8 @@ class Shapes(Inference):
         free = [symbol for extent in given for symbol in sorted(equalities.sources(extent))]
         self._numbers = {symbol: number for number, symbol in enumerate(dict.fromkeys(free))}
         groups = set(resolve(self.groups).symbols) & needed - self._numbers.keys()
-        for shape, value in {
-            (*shape, starts.get(value, ONE)): value for value, shape in reversed(self.of.items())
-        }.items():
+        first_values = {(*shape, starts.get(value, ONE)): value for value, shape in reversed(self.of.items())}
+        for shape, value in first_values.items():
             used = set().union(*map(equalities.sources, shape))
             if used - self._numbers.keys() - groups:
                 raise refuse(value, f"nothing ties a '?' of {value.type} to an argument; give it extent operands")
@@ -84,12 +83,10 @@ class Shapes(Inference):
 
         for extent in (extent for extent in assumed if extent.static is not None and extent.factor < 0):
             raise refuse(self._function, f"an extent, or the room left by a slice, is {extent} in every call")
-        # Where an array's own extent is 0, the runtime sees an empty buffer. It could not see these.
+        # The runtime notices an empty array, but not a computed extent of 0. So those are assumed to be positive.
         of_arrays = {symbol for value in self.arguments for e in shapes_before[value] for symbol in e.symbols}
-        computed = (
-            {symbol for shape in shapes_before.values() for e in shape for symbol in e.symbols} - of_arrays - groups
-        )
-        assumed += [equalities.subtract(Extent(1, (symbol,)), ONE) for symbol in sorted(computed)]
+        computed = {symbol for shape in shapes_before.values() for e in shape for symbol in e.symbols} - of_arrays
+        assumed += [equalities.subtract(Extent(1, (symbol,)), ONE) for symbol in sorted(computed - groups)]
         open_ones = [extent for extent in assumed if not equalities.is_never_negative(extent)]
         self.assumptions = list(dict.fromkeys(equalities.formula(extent, self._numbers) for extent in open_ones))
 

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 import redsched as rs
 from redsched.dialect.ops.elementwise import PUBLIC_OPS
+from redsched.dialect.shapes.extents import replaced
 from redsched.frontend.promotion import lift, result_type
 from redsched.frontend.tensor import Tensor
 
@@ -27,12 +28,17 @@ class Result(NamedTuple):
 Rule = Callable[..., Any]
 
 
+def _as(x: Any, dtype: rs.DType) -> Any:
+    """Unlike `astype`, this does not round a value that has that type already."""
+    return x if x.dtype is dtype else x.astype(dtype)
+
+
 def _plain(function: Callable[..., Any]) -> Rule:
     return lambda result, *operands: function(*map(lift, operands))
 
 
 def _promoted(operand: Any, dtype: rs.DType) -> Any:
-    """An operand of arithmetic that gives `dtype`. ATen converts tensors to that type before it computes.
+    """Converts an operand as ATen does, for arithmetic whose result is a `dtype`.
 
     Python numbers and floating 0-d tensors are not rounded to a 16-bit type: they keep the precision of float32.
     """
@@ -54,8 +60,7 @@ def _comparison(function: Callable[..., Any]) -> Rule:
 
     def rule(result: Result, *operands: Any) -> Any:
         values = [lift(operand) for operand in operands]
-        dtype = result_type(values)
-        return function(*(each if each.dtype is dtype else each.astype(dtype) for each in values))
+        return function(*(_as(each, result_type(values)) for each in values))
 
     return rule
 
@@ -67,8 +72,7 @@ def _add(a: Any, b: Any, alpha: Any = 1) -> Any:
 
 
 def _where(result: Result, condition: Any, *choices: Any) -> Any:
-    values = map(lift, choices)
-    return rs.where(condition, *(each if each.dtype is result.dtype else each.astype(result.dtype) for each in values))
+    return rs.where(condition, *(_as(lift(each), result.dtype) for each in choices))
 
 
 def _logical(function: Callable[..., Any]) -> Rule:
@@ -91,8 +95,7 @@ def _axes(x: Any, dim: Any) -> Any:
 
 def _reduction(function: Callable[..., Any], casts: bool = False) -> Rule:
     def rule(result: Result, x: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
-        x = x.astype(result.dtype) if casts and x.dtype is not result.dtype else x
-        return function(x, _axes(x, dim), keepdims=keepdim)
+        return function(_as(x, result.dtype) if casts else x, _axes(x, dim), keepdims=keepdim)
 
     return rule
 
@@ -116,10 +119,7 @@ def _extreme_and_place(*functions: Callable[..., Any]) -> Rule:
 
 
 def _scan(function: Callable[..., Any]) -> Rule:
-    def rule(result: Result, x: Any, dim: int, *, dtype: Any = None) -> Any:
-        return function(x if x.dtype is result.dtype else x.astype(result.dtype), dim)
-
-    return rule
+    return lambda result, x, dim, dtype=None: function(_as(x, result.dtype), dim)
 
 
 def _places(x: Any, dim: int) -> Any:
@@ -176,7 +176,7 @@ def _select(result: Result, x: Any, dim: int, index: int) -> Any:
 
 
 def _cat(result: Result, parts: list[Any], dim: int = 0) -> Any:
-    return rs.concatenate([each if each.dtype is result.dtype else each.astype(result.dtype) for each in parts], dim)
+    return rs.concatenate([_as(each, result.dtype) for each in parts], dim)
 
 
 def _slice_scatter(
@@ -198,7 +198,7 @@ def _pad(result: Result, x: Any, pad: list[int], value: Any = 0) -> Any:
     for place, size in enumerate(pad):
         dim = x.ndim - 1 - place // 2
         if size:
-            border = _fill(result._replace(shape=(*x.shape[:dim], size, *x.shape[dim + 1 :])), value)
+            border = _fill(result._replace(shape=replaced(x.shape, dim, size)), value)
             x = _cat(result, [x, border] if place % 2 else [border, x], dim)
     return x
 
@@ -308,12 +308,9 @@ RULES: dict[str, Rule] = {
 _PRIMS = ("convert_element_type", "iota", "fma", "inductor_lookup_seed", "inductor_random")
 
 # Overloads of those names that mean something else.
-_OTHERS = frozenset(
-    [
-        *("div.Tensor_mode", "div.Scalar_mode", "view.dtype", "max.other", "min.other", "where.default"),
-        *("var.default", "var.dim", "var_mean.default", "var_mean.dim", "scatter.reduce", "scatter.value_reduce"),
-        "round.decimals",
-    ]
+_OTHERS = (
+    *("div.Tensor_mode", "div.Scalar_mode", "view.dtype", "max.other", "min.other", "where.default", "round.decimals"),
+    *("var.default", "var.dim", "var_mean.default", "var_mean.dim", "scatter.reduce", "scatter.value_reduce"),
 )
 
 
