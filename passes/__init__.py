@@ -12,6 +12,7 @@ from redsched.passes.lower_collectives import lower_collectives
 from redsched.passes.lower_copies import lower_copies
 from redsched.passes.lower_to_gpu import lower_to_gpu
 from redsched.passes.lower_to_nvvm import lower_to_nvvm
+from redsched.passes.outline_kernels import outline_kernels
 from redsched.passes.plan_memory import plan_memory
 from redsched.passes.segment import segment
 from redsched.passes.select_schedule import select_schedule
@@ -31,6 +32,7 @@ PIPELINE: tuple[Pass, ...] = (
     unroll_reductions,
     stage_reductions,
     segment,
+    outline_kernels,
     select_schedule,
     split_domains,
     elide_grid_split,  # before memory is planned: a loop over rows doubles the exchange slots

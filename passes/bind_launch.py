@@ -5,11 +5,10 @@ from __future__ import annotations
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.ops.loops import AXIS, CLUSTER_INDICES, LOOP
 from redsched.dialect.syntax import create
-from redsched.loops.domain import Domain, read_domains, replace_loops
-from redsched.loops.launch import derive_launch, find_launch
+from redsched.loops.domain import Domain, replace_loops, scheduled_domains
+from redsched.loops.launch import derive_launch
 
 
 @module_pass("red-bind-launch", needs=["red-plan-memory"])
@@ -19,19 +18,15 @@ def bind_launch(module: ir.Operation) -> None:
     A phase that declares a cluster binds `clusterCtaIdx.x` and gets explicit cluster dimensions, even when every
     extent is 1 and nothing reads the index. A preferred cluster is carried along, but declares nothing.
     """
-    for op in fusions(module):
-        if not is_scheduled(op):
+    for domain in scheduled_domains(module):
+        if domain.joins or domain.launch is not None:
             continue
-        function = Function(op)
-        for domain in read_domains(function):
-            if domain.joins or find_launch(domain) is not None:
-                continue
-            if domain.declares_cluster and not domain.bound_to(CLUSTER_INDICES[0]):
-                ending, domain = domain.ending, Domain(function, _bind_unit_cluster(domain))
-                if ending:
-                    domain.ending, ending.host = ending, domain
-            with ir.InsertionPoint(function.terminator), domain.op.location:
-                create("red.launch", [domain.op.result], [], derive_launch(domain))
+        if domain.declares_cluster and not domain.bound_to(CLUSTER_INDICES[0]):
+            ending, domain = domain.ending, Domain(domain.function, _bind_unit_cluster(domain))
+            if ending:
+                domain.ending, ending.joined = ending, domain
+        with ir.InsertionPoint(domain.function.terminator), domain.op.location:
+            create("red.launch", [domain.op.result], [], derive_launch(domain))
 
 
 def _bind_unit_cluster(domain: Domain) -> ir.Operation:

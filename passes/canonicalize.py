@@ -6,8 +6,7 @@ from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.canonical.reader import Reader
 
-from redsched.dialect.function import Function, fusions, is_scheduled
-from redsched.dialect.syntax import attribute
+from redsched.dialect.function import Function, unsettled
 
 
 @module_pass("red-canonicalize")
@@ -29,7 +28,5 @@ def canonicalize(module: ir.Operation) -> None:
     The two forms of a mean may change a result by a rounding. The others keep every value, infinities, NaN and the sign
     of zero included.
     """
-    for op in fusions(module):
-        if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
-            continue
+    for op in unsettled(module):
         Reader(Function(op)).rewrite()

@@ -14,7 +14,6 @@ from redsched.passes.canonical.counts import ratio_of
 
 from redsched.analysis import exactness
 from redsched.analysis.exactness import centre_of, is_picked, maximum_behind, origin, picked_from
-from redsched.analysis.fuse import reduced_width
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, RECIPROCAL, ROUGH
 from redsched.dialect.reductions import MAX, SUM, reduction_of
@@ -111,7 +110,7 @@ class _Choices:
         if dividend in self._elements or _is_power_of_two(origin(divisor)):
             return True
         total, ratio = producer(dividend, "red.reduce"), ratio_of(self._function, divisor)
-        is_mean = total and ratio and ratio.inverse().is_one_over(reduced_width(self._function, total), float32)
+        is_mean = total and ratio and ratio.inverse().is_one_over(self._function.reduced_width(total), float32)
         return not is_mean and dividend in self._from_arrays and division.result in self._exponents
 
     def _shares_divisor(self, division: ir.Operation) -> bool:

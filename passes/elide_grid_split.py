@@ -5,13 +5,11 @@ from __future__ import annotations
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.dialect.function import Function, fusions, is_scheduled
 from redsched.dialect.syntax import producer
-from redsched.loops.domain import Domain, read_domains, replace_loops
-from redsched.loops.launch import find_launch
+from redsched.loops.domain import Domain, replace_loops, scheduled_domains
 
 
-@module_pass("red-elide-grid-split")
+@module_pass("red-elide-grid-split", needs=["red-outline-kernels"])
 def elide_grid_split(module: ir.Operation) -> None:
     """Drops a grid split, and so its loop, when the inner factors already cover the extent.
 
@@ -21,13 +19,10 @@ def elide_grid_split(module: ir.Operation) -> None:
     In a final column sum that joins a kernel, the split goes if vector x threads x blocks cover the columns. The launch
     is then guarded by `min_grid`, and if fewer blocks turn out to be resident, the function is compiled with the split.
     """
-    for op in fusions(module):
-        is_open = False
-        for domain in read_domains(Function(op)) if is_scheduled(op) else ():
-            is_open = is_open if domain.joins else find_launch(domain) is None  # a joining phase shares a launch
-            is_needed = domain.phase.partials or (domain.joins and "red.unbounded" in op.attributes)
-            if is_open and not is_needed:
-                _elide(domain)
+    for domain in scheduled_domains(module):
+        is_needed = domain.phase.partials or (domain.joins and "red.unbounded" in domain.function.op.attributes)
+        if not is_needed and (domain.joined or domain).launch is None:  # a joining phase shares a launch
+            _elide(domain)
 
 
 def _elide(domain: Domain) -> None:

@@ -10,10 +10,10 @@ from redsched.passes.base import module_pass
 from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import expand, when
 
-from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.lowered.values import Val, constant, vector_of, wrap
 from redsched.dialect.syntax import attribute
+from redsched.kernels.alignment import WIDEST_ACCESS
 from redsched.target import Target
 
 

@@ -11,14 +11,14 @@ from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.kernel import emit_kernel, parameters
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer, Function, fusions
+from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer
 from redsched.dialect.shapes.extents import Extent
 from redsched.dialect.shapes.formulas import to_map
 from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
+from redsched.kernels.host import Host, hosts
 from redsched.loops import report
 from redsched.loops.domain import Domain, read_domains
 from redsched.loops.in_place import overwritable_arguments
-from redsched.loops.launch import find_launch
 from redsched.loops.storage import GridScratch
 from redsched.schedule.estimate import Counter, estimate
 from redsched.schedule.estimate.geometry import typical_rows
@@ -32,9 +32,8 @@ def lower_to_gpu(module: ir.Operation) -> None:
 
     The function itself keeps only its allocations and launches, from which the plan is read.
     """
-    for op in fusions(module):
-        target, function = Target.load(module), Function(op)
-        domains = read_domains(function)
+    for function in hosts(module):
+        target, domains = Target.load(module), read_domains(function)
         phases, domains = domains, [domain for domain in domains if not domain.joins]
         launches = [_launch_attrs(domain, target) for domain in domains]
         kernels, divisions = _kernel_module(module, function, target), Divisions(function, phases)
@@ -44,10 +43,12 @@ def lower_to_gpu(module: ir.Operation) -> None:
                 emit_kernel(name, domain, target, divisions)
             attrs["kernel"] = ir.SymbolRefAttr.get([attribute(kernels, "sym_name"), name])
         _rewrite_host(function, phases, launches, divisions)
+        for name in function.kernels:
+            function.functions[name].erase()
 
 
 def _launch_attrs(domain: Domain, target: Target) -> dict[str, Any]:
-    launch = find_launch(domain)
+    launch = domain.launch
     if launch is None:
         raise refuse(domain.op, "this phase has no launch; run red-bind-launch first")
     symbols = domain.phase.function.symbols
@@ -81,7 +82,7 @@ def _estimate(domain: Domain, target: Target) -> str:
     return f"estimate{size}: {estimate(Counter(phase).demand(schedule), target)}"
 
 
-def _kernel_module(module: ir.Operation, function: Function, target: Target) -> ir.Operation:
+def _kernel_module(module: ir.Operation, function: Host, target: Target) -> ir.Operation:
     # PTX names are plain ASCII, and the prefix keeps them clear of its keywords and of libdevice.
     name = "red_" + re.sub(r"\W", "_", function.name, flags=re.ASCII)[:100]
     taken = {attribute(child, "sym_name") for child in children(module)}
@@ -102,31 +103,30 @@ def _layout(buffer: Buffer, symbols: int) -> dict[str, Any]:
     return {"shape": to_map(buffer.shape, symbols), "strides": strides, "align": buffer.align}
 
 
-def _describe_argument(buffer: Buffer, function: Function, divisions: Divisions) -> dict[str, Any]:
-    size = function.shapes.sizes.get(buffer.value)
-    divides = buffer.value in divisions.guarded
+def _describe_argument(buffer: Buffer, function: Host, divisions: Divisions) -> dict[str, Any]:
+    size = function.sizes.get(buffer.value)
+    divides = buffer.number in divisions.guarded
     scalar = {"size": size and to_map([size], function.symbols), "divides": FLAG if divides else None}
-    scalar["seed"] = FLAG if not is_tensor(buffer.value) and not size and _is_only_a_seed(buffer.value) else None
+    scalar["seed"] = FLAG if not is_tensor(buffer.value) and not size and _is_only_a_seed(function, buffer) else None
     return {"name": buffer.name} | _layout(buffer, function.symbols) | scalar
 
 
-def _is_only_a_seed(value: ir.Value) -> bool:
-    """Whether a value goes into random numbers, and nowhere else."""
-    users = [use.owner.operation for use in value.uses]
-    repeats = [user.result for user in users if user.name in ("red.broadcast", "red.reshape", "arith.index_cast")]
-    draws = sum(user.name == "red.random" for user in users)
-    return 0 < len(users) == len(repeats) + draws and all(map(_is_only_a_seed, repeats))
+def _is_only_a_seed(function: Host, scalar: Buffer) -> bool:
+    """Whether a scalar argument goes into random numbers, and nowhere else."""
+    uses = [(store.value, "store") for body in function.kernels.values() for store in body.stores]
+    uses += [(each, node.op) for body in function.kernels.values() for node in body.nodes for each in node.operands]
+    return {user for used, user in uses if used.op == "scalar" and used.detail is scalar} == {"random"}
 
 
-def _guards(function: Function) -> dict[str, Any]:
+def _guards(function: Host) -> dict[str, Any]:
     """Returns what the kernels assume of the extents, beyond the shapes of the buffers and the launches' own guards."""
     lists: dict[str, list[Any]] = {
-        "derived": [each for number, formula in function.shapes.derived.items() for each in (f"s{number}", formula)],
-        "assume": function.shapes.assumptions,
+        "derived": [each for pair in function.derived for each in pair],
+        "assume": list(function.assumptions),
         "ranges": [
             each
             for name, widths in function.given_widths.items()
-            if max((extent := Extent.parse(name)).symbols) < function.shapes.symbols
+            if max((extent := Extent.parse(name)).symbols) < function.symbols - len(function.stride_symbols)
             for each in (extent, *widths)
         ],
     }
@@ -138,9 +138,7 @@ def _allocate_scratch(scratch: GridScratch, symbols: int) -> ir.Value:
     return create("red.alloc", [], [f"tensor<{scratch.bytes // 4}xi32>"], attrs).result
 
 
-def _rewrite_host(
-    function: Function, domains: list[Domain], launches: list[dict[str, Any]], divisions: Divisions
-) -> None:
+def _rewrite_host(function: Host, domains: list[Domain], launches: list[dict[str, Any]], divisions: Divisions) -> None:
     op, symbols = function.op, function.symbols
     old, overwritable = children(op), overwritable_arguments(function, domains)
     with ir.InsertionPoint(function.terminator):

@@ -6,18 +6,20 @@ from enum import Enum, auto
 
 from mlir import ir
 from redsched.passes.base import module_pass
-from redsched.passes.cuts import cut, cut_to_save_work, end_of_chain, sweep_depths
-from redsched.passes.shared_totals import share_totals
+from redsched.passes.outline.columns import choose_columns
+from redsched.passes.outline.cuts import cut, cut_to_save_work, end_of_chain, sweep_depths
+from redsched.passes.outline.fuse import NeedsCut
+from redsched.passes.outline.partition import partition
+from redsched.passes.outline.riding import riding_reductions
+from redsched.passes.outline.roots import find_root, fuse_roots
+from redsched.passes.outline.segments import SEGMENTS, read_segments, write_segments
+from redsched.passes.outline.shared_totals import share_totals
 
-from redsched.analysis.fuse import NeedsCut
-from redsched.analysis.phases import Phase, find_root, nonempty, partition
-from redsched.analysis.segments import SEGMENTS, read_segments, write_segments
-from redsched.dialect.function import COLUMNS, Function, fusions, is_scheduled
+from redsched.dialect.function import COLUMNS, Function, fusions, is_outlined, is_scheduled
 from redsched.dialect.reductions import reduction_of
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import attribute, create, reduce, reshape, to_attribute
-from redsched.schedule.columns import choose_columns
-from redsched.schedule.inner_outer import riding_reductions
+from redsched.kernels.host import nonempty
 from redsched.schedule.selection import (
     CLEAR_GAIN,
     CLEAR_GAIN_WITH_PARTIALS,
@@ -61,7 +63,9 @@ def segment(module: ir.Operation) -> None:
     dimensions as columns, unless `red.columns` names others.
     """
     for op in fusions(module):
-        if not is_scheduled(op) and not (SEGMENTS in op.attributes and read_segments(Function(op))):
+        if is_outlined(op) or is_scheduled(op):
+            continue
+        if not (SEGMENTS in op.attributes and read_segments(Function(op))):
             target = Target.load(module)
             if COLUMNS in op.attributes:
                 del op.attributes[COLUMNS]
@@ -83,7 +87,8 @@ def _fastest_partials(op: ir.Operation, target: Target) -> Partials:
         copy = op.clone(ip=ir.InsertionPoint(op)).operation
         try:
             _segment(copy, target, kind)
-            times[kind] = total_microseconds(choose_all(copy, target))
+            cut_up = Function(copy)
+            times[kind] = total_microseconds(choose_all(cut_up, read_segments(cut_up), target))
         finally:
             copy.erase()
     fastest = min(times, key=times.__getitem__)
@@ -127,7 +132,7 @@ def _cut_where_needed(function: Function) -> None:
     pending, depths = nonempty(function.stored), sweep_depths(function)
     while pending:
         try:
-            Phase(function, [find_root(function, pending[-1])])
+            fuse_roots(function, [find_root(function, pending[-1])])
             pending.pop()
         except NeedsCut as needed:
             root = function.source_of(pending[-1])
@@ -144,15 +149,15 @@ def _segment(op: ir.Operation, target: Target, partials: Partials) -> None:
         function = Function(op)
     while True:
         try:
-            phases = partition(function)
-            if not share_totals(function, phases):
+            segments = partition(function)
+            if not share_totals(function, segments):
                 break
         except NeedsCut:
             _cut_where_needed(function)
         function = Function(op)
-    write_segments(op, phases)
+    write_segments(function, [each.body for each in segments])
     schedule = attribute(op, "red.schedule")
     if not isinstance(schedule, list):  # a complete one was made for the last dimensions
-        chosen = [item for phase in phases for item in choose_columns(phase, target, not schedule).items()]
+        chosen = [item for each in segments for item in choose_columns(function, each, target, not schedule).items()]
         if chosen:
             op.attributes[COLUMNS] = to_attribute({f"store{function.stored.index(key)}": dims for key, dims in chosen})

@@ -10,6 +10,7 @@ from redsched.passes.base import module_pass
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import entries, fusions, is_lowered, is_scheduled
 from redsched.dialect.syntax import attribute, to_attribute
+from redsched.kernels.host import Host
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import choose_all
 from redsched.target import Target
@@ -18,7 +19,7 @@ Sizes = tuple[int, ...] | None
 Memory = Literal["registers", "shared", "ring", "streamed"] | None
 
 
-@module_pass("red-select-schedule", needs=["red-segment"])
+@module_pass("red-select-schedule", needs=["red-outline-kernels"])
 def select_schedule(
     module: ir.Operation,
     *,
@@ -44,14 +45,13 @@ def select_schedule(
     floor, other schedules are estimated too, and a clearly faster one is taken.
     """
     options = {name: value for name, value in locals().items() if name != "module" and value is not None}
-    for op in entries(module) if options else ():
-        _apply_options(op, options)
-    for op in fusions(module):
-        if not is_scheduled(op):
-            choices = choose_all(op, Target.load(module))
-            op.attributes["red.schedule"] = to_attribute(
-                [each.schedule.given() | {"why": each.why} for each in choices]
-            )
+    for op in entries(module):
+        if options:
+            _apply_options(op, options)
+    for op in (op for op in fusions(module) if not is_scheduled(op)):
+        host = Host(op)
+        choices = choose_all(host, list(host.kernels.values()), Target.load(module))
+        op.attributes["red.schedule"] = to_attribute([each.schedule.given() | {"why": each.why} for each in choices])
 
 
 def _apply_options(op: ir.Operation, options: dict[str, Any]) -> None:

@@ -14,9 +14,8 @@ from redsched.passes.linalg.constants import repeated_number
 from redsched.passes.stage_reductions import axes_across_pieces
 
 from redsched.analysis.exactness import centre_of, maximum_behind
-from redsched.analysis.fuse import reduced_width
 from redsched.dialect.builder import Builder
-from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.function import Function, unsettled
 from redsched.dialect.methods import EXACT, METHOD
 from redsched.dialect.ops.elementwise import FLOAT_PREDICATES
 from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, reduction_of
@@ -41,9 +40,7 @@ def simplify(module: ir.Operation) -> None:
 
     The mean that goes with a variance is made exact where all values are equal, so that their norm is 0.
     """
-    for op in fusions(module):
-        if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
-            continue
+    for op in unsettled(module):
         function = Function(op)
         sums = [each for each in children(op, "red.reduce") if reduction_of(each) is SUM]
         # Everything is matched first, because `function` knows only the values that are there now.
@@ -154,7 +151,7 @@ class _Variance(NamedTuple):
 
 def _match_variance(function: Function, total: ir.Operation) -> _Variance | None:
     """Returns the variance whose mean is sum(x * a) / b, where `total` is that sum, and a or b may be missing."""
-    count, term, dtype = reduced_width(function, total), total.operands[0], dtype_of(total.result)
+    count, term, dtype = function.reduced_width(total), total.operands[0], dtype_of(total.result)
     if count == ZERO or not dtype.is_float:
         return None
     terms: list[tuple[ir.Value, Ratio | None]] = [(term, Ratio(1))]

@@ -7,12 +7,12 @@ import math
 from mlir import ir
 from redsched.passes.base import module_pass
 
-from redsched.analysis.phases import Phase
-from redsched.analysis.segments import SEGMENTS, read_segments
-from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.function import fusions, is_scheduled
 from redsched.dialect.ops.loops import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
 from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import FLAG, attribute, create
+from redsched.kernels.host import Host
+from redsched.kernels.phase import Phase
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
 from redsched.schedule.heuristics.inner_outer import resident_clusters
 from redsched.schedule.heuristics.outer import transposed_columns
@@ -27,7 +27,7 @@ Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, 
 
 @module_pass("red-split-domains", needs=["red-select-schedule"])
 def split_domains(module: ir.Operation) -> None:
-    """Turns each segment and its schedule into a phase of axis, split and bind ops, and removes both lists.
+    """Turns the schedule of each kernel into a phase of axis, split and bind ops, and removes `red.schedule`.
 
     Columns are split into a vector, threads, the blocks of a cluster, and loops within a thread. Rows are split over
     threads and blocks, and always by the grid too, which leaves a serial loop for the rows that the grid does not
@@ -37,17 +37,18 @@ def split_domains(module: ir.Operation) -> None:
         if is_scheduled(op):
             continue
         target = Target.load(module)
-        host = None  # the blocks of a kernel that the next phase is to join
-        for phase, entry in zip(read_segments(Function(op)), attribute(op, "red.schedule"), strict=True):
-            schedule = Schedule.from_attribute(entry, op)
-            with ir.InsertionPoint(phase.function.terminator), phase.frame.location:
-                _build_phase(phase, schedule, entry["why"], target, host)
+        joined = None  # the blocks of a kernel that the next phase is to join
+        function = Host(op)
+        for (name, body), entry in zip(function.kernels.items(), attribute(op, "red.schedule"), strict=True):
+            phase, schedule = Phase(function, body), Schedule.from_attribute(entry, op)
+            with ir.InsertionPoint(function.terminator), phase.location:
+                _build_phase(name, phase, schedule, entry["why"], target, joined)
             clusters = resident_clusters(phase, schedule, target)
-            host = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None
-        del op.attributes["red.schedule"], op.attributes[SEGMENTS]
+            joined = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None
+        del op.attributes["red.schedule"]
 
 
-def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, host: int | None) -> None:
+def _build_phase(kernel: str, phase: Phase, schedule: Schedule, why: str, target: Target, joined: int | None) -> None:
     # Neighbouring threads follow the vector. Whichever axes those are, they take x, and the others come after.
     shape = schedule.threads if isinstance(schedule.threads, tuple) else (schedule.threads or 1,)
     vector, rows = [(schedule.vector or 1, "vector")], schedule.rows_per_block or 1
@@ -58,14 +59,14 @@ def _build_phase(phase: Phase, schedule: Schedule, why: str, target: Target, hos
     else:
         row_parts = [(rows, THREAD_INDICES[len(shape)])] if rows > 1 else []
         column_parts = [*vector, *zip(shape, THREAD_INDICES)]
-    loops = _row_loops(phase, schedule, target, row_parts, host) + _column_loops(phase, schedule, column_parts)
+    loops = _row_loops(phase, schedule, target, row_parts, joined) + _column_loops(phase, schedule, column_parts)
     loops.sort(key=lambda loop: attribute(loop.owner.operation, "to") == "vector")
     attrs = {
-        "stores": phase.stored,
+        "kernel": ir.FlatSymbolRefAttr.get(kernel),
         "cluster": FLAG if schedule.cluster else None,
         "preferred_cluster": triple(schedule.preferred_cluster) if schedule.preferred_cluster else None,
         "batch_invariant": FLAG if schedule.batch_invariant else None,
-        "joins": FLAG if host else None,
+        "joins": FLAG if joined else None,
         "why": why,
     }
     handle = create("red.phase", loops, [PHASE], attrs).result
@@ -92,7 +93,7 @@ def _bind(axis: ir.Value, to: str) -> ir.Value:
     return create("red.bind", [axis], [LOOP], {"to": to}).result
 
 
-def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, host: int | None) -> list[ir.Value]:
+def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, joined: int | None) -> list[ir.Value]:
     """The loops over rows, outermost first."""
     cluster = schedule.cluster_shape or (1, 1, 1)
     # The grid must be a multiple of the preferred cluster too, so rows are dealt over that many clusters.
@@ -102,8 +103,8 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, h
     inner = [*parts, *(part for part in beside if part[0] > 1)]
     grid = MAX_GRID[0] // cluster[0] // unit * unit
     bound = grid * math.prod(factor for factor, _ in inner)
-    if host:
-        grid, bound = host, phase.function.widths(phase.rows).most
+    if joined:
+        grid, bound = joined, phase.function.widths(phase.rows).most
     elif (schedule.spread or 1) > 1 and phase.reductions:  # all blocks must be resident at once
         grid = max(1, COOPERATIVE_BLOCKS_PER_SM * target.sms // (schedule.spread or 1))
         grid = 1 if expected_rows(phase) == 1 else grid
@@ -114,8 +115,8 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, h
 
     # A run-time row count is assumed to fit the largest grid. The runtime checks that, and lifts it if it fails.
     assumed = phase.rows.symbols and "red.unbounded" not in phase.function.op.attributes
-    attrs = {"role": "rows", "dims": phase.frame.row_dims, "bound": min(bound, 2**62) if assumed else None}
-    axis = create("red.axis", [phase.frame.tensor], [AXIS], attrs).result
+    attrs = {"role": "rows", "bound": min(bound, 2**62) if assumed else None}
+    axis = create("red.axis", [], [AXIS], attrs).result
     loops = []
     for factor, to in inner:
         axis, part = _split(axis, factor=factor)
@@ -127,7 +128,7 @@ def _row_loops(phase: Phase, schedule: Schedule, target: Target, parts: Parts, h
 
 def _column_loops(phase: Phase, schedule: Schedule, parts: Parts) -> list[ir.Value]:
     """The loops along a row, outermost first."""
-    axis = create("red.axis", [phase.frame.tensor], [AXIS], {"role": "columns", "dims": phase.frame.column_dims}).result
+    axis = create("red.axis", [], [AXIS], {"role": "columns"}).result
     inner = []
     for factor, to in parts:
         axis, part = _split(axis, factor=factor)

@@ -6,14 +6,14 @@ import math
 
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.outline.dimensions import Dimensions
 
-from redsched.analysis.alignment import WIDEST_ACCESS
-from redsched.analysis.dimensions import Dimensions
 from redsched.dialect.builder import Builder
-from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.function import Function, unsettled
 from redsched.dialect.reductions import M2, SUM, reduction_of
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.syntax import attribute, children, dtype_of, static_shape
+from redsched.kernels.alignment import WIDEST_ACCESS
 
 SECTOR_BYTES = 32
 SHORT_PIECE_BYTES = 256  # a longer one wastes little at its edges, aligned or not
@@ -28,9 +28,7 @@ def stage_reductions(module: ir.Operation) -> None:
     reduced across the pieces, and then within what is left of one. A sum over the samples and pixels of channels-last
     images, whose terms take statistics of each sample, goes over the pixels first. The second stage is small.
     """
-    for op in fusions(module):
-        if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
-            continue
+    for op in unsettled(module):
         function = Function(op)
         for reduction, first in [(each, _first_stage(function, each)) for each in children(op, "red.reduce")]:
             if first:

@@ -6,10 +6,9 @@ import itertools
 
 from mlir import ir
 from redsched.passes.base import module_pass
+from redsched.passes.outline.dimensions import Dimensions
 
-from redsched.analysis.dimensions import Dimensions
-from redsched.analysis.fuse import reduced_width
-from redsched.dialect.function import Function, fusions, is_scheduled
+from redsched.dialect.function import Function, unsettled
 from redsched.dialect.reductions import SUM, reduction_of
 from redsched.dialect.syntax import attribute, children, create, dtype_of, producer, remove_dead, reshape, static_shape
 
@@ -24,9 +23,7 @@ def unroll_reductions(module: ir.Operation) -> None:
     The squared distance from each point to each centre is such a sum. As elementwise work it stays in the registers of
     whatever uses it. As a reduction it would need a kernel of its own, and a workspace for all pairs.
     """
-    for op in fusions(module):
-        if is_scheduled(op) or isinstance(attribute(op, "red.schedule"), list):
-            continue
+    for op in unsettled(module):
         function = Function(op)
         # All are chosen first: the reduction that uses an unrolled one is then still seen to take totals, and stays.
         for reduction in [each for each in children(op, "red.reduce") if _is_short_expansion(function, each)]:
@@ -37,7 +34,7 @@ def unroll_reductions(module: ir.Operation) -> None:
 
 
 def _is_short_expansion(function: Function, reduction: ir.Operation) -> bool:
-    count, source = reduced_width(function, reduction).static, reduction.operands[0]
+    count, source = function.reduced_width(reduction).static, reduction.operands[0]
     if not reduction_of(reduction).combining_ops or dtype_of(source).is_narrow or not 1 < (count or 0) <= MOST_TERMS:
         return False
     dimensions, axes = Dimensions(function, source), set(attribute(reduction, "axes"))

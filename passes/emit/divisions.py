@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from redsched.analysis.graph import Node, divides_row, reachable
-from redsched.dialect.function import Function
+from redsched.dialect.function import Signature
 from redsched.dialect.lowered import ptx
 from redsched.dialect.lowered.values import Val, intrinsic
 from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
 from redsched.dialect.syntax import is_tensor
+from redsched.kernels.graph import Node, divides_row, reachable
 from redsched.loops.domain import Domain
 from redsched.plan import SAFE_DIVISORS
 
@@ -17,14 +17,14 @@ from redsched.plan import SAFE_DIVISORS
 class Divisions:
     """The divisions of all the kernels of one function."""
 
-    def __init__(self, function: Function, domains: Sequence[Domain]) -> None:
+    def __init__(self, function: Signature, domains: Sequence[Domain]) -> None:
         nodes = [(node, domain) for domain in domains for node in domain.phase.nodes if node.op == "arith.divf"]
         # A reciprocal pays where a vector shares it. The same division then goes through it in all other places too.
         self._shared = {node.detail for node, domain in nodes if _shares_divisor(node, domain)}
         trusted = {node.detail.divisor for node, _ in nodes if node.detail.method == RECIPROCAL}
-        scalars = trusted & {value for value in function.arguments if not is_tensor(value)}
+        scalars = trusted & {buffer.number for buffer in function.inputs if not is_tensor(buffer.value)}
         self._unguarded = scalars if "red.any_divisor" in function.op.attributes else set()
-        # The scalar arguments whose reciprocals are trusted. The plan checks that they are of ordinary size.
+        # The numbers of the scalar arguments whose reciprocals are trusted. The plan checks their size.
         self.guarded = scalars - self._unguarded
 
     def by(self, node: Node, divisor: Val) -> Callable[[Val], Val]:

@@ -9,11 +9,11 @@ from dataclasses import replace
 from redsched.passes.emit import nvvm
 from redsched.passes.emit.frame import Frame
 
-from redsched.analysis.graph import Node
 from redsched.dialect.lowered.values import Val, constant, emit, make_struct, struct_fields
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.reductions.combiners import Combiner, Deviations, LaggingDeviations, Portion, State
 from redsched.dialect.syntax import FLAG
+from redsched.kernels.graph import Node
 from redsched.loops.storage import GridScratch, grid_crossings
 
 

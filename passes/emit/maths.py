@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import convert, element_of, widen
 
-from redsched.analysis.graph import Node
 from redsched.dialect.lowered import ptx
 from redsched.dialect.lowered.values import Val, bit_width, exp, intrinsic
 from redsched.dialect.methods import EXACT, ROUGH, SATURATING
 from redsched.dialect.ops.elementwise import CASTS, COMPARISONS
 from redsched.dtypes import float32
+from redsched.kernels.graph import Node
 from redsched.target import Target
 
 _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")

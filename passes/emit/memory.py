@@ -9,10 +9,10 @@ from redsched.passes.emit.control import Condition, all_of, guarded, when
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.tiles import Tile
 
-from redsched.analysis.access import Access
-from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
 from redsched.dialect.lowered.values import Val, bit_width, concatenate, constant, elements, emit_effect, vector_of
 from redsched.dtypes import DType, bool_
+from redsched.kernels.access import Access
+from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
 
 
 def stored_element(dtype: DType) -> str:

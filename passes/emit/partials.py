@@ -8,9 +8,9 @@ from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import TileScope
 from redsched.passes.emit.tiles import Reach
 
-from redsched.analysis.phases import Store
 from redsched.dialect.lowered.values import constant, emit, make_struct, struct_fields
 from redsched.dialect.reductions.combiners import Fold
+from redsched.kernels.body import Store
 
 
 class Partials:

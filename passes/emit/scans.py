@@ -16,10 +16,10 @@ from redsched.passes.emit.control import guarded, loop, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import TileScope
 
-from redsched.analysis.graph import Node
 from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 from redsched.dialect.reductions.combiners import State
 from redsched.dialect.reductions.programs import masked
+from redsched.kernels.graph import Node
 from redsched.loops.storage import shuffle_lanes
 from redsched.target import WARP
 

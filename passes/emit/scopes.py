@@ -13,11 +13,6 @@ from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import Window, from_stored, load_run, store_lanes, store_run, stored_element, to_stored
 from redsched.passes.emit.tiles import Tile
 
-from redsched.analysis.access import Access
-from redsched.analysis.alignment import WIDEST_ACCESS
-from redsched.analysis.digits import Digit, Linear
-from redsched.analysis.graph import Node, divides_row, reachable
-from redsched.analysis.phases import Store
 from redsched.dialect.lowered.values import Val, constant, elements, emit_effect, lane_numbers, vector_of
 from redsched.dialect.ops import philox
 from redsched.dialect.ops.elementwise import FAILED_CHECK, INT_PREDICATES
@@ -25,6 +20,11 @@ from redsched.dialect.ops.loops import CLUSTER_INDICES
 from redsched.dialect.reductions.combiners import Portion
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dtypes import bool_
+from redsched.kernels.access import Access
+from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.body import Store
+from redsched.kernels.digits import Digit, Linear
+from redsched.kernels.graph import Node, divides_row, reachable
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 

@@ -17,10 +17,10 @@ from redsched.passes.emit.control import Condition, all_of, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import RowScope, TileScope
 
-from redsched.analysis.graph import Node, reachable
 from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 from redsched.dialect.ops.elementwise import FLOAT_PREDICATES
 from redsched.dialect.ops.selection import BINS, COUNTERS_OF_A_BIN, HISTOGRAM_BYTES, TOTALS_BYTES
+from redsched.kernels.graph import Node, reachable
 from redsched.target import WARP
 
 _PIECE = 16  # bytes, or four counters

@@ -13,9 +13,9 @@ from redsched.passes.emit.control import when
 from redsched.passes.emit.memory import stored_element
 from redsched.passes.emit.scopes import RowScope
 
-from redsched.analysis.access import Access
-from redsched.analysis.alignment import WIDEST_ACCESS
 from redsched.dialect.lowered.values import Val
+from redsched.kernels.access import Access
+from redsched.kernels.alignment import WIDEST_ACCESS
 
 
 class Span:

@@ -9,8 +9,8 @@ from redsched.passes.emit.control import all_of, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import RowScope
 
-from redsched.analysis.access import Access
 from redsched.dialect.lowered.values import Val, constant, emit_effect
+from redsched.kernels.access import Access
 from redsched.loops.prefetch import SECTOR_BYTES, prefetched
 from redsched.loops.storage import BARRIER_BYTES
 

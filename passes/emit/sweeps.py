@@ -19,11 +19,11 @@ from redsched.passes.emit.spans import Span
 from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Stretch, Tile, stretches
 
-from redsched.analysis.access import Access
-from redsched.analysis.graph import Node, reachable
-from redsched.analysis.phases import Store
 from redsched.dialect.lowered.values import Val, bit_width, elements, emit_effect
 from redsched.dialect.reductions.combiners import Portion, State
+from redsched.kernels.access import Access
+from redsched.kernels.body import Store
+from redsched.kernels.graph import Node, reachable
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from redsched.passes.emit.control import Condition
 
-from redsched.analysis.alignment import Alignment
 from redsched.dialect.lowered.values import Val, constant, lane_numbers
 from redsched.dialect.ops.loops import THREAD_INDICES
+from redsched.kernels.alignment import Alignment
 from redsched.loops.domain import Domain
 
 

@@ -13,9 +13,9 @@ from redsched.passes.emit.control import all_of, guarded, when
 from redsched.passes.emit.memory import load_run, store_run, stored_element, to_stored
 from redsched.passes.emit.scopes import TileScope
 
-from redsched.analysis.access import Access
-from redsched.analysis.phases import Store
 from redsched.dialect.lowered.values import Val, constant, elements, vector_of
+from redsched.kernels.access import Access
+from redsched.kernels.body import Store
 
 
 def _squares(scopes: Sequence[TileScope]) -> Iterator[Sequence[TileScope]]:

@@ -6,7 +6,7 @@
 module attributes {red.target = {chip = "sm_90a", sms = 1}} {
 
 // CHECK-LABEL: @below
-// CHECK: "red.partial"
+// CHECK: "red.alloc"() {partial
 // CHECK: "red.phase"
 // CHECK-NOT: grid}
 // CHECK: {to = "blockIdx.x"}
@@ -20,7 +20,7 @@ func.func @below(%x: tensor<?x96xf32>) -> (tensor<?xf32>, tensor<96xf32>)
 }
 
 // CHECK-LABEL: @on_the_boundary
-// CHECK: "red.partial"
+// CHECK: "red.alloc"() {partial
 // CHECK: "red.phase"
 // CHECK-NOT: grid}
 // CHECK: {to = "blockIdx.x"}
@@ -34,7 +34,7 @@ func.func @on_the_boundary(%x: tensor<?x128xf32>) -> (tensor<?xf32>, tensor<128x
 }
 
 // CHECK-LABEL: @above
-// CHECK: "red.partial"
+// CHECK: "red.alloc"() {partial
 // CHECK: "red.phase"
 // CHECK: {factor = 4 : i64, grid}
 // CHECK: joins
@@ -48,7 +48,7 @@ func.func @above(%x: tensor<?x132xf32>) -> (tensor<?xf32>, tensor<132xf32>)
 }
 
 // CHECK-LABEL: @several_rows_on_the_boundary
-// CHECK: "red.partial"
+// CHECK: "red.alloc"() {partial
 // CHECK: "red.phase"
 // CHECK-NOT: grid}
 // CHECK: {to = "blockIdx.x"}
@@ -62,7 +62,7 @@ func.func @several_rows_on_the_boundary(%x: tensor<?x128xf32>) -> (tensor<?xf32>
 }
 
 // CHECK-LABEL: @several_rows_above
-// CHECK: "red.partial"
+// CHECK: "red.alloc"() {partial
 // CHECK: "red.phase"
 // CHECK: {factor = 4 : i64, grid}
 // CHECK: joins
@@ -76,7 +76,7 @@ func.func @several_rows_above(%x: tensor<?x132xf32>) -> (tensor<?xf32>, tensor<1
 }
 
 // CHECK-LABEL: @run_time_width_within
-// CHECK: "red.partial"
+// CHECK: "red.alloc"() {partial
 // CHECK: "red.phase"
 // CHECK-NOT: grid}
 // CHECK: {to = "blockIdx.x"}
@@ -90,7 +90,7 @@ func.func @run_time_width_within(%x: tensor<?x?xf32>) -> (tensor<?xf32>, tensor<
 }
 
 // CHECK-LABEL: @run_time_width_above
-// CHECK: "red.partial"
+// CHECK: "red.alloc"() {partial
 // CHECK: "red.phase"
 // CHECK: {factor = 4 : i64, grid}
 // CHECK: joins

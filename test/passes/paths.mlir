@@ -26,7 +26,7 @@ func.func @one_row(%x: tensor<4096x4096xf32>) -> tensor<f32> {
 
 // The vector follows the kept axis, and the row count is a run-time width with a known range.
 // DOMAIN-LABEL: @first_axis
-// DOMAIN: %[[ROWS:.*]] = "red.axis"(%arg0) {dims = array<i64: 1>, role = "rows"}
+// DOMAIN: %[[ROWS:.*]] = "red.axis"() {role = "rows"}
 // DOMAIN: %[[VECTORS:.*]]:2 = "red.split"(%[[ROWS]]) {factor = 4 : i64}
 // DOMAIN: "red.bind"(%[[VECTORS]]#1) {to = "vector"}
 // DOMAIN: {to = "clusterCtaIdx.x"}
@@ -49,7 +49,7 @@ func.func @blocks_of_a_row(%x: tensor<?x8x128xf32>) -> (tensor<?x8xf32>, tensor<
 }
 
 // DOMAIN-LABEL: @running_variance
-// DOMAIN-NEXT: "red.reduce"(%arg0) {axes = array<i64: 1>, kind = "m2"}
+// DOMAIN: "red.fold"({{.*}}) {kind = "m2"}
 !long = tensor<?x65536xf32>
 func.func @running_variance(%x: !long) -> tensor<?xf32> {
   %n = arith.constant 65536.0 : f32

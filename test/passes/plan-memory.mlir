@@ -3,7 +3,7 @@
 !m = tensor<64x8192xf32>
 
 // CHECK-LABEL: @centre
-// CHECK: %[[PHASE:.*]] = red.phase {{.*}} sweeps = ["max", "store"]
+// CHECK: %[[PHASE:.*]] = red.phase {{.*}} kernel = @centre_kernel0
 // CHECK-NEXT: red.reserve %[[PHASE]] for = "stages of arg0" offset = 0 bytes = 16384
 // CHECK-NEXT: red.reserve %[[PHASE]] for = "exchange barriers" offset = 16384 bytes = 8
 // CHECK-NEXT: red.reserve %[[PHASE]] for = "slots of sweep 0" offset = 16400 bytes = 32

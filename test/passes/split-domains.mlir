@@ -1,11 +1,11 @@
 // RUN: redsched-opt %s --red-split-domains | FileCheck %s --implicit-check-not=red.schedule
 
 // CHECK-LABEL: @clustered
-// CHECK: %[[ROWS:.*]] = "red.axis"(%arg0) {bound = {{.*}}, dims = array<i64: 0>, role = "rows"}
+// CHECK: %[[ROWS:.*]] = "red.axis"() {bound = {{.*}}, role = "rows"}
 // CHECK: %[[GRID:.*]]:2 = "red.split"(%[[ROWS]]) {factor = {{.*}}, grid}
 // CHECK: "red.bind"(%[[GRID]]#1) {to = "blockIdx.x"}
 // CHECK: "red.bind"(%[[GRID]]#0) {to = "serial"}
-// CHECK: %[[COLUMNS:.*]] = "red.axis"(%arg0) {dims = array<i64: 1>, role = "columns"}
+// CHECK: %[[COLUMNS:.*]] = "red.axis"() {role = "columns"}
 // CHECK: %[[VECTORS:.*]]:2 = "red.split"(%[[COLUMNS]]) {factor = 4 : i64}
 // CHECK: "red.bind"(%[[VECTORS]]#1) {to = "vector"}
 // CHECK: %[[TILES:.*]]:2 = "red.split"(%[[VECTORS]]#0) {factor = 128 : i64}
@@ -13,7 +13,7 @@
 // CHECK: %[[SLABS:.*]]:2 = "red.split"(%[[TILES]]#0) {parts = 3 : i64}
 // CHECK: "red.bind"(%[[SLABS]]#0) {to = "clusterCtaIdx.x"}
 // CHECK: "red.bind"(%[[SLABS]]#1) {to = "unroll"}
-// CHECK: %[[PHASE:.*]] = "red.phase"({{.*}}) {cluster, stores = array<i64: 0>
+// CHECK: %[[PHASE:.*]] = "red.phase"({{.*}}) {cluster, kernel = @clustered_kernel0
 // CHECK: "red.place"(%[[PHASE]], %arg0) {memory = "registers"}
 func.func @clustered(%x: tensor<?x4096xf32>) -> tensor<?x4096xf32>
     attributes {red.schedule = {cluster = 3, threads = 128, tma = false}} {

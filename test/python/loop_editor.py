@@ -133,17 +133,15 @@ def reorder(function, pick):
 
 def change_axis(function, pick):
     axis = pick.choice(children(function, "red.axis"))
-    rank = axis.operands[0].type.rank
-    dims = tuple(pick.sample(range(rank), len(attribute(axis, "dims"))))
-    name, value = pick.choice([("dims", dims), ("bound", pick.choice([None, *FACTORS]))])
+    name, value = pick.choice([("role", pick.choice(["rows", "columns"])), ("bound", pick.choice([None, *FACTORS]))])
     set_attribute(axis, name, value)
 
 
 def change_phase(function, pick):
     phase = pick.choice(children(function, "red.phase"))
-    name = pick.choice(["cluster", "joins", "batch_invariant", "preferred_cluster", "stores", "order"])
-    if name == "stores":
-        set_attribute(phase, name, tuple(pick.choices(range(3), k=pick.choice([1, 2]))))
+    name = pick.choice(["cluster", "joins", "batch_invariant", "preferred_cluster", "kernel", "order"])
+    if name == "kernel":
+        set_attribute(phase, name, pick.choice(children(function, "red.phase")).attributes[name])
     elif name == "order":
         for op in [phase, *(use.owner for use in phase.result.uses)]:
             op.move_before(children(function)[-1])

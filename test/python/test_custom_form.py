@@ -57,7 +57,7 @@ def test_values_are_named_for_their_arguments_and_ops():
 
     kernel = rs.fusion(body).compile(rs.Spec((4, 8), rs.float32), rs.Spec((8,), rs.float32), target="sm_90a")
     pretty = to_pretty(kernel.ir("red-split-domains"))
-    assert re.search(r"%max_\d = red.reduce %max kind = max axes = \[1\] : tensor<4x8xf32> -> tensor<4xf32>", pretty)
+    assert re.search(r"%max_\d = red.fold %load\w*, %columns kind = max : f32 -> f32", pretty)
     assert "%outer, %inner = red.split %rows" in pretty and not re.search(r"%(arg)?\d", pretty)
     assert rs.compile(pretty).ptx == kernel.ptx
 

@@ -108,7 +108,7 @@ def test_options_are_given_in_flags_and_in_pipelines(tool):
     printed = tool("sum.mlir", pipeline, "--dump-pass-pipeline")
     assert printed.out == expected
     dumped = printed.err.splitlines()[1]
-    assert dumped.startswith("builtin.module(red-segment,red-select-schedule{")
+    assert dumped.startswith("builtin.module(red-segment,red-outline-kernels,red-select-schedule{")
     assert tool("sum.mlir", f"--pass-pipeline={dumped}").out == expected
 
 
@@ -151,7 +151,7 @@ def test_a_reproducer_fails_as_the_pipeline_did(tool, is_local):
     text = Path("r.mlir").read_text()
     assert ("red.phase" in text, "cse," in text) == (is_local, not is_local)
     assert tool("r.mlir", LOAD, "--run-reproducer", status=1).err.splitlines() == failure[:1]
-    assert "red.reduce" in tool("r.mlir").out
+    assert 'kind = "sum"' in tool("r.mlir").out
 
 
 def source_lines(ptx):

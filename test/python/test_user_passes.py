@@ -15,8 +15,8 @@ from redsched.passes.base import module_pass
 
 import redsched as rs
 from redsched.dialect.context import mlir_context
-from redsched.dialect.function import Function
 from redsched.dialect.syntax import children, descendants, to_attribute
+from redsched.kernels.host import Host
 from redsched.loops.domain import read_domains
 from redsched.schedule.options import triple
 from redsched.testing import inputs
@@ -139,14 +139,17 @@ def test_an_impossible_edit_is_refused(old, new, message):
         rs.compile(UNEVEN.replace(old, new), TARGET)
 
 
-@pytest.mark.parametrize(
-    ("name", "exchanged"),
-    [("square", {"0": "1", "1": "0"}), ("two reduced", {"0": "0", "1, 2": "2, 1"})],
-)
-def test_an_axis_cannot_exchange_or_reorder_dimensions(name, exchanged):
-    text = loop_editor.scheduled(name, FUSIONS[name][2][0])
-    text = re.sub(r"(?<=dims = array<i64: )[\d, ]+(?=>, role)", lambda dims: exchanged[dims[0]], text)
-    with pytest.raises(rs.CompileError, match="of this phase are the dimensions"):
+def test_an_axis_beside_the_maths_cannot_exchange_dimensions():
+    text = """func.func @sums(%x: tensor<8x8xf32>) -> tensor<8xf32> {
+      %sum = red.reduce %x kind = sum axes = [1] : tensor<8x8xf32> -> tensor<8xf32>
+      %rows = red.axis %x role = rows dims = [1] : tensor<8x8xf32>
+      %columns = red.axis %x role = columns dims = [0] : tensor<8x8xf32>
+      %blocks = red.bind %rows to = blockIdx.x
+      %threads = red.bind %columns to = threadIdx.x
+      %phase = red.phase %blocks, %threads stores = [0]
+      return %sum : tensor<8xf32>
+    }"""
+    with pytest.raises(rs.CompileError, match=r":3:\d+: error: the rows of this phase are the dimensions \[0\]"):
         rs.compile(text)
 
 
@@ -155,11 +158,11 @@ def test_a_placement_without_effect_is_refused_or_warned_of():
     phase = re.search(r'(%\d+) = "red.phase"', text)[1]
     place = f"red.place {phase}, %arg1 memory = shared : tensor<16x32xf32>\nreturn"
     with pytest.raises(rs.CompileError, match="bulk copies need y contiguous along the row"):
-        rs.compile(text.replace("return", place))
+        rs.compile(text.replace("return", place, 1))
     text = loop_editor.scheduled("gather", "threads=2")
     phase = re.search(r'(%\d+) = "red.phase"', text)[1]
     with pytest.warns(RuntimeWarning, match="x is read through computed indices, so it is streamed"):
-        rs.compile(text.replace("return", f"red.place {phase}, %arg0 memory = registers : tensor<5x64xf32>\nreturn"))
+        rs.compile(text.replace("return", f"red.place {phase}, %arg0 memory = registers : tensor<5x64xf32>\nreturn", 1))
 
 
 CHOICES = {
@@ -217,7 +220,7 @@ def check_choices(name, schedules):
                 rs.PassManager.parse("red-split-domains,red-elide-grid-split,red-validate-clusters").run(module)
             except rs.CompileError:
                 continue
-            for domain in read_domains(Function(op)):
+            for domain in read_domains(Host(op)):
                 assert domain.phase.sums_partials or not unmet_choices(domain, choices), choices
         honoured += 1
     assert honoured > len(schedules) // 8

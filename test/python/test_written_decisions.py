@@ -31,7 +31,7 @@ def test_edited_segments_are_the_kernels():
 
 def test_segments_in_an_order_that_cannot_run_are_refused():
     parts = segments_of(TWO_RESULTS.compile(X, target="sm_90a").ir("red-segment"))
-    with pytest.raises(rs.CompileError, match="which no earlier phase stores"):
+    with pytest.raises(rs.CompileError, match="which no earlier kernel stores"):
         rs.compile(with_segments("[" + ", ".join(f"array<i64: {each}>" for each in parts[::-1]) + "]"))
     with pytest.raises(rs.CompileError, match="is written as"):
         rs.compile(with_segments('"all"'))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from redsched.dialect.body_ops import BODY_OPS
 from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS
 from redsched.dialect.ops.gradients import GRADIENT_OPS
 from redsched.dialect.ops.loops import SCHEDULE_OPS
@@ -12,7 +13,7 @@ from redsched.dialect.ops.selection import SELECTING_OPS
 from redsched.dialect.reductions.ops import REDUCING_OPS
 
 MATHS_OPS = (*REDUCING_OPS, *SELECTING_OPS, *MOVING_OPS)
-OPS = {f"red.{op.name}": op for op in (*MATHS_OPS, *GRADIENT_OPS, *SCHEDULE_OPS, *KERNEL_OPS)}
+OPS = {f"red.{op.name}": op for op in (*MATHS_OPS, *GRADIENT_OPS, *BODY_OPS, *SCHEDULE_OPS, *KERNEL_OPS)}
 SHAPE_RULES = {name: op.shape for name, op in OPS.items() if op.shape}
 
 
@@ -43,6 +44,7 @@ def _irdl_operation(op: OpDefinition) -> str:
     clauses = [f"irdl.operands({group(op.operands)})", f"irdl.results({group(op.results)})"]
     if op.required:
         kinds = {name: ATTRIBUTE_KINDS[kind if type(kind) is str else "string"] for name, kind in op.required.items()}
-        pairs = [f'"{name}" = ' + declare(f'irdl.base "#builtin.{kind.base}"') for name, kind in kinds.items()]
+        bases = {name: f'irdl.base "#builtin.{kind.base}"' if kind.base else "irdl.any" for name, kind in kinds.items()}
+        pairs = [f'"{name}" = {declare(base)}' for name, base in bases.items()]
         clauses.append("irdl.attributes {" + ", ".join(pairs) + "}")
     return f"  irdl.operation @{op.name} {{\n" + "".join(f"    {line}\n" for line in lines + clauses) + "  }\n"

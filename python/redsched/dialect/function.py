@@ -15,9 +15,10 @@ from redsched.dialect.ops.gradients import GRADIENT_OP_NAMES
 from redsched.dialect.ops.loops import SCHEDULE_OPS
 from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape, Shapes
-from redsched.dialect.syntax import attribute, attributes, children, descendants, dtype_of, is_tensor
+from redsched.dialect.syntax import attribute, attributes, children, descendants, dtype_of, is_tensor, producer
 from redsched.dialect.verifier import check_kind, suggest
 from redsched.dtypes import DType
+from redsched.plan import Formula
 
 DEFAULT_ALIGN = 16
 MAX_FUSION_OPS = 20_000
@@ -26,18 +27,19 @@ DEFAULT_WIDTHS = 4096  # the most that a run-time width is assumed to be, unless
 MATHS = {f"red.{op.name}" for op in MATHS_OPS} | ELEMENTWISE | {"arith.constant", "tensor.dim"}
 _TO_NEAREST_EVEN = 0  # in upstream's enum of rounding modes
 _SCHEDULE = {f"red.{op.name}" for op in SCHEDULE_OPS}
-COLUMNS = "red.columns"
+COLUMNS, SHAPES = "red.columns", "red.shapes"
 FUNCTION_ATTRIBUTES = (
     "red.schedule",
     "red.segments",
     COLUMNS,
+    SHAPES,
     "red.batch",
     "red.unbounded",
     "red.widths",
     "red.assume",
     "red.any_divisor",
 )
-_BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align", "red.extents")
+_BUFFER_ATTRIBUTES = ("red.name", "red.strides", "red.align", "red.extents", "red.shape", "red.size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,14 @@ class Buffer:
     strides: Shape  # in elements
     align: int  # in bytes, of the address and of every run-time stride
     dense: bool
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it is a cut whose first dimension has an entry for each resident block."""
+        op = producer(self.value)
+        return bool(
+            op and ("partial" in op.attributes or (op.name == "red.cut" and producer(op.operands[0], "red.partial")))
+        )
 
 
 class Widths(NamedTuple):
@@ -84,8 +94,8 @@ def fusions(module: ir.Operation) -> list[ir.Operation]:
 
 
 def symbols_used(parent: ir.Operation) -> set[str]:
-    """The symbols that the `red` ops inside `parent` name in their attributes."""
-    values = [value for op in descendants(parent, "red.") for value in attributes(op).values()]
+    """The symbols that the calls and the `red` ops inside `parent` name in their attributes."""
+    values = [value for op in descendants(parent, ("red.", "func.call")) for value in attributes(op).values()]
     values += [item for value in values if isinstance(value, list) for item in value]
     return {value.value for value in values if isinstance(value, ir.FlatSymbolRefAttr)}
 
@@ -112,10 +122,34 @@ def is_scheduled(function: ir.Operation) -> bool:
     return bool(children(function, "red.phase"))
 
 
-class Function:
-    """A reading of a `func.func`. It is stale once the maths ops change. Gradient ops need `with_gradients`."""
+def is_outlined(function: ir.Operation) -> bool:
+    """Whether its maths has gone into the bodies of its kernels."""
+    return SHAPES in function.attributes
 
-    def __init__(self, op: ir.Operation, with_gradients: bool = False) -> None:
+
+def unsettled(module: ir.Operation) -> list[ir.Operation]:
+    """The fusions whose maths may still be rewritten, as no kernel and no complete schedule depends on it."""
+    settled = [op for op in fusions(module) if is_outlined(op) or is_scheduled(op)]
+    return [op for op in fusions(module) if op not in settled and not isinstance(attribute(op, "red.schedule"), list)]
+
+
+def check_elementwise(op: ir.Operation) -> None:
+    """Refuses what upstream allows in an elementwise op, but a kernel cannot do."""
+    dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
+    logical = op.name[6:] in ("andi", "ori", "xori", "select") or "cmp" in op.name or "ext" in op.name
+    if op.name.endswith("i") and op.name in ELEMENTWISE and dtypes[0].kind == "b" and not logical:
+        raise refuse(op, f"'{op.name}' does not take i1; extend it with arith.extui first")
+    if "roundingmode" in op.attributes and attribute(op, "roundingmode") != _TO_NEAREST_EVEN:
+        raise refuse(op, f"'{op.name}' can round only to_nearest_even in a fusion; remove its rounding mode")
+
+
+class Signature:
+    """The buffers of a fusion, and what is known of their extents. This holds before and after it is outlined."""
+
+    sizes: dict[ir.Value, Extent]  # the integer arguments that serve as extents
+    derived: list[tuple[str, Formula]]  # the symbols that are sums or quotients of others
+
+    def __init__(self, op: ir.Operation) -> None:
         if len(op.regions[0].blocks) != 1:
             raise refuse(op, "a fusion is a single block; choose between values with arith.select")
         self.op = op
@@ -124,35 +158,25 @@ class Function:
         *body, self.terminator = children(op)
         self.ops = [child for child in body if child.name not in _SCHEDULE]
         self.results: list[ir.Value] = list(self.terminator.operands)
-        if len(self.ops) > MAX_FUSION_OPS:
-            raise refuse(op, f"{len(self.ops)} operations are above a fusion's limit of {MAX_FUSION_OPS}; split it")
-        self._check_contents(with_gradients)
+        if not self.results or not all(map(is_tensor, self.results)):
+            raise refuse(self.terminator, "a fusion returns one or more tensors; red.broadcast makes one of a scalar")
+        for name in attributes(op):
+            if name.startswith("red.") and name not in FUNCTION_ATTRIBUTES:
+                raise refuse(op, f"a function has no attribute '{name}'; {suggest(name, FUNCTION_ATTRIBUTES)}")
+        check_kind(op, "red.batch", attribute(op, "red.batch", 1), "count")
         self.given_widths = self._read_widths()
 
-        self.shapes = Shapes(op, self.ops, SHAPE_RULES)
-        self._shapes, self.symbols = self.shapes.of, self.shapes.symbols
+    def _describe_buffers(self, shapes: dict[ir.Value, Shape], symbols: int, cuts: list[ir.Value]) -> None:
+        """Run-time strides get the symbols after those of the shapes."""
+        self._shapes, self.symbols = shapes, symbols
         self.stride_symbols: set[int] = set()
-        self.inputs = self._describe(self.arguments, 0, "arg", attribute(op, "arg_attrs"))
-        self.outputs = self._describe(self.results, len(self.inputs), "result", attribute(op, "res_attrs"))
-        cuts = [child.result for child in self.ops if child.name == "red.cut"]
+        self.inputs = self._describe(self.arguments, 0, "arg", attribute(self.op, "arg_attrs"))
+        self.outputs = self._describe(self.results, len(self.inputs), "result", attribute(self.op, "res_attrs"))
         self.cuts = self._describe(cuts, len(self.inputs) + len(self.outputs), "cut", None)
         self.stored = self.outputs + self.cuts
         tables = [child.result for child in self.ops if child.name == "red.table"]
         self.tables = self._describe(tables, -1 - len(tables), "table", None)
         self.readable = {buffer.value: buffer for buffer in self.inputs + self.cuts + self.tables}
-
-    def add_cut(self, cut: ir.Operation) -> Buffer:
-        """Takes note of a new `red.cut`. Its buffer's number is right only once the function is read again."""
-        self._shapes[cut.result] = self.shape(cut.operands[0])
-        (buffer,) = self._describe([cut.result], len(self.inputs) + len(self.stored), "cut", None)
-        self.cuts.append(buffer)
-        self.stored.append(buffer)
-        self.readable[buffer.value] = buffer
-        return buffer
-
-    def source_of(self, buffer: Buffer) -> ir.Value:
-        """Returns the value that a kernel computes for a result or a cut."""
-        return buffer.value.owner.operands[0] if buffer in self.cuts else buffer.value
 
     def shape(self, value: ir.Value) -> Shape:
         return self._shapes[value]
@@ -169,17 +193,6 @@ class Function:
         rests = ((extent.over(Extent.parse(name)), widths) for name, widths in self.given_widths.items())
         return max((rest.factor * widths.divisor for rest, widths in rests if rest), default=extent.factor, key=abs)
 
-    def column_dims(self, buffer: Buffer) -> tuple[int, ...] | None:
-        """Returns the dimensions of a stored buffer that `red.columns` names as the columns of its kernel."""
-        given = attribute(self.op, COLUMNS, {})
-        dims = given.get(f"store{self.stored.index(buffer)}") if isinstance(given, dict) else given
-        if dims is not None and (
-            not isinstance(dims, tuple) or list(dims) != sorted(set(dims) & set(range(len(buffer.shape))))
-        ):
-            form = "'red.columns' is written as {store0 = array<i64: 2, 3>}"
-            raise refuse(self.op, f"{form}, with dimensions of that result or cut in rising order")
-        return dims
-
     def _read_widths(self) -> dict[str, Widths]:
         given = attribute(self.op, "red.widths", {})
         for name, value in given.items() if isinstance(given, dict) else [("", given)]:
@@ -187,31 +200,6 @@ class Function:
             if not known or min(value) < 1 or not value[0] <= value[1] <= MAX_ELEMENTS:
                 raise refuse(self.op, "'red.widths' is written as {s1 = array<i64: least, most, divisor>}")
         return {name: Widths(*value) for name, value in given.items()}
-
-    def _check_contents(self, with_gradients: bool) -> None:
-        for op in self.ops:
-            if op.name in GRADIENT_OP_NAMES:
-                if with_gradients:
-                    continue
-                raise refuse(op, f"'{op.name}' is still there; run red-differentiate first")
-            if op.name not in MATHS:
-                advice = "use arith, math and red ops on tensors, or run convert-linalg-to-red first"
-                raise refuse(op, f"'{op.name}' cannot stand in a fusion; {advice}")
-            dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
-            logical = op.name[6:] in ("andi", "ori", "xori", "select") or "cmp" in op.name or "ext" in op.name
-            if op.name.endswith("i") and op.name in ELEMENTWISE and dtypes[0].kind == "b" and not logical:
-                raise refuse(op, f"'{op.name}' does not take i1; extend it with arith.extui first")
-            if "roundingmode" in op.attributes and attribute(op, "roundingmode") != _TO_NEAREST_EVEN:
-                raise refuse(op, f"'{op.name}' can round only to_nearest_even in a fusion; remove its rounding mode")
-        for value in self.arguments:
-            dtype_of(value)
-        if not self.results or not all(map(is_tensor, self.results)):
-            raise refuse(self.terminator, "a fusion returns one or more tensors; red.broadcast makes one of a scalar")
-        for index in range(len(self.op.attributes)):
-            name = self.op.attributes[index].name
-            if name.startswith("red.") and name not in FUNCTION_ATTRIBUTES:
-                raise refuse(self.op, f"a function has no attribute '{name}'; {suggest(name, FUNCTION_ATTRIBUTES)}")
-        check_kind(self.op, "red.batch", attribute(self.op, "red.batch", 1), "count")
 
     def _describe(
         self, values: list[ir.Value], first: int, stem: str, attrs: list[dict[str, Any]] | None
@@ -249,3 +237,64 @@ class Function:
             else:
                 strides.append(Extent(stride))
         return tuple(strides)
+
+
+class Function(Signature):
+    """A reading of a fusion's maths. It is stale once those ops change. Gradient ops need `with_gradients`."""
+
+    def __init__(self, op: ir.Operation, with_gradients: bool = False) -> None:
+        if is_outlined(op):
+            raise refuse(
+                op, "this function's kernels are outlined, so it has no maths left; use the IR from before that"
+            )
+        self._check_ops(op, with_gradients)
+        super().__init__(op)
+        self.shapes = Shapes(op, self.ops, SHAPE_RULES)
+        self.sizes, self.derived = self.shapes.sizes, [(f"s{n}", each) for n, each in self.shapes.derived.items()]
+        cuts = [child.result for child in self.ops if child.name == "red.cut"]
+        self._describe_buffers(self.shapes.of, self.shapes.symbols, cuts)
+
+    @staticmethod
+    def _check_ops(function: ir.Operation, with_gradients: bool) -> None:
+        block = function.regions[0].blocks[0]
+        ops = [op.operation for op in block.operations if op.operation.name not in _SCHEDULE][:-1]
+        if len(ops) > MAX_FUSION_OPS:
+            raise refuse(function, f"{len(ops)} operations are above a fusion's limit of {MAX_FUSION_OPS}; split it")
+        for op in ops:
+            if op.name in MATHS:
+                check_elementwise(op)
+            elif op.name not in GRADIENT_OP_NAMES:
+                advice = "use arith, math and red ops on tensors, or run convert-linalg-to-red first"
+                raise refuse(op, f"'{op.name}' cannot stand in a fusion; {advice}")
+            elif not with_gradients:
+                raise refuse(op, f"'{op.name}' is still there; run red-differentiate first")
+        for value in block.arguments:
+            dtype_of(value)
+
+    def add_cut(self, cut: ir.Operation) -> Buffer:
+        """Takes note of a new `red.cut`. Its buffer's number is right only once the function is read again."""
+        self._shapes[cut.result] = self.shape(cut.operands[0])
+        (buffer,) = self._describe([cut.result], len(self.inputs) + len(self.stored), "cut", None)
+        self.cuts.append(buffer)
+        self.stored.append(buffer)
+        self.readable[buffer.value] = buffer
+        return buffer
+
+    def source_of(self, buffer: Buffer) -> ir.Value:
+        """Returns the value that a kernel computes for a result or a cut."""
+        return buffer.value.owner.operands[0] if buffer in self.cuts else buffer.value
+
+    def reduced_width(self, op: ir.Operation) -> Extent:
+        """Returns how many elements go into each total of a reduction, or lie along a scan."""
+        return product(self.shape(op.operands[0])[dim] for dim in attribute(op, "axes"))
+
+    def column_dims(self, buffer: Buffer) -> tuple[int, ...] | None:
+        """Returns the dimensions of a stored buffer that `red.columns` names as the columns of its kernel."""
+        given = attribute(self.op, COLUMNS, {})
+        dims = given.get(f"store{self.stored.index(buffer)}") if isinstance(given, dict) else given
+        if dims is not None and (
+            not isinstance(dims, tuple) or list(dims) != sorted(set(dims) & set(range(len(buffer.shape))))
+        ):
+            form = "'red.columns' is written as {store0 = array<i64: 2, 3>}"
+            raise refuse(self.op, f"{form}, with dimensions of that result or cut in rising order")
+        return dims

@@ -9,6 +9,8 @@ from redsched.dialect.syntax import attribute
 from redsched.dialect.verifier import suggest
 
 METHOD = "red.method"
+# In a kernel, a number for each divisor of the function. Divisions with one number are computed alike in all kernels.
+DIVISOR = "red.divisor"
 
 EXACT = "exact"  # a correctly rounded quotient, or libdevice's exponential.
 APPROXIMATE = "approximate"  # `div.full`, or `ex2.approx`

@@ -18,6 +18,7 @@ from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.verifier import suggest
 from redsched.driver import cache
 from redsched.driver.read_plan import read_plan
+from redsched.kernels.host import Host
 from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.plan import Plan
 from redsched.runtime import interface
@@ -105,9 +106,10 @@ def to_llvm(module: ir.Operation, manager: PassManager | None = None) -> list[st
 
 def forecast(module: ir.Module) -> list[Choice]:
     """Returns the schedule and the estimate of each kernel of a module's one function. It stops short of the loops."""
-    PassManager.default(through="red-segment").run(module)
+    PassManager.default(through="red-outline-kernels").run(module)
     with mlir_context():
-        return choose_all(entry_function(module.operation), Target.load(module.operation))
+        host = Host(entry_function(module.operation))
+        return choose_all(host, list(host.kernels.values()), Target.load(module.operation))
 
 
 class Program:

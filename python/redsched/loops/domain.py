@@ -10,16 +10,14 @@ from functools import cached_property
 
 from mlir import ir
 
-from redsched.analysis.access import Access
-from redsched.analysis.alignment import Alignment
-from redsched.analysis.fuse import NeedsCut
-from redsched.analysis.phases import Phase, find_root, nonempty
-from redsched.analysis.segments import check_order
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import Buffer, Function
+from redsched.dialect.function import Buffer, is_scheduled
 from redsched.dialect.ops.loops import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
-from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import attribute, attributes, children, create, producer, users
+from redsched.kernels.access import Access
+from redsched.kernels.alignment import Alignment
+from redsched.kernels.host import Host, hosts
+from redsched.kernels.phase import Phase
 from redsched.plan import Triple
 
 IN_THREAD = ("serial", "unroll")
@@ -54,9 +52,12 @@ class Placement:
 class Domain:
     """A `red.phase` with its loops. Reading checks the structure; `legality` checks that it can be lowered."""
 
-    def __init__(self, function: Function, op: ir.Operation) -> None:
-        self.op = op
-        self.phase = _read_phase(function, op)
+    def __init__(self, function: Host, op: ir.Operation) -> None:
+        self.function, self.op = function, op
+        *others, self.launch = users(op.result, "red.launch") or [None]
+        if others:
+            raise refuse(self.launch, "a phase has one launch, but this one has several")
+        self.phase = Phase(function, function.kernels[op.attributes["kernel"].value])
         binds = [_defined_by(value, op, "red.bind") for value in op.operands]
         self.axes = self._find_axes(binds)
         vector, along = self._read_vector(binds)
@@ -71,7 +72,7 @@ class Domain:
             raise refuse(op, "a phase must list each bound axis of its rows and columns exactly once")
         self.loops = [found[bind] for bind in binds]
         self.ending: Domain | None = None  # the phase that joins this one's kernel
-        self.host: Domain | None = None  # the phase whose kernel this one joins
+        self.joined: Domain | None = None  # the phase whose kernel this one joins
         self.placements = self._read_placements(function)
 
     @property
@@ -81,7 +82,7 @@ class Domain:
     @property
     def reservations(self) -> list[ir.Operation]:
         """Its `red.reserve` ops."""
-        return [use.owner.operation for use in self.op.result.uses if use.owner.operation.name == "red.reserve"]
+        return users(self.op.result, "red.reserve")
 
     @property
     def declares_cluster(self) -> bool:
@@ -233,26 +234,10 @@ class Domain:
             while op.name != "red.axis":
                 op = _defined_by(op.operands[0], op, "red.split", "red.axis")
             if axes.setdefault(attribute(op, "role"), op) != op:
-                raise refuse(op, f"this phase already has an axis of {attribute(op, 'role')}; merge them in 'dims'")
-        for role, expected in (("rows", self.phase.rows), ("columns", self.phase.columns)):
-            if role not in axes:
-                raise refuse(self.op, f"this phase has no loop over its {role}")
-            shape, dims = self.phase.function.shape(axes[role].operands[0]), attribute(axes[role], "dims")
-            extent = product(shape[dim] for dim in dims)
-            if extent != expected:
-                raise refuse(axes[role], f"this axis has extent {extent}, but the phase has {expected} {role}")
-            self._check_dims(axes[role], role)
+                raise refuse(op, f"this phase already has an axis of {attribute(op, 'role')}")
+        for role in (role for role in ("rows", "columns") if role not in axes):
+            raise refuse(self.op, f"this phase has no loop over its {role}")
         return axes
-
-    def _check_dims(self, axis: ir.Operation, role: str) -> None:
-        """The maths decides which dimensions are rows and columns, so an axis cannot exchange or reorder them."""
-        frame, shape = self.phase.frame, self.phase.function.shape(axis.operands[0])
-        given = [dim for dim in attribute(axis, "dims") if shape[dim] != ONE]
-        wanted = sorted(given)
-        if shape == self.phase.function.shape(frame.tensor):
-            wanted = [dim for dim in (frame.row_dims if role == "rows" else frame.column_dims) if shape[dim] != ONE]
-        if given != wanted:
-            raise refuse(axis, f"the {role} of this phase are the dimensions {wanted}, in that order, not {given}")
 
     def _read_vector(self, binds: list[ir.Operation]) -> tuple[int, str]:
         """Its width, and the role of its axis."""
@@ -290,7 +275,7 @@ class Domain:
             self._limits.append((loops, extent * stride))
         return loops
 
-    def _read_placements(self, function: Function) -> dict[Buffer, Placement]:
+    def _read_placements(self, function: Host) -> dict[Buffer, Placement]:
         placements: dict[Buffer, Placement] = {}
         for op in users(self.op.result, "red.place"):
             buffer = function.readable.get(op.operands[1])
@@ -300,9 +285,17 @@ class Domain:
         return placements
 
 
-def read_domains(function: Function) -> list[Domain]:
+def read_domains(function: Host) -> list[Domain]:
     """The domain of each phase, in the order in which they run."""
-    domains = [Domain(function, op) for op in children(function.op, "red.phase")]
+    phases = children(function.op, "red.phase")
+    if [op.attributes["kernel"].value for op in phases] != list(function.kernels):
+        hint = (
+            f"give a 'red.phase' to {', '.join(function.kernels)}, in order"
+            if phases
+            else "run red-split-domains first"
+        )
+        raise refuse(function.op, f"each kernel needs its loops; {hint}")
+    domains = [Domain(function, op) for op in phases]
     for op in children(function.op, "red.bind"):
         if not list(op.result.uses):
             raise refuse(op, "this loop belongs to no phase; list it in a 'red.phase', or remove its axis")
@@ -310,13 +303,13 @@ def read_domains(function: Function) -> list[Domain]:
         if domain.joins:
             if earlier is None or not earlier.phase.partials:
                 raise refuse(domain.op, "only the phase after one that keeps column partials can join its kernel")
-            earlier.ending, domain.host = domain, earlier
-    stored = check_order([domain.phase for domain in domains], [domain.op for domain in domains])
-    for buffer in nonempty(function.stored):
-        if buffer not in stored:
-            hint = "add it to a phase's 'stores'" if domains else "run red-split-domains first"
-            raise refuse(function.op, f"no phase stores {buffer.name}; {hint}")
+            earlier.ending, domain.joined = domain, earlier
     return domains
+
+
+def scheduled_domains(module: ir.Operation) -> list[Domain]:
+    """The domains of all functions of a module that have their loops."""
+    return [domain for function in hosts(module) if is_scheduled(function.op) for domain in read_domains(function)]
 
 
 def replace_loops(phase: ir.Operation, loops: list[ir.Value]) -> ir.Operation:
@@ -326,16 +319,6 @@ def replace_loops(phase: ir.Operation, loops: list[ir.Value]) -> ir.Operation:
     phase.result.replace_all_uses_with(changed.result)
     phase.erase()
     return changed
-
-
-def _read_phase(function: Function, op: ir.Operation) -> Phase:
-    stores = attribute(op, "stores")
-    if not stores or not all(0 <= i < len(function.stored) and nonempty([function.stored[i]]) for i in stores):
-        raise refuse(op, f"'stores' must list some of the {len(function.stored)} results and cuts, none of them empty")
-    try:
-        return Phase(function, [find_root(function, function.stored[index]) for index in stores])
-    except NeedsCut as needed:
-        raise refuse(needed.value, f"this needs a kernel of its own: {needed.reason}; run red-segment first") from None
 
 
 def _defined_by(value: ir.Value, user: ir.Operation, *names: str) -> ir.Operation:

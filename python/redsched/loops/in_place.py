@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from redsched.analysis.access import Access
-from redsched.analysis.digits import Linear
-from redsched.analysis.graph import Node, reachable
-from redsched.analysis.phases import Phase, Store
-from redsched.dialect.function import Buffer, Function
+from redsched.dialect.function import Buffer, Signature
 from redsched.dialect.shapes.extents import Extent, product
+from redsched.kernels.access import Access
+from redsched.kernels.body import Store
+from redsched.kernels.digits import Linear
+from redsched.kernels.graph import Node, reachable
+from redsched.kernels.phase import Phase
 from redsched.loops.domain import Domain
 
 
-def overwritable_arguments(function: Function, domains: list[Domain]) -> dict[Buffer, list[Buffer]]:
+def overwritable_arguments(function: Signature, domains: list[Domain]) -> dict[Buffer, list[Buffer]]:
     """Returns, for each result, the arguments whose memory it may take."""
     alike, users = defaultdict(list), defaultdict(set)
     for argument in function.inputs:

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from mlir import ir
-
-from redsched.dialect.diagnostics import refuse
 from redsched.dialect.ops.loops import BINDINGS, BLOCK_INDICES
 from redsched.dialect.shapes.extents import ONE
 from redsched.dialect.shapes.formulas import formula, to_map
@@ -60,10 +57,3 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
         "shared_bytes": shared_bytes(domain),
         "binds": [name for name in BINDINGS if name in bound and "Idx" in name],
     }
-
-
-def find_launch(domain: Domain) -> ir.Operation | None:
-    launches = [use.owner.operation for use in domain.op.result.uses if use.owner.operation.name == "red.launch"]
-    if len(launches) > 1:
-        raise refuse(launches[0], "a phase has one launch, but this one has several")
-    return launches[0] if launches else None

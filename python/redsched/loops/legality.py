@@ -15,7 +15,7 @@ from redsched.dialect.shapes.extents import ONE
 from redsched.dialect.shapes.formulas import from_map
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.loops.domain import IN_THREAD, Domain, Placement
-from redsched.loops.launch import derive_launch, find_launch
+from redsched.loops.launch import derive_launch
 from redsched.loops.storage import shared_bytes, shared_layout
 from redsched.plan import Formula, show
 from redsched.target import MAX_GRID, MAX_THREADS, WARP, Target
@@ -31,7 +31,7 @@ _warned: dict[Any, Any] = {}  # the warnings module's record of what it has show
 
 def check(domain: Domain, target: Target) -> None:
     """Raises a located error if the domain cannot be lowered as written, or launched on the target."""
-    launch = find_launch(domain)
+    launch = domain.launch
     _check_clustered_axis(domain)
     _check_loops(domain)
     _check_vector(domain)
@@ -135,7 +135,7 @@ def _check_residency(domain: Domain, target: Target) -> None:
 
 def _check_reservations(domain: Domain) -> None:
     layout, places = shared_layout(domain), {attribute(op, "for"): op for op in domain.reservations}
-    end, last = shared_layout(domain.host).bytes if domain.host else 0, "what the phase before it uses"
+    end, last = shared_layout(domain.joined).bytes if domain.joined else 0, "what the phase before it uses"
     for name, each in sorted(layout.allocations.items(), key=lambda item: item[1]) if layout.is_written else ():
         if each.offset % each.align:
             raise refuse(places[name], f"the offset of '{name}' must be a multiple of {each.align}, not {each.offset}")
@@ -265,7 +265,7 @@ def _check_partials(domain: Domain) -> None:
         bounded = domain.row_loop or domain.row_blocks
         if others or not bounded or not domain.bound_to("blockIdx.x") or shared_layout(domain).slabs or phase.partials:
             raise refuse(domain.op, "a phase that joins a kernel uses blockIdx.x alone, and no cluster or bulk copy")
-        if launch := find_launch(domain):
+        if launch := domain.launch:
             raise refuse(launch, "a phase that joins a kernel has no launch of its own")
 
 

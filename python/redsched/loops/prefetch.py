@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from redsched.analysis.access import Access
+from redsched.kernels.access import Access
 from redsched.loops.domain import Domain
 
 SECTOR_BYTES = 32

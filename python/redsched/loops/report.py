@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from redsched.analysis.access import Access
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.shapes.formulas import formula
 from redsched.dialect.syntax import attribute
+from redsched.kernels.access import Access
 from redsched.loops.domain import Domain, Loop
 from redsched.loops.prefetch import prefetched
 from redsched.loops.storage import shared_layout

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from redsched.analysis.access import Access
-from redsched.analysis.alignment import WIDEST_ACCESS
-from redsched.analysis.graph import Node
-from redsched.analysis.phases import Phase
 from redsched.dialect.ops.loops import THREAD_INDICES
 from redsched.dialect.ops.selection import HISTOGRAM_BYTES, TOTALS_BYTES
 from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import attribute
+from redsched.kernels.access import Access
+from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.graph import Node
+from redsched.kernels.phase import Phase
 from redsched.loops.domain import Domain
 from redsched.target import WARP
 
@@ -222,7 +222,7 @@ def slot_bytes(domain: Domain, level: int) -> int:
 
 def shared_layout(domain: Domain) -> SharedLayout:
     """Returns the layout that the phase's `red.reserve` ops give, or a new one if they do not match its loops."""
-    start = shared_layout(domain.host).bytes if domain.host else 0
+    start = shared_layout(domain.joined).bytes if domain.joined else 0
     layout, written = SharedLayout(domain, start), domain.reservations
     needed = sorted((name, each.size) for name, each in layout.allocations.items())
     if sorted((attribute(op, "for"), attribute(op, "bytes")) for op in written) != needed:

@@ -6,9 +6,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
-from redsched.analysis.phases import Phase
 from redsched.dialect.shapes.extents import ONE, round_up
+from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.phase import Phase
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.estimate.geometry import typical_rows
 from redsched.schedule.heuristics.outer import transposed_columns

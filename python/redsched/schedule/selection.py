@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mlir import ir
-
-from redsched.analysis.phases import Phase
-from redsched.analysis.segments import read_segments
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import Function
+from redsched.dialect.function import Signature, Widths
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.errors import CompileError
+from redsched.kernels.body import Body
+from redsched.kernels.phase import Phase
 from redsched.schedule.candidates import candidates
 from redsched.schedule.estimate import Counter, Estimate, estimate
 from redsched.schedule.heuristics import complete
 from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
-from redsched.schedule.heuristics.placement import check_memory
+from redsched.schedule.heuristics.placement import memory_problem
 from redsched.schedule.options import Schedule
 from redsched.target import Target
 
@@ -66,26 +64,31 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     return first
 
 
-def choose_all(op: ir.Operation, target: Target) -> list[Choice]:
-    """Returns the choice for each segment of a function, from its `red.schedule`. Bounds its resident clusters."""
-    phases = read_segments(Function(op))
+def choose_all(function: Signature, bodies: Sequence[Body], target: Target) -> list[Choice]:
+    """Returns the choice for each kernel of a function, from its `red.schedule`. Bounds its resident clusters."""
+    op = function.op
     given: Any = attribute(op, "red.schedule", {})
-    entries = given if isinstance(given, list) else [given] * len(phases)
-    if len(entries) != len(phases):
-        raise refuse(op, f"'red.schedule' lists {len(entries)} schedules, but the function has {len(phases)} phases")
-    choices, main = list[Choice](), Schedule()
-    for index, entry in enumerate(entries):
-        phase, wanted = phases[index], Schedule.from_attribute(entry, op)
+    entries = given if isinstance(given, list) else [given] * len(bodies)
+    if len(entries) != len(bodies):
+        raise refuse(op, f"'red.schedule' lists {len(entries)} schedules, but the function has {len(bodies)} kernels")
+    choices, of_partials = list[Choice](), Schedule()  # the schedule of the kernel before, if that keeps partials
+    for body, entry in zip(bodies, entries):
+        phase, wanted = Phase(function, body), Schedule.from_attribute(entry, op)
         if not isinstance(given, list) and phase.sums_partials:  # the user's choices were for the rows
-            wanted = ending_schedule(main if phases[index - 1].partials else Schedule())
+            wanted = ending_schedule(of_partials)
         choice = choose(phase, target, wanted)
-        check_memory(phase, wanted, choice.schedule, str(entry.get("why", "")))
+        # A complete schedule may be the compiler's own, which keeps on chip just those rows that it can.
+        problem = memory_problem(phase, wanted, choice.schedule)
+        if problem and not (
+            isinstance(given, list) and choose(phase, target, Schedule()).schedule.memory == wanted.memory
+        ):
+            raise refuse(phase.location, f"cannot honour {wanted}: {problem}; leave the memory open")
         choices.append(choice._replace(why=str(entry.get("why", choice.why))))
+        of_partials = choice.schedule if phase.partials else Schedule()
         if phase.resident:  # now that the grid is bounded, so is the width of the final sum
-            main = choice.schedule
-            bound = 1, resident_clusters(phase, main, target), period(phase, main)
+            bound = 1, resident_clusters(phase, of_partials, target), period(phase, of_partials)
             op.attributes["red.widths"] = to_attribute(attribute(op, "red.widths", {}) | {str(phase.resident): bound})
-            phases = read_segments(Function(op))
+            function.given_widths[str(phase.resident)] = Widths(*bound)
     return choices
 
 

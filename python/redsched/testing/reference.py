@@ -1,4 +1,4 @@
-"""The reference evaluator: the maths level, in NumPy and float64. It knows nothing of schedules or kernels."""
+"""The reference evaluator: the maths level, in NumPy and float64. It knows nothing of schedules."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from redsched import plan
 from redsched.dialect.context import mlir_context
 from redsched.dialect.definition import OPS
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import Function, is_lowered
+from redsched.dialect.function import Function, Signature, is_lowered, is_outlined
 from redsched.dialect.methods import SATURATING, method_of
 from redsched.dialect.ops.elementwise import evaluated_as, meaning_of
 from redsched.dialect.ops.record import Array
 from redsched.dialect.shapes.formulas import formula
 from redsched.dialect.syntax import attribute, dtype_of, splat_value
+from redsched.kernels.host import Host
+from redsched.testing.kernel_reference import evaluate_kernels
 
 
 def evaluate(op: ir.Operation, arguments: Sequence[Any]) -> list[Array]:
@@ -25,13 +27,15 @@ def evaluate(op: ir.Operation, arguments: Sequence[Any]) -> list[Array]:
     with mlir_context(), np.errstate(all="ignore"):
         if is_lowered(op):
             raise refuse(op, "a lowered function has no maths left to evaluate")
-        function = Function(op)
+        function = Host(op) if is_outlined(op) else Function(op)
         values = {}
         for buffer, argument in zip(function.inputs, arguments):
             stored = np.asarray(argument)
             stored = stored.view(buffer.dtype.numpy) if buffer.shape else buffer.dtype.round(stored)
             values[buffer.value] = stored.astype(evaluated_as(buffer.dtype))
         symbols = _solve_symbols(function, values)
+        if isinstance(function, Host):
+            return evaluate_kernels(function, values, symbols)
         last_use = {operand: child for child in (*function.ops, function.terminator) for operand in child.operands}
         for child in function.ops:
             shape = tuple(extent.evaluate(symbols) for extent in function.shape(child.results[0]))
@@ -43,14 +47,13 @@ def evaluate(op: ir.Operation, arguments: Sequence[Any]) -> list[Array]:
         return [np.array(values[result]) for result in function.results]
 
 
-def _solve_symbols(function: Function, arguments: dict[ir.Value, Array]) -> list[int]:
+def _solve_symbols(function: Signature, arguments: dict[ir.Value, Array]) -> list[int]:
     """Returns the value of each symbol. Those that no argument gives are 1: partials make one group."""
     pairs = [pair for value, array in arguments.items() for pair in zip(function.shape(value), array.shape)]
-    pairs += [(size, int(arguments[value])) for value, size in function.shapes.sizes.items()]
+    pairs += [(size, int(arguments[value])) for value, size in function.sizes.items()]
     known = {f"given{index}": size for index, (_, size) in enumerate(pairs)}
     equations = [(formula(extent), name) for (extent, _), name in zip(pairs, known)]
-    derived = [(f"s{number}", each) for number, each in function.shapes.derived.items()]
-    for name, value in plan.solve(equations, derived):
+    for name, value in plan.solve(equations, function.derived):
         known[name] = plan.evaluate(value, known)
     return [known.get(f"s{number}", 1) for number in range(function.symbols)]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.ops.record import OpDefinition, check_dims
-from redsched.dialect.syntax import attribute, static_shape
+from redsched.dialect.ops.record import OpDefinition
+from redsched.dialect.syntax import attribute, attributes
 
 AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
 
@@ -19,7 +19,14 @@ MEMORIES = ("registers", "shared", "ring", "streamed")
 
 
 def _verify_axis(op: ir.Operation) -> None:
-    check_dims(op, "dims", len(static_shape(op.operands[0])))
+    if (op.operands or "dims" in op.attributes) and "red.shapes" in op.parent.attributes:
+        raise refuse(op, "beside outlined kernels, an axis takes no tensor and no 'dims'")
+
+
+def _verify_phase(op: ir.Operation) -> None:
+    names = attributes(op).keys() & {"kernel", "stores", "sweeps"}
+    if "red.shapes" in op.parent.attributes and names != {"kernel"}:
+        raise refuse(op, "beside outlined kernels, a phase names its 'kernel', and has no 'stores' or 'sweeps'")
 
 
 def _verify_split(op: ir.Operation) -> None:
@@ -50,12 +57,12 @@ def _verify_launch(op: ir.Operation) -> None:
 SCHEDULE_OPS = (
     OpDefinition(
         "axis",
-        "The rows or the columns of a phase: dimensions `dims` of `tensor`, merged. Only columns are reduced. "
-        "`bound` is the most that a run-time extent is assumed to be, and becomes a guard.",
-        {"tensor": "tensor"},
+        "The rows or the columns of the kernel of the phase that its loops belong to. `bound` is the most that a "
+        "run-time extent is assumed to be, and becomes a guard. `tensor` and `dims` are from format 2.",
+        {"tensor": "optional tensor"},
         {"axis": "axis"},
-        {"role": ("rows", "columns"), "dims": "integers"},
-        {"bound": "count"},
+        {"role": ("rows", "columns")},
+        {"bound": "count", "dims": "integers"},
         verify=_verify_axis,
     ),
     OpDefinition(
@@ -77,20 +84,22 @@ SCHEDULE_OPS = (
     ),
     OpDefinition(
         "phase",
-        "One kernel: its loops, outermost first, and what it `stores` (results, then cuts, counted from 0). "
+        "The loops of one `kernel`, outermost first. "
         "`cluster` declares a cluster launch. With `joins`, it runs in the kernel of the phase before it, after a "
-        "grid barrier. `sweeps` says what each pass along a row does.",
+        "grid barrier. `why` is shown by `explain()`. `stores` and `sweeps` are from format 2.",
         {"loops": "variadic loop"},
         {"phase": "phase"},
-        {"stores": "integers"},
-        {
+        optional={
+            "kernel": "function",
             "cluster": "flag",
             "preferred_cluster": "triple",
             "batch_invariant": "flag",
             "joins": "flag",
             "why": "string",
+            "stores": "integers",
             "sweeps": "strings",
         },
+        verify=_verify_phase,
     ),
     OpDefinition(
         "place",

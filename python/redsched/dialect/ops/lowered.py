@@ -8,10 +8,18 @@ KERNEL_OPS = (
     OpDefinition(
         "alloc",
         "A result or a workspace. `in_place` lists the arguments whose memory it may take. Its first `zeroed` "
-        "32-bit words are cleared before each call.",
+        "32-bit words are cleared before each call. Until it is lowered, a cut has its `reason`, and says if it "
+        "holds the `partial` results of resident blocks.",
         results={"buffer": "tensor"},
         required={"shape": "map"},
-        optional={"strides": "map", "align": "count", "in_place": "integers", "zeroed": "count"},
+        optional={
+            "strides": "map",
+            "align": "count",
+            "in_place": "integers",
+            "zeroed": "count",
+            "partial": "flag",
+            "reason": "string",
+        },
     ),
     OpDefinition(
         "all_reduce",

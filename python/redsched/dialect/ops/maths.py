@@ -325,8 +325,8 @@ MOVING_OPS = (
         "`value` if the `predicate` holds, and `otherwise` if not. The predicate is one i1 for the whole launch. Where "
         "each result of a kernel is such a choice and is written over its `otherwise`, a false predicate ends the "
         "kernel before it touches them.",
-        {"predicate": "tensor", "value": "tensor", "otherwise": "tensor"},
-        {"result": "tensor"},
+        {"predicate": "any", "value": "any", "otherwise": "any"},
+        {"result": "any"},
         derivative=lambda op, g: [None, g.where(holds := op.operands[0].broadcast((), g.shape)), g.where(~holds)],
         verify=_verify_when,
         meaning=lambda op, shape, predicate, value, otherwise: value if predicate else otherwise,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
@@ -20,7 +21,7 @@ Array = Any
 
 
 class AttributeKind(NamedTuple):
-    base: str  # the builtin attribute that holds it
+    base: str  # the builtin attribute that holds it, if there is just one
     description: str
     accepts: Callable[[Any], bool]  # its value in Python
 
@@ -31,6 +32,12 @@ def _is_triple(value: Any) -> bool:
 
 def _is_map_of_symbols(value: Any) -> bool:
     return isinstance(value, ir.AffineMapAttr) and value.value.n_dims == 0
+
+
+def _is_extent(value: Any) -> bool:
+    return type(value) is int or (
+        type(value) is str and bool(re.fullmatch(r"s\d+(\*s\d+)*(\*-?\d+)?", value, re.ASCII))
+    )
 
 
 # What an attribute holds: a key of ATTRIBUTE_KINDS, or the tuple of strings that it may be.
@@ -47,6 +54,7 @@ ATTRIBUTE_KINDS = {
     "symbol": AttributeKind("symbol_ref", "a symbol", lambda v: isinstance(v, ir.SymbolRefAttr)),
     "function": AttributeKind("symbol_ref", "a function's name", lambda v: isinstance(v, ir.FlatSymbolRefAttr)),
     "kinds": AttributeKind("array", "a list of reductions, each a name or two functions", lambda v: type(v) is list),
+    "extent": AttributeKind("", 'an integer, or a product of symbols and one, such as "s0*4"', _is_extent),
     "flag": AttributeKind("unit", "given without a value", lambda v: v is FLAG),
 }
 CONSTRAINTS = {

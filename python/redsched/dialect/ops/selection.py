@@ -70,7 +70,7 @@ def _cutoff(x: Array, amount: Array, weights: Array | None = None) -> Array:
     return np.take_along_axis(x, np.take_along_axis(order, place, -1), -1)[..., 0]
 
 
-def _search(bins: Array, amount: Array, weights: Array) -> list[Array]:
+def search(bins: Array, amount: Array, weights: Array) -> list[Array]:
     rows = bins.reshape(-1, bins.shape[-1])
     totals, inside = np.zeros((len(rows), BINS + 1), np.int64), (rows >= 0) & (rows < BINS)
     np.add.at(totals, (np.nonzero(inside)[0], rows[inside]), weights.reshape(rows.shape)[inside])
@@ -117,6 +117,6 @@ SELECTING_OPS = (
         {"axes": "integers"},
         verify=_verify_weighing,
         shape=shape_of_totals,
-        meaning=lambda op, shape, *operands: _search(*as_rows(op, *operands)),
+        meaning=lambda op, shape, *operands: search(*as_rows(op, *operands)),
     ),
 )

@@ -111,7 +111,8 @@ def prefix_of(kind: Reduction, is_reversed: bool) -> Prefix:
     return Prefix(name, "", kind.takes, (), _has_no_combiner, _has_no_combiner, of=kind, is_reversed=is_reversed)
 
 
-SEARCH = Reduction("search", "", "i", (), _has_no_combiner, _has_no_combiner)  # what a `red.search` is in a kernel
+# What a `red.search` is in a kernel.
+SEARCH = Reduction("search", "", "i", (), _has_no_combiner, _has_no_combiner, results=(2,))
 
 
 def reduction_of(op: ir.Operation) -> Reduction:

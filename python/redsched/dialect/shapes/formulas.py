@@ -7,8 +7,9 @@ from functools import reduce
 
 from mlir import ir
 
-from redsched.dialect.shapes.extents import Extent
-from redsched.plan import Formula
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.shapes.extents import Extent, product
+from redsched.plan import Formula, factors_of
 
 _BINARY = {
     "+": ir.AffineAddExpr,
@@ -31,6 +32,17 @@ def to_map(formulas: Sequence[Formula | Extent], symbols: int) -> ir.AffineMapAt
 
 def from_map(attribute: ir.AffineMapAttr) -> tuple[Formula, ...]:
     return tuple(_from_affine(expression) for expression in attribute.value.results)
+
+
+def to_extents(place: ir.Operation, written: object, symbols: int) -> tuple[Extent, ...]:
+    """Reads an affine map whose results are products of numbers and of the first so many symbols."""
+    is_map = isinstance(written, ir.AffineMapAttr) and not written.value.n_dims and written.value.n_symbols <= symbols
+    products = [factors_of(each) for each in from_map(written)] if is_map else []
+    if not is_map or any(isinstance(factor, tuple) for each in products for factor in each):
+        raise refuse(
+            place, f"expected an affine map of products of numbers and at most {symbols} symbols, not {written}"
+        )
+    return tuple(product(Extent.parse(str(factor)) for factor in each) for each in products)
 
 
 def _to_affine(item: Formula) -> ir.AffineExpr:

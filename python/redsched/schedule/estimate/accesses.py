@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from redsched.analysis.access import Access
-from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
-from redsched.analysis.digits import Linear
-from redsched.analysis.graph import Node
-from redsched.analysis.phases import Phase
 from redsched.dialect.shapes.extents import ONE, product
+from redsched.kernels.access import Access
+from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.digits import Linear
+from redsched.kernels.graph import Node
+from redsched.kernels.phase import Phase
 from redsched.schedule.estimate.geometry import Geometry, typical, typical_rows
 from redsched.target import WARP
 

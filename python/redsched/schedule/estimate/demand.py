@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from redsched.analysis.access import Access
-from redsched.analysis.phases import Phase
 from redsched.dialect.function import Buffer
 from redsched.dialect.shapes.extents import product, round_up
+from redsched.kernels.access import Access
+from redsched.kernels.phase import Phase
 from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, tile_cost
 from redsched.schedule.estimate.geometry import Geometry, typical
 from redsched.schedule.estimate.instructions import Maths

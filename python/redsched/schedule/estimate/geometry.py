@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from redsched.analysis.phases import Phase
 from redsched.dialect.shapes.extents import Extent
+from redsched.kernels.phase import Phase
 from redsched.schedule.classes import ROW_CLASSES
 from redsched.schedule.heuristics.chooser import expected_rows
 from redsched.schedule.options import Schedule, triple

@@ -7,12 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redsched.analysis.alignment import Alignment
-from redsched.analysis.graph import Node, reachable
-from redsched.analysis.phases import Phase, Sweep
 from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
 from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS
 from redsched.dialect.reductions import M2
+from redsched.kernels.alignment import Alignment
+from redsched.kernels.graph import Node, reachable
+from redsched.kernels.phase import Phase, Sweep
 
 # For one f32 or i32 element: all instructions, and those of them that go to the special function units.
 _COSTS: dict[str, tuple[float, float]] = {

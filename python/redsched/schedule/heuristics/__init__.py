@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from redsched.analysis.phases import Phase
 from redsched.dialect.shapes.extents import ONE
+from redsched.kernels.phase import Phase
 from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
 from redsched.schedule.heuristics.invariant import InvariantChooser

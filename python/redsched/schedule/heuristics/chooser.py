@@ -6,9 +6,9 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from redsched.analysis.phases import Phase
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.syntax import attribute
+from redsched.kernels.phase import Phase
 from redsched.schedule.classes import ROW_CLASSES, row_class
 from redsched.schedule.options import Schedule, triple
 from redsched.target import MAX_THREADS, REGISTERS_PER_SM, Target
@@ -57,7 +57,7 @@ class Chooser(ABC):
         return replace(schedule, tma=schedule.memory in ("shared", "ring")), "; ".join(self.reasons)
 
     def _refuse(self, message: str) -> Exception:
-        return refuse(self.phase.frame.location, f"cannot honour {self.given}: {message}")
+        return refuse(self.phase.location, f"cannot honour {self.given}: {message}")
 
     @property
     def _wants_copies(self) -> bool:

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from redsched.analysis.alignment import Alignment
-from redsched.analysis.phases import Phase
 from redsched.dialect.shapes.extents import ONE, round_up
+from redsched.kernels.alignment import Alignment
+from redsched.kernels.phase import Phase
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.chooser import KIB

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from redsched.analysis.alignment import WIDEST_ACCESS, Alignment
-from redsched.analysis.phases import Phase
 from redsched.dialect.reductions import M2
 from redsched.dialect.shapes.extents import ONE, round_up
+from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.phase import Phase
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Chooser

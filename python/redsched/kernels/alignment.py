@@ -11,12 +11,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redsched.analysis.access import Access
-from redsched.analysis.digits import Digit
-from redsched.analysis.graph import Node, reachable
-from redsched.analysis.phases import Phase
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import ONE, Extent
+from redsched.kernels.access import Access
+from redsched.kernels.digits import Digit
+from redsched.kernels.graph import Node, reachable
+from redsched.kernels.phase import Phase
 
 WIDEST_ACCESS = 16  # bytes
 _MOST_INDEX_NODES = 24  # a longer computation of an index is not looked into

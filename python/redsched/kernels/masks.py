@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from redsched.analysis.access import Access
-from redsched.analysis.graph import Node, reachable
 from redsched.dialect.ops.elementwise import INT_PREDICATES
+from redsched.kernels.access import Access
+from redsched.kernels.graph import Node, reachable
 
 _BOUNDS = frozenset(INT_PREDICATES.index(name) for name in ("slt", "sle", "sgt", "sge"))
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from redsched.analysis.dimensions import Dimensions
-from redsched.analysis.phases import Frame, Phase, Root, find_root
+from redsched.passes.outline.dimensions import Dimensions
+from redsched.passes.outline.roots import Frame, Root, Segment, find_root, fuse_roots
+
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.shapes.numbering import Shape
+from redsched.kernels.phase import Phase
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import choose, is_clearly_faster
 from redsched.target import Target
@@ -17,17 +19,17 @@ from redsched.target import Target
 Dims = tuple[int, ...]
 
 
-def choose_columns(phase: Phase, target: Target, may_search: bool) -> dict[Buffer, Dims]:
-    """Returns the column dimensions of each such full-size store of a phase, unless they are simply its last.
+def choose_columns(function: Function, segment: Segment, target: Target, may_search: bool) -> dict[Buffer, Dims]:
+    """Returns the column dimensions of each such full-size store of a kernel, unless they are simply its last.
 
     Beside a reduction, they are those that it reduces. In a kernel of its own, and with `may_search`, they are those
     that give the best estimate.
     """
-    function, frame = phase.function, phase.frame
-    roots = [find_root(function, buffer) for buffer in phase.buffers]
+    frame = segment.frame
+    roots = [find_root(function, buffer) for buffer in segment.body.stored]
     if may_search and not any(root.frame for root in roots):
-        frame = _fastest_frame(phase, roots, target)
-    if frame is phase.frame and frame.column_dims == tuple(
+        frame = _fastest_frame(function, segment, roots, target)
+    if frame is segment.frame and frame.column_dims == tuple(
         range(len(frame.row_dims), len(function.shape(frame.tensor)))
     ):
         return {}
@@ -52,18 +54,18 @@ def _same_columns(function: Function, frame: Frame, shape: Shape) -> Dims | None
     return tuple(dims) if product(shape[dim] for dim in dims) == frame.width else None
 
 
-def _fastest_frame(phase: Phase, roots: list[Root], target: Target) -> Frame:
-    function, best, least = phase.function, phase.frame, None
-    for dims in dict.fromkeys(_column_choices(function, phase.frame)):
-        frame = Frame.of(function, phase.frame.tensor, dims, phase.frame.location)
+def _fastest_frame(function: Function, segment: Segment, roots: list[Root], target: Target) -> Frame:
+    best, least = segment.frame, None
+    for dims in dict.fromkeys(_column_choices(function, segment.frame)):
+        frame = Frame.of(function, segment.frame.tensor, dims, segment.frame.location)
         columns = [_same_columns(function, frame, root.buffer.shape) for root in roots]
-        if dims == phase.frame.column_dims or not all(columns):
+        if dims == segment.frame.column_dims or not all(columns):
             continue
         laid = [
             replace(r, layout=Frame.of(function, r.value, own or (), frame.location)) for r, own in zip(roots, columns)
         ]
-        least = least or choose(phase, target, Schedule()).estimate.microseconds
-        time = choose(Phase(function, laid), target, Schedule()).estimate.microseconds
+        least = least or choose(Phase(function, segment.body), target, Schedule()).estimate.microseconds
+        time = choose(Phase(function, fuse_roots(function, laid).body), target, Schedule()).estimate.microseconds
         if is_clearly_faster(time, least):
             best, least = frame, time
     return best

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from redsched.analysis.graph import Node
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
+from redsched.kernels.graph import Node
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,17 @@ def whole(source: Node, total: Extent) -> Index:
     return () if total == ONE else (Digit(source, total, ONE, total),)
 
 
+def extent_of(digits: Iterable[Digit]) -> Extent:
+    """How many values an index takes."""
+    return product(digit.extent for digit in digits)
+
+
+def start_of(offset: Digit) -> Extent:
+    """The number that an offset digit adds."""
+    start = offset.source.detail
+    return start if isinstance(start, Extent) else Extent(start)
+
+
 def join(indices: Iterable[Index]) -> Index:
     """The row-major position that these indices, one for each dimension, stand for."""
     joined: list[Digit] = []
@@ -54,6 +65,12 @@ def join(indices: Iterable[Index]) -> Index:
             digit = replace(digit, extent=joined.pop().extent * digit.extent)
         joined.append(digit)
     return tuple(joined)
+
+
+def merged(digits: Iterable[Digit], source: Node) -> Index:
+    """Those of the digits that are cut from `source`, in their own order and with neighbours joined."""
+    own = [digit for digit in digits if digit.source is source]
+    return join([tuple(sorted(own, key=lambda digit: digit.step.magnitude, reverse=True))])
 
 
 def cut(position: Index, shape: Sequence[Extent]) -> tuple[Index, ...] | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from redsched.analysis.digits import Linear
 from redsched.dialect.function import Buffer
 from redsched.dialect.shapes.extents import ONE, Extent
+from redsched.kernels.digits import Index, Linear
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Access:
     buffer: Buffer
     offset: Linear
     width: Extent
+    element: Linear | None = None  # for a buffer that is not dense, the offset that it would have if it were
+    indices: tuple[Index, ...] = field(default=(), compare=False)  # one for each dimension
 
     @cached_property
     def row_part(self) -> Linear:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from mlir import ir
+from redsched.passes.outline.fuse import Probe
 
-from redsched.analysis.digits import Digit, join, whole
-from redsched.analysis.fuse import Probe
-from redsched.analysis.graph import reachable
 from redsched.dialect.function import Function
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dtypes import int64
+from redsched.kernels.digits import Digit, join, whole
+from redsched.kernels.graph import reachable
 
 
 class Dimensions:
@@ -19,9 +19,7 @@ class Dimensions:
 
     def __init__(self, function: Function, value: ir.Value) -> None:
         probe, shape = Probe(function), function.shape(value)
-        counters = [
-            probe.graph.add("register", int64, (), f"dimension {dim}", value.location) for dim in range(len(shape))
-        ]
+        counters = [probe.add("register", int64, detail=f"dimension {dim}") for dim in range(len(shape))]
         self._dims = {counter: dim for dim, counter in enumerate(counters)}
         self.nodes = reachable([] if ZERO in shape else [probe.element(value, tuple(map(whole, counters, shape)))])
         self.all = frozenset(dim for dim, extent in enumerate(shape) if extent != ONE)

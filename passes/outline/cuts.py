@@ -8,9 +8,9 @@ from functools import reduce
 from operator import or_
 
 from mlir import ir
+from redsched.passes.outline.partition import MANY_BUFFERS
+from redsched.passes.outline.roots import MOST_BESIDE_A_ROW
 
-from redsched.analysis.fuse import reduced_width
-from redsched.analysis.phases import MANY_BUFFERS, MOST_BESIDE_A_ROW
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import ONE, ZERO, product
@@ -63,7 +63,7 @@ def end_of_chain(function: Function, depths: dict[ir.Value, int], total: ir.Valu
         if is_own_work and count and count.static and count.factor <= MOST_BESIDE_A_ROW:
             totals = {each for each in _totals_in(value)[0] if product(function.shape(each)) == rows}
             levels, least = {depths[each] for each in totals}, CHAINED_TOTALS if count == ONE else count.factor
-            widths = {reduced_width(function, each.owner.operation) for each in totals}
+            widths = {function.reduced_width(each.owner.operation) for each in totals}
             if total in totals and len(widths) == 1 and len(levels) >= least and depths[value] in levels:
                 return value
         pending += value.owner.operands
@@ -187,7 +187,7 @@ def _totals_of_rows(function: Function, source: ir.Value) -> set[ir.Value]:
     """Returns the totals of whole rows that `source` is computed from, if it has one number for each such row."""
     rows = product(function.shape(source))
     own = {each for each in _totals_in(source)[0] if product(function.shape(each)) == rows}
-    is_wide = all(reduced_width(function, each.owner.operation) not in (ZERO, ONE) for each in own)
+    is_wide = all(function.reduced_width(each.owner.operation) not in (ZERO, ONE) for each in own)
     return own if is_wide and rows not in (ZERO, ONE) else set()
 
 
@@ -211,14 +211,14 @@ def _cut_shared_totals(function: Function) -> None:
     """Cuts a small reduction that each of many rows of a large one would otherwise compute for itself."""
     shared: dict[ir.Value, None] = {}
     for op in (op for op in function.ops if op.name == "red.reduce"):
-        size, width = product(function.shape(op.operands[0])), reduced_width(function, op)
+        size, width = product(function.shape(op.operands[0])), function.reduced_width(op)
         for total in sorted(_totals_in(op.operands[0])[0], key=lambda each: function.ops.index(each.owner.operation)):
             inner = total.owner.operation
             repeats = size.over(product(function.shape(inner.operands[0])))
             is_large = (
                 size.factor * (attribute(function.op, "red.batch", ROW_CLASSES[-1]) if size.symbols else 1) >= LARGE
             )
-            if reduced_width(function, inner) == width and is_large and repeats and repeats.factor >= MANY_REPEATS:
+            if function.reduced_width(inner) == width and is_large and repeats and repeats.factor >= MANY_REPEATS:
                 shared[total] = None
     for total in shared:
         cut(total, "many rows use the same total", function)

@@ -6,56 +6,56 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mlir import ir
-from redsched.passes.cuts import cut
+from redsched.passes.outline.cuts import cut
+from redsched.passes.outline.roots import Segment
 
 from redsched.analysis.exactness import is_picked
-from redsched.analysis.phases import Phase
 from redsched.dialect.function import Function
-from redsched.dialect.syntax import children, dtype_of, remove_dead
+from redsched.dialect.syntax import children, dtype_of, remove_dead, users
 
 _REASON = "two kernels use it, and each would add it up in its own order"
 
 
-def share_totals(function: Function, phases: Sequence[Phase]) -> bool:
-    """Cuts totals that several of the phases compute. Returns whether there were any; the phases are then stale."""
-    kernels = Counter(total.owner.operation for phase in phases for total in _one_for_each_op(phase))
-    for phase in phases:
-        repeated = {total.owner.operation for total in _one_for_each_op(phase) if kernels[total.owner.operation] > 1}
+def share_totals(function: Function, segments: Sequence[Segment]) -> bool:
+    """Cuts totals that several of the segments compute. Returns whether there were any; the segments are then stale."""
+    kernels = Counter(total.owner.operation for segment in segments for total in _one_for_each_op(segment))
+    for segment in segments:
+        repeated = {total.owner.operation for total in _one_for_each_op(segment) if kernels[total.owner.operation] > 1}
         if repeated:
-            _store_in(function, phase, [result for op in function.ops if op in repeated for result in op.results])
+            _store_in(function, segment, [result for op in function.ops if op in repeated for result in op.results])
             remove_dead(function.op)
             return True
     return False
 
 
-def _one_for_each_op(phase: Phase) -> list[ir.Value]:
-    """Returns a result of each reduction and scan of a phase whose last bits depend on the order of its terms."""
-    inexact = [total for total in phase.totals if dtype_of(total).is_float and not is_picked(total)]
+def _one_for_each_op(segment: Segment) -> list[ir.Value]:
+    """Returns a result of each reduction and scan of a segment whose last bits depend on the order of its terms."""
+    inexact = [total for total in segment.totals if dtype_of(total).is_float and not is_picked(total)]
     return list({total.owner.operation: total for total in inexact}.values())
 
 
-def _store_in(function: Function, first: Phase, totals: list[ir.Value]) -> None:
+def _store_in(function: Function, first: Segment, totals: list[ir.Value]) -> None:
     """Makes all kernels load the totals, except the first, which goes on using them as it computes them.
 
     A total that is cut already could not stay in that kernel. It then has to load it too.
     """
     computed: dict[ir.Value, ir.Value] = {}  # what the first kernel uses in place of each new cut
     for total in totals:
-        cuts = [use.owner.operation for use in total.uses if use.owner.operation.name == "red.cut"]
+        cuts = users(total, "red.cut")
         if not cuts:
             cuts = [cut(total, _REASON, function).value.owner.operation]
             computed[cuts[0].result] = total
         cuts[0].move_after(total.owner)
         total.replace_all_uses_except(cuts[0].result, cuts[0])
 
-    users = [
+    places = [
         (buffer.value.owner.operation, 0)
         if buffer in function.cuts
         else (function.terminator, function.outputs.index(buffer))
-        for buffer in first.buffers
+        for buffer in first.body.stored
     ]
-    _copy_with(function, computed, [user.operands[number] for user, number in users])
-    for user, number in users:
+    _copy_with(function, computed, [user.operands[number] for user, number in places])
+    for user, number in places:
         user.operands[number] = computed.get(user.operands[number], user.operands[number])
 
 

@@ -1,0 +1,244 @@
+"""Fusion: asking for one element of a tensor, and following the question back to the buffers that answer it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator
+from typing import Any
+
+from mlir import ir
+
+from redsched.analysis.exactness import origin
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.function import Function
+from redsched.dialect.ops.elementwise import INT_PREDICATES
+from redsched.dialect.reductions import SEARCH, Reduction, reduction_of
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.numbering import Shape
+from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
+from redsched.dtypes import bool_, int64
+from redsched.kernels.body import BodyBuilder, is_group
+from redsched.kernels.digits import Index, extent_of, join, start_of, whole
+from redsched.kernels.graph import Node
+from redsched.target import WARP
+
+Element = tuple[ir.Value, tuple[Index, ...]]
+# Rules yield the elements that they need and are sent their nodes, so a long fusion needs no deep recursion.
+Rule = Generator[Element, Node, Node]
+
+
+class NeedsCut(Exception):
+    """A reduction cannot be computed in the kernel that uses it."""
+
+    def __init__(self, value: ir.Value, reason: str) -> None:
+        self.value, self.reason = value, reason
+        self.later: list[NeedsCut] = []  # the other reductions of which the same holds for that element
+
+
+class Fuser(BodyBuilder):
+    """Builds the body of a kernel from the maths of a function."""
+
+    function: Function
+
+    def __init__(self, function: Function, row_axes: Shape, column_axes: Shape, location: ir.Location) -> None:
+        super().__init__(function, row_axes, column_axes, location)
+        self._known: dict[Element, Node] = {}
+        self.totals: set[ir.Value] = set()  # the results of reductions and scans that the kernel computes
+        self._groups: set[int] = set()
+        self._directions: set[bool] = set()  # whether each scan is reversed
+
+    def element(self, value: ir.Value, indices: tuple[Index, ...]) -> Node:
+        stack = [((value, indices), self._rule(value, indices))]
+        answer: Any = None
+        needs: list[NeedsCut] = []
+        while stack:
+            asked, rule = stack[-1]
+            self.location = asked[0].location
+            try:
+                needed = rule.send(answer)
+            except StopIteration as done:
+                answer = self._known[asked] = done.value
+                stack.pop()
+                continue
+            except NeedsCut as need:  # any node stands in for it, so that one walk finds them all
+                needs.append(need)
+                answer = self._known[asked] = self.add("scalar", dtype_of(asked[0]))
+                stack.pop()
+                continue
+            answer = self._known.get(needed)
+            if answer is None:
+                stack.append((needed, self._rule(*needed)))
+        if needs:
+            needs[0].later = needs[1:]
+            raise needs[0]
+        return answer
+
+    def _unsliced(self, index: Index, extent: Extent) -> Index:
+        """The same index as a mixed-radix number, which may be joined with others."""
+        own = tuple(digit for digit in index if not digit.is_offset)
+        starts, length = [start_of(digit) for digit in index if digit.is_offset], extent_of(own)
+        part, parts = starts[0].over(length) if len(starts) == 1 else None, extent.over(length)
+        if part and parts and part.static is not None:  # one of some equal parts, which is a constant leading digit
+            return whole(self.constant(part.factor), parts) + own
+        return whole(self.number(index), extent) if starts else index
+
+    def _rule(self, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        dtype = dtype_of(value)
+        if buffer := self.function.readable.get(value):
+            return self.load(buffer, indices) if is_tensor(value) else self.add("scalar", dtype, detail=buffer)
+
+        op = producer(value)
+        assert op is not None
+        operands = list(op.operands)
+        source = self.function.shape(operands[0]) if operands else ()
+        match op.name:
+            case "arith.constant":
+                return self.constant(splat_value(op), dtype)
+            case "tensor.dim":
+                return self.extent(source[self.function.shapes.integer(operands[1]) or 0])
+            case "red.read":
+                return self.add("register", dtype, detail=attribute(op, "register"))
+            case "red.iota":
+                number = self.number(indices[attribute(op, "axis")])
+                return number if dtype is int64 else self.add("arith.trunci", dtype, number)
+            case "red.broadcast":
+                dims = attribute(op, "dims")
+                return (yield operands[0], tuple(() if size == ONE else indices[d] for size, d in zip(source, dims)))
+            case "red.slice":
+                axis = attribute(op, "axis")
+                shifted = self.shift(indices[axis], self.function.shapes.slice_starts[value])
+                return (yield operands[0], (*indices[:axis], shifted, *indices[axis + 1 :]))
+            case "red.reshape":
+                position = join(map(self._unsliced, indices, self.function.shape(value)))
+                return (yield operands[0], self.delinearize(position, source))
+            case "red.concat":
+                return (yield from self._concat(op, indices))
+            case "red.random":
+                seed, offset, rows = (yield operands[0], indices), (yield operands[1], indices), attribute(op, "rows")
+                return self.draw(seed, offset, source[rows:], indices[rows:])
+            case "red.gather":
+                return (yield from self._gather(op, indices))
+            case "red.reduce" if self.function.reduced_width(op) == ZERO:
+                if (empty := reduction_of(op).empty) is None:
+                    raise refuse(op, f"'{reduction_of(op)}' over an empty axis has no value")
+                return self.constant(empty, dtype)
+            case "red.reduce":
+                self.totals.add(value)
+                return (yield from self._reduce(op, value, indices))
+            case "red.search":
+                return (yield from self._reduce(op, value, indices))
+            case "red.scan":
+                if self.function.reduced_width(op) == ONE:
+                    return (yield operands[value.result_number], indices)
+                self.totals.add(value)
+                return (yield from self._scan(op, value, indices))
+            case "red.cutoff" | "red.topk":
+                raise refuse(op, f"'{op.name}' is still there; run red-expand-selection first")
+        nodes = []
+        for operand in operands:
+            nodes.append((yield operand, indices if self.function.shape(operand) else ()))
+        return self.apply(op, nodes, origin(operands[1]) if op.name == "arith.divf" else None)
+
+    def _compare(self, predicate: str, a: Node, b: Node) -> Node:
+        return self.add("arith.cmpi", bool_, a, b, detail=INT_PREDICATES.index(predicate))
+
+    def _concat(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
+        """Computes both parts, each at some index within it, and chooses. Only the index's leading digits decide."""
+        axis, add = attribute(op, "axis"), self.add
+        total, *lengths = (self.function.shape(value)[axis] for value in (op.result, *op.operands))
+        if ZERO in lengths:
+            return (yield op.operands[lengths[0] == ZERO], indices)
+        unit = Extent(math.gcd(total.factor, *(length.factor for length in lengths)))
+        unit = lengths[0] if lengths[0] == lengths[1] and total.over(lengths[0]) else unit
+        leading, within = self.delinearize(self._unsliced(indices[axis], total), (total.over(unit) or total, unit))
+        counts = [length.over(unit) or length for length in lengths]
+        number, boundary = self.number(leading), self.extent(counts[0])
+
+        def part(side: int, place: Node) -> Element:
+            return op.operands[side], (*indices[:axis], whole(place, counts[side]) + within, *indices[axis + 1 :])
+
+        if number.op == "constant" and counts[0].static is not None:
+            side = int(number.detail >= counts[0].factor)
+            return (yield part(side, self.constant(number.detail - side * counts[0].factor)))
+        is_first = self._compare("slt", number, boundary)
+        first = yield part(0, add("arith.minsi", int64, number, add("arith.subi", int64, boundary, self.constant(1))))
+        second = yield part(1, add("arith.subi", int64, add("arith.maxsi", int64, number, boundary), boundary))
+        return add("arith.select", dtype_of(op.result), is_first, first, second)
+
+    def _gather(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
+        source, axis, add = op.operands[0], attribute(op, "axis"), self.add
+        dtype, extent = dtype_of(source), self.function.shape(source)[axis]
+        missing = self.constant(math.nan if dtype.is_float else 0, dtype)
+        if extent == ZERO:
+            return missing
+        index = yield op.operands[1], indices
+        index = index if index.dtype is int64 else add("arith.extsi", int64, index)
+        zero, size = self.constant(0), self.extent(extent)
+        negative = self._compare("slt", index, zero)
+        index = add("arith.select", int64, negative, add("arith.addi", int64, index, size), index)
+        inside = self._compare("ult", index, size)
+        index = add("arith.select", int64, inside, index, zero)
+        picked = yield source, (*indices[:axis], whole(index, extent), *indices[axis + 1 :])
+        return add("arith.select", dtype, inside, picked, missing)
+
+    def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        source, axes = op.operands[0], attribute(op, "axes")
+        kind, shape = SEARCH if op.name == "red.search" else reduction_of(op), self.function.shape(source)
+        over = self._folded_index(op, kind, value, indices)
+        kept, reduced = iter(indices), iter(self.delinearize(over, tuple(shape[dim] for dim in axes)))
+        inside = tuple(next(reduced if dim in axes else kept) for dim in range(len(shape)))
+        operands = []
+        for operand in op.operands:
+            operands.append((yield operand, inside if len(self.function.shape(operand)) == len(shape) else indices))
+        return self.fold(kind, operands, over, value.result_number)
+
+    def _folded_index(self, op: ir.Operation, kind: Reduction, value: ir.Value, indices: tuple[Index, ...]) -> Index:
+        """Returns what of the kernel's axes a reduction runs over: all columns, or their last digit."""
+        width = self.function.reduced_width(op)
+        others = tuple(digit for digit in join(indices) if digit.source.op != "row")
+        if width == self.width and not others:
+            return self.column
+        blocks = self.width.over(width) if is_group(width) and len(op.operands) == 1 and not kind.definition else None
+        block, within = self.delinearize(self.column, (blocks, width)) if blocks else ((), ())
+        if not block or others != block:
+            if width != self.width:
+                raise NeedsCut(value, f"it reduces {width} elements, and the kernel that uses it {self.width}")
+            raise NeedsCut(value, "each row of the kernel that uses it needs more than its own total")
+        self._groups.add(width.factor)
+        if max(self._groups) > WARP * min(self._groups):  # a vector fits in one, and the other in a warp
+            raise NeedsCut(
+                value, f"no vector suits blocks both of {min(self._groups)} and of {max(self._groups)} columns"
+            )
+        return within
+
+    def _scan(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        (axis,), is_reversed = attribute(op, "axes"), "reverse" in op.attributes
+        others = join(index for dim, index in enumerate(indices) if dim != axis)
+        is_in_place = self.function.reduced_width(op) == self.width and join([indices[axis]]) == self.column
+        if not is_in_place or any(digit.source.op != "row" for digit in others):
+            raise NeedsCut(value, "the kernel that uses it does not take its elements in the order of the scan")
+        if self._directions - {is_reversed}:
+            raise NeedsCut(value, "the kernel that uses it scans in the other direction")
+        self._directions.add(is_reversed)
+        operands = []
+        for operand in op.operands:
+            operands.append((yield operand, indices))
+        return self.scan(reduction_of(op), operands, is_reversed, value.result_number)
+
+
+class Probe(Fuser):
+    """Finds the reductions that an element uses directly, and which of their totals."""
+
+    def __init__(self, function: Function, elements: Extent = ONE) -> None:
+        """Its `row` counts so many elements."""
+        super().__init__(function, (elements,), (), function.op.location)
+        self.found: list[Element] = []
+
+    def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        yield from ()
+        self.found.append((value, indices))
+        return self.add("total", dtype_of(value), self.graph.row, detail=len(self.found))
+
+    def _scan(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        kept = tuple(each for dim, each in enumerate(indices) if dim not in attribute(op, "axes"))
+        return self._reduce(op, value, kept)

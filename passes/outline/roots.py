@@ -1,0 +1,226 @@
+"""Roots: the results and cuts of a function, each with the rows and columns over which a kernel can store it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from mlir import ir
+from redsched.passes.outline.fuse import Fuser, NeedsCut, Probe
+
+from redsched.dialect.diagnostics import refuse
+from redsched.dialect.function import Buffer, Function
+from redsched.dialect.reductions import Reduction, reduction_of
+from redsched.dialect.shapes.extents import ONE, Extent, product
+from redsched.dialect.syntax import attribute, producer
+from redsched.kernels.body import Body, is_group
+from redsched.kernels.digits import Index, extent_of, join, whole
+
+_SHORTEST_PLAIN_ROW = 32
+MOST_BESIDE_A_ROW = 16  # values of a whole row that its first thread may store, such as its best few elements
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A domain, as the kept and the reduced dimensions of some tensor."""
+
+    tensor: ir.Value
+    column_dims: tuple[int, ...]
+    row_dims: tuple[int, ...]
+    rows: Extent
+    width: Extent
+    location: ir.Location
+
+    @classmethod
+    def of(cls, function: Function, tensor: ir.Value, column_dims: tuple[int, ...], location: ir.Location) -> Frame:
+        shape = function.shape(tensor)
+        row_dims = tuple(dim for dim in range(len(shape)) if dim not in column_dims)
+        rows, width = (product(shape[dim] for dim in dims) for dims in (row_dims, column_dims))
+        return cls(tensor, column_dims, row_dims, rows, width, location)
+
+
+@dataclass(frozen=True)
+class Root:
+    """A buffer to store. If reductions feed it, they decide its domain."""
+
+    buffer: Buffer
+    value: ir.Value
+    frame: Frame | None
+    # Its row-major position, in pieces: each piece's extent, and its rank among the rows' pieces (None for columns).
+    pieces: tuple[tuple[Extent, int | None], ...]
+    # If its reductions are over blocks of the rows that a wider reduction needs whole, the frame of that one.
+    host: Frame | None = None
+    fold: Reduction | None = None  # if the buffer takes partials of `value` down the columns, their kind
+    row_groups: Extent = ONE  # how many groups of rows have partials of their own
+    layout: Frame | None = None  # if no reduction feeds it, the rows and columns that `red.columns` gives it
+    per_row: int = 1  # how many values of the whole row it holds, if it does not have the row's columns
+
+    @property
+    def domain(self) -> Frame | None:
+        return self.host or self.frame
+
+
+class Segment(NamedTuple):
+    """Some roots, fused into one kernel."""
+
+    body: Body
+    frame: Frame
+    totals: set[ir.Value]  # the results of the reductions and scans that it computes
+
+
+def fuse_roots(function: Function, roots: Sequence[Root], frame: Frame | None = None) -> Segment:
+    """Raises NeedsCut if a reduction does not fit the kernel."""
+    frame = frame or frame_of(function, roots)
+    groups = max((root.row_groups for root in roots), key=lambda extent: extent.magnitude)
+    if any(root.fold and root.row_groups != groups for root in roots):
+        raise refuse(frame.location, "the partials of one kernel must all have the same groups of rows")
+    rows, columns = (
+        tuple(function.shape(frame.tensor)[dim] for dim in dims) for dims in (frame.row_dims, frame.column_dims)
+    )
+    if groups != ONE:  # groups take turns, so a block that strides over the rows stays in one of them
+        rows = frame.rows.over(groups) or ONE, groups
+    fuser = Fuser(function, rows, columns, frame.location)
+    within, group = fuser.delinearize(fuser.row, (frame.rows.over(groups) or ONE, groups))
+    stores = []
+    for root in roots:
+        if not fits(root, frame):
+            raise refuse(root.value, f"{root.buffer.name} does not lie over {frame.rows} rows of {frame.width} columns")
+        for place in range(root.per_row):
+            fuser.location = frame.location
+            if root.fold:
+                value = fuser.element(
+                    root.value, fuser.delinearize(group + within + fuser.column, function.shape(root.value))
+                )
+                indices = fuser.delinearize(group + fuser.column, root.buffer.shape[1:])
+            else:
+                indices = _stored_indices(fuser, root, group + within, place)
+                value = fuser.element(root.value, indices)
+            stores.append(fuser.store(root.buffer, indices, value, root.fold))
+    return Segment(fuser.finish(stores), frame, fuser.totals)
+
+
+def _stored_indices(fuser: Fuser, root: Root, row: Index, place: int) -> tuple[Index, ...]:
+    """Returns the element of a root that each point of the kernel stores."""
+    shape, pieces, column = root.buffer.shape, root.pieces, fuser.column
+    if root.layout:
+        ranks = {dim: rank for rank, dim in enumerate(root.layout.row_dims)}
+        pieces = tuple((extent, ranks.get(dim)) for dim, extent in enumerate(shape))
+    elif root.frame is None:
+        pieces = ((fuser.rows, 0),) if product(shape) == fuser.rows else ((fuser.rows, 0), (fuser.width, None))
+    elif root.frame.width != fuser.width:  # its own rows are blocks of ours
+        block, column = fuser.delinearize(column, (fuser.width.over(root.frame.width) or ONE, root.frame.width))
+        row += block
+    row_extents = tuple(extent for _, extent in sorted((rank, e) for e, rank in pieces if rank is not None))
+    column_extents = tuple(extent for extent, rank in pieces if rank is None)
+    rows = fuser.delinearize(row, row_extents)
+    if root.per_row > 1:
+        column = whole(fuser.constant(place), Extent(root.per_row))
+    elif product(column_extents) == ONE:
+        column = ()
+    columns = iter(fuser.delinearize(column, column_extents))
+    return fuser.delinearize(join(next(columns) if rank is None else rows[rank] for _, rank in pieces), shape)
+
+
+def find_root(function: Function, buffer: Buffer) -> Root:
+    value = function.source_of(buffer)
+    if partial := producer(value, "red.partial"):
+        source, axes = partial.operands[0], attribute(partial, "axes")
+        shape = function.shape(source)
+        frame = Frame.of(function, source, tuple(range(axes[-1] + 1, len(shape))), partial.location)
+        return Root(buffer, source, frame, (), None, reduction_of(partial), product(shape[: axes[0]]))
+    probe = Probe(function, product(buffer.shape))
+    probe.element(value, probe.delinearize(probe.row, buffer.shape))
+    if not probe.found:
+        dims = function.column_dims(buffer)
+        return Root(
+            buffer, value, None, (), layout=None if dims is None else Frame.of(function, value, dims, value.location)
+        )
+
+    def beside(reduced: ir.Value, indices: tuple[Index, ...]) -> Root | NeedsCut:
+        return _root_beside(function, buffer, probe, reduced, join(indices))
+
+    # The reduction with the most totals in use gives the rows.
+    root = beside(*max(probe.found, key=lambda found: extent_of(join(found[1])).magnitude))
+    if isinstance(root, NeedsCut):
+        others = (beside(*found) for found in probe.found if found[0] != root.value)
+        root.later = [each for each in others if isinstance(each, NeedsCut)]
+        raise root
+    assert root.frame is not None
+    return _with_host(function, root) if is_group(root.frame.width) and root.per_row == 1 else root
+
+
+def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.Value, digits: Index) -> Root | NeedsCut:
+    """Returns the root whose rows are those of a reduction. What these leave of its position must be the columns."""
+    op, total = producer(reduced), product(buffer.shape)
+    assert op is not None
+    width = function.reduced_width(op)
+    if any(digit.source is not probe.graph.row for digit in digits):
+        return NeedsCut(reduced, "its totals are used out of order")
+    pieces: list[tuple[Extent, int | None]] = []
+    reached = ONE
+    for digit in [*sorted(digits, key=lambda digit: digit.step.magnitude), None]:
+        gap = (digit.step if digit else total).over(reached)
+        if gap is None:
+            return NeedsCut(reduced, "its totals are used out of order")
+        pieces.append((gap, None))
+        if digit:
+            pieces.append((digit.extent, digits.index(digit)))
+            reached = digit.step * digit.extent
+    uses = product(extent for extent, rank in pieces if rank is None)
+    is_short = uses not in (ONE, width) and op.name == "red.reduce" and _is_joined_from_totals(probe, uses)
+    if uses not in (ONE, width) and not is_short:
+        return NeedsCut(reduced, f"each total comes from {width} elements, but goes into {uses}")
+    frame = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
+    per_row = uses.factor if is_short else 1
+    return Root(buffer, function.source_of(buffer), frame, tuple(reversed(pieces)), per_row=per_row)
+
+
+def _is_joined_from_totals(probe: Probe, count: Extent) -> bool:
+    """Whether a row's few elements are chosen among as many totals, as the best few elements are."""
+    is_few = count.static is not None and count.factor <= MOST_BESIDE_A_ROW
+    return is_few and count.factor <= len({each for each, _ in probe.found})
+
+
+def _with_host(function: Function, root: Root) -> Root:
+    """The root within the rows of a wider reduction that it needs, if that spares a cut."""
+    try:
+        fuse_roots(function, [root])
+    except NeedsCut as needed:
+        op = needed.value.owner.operation
+        host = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
+        if fits(root, host):
+            with contextlib.suppress(NeedsCut):
+                hosted = replace(root, host=host)
+                fuse_roots(function, [hosted])
+                return hosted
+    return root
+
+
+def frame_of(function: Function, roots: Sequence[Root]) -> Frame:
+    if frames := [root.domain for root in roots if root.domain]:
+        return max(frames, key=lambda frame: frame.width.magnitude)
+    if layout := next((root.layout for root in roots if root.layout), None):
+        return layout
+    # Without a reduction, any cut into rows would do: the last dimensions of the largest store keep loads wide.
+    largest = max(roots, key=lambda root: product(root.buffer.shape).magnitude)
+    shape = largest.buffer.shape
+    first = max(0, len(shape) - 1)
+    while first > 0 and shape[first - 1].static and product(shape[first:]).magnitude < (0, _SHORTEST_PLAIN_ROW):
+        first -= 1
+    return Frame.of(function, largest.value, tuple(range(first, len(shape))), largest.value.location)
+
+
+def fits(root: Root, frame: Frame) -> bool:
+    own = root.frame
+    if root.layout:
+        return (root.layout.rows, root.layout.width) == (frame.rows, frame.width)
+    if own is None:
+        return product(root.buffer.shape) in (frame.rows, frame.rows * frame.width)
+    if (root.host or root.fold) and (root.host or own).width != frame.width:
+        return False
+    if own.width == frame.width:
+        return own.rows == frame.rows
+    blocks = frame.width.over(own.width) if root.per_row == 1 else None
+    return blocks is not None and is_group(own.width) and own.rows == frame.rows * blocks

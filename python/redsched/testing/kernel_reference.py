@@ -1,0 +1,123 @@
+"""The reference evaluator for a function whose kernels are outlined. Each node becomes an array of rows and columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from redsched.dialect.diagnostics import Diagnostic
+from redsched.dialect.methods import SATURATING
+from redsched.dialect.ops import philox, selection
+from redsched.dialect.ops.elementwise import COMPARISONS, FAILED_CHECK, evaluated_as, meaning_of, with_bits_of
+from redsched.dialect.ops.record import Array
+from redsched.dialect.reductions import SEARCH, Prefix, Reduction
+from redsched.dialect.shapes.extents import ONE, product
+from redsched.dialect.syntax import table_value
+from redsched.errors import ArgumentError
+from redsched.kernels.body import Body
+from redsched.kernels.digits import Index, Linear, weigh
+from redsched.kernels.graph import Node, reachable
+from redsched.kernels.host import Host
+
+
+def evaluate_kernels(function: Host, arguments: dict[ir.Value, Array], symbols: Sequence[int]) -> list[Array]:
+    """Returns the results of a function. There is one resident block, which makes all partials."""
+    arrays = arguments | {each.value: table_value(each.value.owner.operation) for each in function.tables}
+    for buffer in function.stored:
+        arrays[buffer.value] = np.zeros([each.evaluate(symbols) for each in buffer.shape], evaluated_as(buffer.dtype))
+    for body in function.kernels.values():
+        _Evaluation(body, arrays, symbols).run()
+    return [arrays[result] for result in function.results]
+
+
+class _Evaluation:
+    def __init__(self, body: Body, arrays: dict[ir.Value, Array], symbols: Sequence[int]) -> None:
+        self._body, self._arrays, self._symbols = body, arrays, symbols
+        self._shape = rows, columns = [product(axes).evaluate(symbols) for axes in (body.row_axes, body.column_axes)]
+        self._values: dict[Node, Any] = {
+            body.graph.row: np.arange(rows)[:, None],
+            body.graph.column: np.arange(columns),
+        }
+
+    def run(self) -> None:
+        for store in self._body.stores if self._shape[0] else ():
+            target, value = self._arrays[store.access.buffer.value], self._whole(store.value)
+            if store.fold:
+                by_group = value.reshape(-1, target.size).T
+                target[...] = store.fold.meaning(by_group)[0].reshape(target.shape)
+            elif value.size or not store.by_column:
+                *indices, value = np.broadcast_arrays(*self._indices(store.indices), self._value(store.value))
+                target[tuple(indices)] = value if indices else value.reshape(())
+
+    def _value(self, node: Node) -> Any:
+        for each in reachable([node], stop=self._values.__contains__):
+            if each not in self._values:
+                self._values[each] = self._compute(each, [self._values[operand] for operand in each.operands])
+        return self._values[node]
+
+    def _whole(self, node: Node) -> Array:
+        return np.broadcast_to(self._value(node), self._shape)
+
+    def _linear(self, terms: Linear) -> Array:
+        total = np.zeros((1, 1), np.int64)
+        for digit, weight in terms:
+            step, extent, factor = (each.evaluate(self._symbols) for each in (digit.step, digit.extent, weight))
+            value = self._value(digit.source)
+            total = total + (value if digit.is_offset else value // step % extent) * factor
+        return total
+
+    def _indices(self, indices: Sequence[Index]) -> tuple[Array, ...]:
+        return tuple(self._linear(weigh([index], [ONE])) for index in indices)
+
+    def _compute(self, node: Node, operands: list[Any]) -> Any:
+        kind, detail = evaluated_as(node.dtype), node.detail
+        match node.op:
+            case "constant":
+                return np.array(detail).astype(kind)
+            case "register":
+                return np.zeros((), kind)
+            case "extent":
+                return np.int64(detail.evaluate(self._symbols))
+            case "scalar":
+                return self._arrays[detail.value]
+            case "linear":
+                return self._linear(detail)
+            case "load":
+                return np.asarray(self._arrays[detail.buffer.value][self._indices(detail.indices)]).astype(kind)
+            case "random":
+                return philox.uniform(*np.broadcast_arrays(*operands[:2], self._linear(detail.offset))).astype(kind)
+            case "reduce":
+                return self._fold(detail, node.operands, self._shape[1])
+            case "group":
+                return self._fold(detail[0], node.operands, detail[1])[detail[2]]
+            case "total":
+                return operands[0][detail]
+            case "scan":
+                return self._values[node.operands[0].operands[0]][detail]
+            case "assertion" if not np.all(operands[0]):
+                raise ArgumentError(f"{Diagnostic.at(node.location, '').place}: {FAILED_CHECK}")
+            case "assertion" | "red.check":
+                return operands[-1]
+            case "red.when":
+                return np.where(*operands)
+            case "red.bitcast":
+                return with_bits_of(np.asarray(operands[0]), node.operands[0].dtype, node.dtype)
+            case "arith.truncf":
+                return node.dtype.round(operands[0], detail == SATURATING).astype(kind)
+        return meaning_of(node.op, kind, detail if node.op in COMPARISONS else None)(*map(np.asarray, operands))
+
+    def _fold(self, kind: Reduction, operands: Sequence[Node], width: int) -> list[Array]:
+        """Returns the totals of each so many columns, or for a prefix the running totals."""
+        values = list(map(self._whole, operands))
+        if isinstance(kind, Prefix):
+            assert kind.of.running is not None
+            step = -1 if kind.is_reversed else 1
+            return [each[:, ::step] for each in kind.of.running(*(each[:, ::step] for each in values))]
+        if kind is SEARCH or kind.has_parameter:
+            values[1] = values[1][:, 0]
+        if width == self._shape[1]:
+            return [each[:, None] for each in (selection.search if kind is SEARCH else kind.meaning)(*values)]
+        return [each.repeat(width, 1) for each in kind.meaning(values[0].reshape(self._shape[0], -1, width))]
