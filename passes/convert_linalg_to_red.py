@@ -8,7 +8,7 @@ from functools import cache, partial
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.linalg import constants
-from redsched.passes.linalg.bodies import AFFINE_OPS, Body, Values
+from redsched.passes.linalg.bodies import AFFINE_OPS, LoopBody, Values
 from redsched.passes.linalg.builder import ShapedBuilder
 from redsched.passes.linalg.chains import merge_chains
 from redsched.passes.linalg.expansions import EXPANSIONS
@@ -102,7 +102,7 @@ class _Conversion:
             return _scan(self._builder, op, values.defined(op, op.operands[0]))
         is_changed = any(operand in values.converted for operand in op.operands)
         if op.name in (*_BODY_OPS, "tensor.dim") or (op.name in ELEMENTWISE and is_changed):
-            return Body(values, (), {}).convert(op)
+            return LoopBody(values, (), {}).convert(op)
         if op.name in MATHS or op.name in GRADIENT_OP_NAMES:
             return None
         if dialect in ("linalg", "tensor") and (not len(op.results) or not all(map(is_tensor, op.results))):

@@ -140,8 +140,8 @@ class Gradient:
         """
         steps = [step for _, steps in self.products for step in steps]
         waits = any(each.view.term.depth is None and not each.varying & axes for _, each in steps)
-        total = replace(self, products=())
-        for number, each in (self if waits else self._added_up()).products:
+        total, source = replace(self, products=()), self if waits else self._added_up()
+        for number, each in source.products:
             total += self._product_summed(each, axes) * number
         return total
 

@@ -47,7 +47,7 @@ class Values:
         return self[value]
 
 
-class Body:
+class LoopBody:
     """Converts ops for each point of `loops`. A value that is the same at all of them stays a scalar."""
 
     def __init__(self, values: Values, loops: Shape, known: dict[ir.Value, ir.Value]) -> None:

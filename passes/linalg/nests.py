@@ -9,7 +9,7 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import linalg
 from redsched.passes.linalg import extremes
-from redsched.passes.linalg.bodies import Body, Values, body_ops
+from redsched.passes.linalg.bodies import LoopBody, Values, body_ops
 from redsched.passes.linalg.constants import repeated_number
 from redsched.passes.linalg.extremes import Accumulator, Extreme
 from redsched.passes.linalg.reading import Reading
@@ -46,7 +46,7 @@ class Nest:
             raise refuse(op, "the results must all reduce the same loops; give each its own op")
         self._kept = sorted(kept.pop())
         self._axes = [loop for loop in range(len(self._loops)) if loop not in self._kept]
-        self._body = Body(values, self._loops, {})
+        self._body = LoopBody(values, self._loops, {})
 
     def _result_loops(self, number: int) -> list[Any]:
         indexing, result = self._maps[self._first_result + number], self._op.operands[self._first_result + number]
@@ -152,7 +152,9 @@ class Nest:
             has_number = builder.reduce(ANY, is_number, self._axes)
             totals[extreme.value] = builder.select(has_number, totals[extreme.value], math.nan)
         known = dict(zip((extreme.term, extreme.index_term), totals.values()))
-        last = Body(self._values, builder.shape(best), known | {each.before: start for each, start in starts.items()})
+        last = LoopBody(
+            self._values, builder.shape(best), known | {each.before: start for each, start in starts.items()}
+        )
         last.run(extreme.ops)
         return {each: last.result(each.after) for each in totals}
 

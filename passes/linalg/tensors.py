@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from mlir import ir
-from redsched.passes.linalg.bodies import Body, Values, body_ops
+from redsched.passes.linalg.bodies import LoopBody, Values, body_ops
 from redsched.passes.linalg.reading import Reading
 
 from redsched.dialect.diagnostics import refuse
@@ -52,7 +52,7 @@ class Tensors:
 
     def _generated(self, op: ir.Operation, shape: Shape) -> ir.Value:
         arguments, (ops, (yielded,)) = op.regions[0].blocks[0].arguments, body_ops(op)
-        body = Body(self._values, shape, {each: self._builder.iota(shape, each.arg_number) for each in arguments})
+        body = LoopBody(self._values, shape, {each: self._builder.iota(shape, each.arg_number) for each in arguments})
         body.run(ops)
         return body.result(yielded)
 

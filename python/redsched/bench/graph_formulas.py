@@ -11,7 +11,7 @@ EPS = 1e-6
 FP8_MAX = 448
 
 
-def _wide(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     return x if x.dtype == torch.float64 else x.float()
 
 
@@ -28,7 +28,7 @@ def batch_norm_relu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def channels_first_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    centred = _wide(x) - _wide(x).mean(1, keepdim=True)
+    centred = widened(x) - widened(x).mean(1, keepdim=True)
     normal = centred * torch.rsqrt(centred.pow(2).mean(1, keepdim=True) + EPS)
     return normal.to(x.dtype) * weight[:, None, None] + bias[:, None, None]
 
@@ -46,7 +46,7 @@ def dropout_add_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor) 
 
 
 def llama_rms_norm(x: Tensor, weight: Tensor) -> Tensor:
-    wide = _wide(x)
+    wide = widened(x)
     return (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + EPS)).to(x.dtype) * weight
 
 
@@ -57,7 +57,7 @@ def qk_norm_rope(heads: Tensor, weight: Tensor, cos: Tensor, sin: Tensor) -> Ten
 
 
 def _fp8_rows(x: Tensor) -> Pair:
-    scale = _wide(x.abs().amax(-1, keepdim=True)).clamp(min=EPS) / FP8_MAX
+    scale = widened(x.abs().amax(-1, keepdim=True)).clamp(min=EPS) / FP8_MAX
     return (x / scale).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn), scale
 
 
@@ -71,7 +71,7 @@ def silu_mul_fp8_blocks(x: Tensor) -> Pair:
 
 
 def int8_rows(x: Tensor) -> Pair:
-    scale = _wide(x.abs().amax(-1, keepdim=True)) / 127
+    scale = widened(x.abs().amax(-1, keepdim=True)) / 127
     return (x / scale).round().clamp(-127, 127).to(torch.int8), scale
 
 
@@ -102,25 +102,25 @@ def gumbel_argmax(logits: Tensor) -> Tensor:
 
 def jsd(student: Tensor, teacher: Tensor) -> Tensor:
     """The Jensen-Shannon divergence of two sets of logits."""
-    log_p, log_q = _wide(student).log_softmax(-1), _wide(teacher.detach()).log_softmax(-1)
+    log_p, log_q = widened(student).log_softmax(-1), widened(teacher.detach()).log_softmax(-1)
     log_mean = torch.log((log_p.exp() + log_q.exp()) / 2)
     return ((log_p.exp() * (log_p - log_mean) + log_q.exp() * (log_q - log_mean)).sum(-1) / 2).mean()
 
 
 def grpo(logits: Tensor, tokens: Tensor, old: Tensor, advantage: Tensor) -> Tensor:
     """A clipped policy-gradient loss with an entropy term. Adding 12 brings the ratios of random inputs near 1."""
-    log_p, advantage = (_wide(logits) / 0.7).log_softmax(-1), advantage.detach()
+    log_p, advantage = (widened(logits) / 0.7).log_softmax(-1), advantage.detach()
     ratio = (log_p.gather(-1, tokens[..., None])[..., 0] - old.detach() + 12).exp()
     gain = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
     return -(gain - 0.01 * (log_p.exp() * log_p).sum(-1)).mean()
 
 
 def widened_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    return functional.cross_entropy(_wide(logits), target)
+    return functional.cross_entropy(widened(logits), target)
 
 
 def mse(prediction: Tensor, target: Tensor) -> Tensor:
-    return functional.mse_loss(_wide(prediction), _wide(target.detach()))
+    return functional.mse_loss(widened(prediction), widened(target.detach()))
 
 
 def masked_mean_pool(x: Tensor, last: Tensor) -> Tensor:

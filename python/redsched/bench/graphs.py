@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 import multiprocessing
 import statistics
 from collections.abc import Callable, Sequence
@@ -15,11 +14,13 @@ import torch
 from torch import Tensor, nn
 from torch._dynamo.utils import counters
 from torch._inductor import config
+from torch.utils._pytree import tree_leaves
 
 from redsched.bench import measure
 from redsched.bench.graph_cases import CASES, GraphCase
 from redsched.bench.graph_fusions import FUSIONS
 from redsched.bench.summary import OURS
+from redsched.bench.ways import error
 from redsched.torch.backend.rewrite import DECLINED, TAKEN
 
 WAYS = ("eager", "inductor", OURS)
@@ -49,7 +50,7 @@ def make_step(function: Any, inputs: Sequence[Tensor], trains: bool) -> Step:
     def step() -> list[Tensor]:
         result = function(*inputs)
         if not trains:
-            return list(result) if isinstance(result, tuple) else [result]
+            return tree_leaves(result)
         if not upstream:  # drawn in bfloat16, so that the float64 reference gets the same values
             torch.manual_seed(1)
             values = torch.randn(result.shape, dtype=torch.bfloat16, device=result.device) if result.dim() else 1
@@ -73,17 +74,6 @@ def _reference(case: GraphCase) -> list[Tensor]:
     return make_step(function, [each.double() if each.is_floating_point() else each for each in inputs], case.trains)()
 
 
-def _error(results: Sequence[Tensor], reference: Sequence[Tensor]) -> float:
-    """The largest relative L2 error of any result. For indices, it is the share that differ."""
-    errors = []
-    for got, want in zip(results, reference, strict=True):
-        if want.dtype == torch.int64:
-            errors.append(float((got != want).double().mean()))
-        else:
-            errors.append(float((got.double() - want.double()).norm() / want.double().norm()))
-    return math.inf if any(map(math.isnan, errors)) else max(errors)
-
-
 def _wall_seconds(steps: dict[str, Step]) -> dict[str, float]:
     """The median over rounds. The ways take turns, so that a host whose speed drifts treats them alike."""
     rounds: dict[str, list[float]] = {way: [] for way in steps}
@@ -102,10 +92,10 @@ def _measure(case: GraphCase) -> dict[str, Any]:
         try:
             step = _step_for(case, way)
             results = step()
-        except Exception as error:  # one compiler's failure is a finding, and the other cases still run
-            row[way] = {"problem": f"{type(error).__name__}: {error}"[:300]}
+        except Exception as failure:  # one compiler's failure is a finding, and the other cases still run
+            row[way] = {"problem": f"{type(failure).__name__}: {failure}"[:300]}
             continue
-        steps[way], row[way] = step, {"error": None if reference is None else _error(results, reference)}
+        steps[way], row[way] = step, {"error": None if reference is None else error(results, reference)}
         del results
         row[way] |= {"device_us": measure.device_seconds(step) * 1e6, "peak_mib": measure.peak_bytes(step) / 2**20}
         if way == OURS:
@@ -114,7 +104,7 @@ def _measure(case: GraphCase) -> dict[str, Any]:
         row[way]["wall_us"] = seconds * 1e6
     if str(case) in FUSIONS:
         step = make_step(FUSIONS[str(case)], case.build(DEVICE)[1], trains=False)
-        row[FUSION] = {"error": reference and _error(step(), reference)}
+        row[FUSION] = {"error": reference and error(step(), reference)}
         row[FUSION]["device_us"] = measure.device_seconds(step) * 1e6
     return row
 

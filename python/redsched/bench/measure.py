@@ -12,9 +12,11 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
-from redsched.bench.workloads import Case, Tensor
+from redsched.bench.workloads import Case
 from redsched.errors import DeviceError
 
 REPEATS = 9
@@ -26,11 +28,6 @@ _CHECKED_ELEMENTS = 2**26  # at a time, in float64
 @cache
 def _flush_buffer() -> Tensor:
     return torch.ones(_FLUSH_BYTES // 8, dtype=torch.int64, device="cuda")
-
-
-def _flush() -> None:
-    """By reads: after writes, the call being timed would pay for evicting dirty lines."""
-    _flush_buffer().max()
 
 
 def _activity(work: Callable[[], object]) -> list[Any]:
@@ -48,7 +45,7 @@ def device_seconds(call: Callable[[], object]) -> float:
 
     def work() -> None:
         for _ in range(REPEATS + 1):
-            _flush()
+            _flush_buffer().max()  # by reads: after writes, the call would pay for evicting dirty lines
             marker.bitwise_not_()
             call()
             marker.bitwise_not_()
@@ -90,8 +87,7 @@ def copy_bandwidth() -> float:
 
 def relative_error(case: Case, inputs: Sequence[Tensor], results: Any) -> float:
     """The largest relative L2 error, against float64, of the results that the plain formula has too."""
-    results = results if isinstance(results, tuple) else (results,)
-    step = max(1, _CHECKED_ELEMENTS // case.width)
+    results, step = tree_leaves(results), max(1, _CHECKED_ELEMENTS // case.width)
     squares: dict[int, Tensor] = {}
     sums: dict[int, Tensor] = {}
 
@@ -104,7 +100,7 @@ def relative_error(case: Case, inputs: Sequence[Tensor], results: Any) -> float:
         rows = slice(start, start + step)
         chunk = [each if kind == "vector" else each[rows] for kind, each in zip(case.workload.inputs, inputs)]
         expected = case.workload.plain(*(each.double() if each.is_floating_point() else each for each in chunk))
-        for index, want in enumerate(expected if isinstance(expected, tuple) else (expected,)):
+        for index, want in enumerate(tree_leaves(expected)):
             if index in case.workload.across_rows:
                 sums[index] = sums.get(index, 0) + want
             else:

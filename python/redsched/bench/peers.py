@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from redsched.bench.workloads import LAYER_EPS, RMS_EPS, Tensor, Workload
+from redsched.bench.workloads import LAYER_EPS, RMS_EPS, Workload
 
 Function = Callable[..., Any]
 
@@ -30,8 +31,7 @@ def _eager(workload: Workload) -> Function | None:
 
 def _compiled(workload: Workload) -> Function | None:
     torch.compiler.reset()
-    compiled: Function = torch.compile(workload.plain, dynamic=False)
-    return compiled
+    return torch.compile(workload.plain, dynamic=False)
 
 
 def _liger(workload: Workload) -> Function | None:

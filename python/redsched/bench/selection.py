@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 import redsched as rs
 from redsched.bench.ways import Way, error
@@ -63,8 +64,8 @@ class _Selection:
     def ways(self) -> Iterator[Way]:
         """The error of draws is how many have no probability."""
         x = _ROWS[self.rows](torch.randn(self.shape, device="cuda") * 4).to(self.dtype)
-        results = (call := partial(self.fusion, x, **self.options))()
-        got, *_ = results = results if isinstance(results, tuple) else (results,)
+        call = partial(self.fusion, x, **self.options)
+        got, *_ = results = tree_leaves(call())
         want = self.plain(x.double())
         wrong = error([got], [want]) if got.is_floating_point() else float((want.gather(-1, got[:, None]) == 0).sum())
         yield Way("a fusion", call, sum(each.nbytes for each in (x, *results)), wrong)

@@ -9,12 +9,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 import redsched as rs
 from redsched.bench import measure, peers, summary
 from redsched.bench.summary import OURS, TUNED
-from redsched.bench.workloads import Case, Tensor
+from redsched.bench.workloads import Case
 from redsched.dtypes import as_dtype
 from redsched.testing import accuracy
 
@@ -38,8 +39,10 @@ def run(cases: Sequence[Case], peer_names: Sequence[str] | None, schedule: rs.Sc
         raise rs.ArgumentError(f"the peer '{name}' is not installed; those here are {', '.join(available)}")
     rivals = {name: peer for name, peer in available.items() if peer_names is None or name in peer_names}
     copy = measure.copy_bandwidth() / 1e9
-    header = ["Workload", "Shape", "Type", OURS, "of copy", "error", *([TUNED] if tune else []), *rivals]
-    device = measure.start_table(header, f": copy {copy:.0f} GB/s. Figures are GB/s.")
+    header = ["Workload", "Shape", "Type", OURS, "of copy", "error"]
+    if tune:
+        header.append(TUNED)
+    device = measure.start_table([*header, *rivals], f": copy {copy:.0f} GB/s. Figures are GB/s.")
     rows = []
     for case in (progress := tqdm(cases, unit="case", leave=False, disable=None)):
         progress.set_description(str(case))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -35,10 +36,19 @@ def trained(function: Callable[..., Tensor], *leaves: Tensor, upstream: Tensor |
 
 
 def error(results: Sequence[Tensor], right: Sequence[Tensor]) -> float:
-    """The largest relative L2 error. It compares as many leading rows as each of the right ones has."""
-    return max(
-        float((got[: len(want)].to(want.dtype) - want).norm() / want.norm()) for got, want in zip(results, right)
-    )
+    """The largest relative L2 error, over as many leading rows as the right results have.
+
+    The error of indices is the share that differ.
+    """
+    errors = []
+    for got, want in zip(results, right, strict=True):
+        got = got[: len(want)] if want.dim() else got
+        if want.dtype == torch.int64:
+            errors.append(float((got != want).double().mean()))
+        else:
+            wide = want.dtype if want.dtype == torch.float64 else torch.float32
+            errors.append(float((got.to(wide) - want.to(wide)).norm() / want.to(wide).norm()))
+    return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
 def run(cases: Sequence[Any], ways_of: Callable[[Any], Iterable[Way]]) -> dict[str, Any]:

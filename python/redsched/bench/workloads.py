@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 import redsched as rs
+from redsched.bench.graph_formulas import widened
 
-Tensor = Any
 RMS_EPS, LAYER_EPS = 1e-6, 1e-5
 
 
@@ -41,15 +42,11 @@ class Case:
 
     def make_inputs(self) -> list[Tensor]:
         made = [_INPUTS[kind](self) for kind in self.workload.inputs if kind in _INPUTS]
-        return made + [_STATISTICS[kind](_wide(made[1])) for kind in self.workload.inputs if kind in _STATISTICS]
+        return made + [_STATISTICS[kind](widened(made[1])) for kind in self.workload.inputs if kind in _STATISTICS]
 
 
 def _normal(case: Case, *shape: int) -> Tensor:
     return torch.randn(shape, dtype=getattr(torch, case.dtype), device="cuda")
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 _INPUTS: dict[str, Callable[[Case], Tensor]] = {
@@ -69,15 +66,15 @@ _STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _rms_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor) -> tuple[Tensor, Tensor]:
-    normal, pull = _wide(x) * rstd[:, None], _wide(dy) * weight
+    normal, pull = widened(x) * rstd[:, None], widened(dy) * weight
     dx = (pull - normal * (pull * normal).mean(-1, keepdim=True)) * rstd[:, None]
     return dx.to(x.dtype), (dy * normal).sum(0).to(weight.dtype)
 
 
 def _layer_norm_backward(dy: Tensor, x: Tensor, weight: Tensor, mean: Tensor, rstd: Tensor) -> tuple[Tensor, ...]:
-    normal, pull = (_wide(x) - mean[:, None]) * rstd[:, None], _wide(dy) * weight
+    normal, pull = (widened(x) - mean[:, None]) * rstd[:, None], widened(dy) * weight
     dx = (pull - pull.mean(-1, keepdim=True) - normal * (pull * normal).mean(-1, keepdim=True)) * rstd[:, None]
-    return dx.to(x.dtype), (dy * normal).sum(0).to(weight.dtype), _wide(dy).sum(0).to(weight.dtype)
+    return dx.to(x.dtype), (dy * normal).sum(0).to(weight.dtype), widened(dy).sum(0).to(weight.dtype)
 
 
 def _softmax_backward(dy: Tensor, y: Tensor) -> Tensor:
@@ -85,19 +82,19 @@ def _softmax_backward(dy: Tensor, y: Tensor) -> Tensor:
 
 
 def _cross_entropy_grad(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    z = _wide(x)
+    z = widened(x)
     normaliser = z.logsumexp(-1, keepdim=True)
     hot = torch.arange(x.shape[-1], device=x.device) == target[:, None]
     return (normaliser - z.gather(-1, target[:, None]))[:, 0], ((z - normaliser).exp() - hot.to(z.dtype)).to(x.dtype)
 
 
 def _entropy(x: Tensor) -> Tensor:
-    logp = _wide(x).log_softmax(-1)
+    logp = widened(x).log_softmax(-1)
     return -(logp.exp() * logp).sum(-1)
 
 
 def _kl_grad(student: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
-    logq, logp = _wide(student).log_softmax(-1), _wide(teacher).log_softmax(-1)
+    logq, logp = widened(student).log_softmax(-1), widened(teacher).log_softmax(-1)
     return (logp.exp() * (logp - logq)).sum(-1), (logq.exp() - logp.exp()).to(student.dtype)
 
 

@@ -36,14 +36,14 @@ _OURS = "redsched."  # before the name of a DType, which a graph cannot hold as 
 
 
 def call(fusion: Fusion, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    """Dynamo traces this. `out=`, and arguments that a graph cannot hold, make it a graph break."""
+    """Calls a fusion while Dynamo traces. With `out=`, or arguments that no graph can hold, it is a graph break."""
     if not _is_traceable(fusion, out, [*args, *kwargs.values()]):
         return outside_graph(Fusion.__call__, fusion, *args, out=out, **kwargs)
     return _call_in_graph(fusion.key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
 
 
 def call_method(method: Fusion, instance: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    """Likewise, for a method that its instance has not yet used. Taking the `id` guards the graph on the instance."""
+    """As `call`, for a method that its instance has not yet used. Taking the `id` guards the graph on the instance."""
     if not (hasattr(instance, "__dict__") and _is_traceable(method, out, [*args, *kwargs.values()])):
         return outside_graph(_call_bound, method, instance, *args, out=out, **kwargs)
     comptime(_bind)

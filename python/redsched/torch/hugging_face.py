@@ -192,7 +192,7 @@ def _swap(module: nn.Module) -> bool:
 
 
 def _swap_loss(model: nn.Module) -> bool:
-    """Likewise for a language model's loss."""
+    """Gives a language model our loss, unless it has another than the usual one. Returns whether it did."""
     if hasattr(model, "_loss_function"):
         return False
     vars(model)[_IS_PATCHED] = True
@@ -242,5 +242,3 @@ def unpatch(model: nn.Module) -> None:
     for module in model.modules():
         vars(module).pop(_IS_PATCHED, None)
         methods.detach(module, "forward", "_loss_function")
-        if vars(module).get("_loss_function") is causal_loss:  # as in a model that version 0.1 pickled
-            del module._loss_function

@@ -18,7 +18,7 @@ from redsched.torch.loss_operators import Options
 def _plain(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: str, dtype: torch.dtype | None, options: Options
 ) -> Tensor:
-    """In plain PyTorch, with the classes where it has them."""
+    """Returns the loss in plain PyTorch, whose classes are on axis 1."""
     ignore_index, smoothing, z_loss, softcap = options
     if z_loss or softcap or dtype is not None:
         dtype, x = dtype or library.result_type("nll_loss", x), x.to(library.wide_type(x.dtype))

@@ -66,7 +66,7 @@ def _fake_norm(
 def _norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, residual: Tensor | None, *options: Any
 ) -> tuple[Tensor | None, ...]:
-    """(y, rstd, mean, x + residual)"""
+    """Returns y, rstd, the mean or None, and x + residual or None."""
     y, rstd, *rest = _forward(x, weight, bias, residual, *options)
     return y, rstd, rest[0] if options[0] else None, None if residual is None else rest[-1]
 

@@ -15,7 +15,7 @@ from torch import fx
 from redsched.dialect.ops.elementwise import PUBLIC_OPS
 from redsched.target import WARP, Target
 from redsched.torch.backend import nodes, regions
-from redsched.torch.backend.encoding import Region
+from redsched.torch.backend.encoding import EncodedRegion
 from redsched.torch.backend.nodes import elements, is_reduction, name_of, stored_bytes, value_of
 from redsched.torch.backend.rules import GENERATORS, SCANS, SELECTIONS, VIEWS
 from redsched.torch.backend.sizes import hint
@@ -34,7 +34,7 @@ _INSTRUCTIONS = {
 }
 
 
-def inductor_microseconds(region: Region) -> float:
+def inductor_microseconds(region: EncodedRegion) -> float:
     """Returns Inductor's time for the region's members."""
     members, target = set(region.members), region.target
     size = max(map(regions.work_of, members))
@@ -52,7 +52,7 @@ def inductor_microseconds(region: Region) -> float:
     return sum(_kernel_microseconds(roots, members - (ends - roots), target) for roots in kernels.values())
 
 
-def boundary_microseconds(region: Region) -> float:
+def boundary_microseconds(region: EncodedRegion) -> float:
     """Returns the cost of tensors that go through memory only because the region ends at them."""
     members, total = set(region.members), 0.0
     for node in {nodes.source_past_views(each) for each in region.inputs}:
@@ -67,7 +67,7 @@ def boundary_microseconds(region: Region) -> float:
     return total
 
 
-def is_one_pass(region: Region, microseconds: float) -> bool:
+def is_one_pass(region: EncodedRegion, microseconds: float) -> bool:
     """Whether that time is about what it takes to move the region's inputs and results once."""
     moved = sum(map(stored_bytes, region.inputs + region.outputs))
     return microseconds <= _ONE_PASS * region.target.machine.time_to_move(moved)

@@ -14,7 +14,7 @@ from torch._inductor import config
 import redsched as rs
 from redsched.driver.kernel import default_target
 from redsched.schedule.selection import Choice
-from redsched.torch.backend import program, regions, rounding
+from redsched.torch.backend import lineage, program, regions, rounding
 from redsched.torch.backend.layouts import Layouts
 from redsched.torch.backend.nodes import add_call, arguments, is_tensor, name_of, regroups, source_past_views, value_of
 from redsched.torch.backend.paths import move_users_after
@@ -24,7 +24,7 @@ from redsched.torch.backend.sizes import Sizes, Sources, Unsupported, constant_v
 aten = torch.ops.aten
 
 
-class Region:
+class EncodedRegion:
     """A region's text, and the nodes that its call takes and replaces."""
 
     def __init__(self, members: list[fx.Node], graph_sizes: Sources, layouts: Layouts) -> None:
@@ -87,7 +87,7 @@ class Region:
         loaded = program.load(self.text)
         if loaded.fixed:
             return loaded.fixed.forecast(self._expected_inputs(), self.target)
-        sizes = self._sizes.hints()
+        sizes = [self._sizes.hint(atom) for atom in self._sizes.atoms]
         numbers = [1.0 if _is_float(node) else hint(value_of(node)) for node in self._numbers]
         scalars = [*(sizes[atom] for atom in loaded.passed_atoms), *numbers]
         # A fusion's call takes strides other than 0 and 1 at run time.
@@ -117,8 +117,8 @@ class Region:
         last = max(node for node in self.members if name_of(node) != "getitem")
         with graph.inserting_before(last.next), value_of(last).fake_mode:
             tensors = [_on_device(graph, node, self.device, last) for node in self.inputs]
-            operands = self.text, tensors, self._sizes.nodes(graph), self.device, self._numbers
-            call = add_call(graph, program.fused, *operands, like=last)
+            sizes = [self._sizes.node(graph, atom) for atom in self._sizes.atoms]
+            call = add_call(graph, program.fused, self.text, tensors, sizes, self.device, self._numbers, like=last)
             results = [add_call(graph, operator.getitem, call, n, like=last) for n in range(len(self.outputs))]
         for old, new in zip(self.outputs, results):
             old.replace_all_uses_with(new)
@@ -148,11 +148,7 @@ def _on_device(graph: fx.Graph, node: fx.Node, device: torch.device, like: fx.No
 
 def _bounds(node: Any) -> tuple[float, float]:
     """The least and the greatest number that a tensor can hold, as far as the clamps that made it show."""
-    name = name_of(node)
-    if (
-        name not in ("clamp", "clamp_min", "clamp_max", "convert_element_type")
-        or not value_of(node).is_floating_point()
-    ):
+    if name_of(node) not in ("clamp", "clamp_min", "clamp_max", "convert_element_type") or not lineage.is_float(node):
         return -math.inf, math.inf
     limits = {key: each for key, each in arguments(node).items() if isinstance(each, int | float)}
     if any(isinstance(each, fx.Node) for each in node.args[1:]) or node.kwargs.keys() - limits.keys():
@@ -162,9 +158,8 @@ def _bounds(node: Any) -> tuple[float, float]:
 
 
 def _is_fp8_cast_in_range(node: fx.Node) -> bool:
-    value = value_of(node)
-    is_fp8_cast = name_of(node) == "convert_element_type" and value.is_floating_point() and value.itemsize == 1
-    return is_fp8_cast and max(map(abs, _bounds(node.args[0]))) <= torch.finfo(value.dtype).max
+    is_fp8_cast = lineage.is_cast(node) and lineage.is_float(node) and value_of(node).itemsize == 1
+    return is_fp8_cast and max(map(abs, _bounds(node.args[0]))) <= torch.finfo(value_of(node).dtype).max
 
 
 def _spec(value: torch.Tensor) -> rs.Spec:

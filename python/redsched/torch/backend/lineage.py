@@ -1,4 +1,4 @@
-"""Which nodes hold the very same numbers, and where a difference in a number's last bit would show."""
+"""Which nodes hold exact copies of the same numbers, and where a difference in a number's last bit would show."""
 
 from __future__ import annotations
 

@@ -69,10 +69,11 @@ def _other_readers(node: fx.Node, call: fx.Node) -> list[fx.Node]:
 
 
 def _spare_inputs(call: fx.Node, tensors: list[Any]) -> dict[str, tuple[int, ...]]:
-    """Returns the numbers of the matrix products, and of the tensors saved for this backward pass, that end here."""
+    """Returns the operands that nothing reads later: products, which are "dead", and tensors "saved" for this pass."""
+    if config.triton.cudagraphs or config.memory_planning:
+        return {"dead": (), "saved": ()}
     dead, saved = list[int](), list[int]()
-    may_overwrite = not (config.triton.cudagraphs or config.memory_planning)
-    for number, (node, tensor) in enumerate(zip(call.args[1], tensors) if may_overwrite else ()):
+    for number, (node, tensor) in enumerate(zip(call.args[1], tensors)):
         source = source_past_views(node)
         buffer = V.graph.graph_inputs_original.get(tensor.get_name()) or V.graph.try_get_buffer(tensor.get_name())
         # Inductor lowers some operations to nothing, so a buffer may have readers under another node's name.

@@ -16,7 +16,7 @@ from redsched.torch.backend.sizes import always_equal, constant_value
 
 
 def obstacle(node: fx.Node) -> str | None:
-    """Why a node cannot be in a fusion, if it cannot."""
+    """Returns why a node cannot be in a fusion, or None if it can."""
     name, value = name_of(node), value_of(node)
     if name is None or not is_tensor(node) or (name == "getitem" and not is_reduction(node.args[0])):
         return "there is no rule for it"

@@ -34,11 +34,6 @@ from redsched.torch.backend.sizes import constant_value, hint
 aten = torch.ops.aten
 
 
-def prepare_partitioned_graph(graph: fx.Graph) -> list[Undo]:
-    """The steps that come before regions are chosen, on a forward or a backward graph."""
-    return [*slice_splits(graph), *separate_biases(graph), *narrow_before_widening(graph)]
-
-
 def guard_on_whole_indices(graph: fx.Graph) -> None:
     """Guards the graph on each gather's index covering its whole operand, where it does so in this call.
 

@@ -3,7 +3,7 @@
 The text is all there is to a region, so graphs that hold it may be cached and loaded by another process. It is JSON:
 
 - `inputs` gives a shape for each of the operator's tensors.
-- `steps` lists the fields of a `AtenStep` for each operation.
+- `steps` lists the fields of an `AtenStep` for each operation.
 - `outputs` are pairs of a value and its dimensions in memory order, outermost first.
 - `atoms` and `numbers` count the entries of the operator's `sizes` and `numbers`.
 

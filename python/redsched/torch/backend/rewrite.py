@@ -15,8 +15,8 @@ from torch._inductor.utils import get_donated_idxs
 import redsched as rs
 from redsched.frontend import modes
 from redsched.schedule.selection import total_microseconds
-from redsched.torch.backend import competition, lineage, patterns, preparation, program, regions, rounding
-from redsched.torch.backend.encoding import Region
+from redsched.torch.backend import competition, lineage, patterns, program, regions, rounding
+from redsched.torch.backend.encoding import EncodedRegion
 from redsched.torch.backend.layouts import Layouts, has_gaps
 from redsched.torch.backend.nodes import (
     elements,
@@ -30,6 +30,7 @@ from redsched.torch.backend.nodes import (
 )
 from redsched.torch.backend.obstacles import obstacle
 from redsched.torch.backend.paths import Stretches
+from redsched.torch.backend.preparation import narrow_before_widening, separate_biases, slice_splits
 from redsched.torch.backend.rules import STRUCTURAL
 from redsched.torch.backend.sizes import Unsupported, sources_among
 
@@ -47,13 +48,15 @@ class Declined(Exception):
 
 
 def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
-    """The largest reductions choose first, so that small ones join them. `take` is the option "redsched.take".
+    """Replaces the graph's regions by calls of their programs. `take` is the option "redsched.take".
 
+    Regions grow around the largest reductions first, so that small ones join them.
     Random numbers that no such region has taken come last. They are never left to Inductor, which would draw others
     from the same seed, because a backward pass or a checkpoint that draws them again must get the same.
     """
     _keep_inputs_of_subgraphs(graph)
-    preparations, unround = preparation.prepare_partitioned_graph(graph), rounding.round_compared_values(graph)
+    preparations = [*slice_splits(graph), *separate_biases(graph), *narrow_before_widening(graph)]
+    unround = rounding.round_compared_values(graph)
     rewriter = _Rewriter(graph, take)
     taken = sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
     taken += sum(map(rewriter.settle, list(filter(is_random, graph.nodes))))
@@ -150,9 +153,9 @@ class _Rewriter:
             return []
         return members
 
-    def _weigh(self, members: list[fx.Node], is_declined: bool) -> tuple[Region, str]:
+    def _weigh(self, members: list[fx.Node], is_declined: bool) -> tuple[EncodedRegion, str]:
         """Returns the region, and its estimates as text for the log. Raises Declined if it is not worth taking."""
-        region = Region(members, self._sizes, self._layouts)
+        region = EncodedRegion(members, self._sizes, self._layouts)
         return region, "" if self._takes_any(members) else _compare(region, 1.0 if is_declined else _TIE)
 
     def _takes_any(self, members: list[fx.Node]) -> bool:
@@ -186,7 +189,7 @@ class _Rewriter:
                 yield (members := grow())
 
 
-def _compare(region: Region, tie: float) -> str:
+def _compare(region: EncodedRegion, tie: float) -> str:
     """Returns the two estimates as text for the log. Raises Declined if ours is above `tie` times Inductor's."""
     theirs, call = competition.inductor_microseconds(region), _CALL_MICROSECONDS if region.has_fixed_sizes else 0
     if region.target.machine.launch + call > tie * theirs:

@@ -46,7 +46,9 @@ def sources_among(nodes: Iterable[fx.Node]) -> Sources:
     sources: Sources = {}
     for node in nodes:
         value = node.meta.get("val")
-        for dim, size in enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]:
+        if isinstance(value, torch.SymInt):
+            sources.setdefault(value.node.expr, (node, None))
+        for dim, size in enumerate(getattr(value, "shape", ())):
             if isinstance(size, torch.SymInt):
                 sources.setdefault(size.node.expr, (node, dim))
     return sources
@@ -86,29 +88,23 @@ class Sizes:
         are_sizes = all(self._is_known(a) and size.node.shape_env.bound_sympy(a).lower >= 0 for a, _ in powers)
         return (factor, powers) if is_product and are_sizes else None
 
-    def hints(self) -> list[int]:
-        """The value of each atom in the call that is being compiled."""
-        return [self._hint(atom) for atom in self.atoms]
-
-    def _hint(self, atom: sympy.Expr) -> int:
+    def hint(self, atom: sympy.Expr) -> int:
+        """The value of an atom in the call that is being compiled."""
         if atom not in self._sources:
-            return int(atom.subs({symbol: self._hint(symbol) for symbol in atom.free_symbols}))
+            return int(atom.subs({symbol: self.hint(symbol) for symbol in atom.free_symbols}))
         node, dim = self._sources[atom]
         return hint(node.meta["val"] if dim is None else node.meta["val"].shape[dim])
-
-    def nodes(self, graph: fx.Graph) -> list[fx.Node]:
-        """A node for each atom. Those that the graph lacks are added at its insertion point."""
-        return [self._node(graph, atom) for atom in self.atoms]
 
     def _is_known(self, atom: sympy.Expr) -> bool:
         return atom in self._sources or all(symbol in self._sources for symbol in atom.free_symbols)
 
-    def _node(self, graph: fx.Graph, atom: sympy.Expr) -> fx.Node:
+    def node(self, graph: fx.Graph, atom: sympy.Expr) -> fx.Node:
+        """The node that gives an atom. If the graph lacks one, it is added at the insertion point."""
         if atom in self._sources:
             node, dim = self._sources[atom]
             return node if dim is None else _with_value(graph.call_function(torch.ops.aten.sym_size.int, (node, dim)))
         tracer = GraphAppendingTracer(graph)
-        symbols = {symbol: fx.Proxy(self._node(graph, symbol), tracer) for symbol in atom.free_symbols}
+        symbols = {symbol: fx.Proxy(self.node(graph, symbol), tracer) for symbol in atom.free_symbols}
         return _with_value(sympy_interp(PythonReferenceAnalysis, symbols, atom).node)
 
 
