@@ -1,6 +1,6 @@
-"""The two promises to users of release 0.1.0 (commit 3a462cd): their programs run, and their stored files open.
+"""The two promises to users of earlier releases: their programs run, and their stored files open.
 
-Nothing in `programs/`, `ir/`, `kernels/` or `names.json` is ever edited to make a test pass.
+Nothing in `programs/`, `ir/`, `kernels/`, `names.json` or `format_2/` is ever edited to make a test pass.
 """
 
 import json
@@ -9,30 +9,40 @@ import runpy
 import numpy as np
 import pytest
 import saved
+import saved_format_2
 from helpers import normal
 
 import redsched as rs
 
-NAMES = json.loads((saved.HERE / "names.json").read_text())
+RELEASES = {"format_1": saved.HERE, "format_2": saved_format_2.HERE}
+VALUES = json.loads((saved_format_2.HERE / "values.json").read_text())
 # These take the runtime's own descriptions of arrays or programs, which no public function returns.
 INTERNAL = {"redsched:Kernel", "redsched:Kernel.run", "redsched:Kernel.shortcut", "redsched:Kernel.trial"}
 
 
-@pytest.mark.parametrize("path", sorted(saved.HERE.glob("programs/*.py")), ids=lambda path: path.stem)
+def each_file(folder, pattern):
+    paths = sorted(folder.glob(pattern))
+    return pytest.mark.parametrize("path", paths, ids=[str(path.relative_to(folder).with_suffix("")) for path in paths])
+
+
+@each_file(saved.HERE, "**/programs/*.py")
 def test_a_program_still_runs(path, tmp_path, monkeypatch):
-    if "torch" in path.read_text():
-        pytest.importorskip("torch")
+    for package in ("torch", "torch_mlir"):
+        if package in path.read_text():
+            pytest.importorskip(package)
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")
     monkeypatch.chdir(tmp_path)
     assert runpy.run_path(str(path), run_name="__main__").keys() & {"rs", "torch"}
 
 
-@pytest.mark.parametrize("module", saved.MODULES)
-def test_every_public_name_takes_the_same_arguments(module):
-    if "torch" in module:
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("of_torch", [False, True])
+def test_every_public_name_takes_the_same_arguments(release, of_torch):
+    if of_torch:
         pytest.importorskip("torch")
-    for name in (name for name in NAMES if name.startswith(f"{module}:") and name not in INTERNAL):
-        old, new = NAMES[name], saved.parameters(saved.look_up(name))
+    names = json.loads((RELEASES[release] / "names.json").read_text())
+    for name in (name for name in names if name.startswith("redsched.torch") == of_torch and name not in INTERNAL):
+        old, new = names[name], saved.parameters(saved.look_up(name))
         for position, (parameter, kind, default) in enumerate(old or ()):
             now = next((each for each in new if each[0] == parameter), None)
             assert now and default in (None, now[2]), f"{name} has lost or changed {parameter}"
@@ -43,7 +53,7 @@ def test_every_public_name_takes_the_same_arguments(module):
 
 
 @pytest.mark.filterwarnings("ignore:x is read through computed indices")
-@pytest.mark.parametrize("path", sorted(saved.HERE.glob("ir/*/*.mlir")), ids=lambda p: f"{p.parent.name}/{p.stem}")
+@each_file(saved.HERE, "ir/*/*.mlir")
 def test_saved_ir_still_gives_a_right_kernel(path):
     kernel = rs.compile(path.read_text())
     assert kernel.ptx.count(".entry") == len(kernel.plan.steps) > 0
@@ -53,6 +63,13 @@ def test_saved_ir_still_gives_a_right_kernel(path):
     arrays = [normal(shape) for shape in shapes]
     results = (each if isinstance(each, tuple) else (each,) for each in (kernel.simulate(*arrays), body(*arrays)))
     for got, want in zip(*results, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
+
+
+@each_file(saved_format_2.HERE, "ir/*/*.mlir")
+def test_ir_of_format_2_still_gives_the_same_values(path):
+    results = rs.compile(path.read_text()).simulate(*saved_format_2.arguments(path.parent.name))
+    for got, want in zip(saved_format_2.sample(results), VALUES[path.parent.name], strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
 
 

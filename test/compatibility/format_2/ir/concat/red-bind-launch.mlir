@@ -1,0 +1,24 @@
+#map = affine_map<() -> (1, 1, 1)>
+module attributes {red.target = {chip = "sm_90a", max_cluster = 16 : i64, shared_per_block = 232448 : i64, sms = 2 : i64, threads_per_sm = 2048 : i64}} {
+  func.func @"<lambda>"(%x: tensor<3x8xf32> {red.name = "x"}, %y: tensor<3x4xf32> {red.name = "y"}) -> tensor<3xf32> {
+    %cst = arith.constant 2.000000e+00 : f32
+    %broadcast = red.broadcast %cst dims = [] : f32 -> tensor<3x4xf32>
+    %mulf = arith.mulf %y, %broadcast : tensor<3x4xf32>
+    %concat = red.concat %x, %mulf axis = 1 : tensor<3x8xf32>, tensor<3x4xf32> -> tensor<3x12xf32>
+    %max = red.reduce %concat kind = max axes = [1] : tensor<3x12xf32> -> tensor<3xf32>
+    %rows = red.axis %concat role = rows dims = [0] : tensor<3x12xf32>
+    %outer, %inner = red.split %rows factor = 32
+    %threadIdx_y = red.bind %inner to = threadIdx.y
+    %blockIdx_x = red.bind %outer to = blockIdx.x
+    %columns = red.axis %concat role = columns dims = [1] : tensor<3x12xf32>
+    %outer_1, %inner_1 = red.split %columns factor = 4
+    %vector = red.bind %inner_1 to = vector
+    %outer_2, %inner_2 = red.split %outer_1 factor = 4
+    %threadIdx_x = red.bind %inner_2 to = threadIdx.x
+    %unroll = red.bind %outer_2 to = unroll
+    %phase = red.phase %blockIdx_x, %threadIdx_y, %unroll, %threadIdx_x, %vector stores = [0] why = "the row fits in registers, which cost the least latency; rows are short, so several share a block" sweeps = ["max"]
+    red.place %phase, %y memory = registers : tensor<3x4xf32>
+    red.launch %phase grid = #map block = [4, 32, 1] shared_bytes = 0 binds = ["threadIdx.x", "threadIdx.y", "blockIdx.x"]
+    return %max : tensor<3xf32>
+  }
+}
