@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.emit import levels, nvvm
-from redsched.passes.emit.control import expand, guarded, loop, when
+from redsched.passes.emit.control import expand, loop, when
+from redsched.passes.emit.teams import Team
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.lowered.values import (
     Val,
     bit_width,
     constant,
-    elements,
     make_struct,
     struct_fields,
-    vector_of,
     wrap,
 )
 from redsched.dialect.reductions import REDUCTIONS, custom
 from redsched.dialect.reductions.combiners import AcrossLanes, Combine, Combiner, State
 from redsched.dialect.syntax import attribute
-from redsched.loops.storage import BARRIER_BYTES, shuffle_lanes, slot_words
-from redsched.target import WARP
+from redsched.kernels.layout import ThreadLayout, slot_words
+from redsched.loops.storage import BARRIER_BYTES
 
 DIRECT_WORDS = 8  # up to here, every thread reads all slots, which is cheaper than shuffling
 MERGED_WORDS = 64  # more than these would not fit in registers at once
@@ -62,18 +60,14 @@ def _open_cluster(op: ir.Operation, block: Sequence[int]) -> None:
 
 
 class _Collective:
-    """A struct of accumulators, and this thread's place among those that share its row."""
+    """A struct of accumulators, and the team of threads that merges them."""
 
     def __init__(self, op: ir.Operation, block: Sequence[int]) -> None:
-        self.op, self.block = op, block
+        self.op, self.block, self.blocks = op, block, attribute(op, "blocks")
         self.partials, self.slots, self.barriers, self.iteration = map(wrap, op.operands)
-        self.threads, self.rows, self.blocks = (attribute(op, name) for name in ("threads", "rows", "blocks"))
-        self.stride = attribute(op, "stride", 1)
-        if self.threads * self.rows != math.prod(block) or self.stride not in (1, self.rows):
-            raise refuse(op, f"{self.rows} rows of {self.threads} threads are not the block's {math.prod(block)}")
-        self.thread = nvvm.thread_number(block)
-        self.member = self.thread // self.stride % self.threads
-        self.row = self.thread // self.threads if self.stride == 1 else self.thread % self.stride
+        layout = self.layout = ThreadLayout(attribute(op, "threads"), attribute(op, "rows"), attribute(op, "stride", 1))
+        if layout.size != math.prod(block) or layout.stride not in (1, layout.rows):
+            raise refuse(op, f"{layout.rows} rows of {layout.threads} threads are not the block's {math.prod(block)}")
 
         self.combiners: list[Combiner] = []
         self.states: list[State] = []
@@ -90,24 +84,14 @@ class _Collective:
         if fields or not self.states:
             raise refuse(op, "the partials must be a struct of exactly the accumulators of 'kinds'")
         self.words = slot_words(sum(bit_width(v.element) // 8 * max(1, v.lanes) for each in self.states for v in each))
+        self.team = Team(layout, block, self.words)
 
-    def _slot(self, first: Val, sender: Val | int) -> Val:
-        """Slots lie as [sender][row], so that threads of neighbouring rows use neighbouring banks."""
-        return first.offset((self.row + sender * self.rows) * (4 * self.words))
-
-    def _pieces(self, states: list[State]) -> Iterator[tuple[int, list[Val]]]:
-        """The words of a slot, by the byte offset of each access."""
-        words = [word for state in states for value in state for word in nvvm.to_words(value)]
-        words += [constant(0, "i32")] * (self.words - len(words))
-        return ((4 * start, words[start : start + 4]) for start in range(0, self.words, 4))
-
-    def _write(self, slot: Val, states: list[State]) -> None:
-        for offset, words in self._pieces(states):
-            slot.offset(offset).store(vector_of(words))
+    def _flat(self, states: Sequence[State | None]) -> list[Val]:
+        return levels.flatten(self.combiners, states)
 
     def _read(self, first: Val, senders: int, lanes: int) -> list[list[State]]:
         """This thread's share of the slots, where `lanes` threads divide them. Many are merged as they are read."""
-        own, count = self.member % lanes, math.ceil(senders / lanes)
+        own, count = self.team.member % lanes, math.ceil(senders / lanes)
         at_once = max(1, MERGED_WORDS // 3 // self.words)
         if count == 1 or count * self.words <= MERGED_WORDS:
             return [
@@ -118,19 +102,16 @@ class _Collective:
         def step(done: Val, carried: list[Val]) -> list[Val]:
             more = [self._read_slot(first, own + done + lanes * each, senders, False) for each in range(at_once)]
             merged = self._merge([levels.regroup(self.combiners, carried), *more], lambda value, combine: value)
-            return levels.flatten(self.combiners, merged)
+            return self._flat(merged)
 
-        nothing = levels.flatten(self.combiners, [None] * len(self.combiners))
+        nothing = self._flat([None] * len(self.combiners))
         merged = loop(constant(0, "i32"), constant(senders, "i32"), lanes * at_once, nothing, step)
         return [levels.regroup(self.combiners, merged)]
 
     def _read_slot(self, first: Val, sender: Val, senders: int, exists: bool) -> list[State]:
         """A missing slot is the identity."""
-        identity = [(at, vector_of(words)) for at, words in self._pieces([each.identity() for each in self.combiners])]
-        slot, inside = self._slot(first, sender), exists or sender.lt(senders)
-        pieces = [guarded(inside, partial(slot.offset(at).load, "i32", it.lanes), it) for at, it in identity]
-        words = (word for piece in pieces for word in elements(piece))
-        return [tuple(nvvm.from_words(words, value) for value in state) for state in self.states]
+        identity, slot = self._flat([None] * len(self.combiners)), self.team.slot(first, sender)
+        return levels.regroup(self.combiners, self.team.read(slot, identity, exists or sender.lt(senders)))
 
     def _merge(self, candidates: list[list[State]], across_lanes: AcrossLanes) -> list[State]:
         return [combiner.merge(states, across_lanes) for combiner, states in zip(self.combiners, zip(*candidates))]
@@ -139,57 +120,57 @@ class _Collective:
 class _AllReduce(_Collective):
     def emit(self) -> list[State]:
         merged = "merged" in self.op.attributes
-        self.lanes = shuffle_lanes(self.threads, self.stride)
-        groups = 1 if merged else self.threads // self.lanes
-        states = self.states if merged else self._merge([self.states], self._shuffles(self.lanes))
+        team, groups = self.team, 1 if merged else self.layout.groups
+        states = self.states if merged else self._merge([self.states], self._shuffles(self.layout.lanes))
         senders = groups * self.blocks
         if senders == 1:
             return states
         # Iterations alternate between two sets of slots; see SharedLayout.
-        slots = self.slots.offset((self.iteration & 1) * (senders * self.rows * 4 * self.words))
+        slots = self.slots.offset((self.iteration & 1) * (senders * self.layout.rows * 4 * self.words))
         if self.blocks == 1:
-            with when((self.member % self.lanes).eq(0)):
-                self._write(self._slot(slots, self.member // self.lanes), states)
+            with when((team.member % self.layout.lanes).eq(0)):
+                team.write(team.slot(slots, team.member // self.layout.lanes), self._flat(states))
             nvvm.block_barrier()
         else:
             self._exchange(slots, groups, states)
         # Every thread merges all slots, in the same order.
-        lanes = 1 if senders * self.words <= DIRECT_WORDS else min(self.lanes, 1 << (senders - 1).bit_length())
+        lanes = 1 if senders * self.words <= DIRECT_WORDS else min(self.layout.lanes, 1 << (senders - 1).bit_length())
         return self._merge(self._read(slots, senders, lanes), self._shuffles(lanes))
 
     def _shuffles(self, lanes: int) -> AcrossLanes:
-        members = constant(-1, "i32")
-        if math.prod(self.block) % WARP:  # the last warp has lanes that never arrive, so each group names only itself
-            members = constant((1 << self.lanes) - 1, "i32") << (self.thread % WARP - self.member % self.lanes)
+        members = self.team.shuffle_mask()
 
         def across_lanes(value: Val, combine: Combine) -> Val:
             for bit in range(lanes.bit_length() - 1):
-                value = combine(value, nvvm.butterfly(value, self.stride << bit, members))
+                value = combine(value, nvvm.butterfly(value, self.layout.stride << bit, members))
             return value
 
         return across_lanes
 
     def _exchange(self, slots: Val, groups: int, states: list[State]) -> None:
         barrier = self.barriers.offset((self.iteration & 1) * BARRIER_BYTES)
-        with when(self.thread.eq(0)):
-            nvvm.arrive_and_expect(barrier, constant(groups * self.blocks * self.rows * 4 * self.words, "i32"))
-        rank, senders = nvvm.index_in_cluster("x", self.blocks), self.threads if groups == 1 else self.lanes
-        mine = self._slot(slots, rank * groups + self.member // senders)
+        with when(self.team.thread.eq(0)):
+            nvvm.arrive_and_expect(barrier, constant(groups * self.blocks * self.layout.rows * 4 * self.words, "i32"))
+        rank, senders = (
+            nvvm.index_in_cluster("x", self.blocks),
+            self.layout.threads if groups == 1 else self.layout.lanes,
+        )
+        mine = self.team.slot(slots, rank * groups + self.team.member // senders)
         first_peer = nvvm.read("cluster.ctarank") - rank  # other rows of a 2-D cluster come before this one
         for done in range(0, self.blocks, senders):
-            peer = self.member % senders + done
+            peer = self.team.member % senders + done
             with when(peer.lt(self.blocks)):
-                for offset, words in self._pieces(states):
+                for offset, words in self.team.pieces(self._flat(states)):
                     nvvm.push(words, mine.offset(offset), barrier, first_peer + peer)
         nvvm.wait(barrier, (self.iteration >> 1) & 1, on_other_blocks=True)
 
 
 class _GridGather(_Collective):
     def emit(self) -> list[State]:
-        with when(self.member.eq(0)):
-            self._write(self._slot(self.slots, nvvm.read("ctaid.y")), self.states)
+        with when(self.team.member.eq(0)):
+            self.team.write(self.team.slot(self.slots, nvvm.read("ctaid.y")), self._flat(self.states))
         nvvm.grid_barrier(self.barriers, (self.iteration + 1) * self.blocks, self.block)
-        return self._merge(self._read(self.slots, self.blocks, self.threads), lambda value, combine: value)
+        return self._merge(self._read(self.slots, self.blocks, self.layout.threads), lambda value, combine: value)
 
 
 def _as_struct(states: list[State]) -> list[Val]:

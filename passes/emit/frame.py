@@ -34,7 +34,7 @@ class Frame:
         self.domain, self.phase, self.alignment, self.target = domain, domain.phase, domain.alignment, target
         self.buffers, self.scratch, self.shared = parameters.buffers, parameters.scratch, parameters.shared
         self._symbols = parameters.symbols
-        self.layout = shared_layout(domain)
+        self.memory = shared_layout(domain)
         self.block = parameters.block
         self.index = self.phase.index_type.mlir
         self.divisions = parameters.divisions

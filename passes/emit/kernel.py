@@ -130,11 +130,11 @@ def _has_work(frame: Frame) -> Condition:
 
 class _Kernel:
     def __init__(self, frame: Frame) -> None:
-        self.frame, self.domain, self.phase, self.layout = frame, frame.domain, frame.phase, frame.layout
-        layout = self.layout
-        if layout.exchanges:
-            attrs = {"count": layout.exchanges}
-            emit_effect("red.cluster_open", [frame.shared.offset(layout.exchange_barriers)], attrs)
+        self.frame, self.domain, self.phase, self.memory = frame, frame.domain, frame.phase, frame.memory
+        memory = self.memory
+        if memory.exchanges:
+            attrs = {"count": memory.exchanges}
+            emit_effect("red.cluster_open", [frame.shared.offset(memory.exchange_barriers)], attrs)
         self.sweeper = Sweeper(frame)
         self.slabs, self.partials = self.sweeper.slabs, self.sweeper.partials
 
@@ -160,7 +160,7 @@ class _Kernel:
         column = frame.block_column + frame.thread_column - before.shift  # with partials, the same for every row
         if self.partials:
             self.sweeper.load_registers(before, column, [a for a in self.domain.held_in("registers") if not a.by_row])
-        if self.layout.exchanges:
+        if self.memory.exchanges:
             emit_effect("red.cluster_ready")
 
         # A row's own scalars are loaded one iteration early, or every iteration would begin by waiting for memory.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from redsched.passes.emit import nvvm
 from redsched.passes.emit.frame import Frame
@@ -14,6 +14,7 @@ from redsched.dialect.reductions import Reduction
 from redsched.dialect.reductions.combiners import Combiner, Deviations, LaggingDeviations, Portion, State
 from redsched.dialect.syntax import FLAG
 from redsched.kernels.graph import Node
+from redsched.kernels.layout import ThreadLayout
 from redsched.loops.storage import GridScratch, grid_crossings
 
 
@@ -36,18 +37,24 @@ def regroup(combiners: Sequence[Combiner], values: Sequence[Val]) -> list[State]
     return [tuple(next(left) for _ in combiner.identity()) for combiner in combiners]
 
 
+def _described(layout: ThreadLayout) -> dict[str, Any]:
+    return {"threads": layout.threads, "rows": layout.rows, "stride": layout.stride if layout.stride > 1 else None}
+
+
+def reduce_in_block(kind: Reduction, state: State, layout: ThreadLayout, slots: Val) -> State:
+    """Returns the merge of the states of all threads that share a row of `layout`."""
+    struct, attrs = make_struct(state), {"kinds": kind.listed, "blocks": 1} | _described(layout)
+    operands = [struct, slots, slots, constant(0, "i32")]
+    return tuple(struct_fields(emit("red.all_reduce", operands, struct.element, 0, attrs)))
+
+
 def reduce_across_threads(frame: Frame, level: int, partials: list[Val], iteration: Val) -> list[Val]:
     """The totals of a sweep's reductions, in every thread of the row. `iteration` counts this block's earlier rows."""
     domain, reductions = frame.domain, frame.phase.sweeps[level].merged
-    attrs = {
-        "kinds": [each for node in reductions for each in node.detail.listed],
-        "threads": domain.threads,
-        "rows": domain.rows_per_block,
-        "stride": domain.thread_stride if domain.thread_stride > 1 else None,
-    }
+    attrs = {"kinds": [each for node in reductions for each in node.detail.listed]} | _described(domain.layout)
     with reductions[0].location:
         struct = make_struct(partials)
-        for step in frame.layout.exchange_steps[level]:
+        for step in frame.memory.exchange_steps[level]:
             if step.slots is None:
                 name, operands = "red.grid_gather", grid_operands(frame, level, iteration)
             else:
@@ -72,7 +79,5 @@ def reduce_group(frame: Frame, node: Node, term: Portion) -> Val:
     kind, size, result = node.detail
     combiner, threads = combiner_for(frame, kind, node.operands[0]), size // frame.domain.vector
     state = combiner.absorb(None, [replace(term, columns=term.tile.columns % size if kind.gives_index else None)])
-    attrs = {"kinds": [kind.name], "threads": threads, "rows": math.prod(frame.domain.block) // threads, "blocks": 1}
-    struct = make_struct(state)
-    operands = [struct, frame.shared, frame.shared, constant(0, "i32")]
-    return combiner.finish(tuple(struct_fields(emit("red.all_reduce", operands, struct.element, 0, attrs))))[result]
+    layout = ThreadLayout(threads, frame.domain.layout.size // threads)
+    return combiner.finish(reduce_in_block(kind, state, layout, frame.shared))[result]

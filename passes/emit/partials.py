@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from redsched.passes.emit import levels
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import TileScope
 from redsched.passes.emit.tiles import Reach
 
-from redsched.dialect.lowered.values import constant, emit, make_struct, struct_fields
 from redsched.dialect.reductions.combiners import Fold
 from redsched.kernels.body import Store
 
@@ -46,10 +46,7 @@ class Partials:
         for count, (store, scope) in enumerate((store, scope) for store in self._folds for scope in scopes):
             value = self.values[store, scope.tile.reach.offset]
             if self._shares_block:  # the two sets of slots are used alternately
-                attrs = {"kinds": [str(store.fold)], "threads": domain.rows_per_block, "blocks": 1}
-                slots = frame.shared.offset(frame.layout.partial_slots + count % 2 * frame.layout.partial_pitch)
-                struct = make_struct([value])
-                operands = [struct, slots, slots, constant(0, "i32")]
-                attrs |= {"rows": domain.threads, "stride": domain.threads}
-                (value,) = struct_fields(emit("red.all_reduce", operands, struct.element, 0, attrs))
+                slots = frame.shared.offset(frame.memory.partial_slots + count % 2 * frame.memory.partial_pitch)
+                assert store.fold is not None
+                (value,) = levels.reduce_in_block(store.fold, (value,), domain.layout.transposed, slots)
             scope.write(store, self._folds[store].finish((value,))[0], frame.thread_row.eq(0))

@@ -7,21 +7,19 @@ from its other end. Combining need not be commutative, so what comes first is al
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 from redsched.passes.emit import levels, nvvm
-from redsched.passes.emit.control import guarded, loop, when
+from redsched.passes.emit.control import Condition, loop, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import TileScope
+from redsched.passes.emit.teams import Team
 
 from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 from redsched.dialect.reductions.combiners import State
 from redsched.dialect.reductions.programs import masked
 from redsched.kernels.graph import Node
-from redsched.loops.storage import shuffle_lanes
-from redsched.target import WARP
 
 _READ_AT_ONCE = 8  # totals of other blocks
 
@@ -34,16 +32,13 @@ class Scanner:
     """Builds the scan that belongs to `prefix`, which is the node of the total that a block starts from."""
 
     def __init__(self, frame: Frame, prefix: Node) -> None:
-        self._frame, self._prefix, self._slots = frame, prefix, frame.layout.scans[prefix]
+        self._frame, self._prefix, self._slots = frame, prefix, frame.memory.scans[prefix]
         self._is_reversed, self._is_across = prefix.detail.is_reversed, frame.alignment.along == "rows"
         combiner, domain = levels.combiner_for(frame, prefix.detail.of, prefix.operands[0]), frame.domain
         self._pair, self.identity = combiner.pair, combiner.identity()
         self._scalar_identity = tuple(elements(each)[0] if each.lanes else each for each in self.identity)
-        self._thread, self._stride = nvvm.thread_number(domain.block), domain.thread_stride
-        self._member = self._thread // self._stride % domain.threads
-        self._row = self._thread // domain.threads if self._stride == 1 else self._thread % self._stride
-        self._lanes = shuffle_lanes(domain.threads, self._stride)
-        self._groups = domain.threads // self._lanes
+        self._team = Team(domain.layout, domain.block, self._slots.size // 4)
+        self._member, self._lanes, self._groups = self._team.member, domain.layout.lanes, domain.layout.groups
 
     def _in_order(self, items: Sequence[object]) -> list:  # type: ignore[type-arg]
         return list(reversed(items) if self._is_reversed else items)
@@ -83,7 +78,7 @@ class Scanner:
         if domain.spread > 1:
             (slots, counter, crossed), rank = levels.grid_operands(frame, self._prefix, iteration), nvvm.read("ctaid.y")
             with when(self._member.eq(0)):
-                self._write(self._slot(slots, rank), total)
+                self._team.write(self._team.slot(slots, rank), total)
             nvvm.grid_barrier(counter, (crossed + 1) * count, domain.block)
         else:
             rank, slots = nvvm.index_in_cluster("x", count), self._push(total, iteration)
@@ -92,7 +87,7 @@ class Scanner:
         def step(done: Val, state: list[Val]) -> State:
             for number in (done + each for each in range(min(count - 1, _READ_AT_ONCE))):
                 sender = count - 1 - number if self._is_reversed else number
-                state = list(self._pair(tuple(state), self._read(self._slot(slots, sender), number.lt(before))))
+                state = list(self._pair(tuple(state), self._read(slots, sender, number.lt(before))))
             return tuple(state)
 
         return tuple(loop(constant(0, "i32"), before, _READ_AT_ONCE, self.identity, step))
@@ -108,9 +103,9 @@ class Scanner:
         with nvvm.cluster_exchange(frame.shared.offset(slots.barriers), iteration, size, domain.block) as barrier:
             for done in range(0, domain.blocks, domain.threads):
                 with when((peer := self._member + done).lt(domain.blocks)):
-                    for offset, words in self._pieces(total):
+                    for offset, words in self._team.pieces(total):
                         there = nvvm.read("cluster.ctarank") - rank + peer
-                        nvvm.push(words, self._slot(first, rank).offset(offset), barrier, there)
+                        nvvm.push(words, self._team.slot(first, rank).offset(offset), barrier, there)
         return first
 
     def _across_threads(self, totals: list[State], carried: State) -> tuple[list[State], State]:
@@ -120,18 +115,14 @@ class Scanner:
         if self._groups > 1:
             with when((self._member % self._lanes).eq(0)):
                 for number, total in enumerate(of_groups):
-                    self._write(self._slot(slots, group + number * self._groups), total)
+                    self._team.write(self._team.slot(slots, group + number * self._groups), total)
             nvvm.block_barrier()
         starts = []
         for number, own in enumerate(within):
             start = carried
             for count, other in enumerate(self._in_order(range(self._groups))):
                 start = _choose(group.eq(other), carried, start) if count else start
-                total = (
-                    self._read(self._slot(slots, number * self._groups + other))
-                    if self._groups > 1
-                    else of_groups[number]
-                )
+                total = self._read(slots, number * self._groups + other) if self._groups > 1 else of_groups[number]
                 carried = self._pair(carried, total)
             starts.append(self._pair(start, own) if own else start)
         if self._groups > 1:
@@ -140,11 +131,9 @@ class Scanner:
 
     def _within_warp(self, total: State) -> tuple[State | None, State]:
         """Returns the total of the earlier lanes of this thread's group, if it has others, and that of them all."""
-        members, before = constant(-1, "i32"), None
-        if math.prod(self._frame.domain.block) % WARP:  # the last warp has lanes that never arrive
-            members = constant((1 << self._lanes) - 1, "i32") << (self._thread % WARP - self._member % self._lanes)
+        members, before = self._team.shuffle_mask(), None
         for bit in range(self._lanes.bit_length() - 1):
-            other = tuple(nvvm.butterfly(each, self._stride << bit, members) for each in total)
+            other = tuple(nvvm.butterfly(each, self._team.layout.stride << bit, members) for each in total)
             is_later = (self._member & (1 << bit)).compare("eq" if self._is_reversed else "ne", 0)
             before = _choose(is_later, self._pair(other, before) if before else other, before or self.identity)
             if self._prefix.detail.of.is_fold:
@@ -153,22 +142,5 @@ class Scanner:
                 total = self._pair(_choose(is_later, other, total), _choose(is_later, total, other))
         return before, total
 
-    def _slot(self, first: Val, sender: Val | int) -> Val:
-        return first.offset((self._row + sender * self._frame.domain.rows_per_block) * self._slots.size)
-
-    def _pieces(self, state: State) -> Iterator[tuple[int, list[Val]]]:
-        """The words of a slot, by the byte offset of each access."""
-        words = [word for value in state for word in nvvm.to_words(value)]
-        words += [constant(0, "i32")] * (self._slots.size // 4 - len(words))
-        return ((4 * start, words[start : start + 4]) for start in range(0, len(words), 4))
-
-    def _write(self, slot: Val, state: State) -> None:
-        for offset, words in self._pieces(state):
-            slot.offset(offset).store(vector_of(words))
-
-    def _read(self, slot: Val, exists: Val | bool = True) -> State:
-        """A slot that does not exist holds the identity."""
-        pieces = [(slot.offset(offset), vector_of(words)) for offset, words in self._pieces(self.identity)]
-        loaded = [guarded(exists, lambda at=at, it=it: at.load("i32", it.lanes), it) for at, it in pieces]  # type: ignore[misc]
-        words = (word for piece in loaded for word in elements(piece))
-        return tuple(nvvm.from_words(words, value) for value in self.identity)
+    def _read(self, first: Val, sender: Val | int, exists: Condition = True) -> State:
+        return tuple(self._team.read(self._team.slot(first, sender), self.identity, exists))

@@ -40,10 +40,10 @@ class Searcher:
     """Builds all searches of a phase. The block's threads are whole warps, and share one row."""
 
     def __init__(self, frame: Frame) -> None:
-        self._frame, self._layout = frame, frame.layout.searches
+        self._frame, self._memory = frame, frame.memory.searches
         self._thread, self._threads = nvvm.thread_number(frame.domain.block), frame.domain.threads
-        for piece in self._dealt(self._layout.histograms * HISTOGRAM_BYTES // _PIECE):
-            frame.shared.offset(piece * _PIECE + self._layout.counters).store(constant(0, "i32", 4))
+        for piece in self._dealt(self._memory.histograms * HISTOGRAM_BYTES // _PIECE):
+            frame.shared.offset(piece * _PIECE + self._memory.counters).store(constant(0, "i32", 4))
         nvvm.block_barrier()
 
     def _dealt(self, count: int) -> Iterator[Val]:
@@ -55,7 +55,7 @@ class Searcher:
 
     def _counters(self, node: Node) -> Val:
         number = self._frame.phase.sweeps[node.level - 1].searches.index(node)
-        return self._frame.shared.offset(self._layout.counters + number * HISTOGRAM_BYTES)
+        return self._frame.shared.offset(self._memory.counters + number * HISTOGRAM_BYTES)
 
     def count(self, node: Node, scope: TileScope) -> None:
         """Adds a tile's weights to their bins. If a condition chooses the bins, tiles that fail it are skipped."""
@@ -79,7 +79,7 @@ class Searcher:
 
     def finish(self, node: Node, row: RowScope, iteration: Val) -> tuple[Val, Val]:
         """Returns the search's results. It leaves the counters at 0 for the next."""
-        totals, counters = self._frame.shared.offset(self._layout.totals), self._counters(node)
+        totals, counters = self._frame.shared.offset(self._memory.totals), self._counters(node)
         nvvm.block_barrier()
         for place in self._dealt(BINS):
             # Neighbouring threads begin at different pieces of their bins, which lie in different banks.
@@ -107,10 +107,10 @@ class Searcher:
 
     def _add_across_cluster(self, node: Node, totals: Val, iteration: Val) -> Val:
         """Every block sends its totals to every block. Consecutive searches alternate between two sets of slots."""
-        frame, layout, blocks = self._frame, self._layout, self._frame.domain.blocks
-        order, size, pieces = list(layout.barriers), blocks * TOTALS_BYTES, TOTALS_BYTES // _PIECE
-        slots = frame.shared.offset(((iteration * len(order) + order.index(node)) & 1) * size + layout.slots)
-        rank, barriers = nvvm.index_in_cluster("x", blocks), frame.shared.offset(layout.barriers[node])
+        frame, memory, blocks = self._frame, self._memory, self._frame.domain.blocks
+        order, size, pieces = list(memory.barriers), blocks * TOTALS_BYTES, TOTALS_BYTES // _PIECE
+        slots = frame.shared.offset(((iteration * len(order) + order.index(node)) & 1) * size + memory.slots)
+        rank, barriers = nvvm.index_in_cluster("x", blocks), frame.shared.offset(memory.barriers[node])
         with nvvm.cluster_exchange(barriers, iteration, size, frame.domain.block) as barrier:
             for number in self._dealt(blocks * pieces):
                 offset, peer = number % pieces * _PIECE, nvvm.read("cluster.ctarank") - rank + number // pieces

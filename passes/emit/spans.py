@@ -23,14 +23,14 @@ class Span:
 
     def __init__(self, row: RowScope, access: Access, turn: Val) -> None:
         frame = self._frame = row.frame
-        self._dtype, region = access.buffer.dtype, frame.layout.spans[access]
+        self._dtype, region = access.buffer.dtype, frame.memory.spans[access]
         first, row_bytes = row.number - frame.thread_row, frame.width.resize("i32") * self._dtype.itemsize
         rows = (frame.wide(frame.phase.rows) - first).max(0).min(frame.domain.rows_per_block)
         self._bytes, self._most = rows.resize("i32") * row_bytes, region.pitch - WIDEST_ACCESS
         self._target = frame.buffers[access.buffer].offset(first * row_bytes.resize("i64"))
         # The copy lies as far past a boundary as the original, so what is aligned in one is aligned in the other.
         self._skew = self._target.cast("llvm.ptrtoint", "i32") & (WIDEST_ACCESS - 1)
-        self._source = frame.shared.offset(turn % frame.layout.sets * region.pitch + region.offset + self._skew)
+        self._source = frame.shared.offset(turn % frame.memory.sets * region.pitch + region.offset + self._skew)
         own = self._source.offset(frame.thread_row.resize("i32") * row_bytes)
         row.windows[access] = replace(row.window(access), pointer=own)
 

@@ -8,6 +8,7 @@ from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import all_of, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import RowScope
+from redsched.passes.emit.teams import row_in_block
 
 from redsched.dialect.lowered.values import Val, constant, emit_effect
 from redsched.kernels.access import Access
@@ -39,18 +40,15 @@ class Stages:
     """The stages of some accesses, each with a barrier that completes when its copies have landed."""
 
     def __init__(self, frame: Frame, accesses: Sequence[Access], barriers: int) -> None:
-        self.frame, self.accesses, self.count = frame, accesses, frame.layout.stages
+        self.frame, self.accesses, self.count = frame, accesses, frame.memory.stages
         self._barriers = barriers
         domain = frame.domain
-        self._row: Val | int = 0
-        if domain.rows_per_block > 1:
-            thread = nvvm.thread_number(domain.block)
-            self._row = thread // domain.threads if domain.thread_stride == 1 else thread % domain.thread_stride
+        self._row = row_in_block(domain.layout, nvvm.thread_number(domain.block)) if domain.rows_per_block > 1 else 0
         attrs = {"count": self.count, "copies": len(accesses) * domain.rows_per_block}
         emit_effect("red.copy_open", [frame.shared.offset(barriers)], attrs)
 
     def _slab(self, access: Access, stage: Val) -> Val:
-        region = self.frame.layout.slabs[access]
+        region = self.frame.memory.slabs[access]
         return self.frame.shared.offset(
             (stage * self.frame.domain.rows_per_block + self._row) * region.pitch + region.offset
         )
@@ -78,9 +76,9 @@ class Ring(Stages):
     """One sweep's ring. Iteration k along the row reads stage k % count, and refills it for k + count."""
 
     def __init__(self, frame: Frame, level: int) -> None:
-        layout = frame.layout
-        accesses = [access for access in layout.slabs if access in frame.phase.sweeps[level].loads]
-        super().__init__(frame, accesses, layout.copy_barriers + level * layout.stages * BARRIER_BYTES)
+        memory = frame.memory
+        accesses = [access for access in memory.slabs if access in frame.phase.sweeps[level].loads]
+        super().__init__(frame, accesses, memory.copy_barriers + level * memory.stages * BARRIER_BYTES)
         self.chunk, self.iterations = frame.domain.chunk, len(frame.domain.iterations)
         self._is_reused = (
             self.iterations > self.count or len(frame.phase.sweeps) > 1 or frame.domain.row_loop is not None

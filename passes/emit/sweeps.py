@@ -33,14 +33,14 @@ def _fills_words(tile: Val) -> bool:
 
 class Sweeper:
     def __init__(self, frame: Frame) -> None:
-        self.frame, self.domain, self.phase, self.layout = frame, frame.domain, frame.phase, frame.layout
-        domain, layout = self.domain, self.layout
+        self.frame, self.domain, self.phase, self.memory = frame, frame.domain, frame.phase, frame.memory
+        domain, memory = self.domain, self.memory
         self.stretches = list(stretches(domain))
         self.partials = Partials(frame, self.stretches[0].reaches) if self.phase.partials else None
-        self.slabs = Stages(frame, list(layout.slabs), layout.copy_barriers) if domain.held_in("shared") else None
+        self.slabs = Stages(frame, list(memory.slabs), memory.copy_barriers) if domain.held_in("shared") else None
         ringed = {level for access in domain.held_in("ring") for level in self.phase.sweeps_reading(access)}
         self.rings = {level: Ring(frame, level) for level in sorted(ringed)}
-        self.scanners = {prefix: Scanner(frame, prefix) for prefix in layout.scans}
+        self.scanners = {prefix: Scanner(frame, prefix) for prefix in memory.scans}
         self.searcher = Searcher(frame) if self.phase.searches else None
         self.scalar_loads = [n for n in self.phase.nodes if n.op == "load" and not n.by_column and n.level == 0]
 
@@ -55,7 +55,7 @@ class Sweeper:
         if self.slabs:
             self.slabs.open(row, stage, 0)
             self.slabs.wait(stage, self._after_picks(row, parity))  # here, waiting for them costs nothing
-        spans = [Span(row, access, iteration) for access in self.layout.spans]
+        spans = [Span(row, access, iteration) for access in self.memory.spans]
         for level in range(len(self.phase.sweeps)):
             self._sweep(row, first, level, iteration)
         if spans:
@@ -197,7 +197,7 @@ class Sweeper:
             return
 
         is_first = not any(each.reductions for each in self.phase.sweeps[:level])
-        if self.layout.exchanges and not self.domain.row_loop and is_first:
+        if self.memory.exchanges and not self.domain.row_loop and is_first:
             emit_effect("red.cluster_ready")  # as late as possible, so that it overlaps the first loads
         if combiners:
             partials = levels.flatten(combiners, states)

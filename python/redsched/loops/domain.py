@@ -17,6 +17,7 @@ from redsched.dialect.syntax import attribute, attributes, children, create, pro
 from redsched.kernels.access import Access
 from redsched.kernels.alignment import Alignment
 from redsched.kernels.host import Host, hosts
+from redsched.kernels.layout import ThreadLayout
 from redsched.kernels.phase import Phase
 from redsched.plan import Triple
 
@@ -145,11 +146,11 @@ class Domain:
             return loop.extent or (rows and -(-rows // loop.stride))
         return 1
 
-    @property
-    def thread_stride(self) -> int:
-        """How far apart the threads of one row are."""
+    @cached_property
+    def layout(self) -> ThreadLayout:
         first = next((loop for name in THREAD_INDICES for loop in self.bound_to(name) if loop.extent != 1), None)
-        return self.rows_per_block if first and first.role == "rows" and self.threads > 1 else 1
+        is_across = first and first.role == "rows" and self.threads > 1
+        return ThreadLayout(self.threads, self.rows_per_block, self.rows_per_block if is_across else 1)
 
     @property
     def sharing(self) -> list[Loop]:

@@ -156,7 +156,7 @@ def _check_vector(domain: Domain) -> None:
     for node in phase.groups:
         size = node.detail[1]
         lanes = size // vector
-        in_line = domain.thread_stride == 1 and all(loop.to == "threadIdx.x" for loop in innermost)
+        in_line = domain.layout.stride == 1 and all(loop.to == "threadIdx.x" for loop in innermost)
         if (
             domain.alignment.along == "rows"
             or not 1 <= lanes <= WARP
@@ -245,7 +245,7 @@ def _check_partials(domain: Domain) -> None:
         walks = [loop.to for loop in domain.rows if loop.to not in THREAD_INDICES] == ["serial", "blockIdx.x"]
         if not walks or domain.rows[0].to != "serial" or "preferred_cluster" in domain.op.attributes:
             raise refuse(domain.op, "column partials need resident blocks along x alone, which walk the rows in a loop")
-        if domain.size("serial", role="columns") > 1 or domain.spread > 1 or domain.thread_stride > 1:
+        if domain.size("serial", role="columns") > 1 or domain.spread > 1 or domain.layout.stride > 1:
             raise refuse(domain.op, "column partials stay in registers: unroll the row, and share it only in a cluster")
         groups = phase.function.widths(phase.resident or phase.rows)
         if groups.least > 1 or (clusters := domain.rows[1].extent or 1) > groups.most or clusters % groups.divisor:

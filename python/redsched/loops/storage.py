@@ -14,6 +14,7 @@ from redsched.dialect.syntax import attribute
 from redsched.kernels.access import Access
 from redsched.kernels.alignment import WIDEST_ACCESS
 from redsched.kernels.graph import Node
+from redsched.kernels.layout import slot_words
 from redsched.kernels.phase import Phase
 from redsched.loops.domain import Domain
 from redsched.target import WARP
@@ -21,19 +22,6 @@ from redsched.target import WARP
 BARRIER_BYTES = 8
 SHORT_ROW_BYTES = 1100
 _ROOM_FOR_SPANS = 48 * 1024  # which every GPU gives a block
-
-
-def slot_words(state_bytes: int) -> int:
-    """The 32-bit words of a slot, which is moved in whole accesses of 1, 2 or 4 words."""
-    words = state_bytes // 4
-    return words if words <= 2 else round_up(words, 4)
-
-
-def shuffle_lanes(threads: int, stride: int) -> int:
-    """The largest group of a row's threads that always lies within one warp, where they are `stride` apart."""
-    if stride > 1 and (WARP % stride or threads * stride % WARP):
-        return 1
-    return math.gcd(threads, WARP // stride)
 
 
 class Allocation(NamedTuple):
@@ -123,7 +111,7 @@ class SharedLayout:
         self.copy_barriers = self._take("copy barriers", rounds * self.stages * BARRIER_BYTES, BARRIER_BYTES)
         # Where the rows of one block merge their column partials, one vector at a time.
         widest = max((store.value.dtype.itemsize for store in domain.phase.partials), default=0)
-        senders = domain.rows_per_block // shuffle_lanes(domain.rows_per_block, domain.threads)
+        senders = domain.layout.transposed.groups
         pitch = 4 * slot_words(max(4, widest) * domain.vector) * senders * domain.threads
         self.partial_slots = self._take("column partials", 2 * pitch if widest and senders > 1 else 0)
         self.partial_pitch = pitch
@@ -148,23 +136,23 @@ class SharedLayout:
 
     def _scan_slots(self, prefix: Node, barriers: int) -> ScanSlots:
         domain, size = self._domain, _total_bytes(self._domain, prefix)
-        groups = domain.threads // shuffle_lanes(domain.threads, domain.thread_stride)
+        groups = domain.layout.groups
         tiles, row = domain.size("unroll", role="columns"), size * domain.rows_per_block
-        of_warps = self._take("a scan's totals of warps", tiles * groups * row * (groups > 1))
-        of_blocks = self._take("a scan's totals of blocks", self.sets * domain.blocks * row * (domain.blocks > 1))
+        of_warps = self._take("a scan's totals of warps", tiles * groups * row if groups > 1 else 0)
+        of_blocks = self._take("a scan's totals of blocks", self.sets * domain.blocks * row if domain.blocks > 1 else 0)
         return ScanSlots(size, of_warps, of_blocks, barriers)
 
     def _search_memory(self, barriers: dict[Node, int]) -> SearchMemory:
         phase, blocks = self._domain.phase, self._domain.blocks
         histograms = max((len(sweep.searches) for sweep in phase.sweeps), default=0)
-        sizes = histograms * HISTOGRAM_BYTES, 2 * TOTALS_BYTES + 16, 2 * blocks * TOTALS_BYTES * (blocks > 1)
+        sizes = histograms * HISTOGRAM_BYTES, 2 * TOTALS_BYTES + 16, 2 * blocks * TOTALS_BYTES if blocks > 1 else 0
         names = "counters of histograms", "totals of a histogram", "slots of histograms"
-        counters, totals, slots = (self._take(name, size * bool(barriers)) for name, size in zip(names, sizes))
+        counters, totals, slots = (self._take(name, size if barriers else 0) for name, size in zip(names, sizes))
         return SearchMemory(histograms, counters, totals, slots, barriers)
 
     def _exchange_steps(self, level: int, count: int) -> list[ExchangeStep]:
         domain = self._domain
-        groups = domain.threads // shuffle_lanes(domain.threads, domain.thread_stride)
+        groups = domain.layout.groups
         barriers = self.exchange_barriers + count * self.sets * BARRIER_BYTES
 
         def step(blocks: int, merged: bool = False) -> ExchangeStep:
@@ -176,7 +164,7 @@ class SharedLayout:
 
         if domain.is_cooperative:
             return [step(1), ExchangeStep(domain.spread), step(1)]
-        if domain.blocks > 1 and domain.thread_stride > 1:  # a slot for every warp of the cluster would be too many
+        if domain.blocks > 1 and domain.layout.stride > 1:  # a slot for every warp of the cluster would be too many
             return [step(1), step(domain.blocks, merged=True)]
         return [step(domain.blocks)]
 

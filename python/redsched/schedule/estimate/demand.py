@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from redsched.dialect.function import Buffer
-from redsched.dialect.shapes.extents import product, round_up
+from redsched.dialect.shapes.extents import product
 from redsched.kernels.access import Access
+from redsched.kernels.layout import ThreadLayout, slot_words
 from redsched.kernels.phase import Phase
 from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, tile_cost
 from redsched.schedule.estimate.geometry import Geometry, typical
@@ -17,7 +18,6 @@ from redsched.schedule.estimate.instructions import Maths
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule
-from redsched.target import WARP
 
 _SETUP, _LOOP = 40, 6  # the instructions that start a row, and those that each iteration of a loop adds
 
@@ -169,14 +169,13 @@ class Counter:
 def _count_exchange(demand: Demand, words: int) -> None:
     """Adds the merging of one sweep's accumulators, which take so many words."""
     shape = demand.geometry
-    stride = shape.rows_per_block if shape.along == "rows" else 1
-    lanes = math.gcd(shape.threads, WARP // stride) if WARP % stride == 0 else 1
-    senders, slot = shape.threads // lanes, 4 * (words if words <= 2 else round_up(words, 4))
+    layout = ThreadLayout(shape.threads, shape.rows_per_block, shape.rows_per_block if shape.along == "rows" else 1)
+    lanes, senders, slot = layout.lanes, layout.groups, 4 * slot_words(4 * words)
     # The slots that the threads of a row read, in each step of the exchange.
     if shape.is_cooperative:
         steps = [senders, senders]
     else:
-        steps = [senders, shape.cluster] if stride > 1 else [senders * shape.cluster]
+        steps = [senders, shape.cluster] if layout.stride > 1 else [senders * shape.cluster]
     for count in steps:
         reads = math.ceil(count / lanes) if count > 1 else 0
         demand.instructions += words * (3 * math.log2(lanes) * (1 + (count > 1)) + 2.5 * reads)
