@@ -6,6 +6,7 @@ from helpers import assert_close, normal, softmax
 from numpy.lib.stride_tricks import as_strided
 
 import redsched as rs
+from redsched.runtime.arrays import NUMPY
 from redsched.runtime.executors import Executor
 
 
@@ -43,3 +44,13 @@ def test_results_that_share_memory_are_refused(run):
         run(rs.ops.softmax, normal((3, 8)), out=as_strided(memory, (3, 8), (16, 4)))
     run(both, np.zeros(8, np.float32), out=(memory[:16:2], memory[1:16:2]))
     assert memory[:16].tolist() == [1, 2] * 8
+
+
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[::-1, 1::2], np.s_[:, None, 2], np.s_[1, 2, ...]], ids=str)
+def test_a_layout_views_the_elements_of_its_array_in_place(key):
+    array = np.arange(24, dtype=np.float32).reshape(4, 6)[key]
+    view = NUMPY.view(array)
+    bits = view.layout.bits_at(view.address)
+    np.testing.assert_array_equal(bits, array.view(np.uint32), strict=True)
+    bits[...] = 0
+    assert not array.any()

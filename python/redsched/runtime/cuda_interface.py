@@ -9,7 +9,7 @@ import numpy as np
 from redsched.dtypes import as_dtype
 from redsched.errors import ArgumentError, at_user
 from redsched.plan import dense_strides
-from redsched.runtime import devices, driver
+from redsched.runtime import devices
 from redsched.runtime.arrays import ArrayView
 from redsched.runtime.dlpack import DLPack
 from redsched.runtime.layout import ALIGN, Layout
@@ -40,8 +40,7 @@ class _CudaInterface(DLPack):
             raise refusal(f"is not aligned to its own {dtype}; pass a copy")
         ordinal = devices.ordinal_of(address)
         if stream := fields.get("stream"):  # the work that makes the array is queued there
-            with devices.for_stream(ordinal, stream).activated():
-                driver.call("cuStreamSynchronize", stream)
+            devices.wait_for(ordinal, stream)
         strides = tuple(stride // dtype.itemsize for stride in strides) or dense_strides(shape)
         return ArrayView(array, self, ordinal, address, Layout(dtype, shape, strides, address % ALIGN))
 

@@ -150,6 +150,12 @@ def for_stream(ordinal: int, stream: int) -> Device:
     return other if other.ordinal == ordinal else primary
 
 
+def wait_for(ordinal: int, stream: int) -> None:
+    """Returns once the work that is queued on a GPU's stream has ended."""
+    with for_stream(ordinal, stream).activated():
+        call("cuStreamSynchronize", stream)
+
+
 def current() -> Device:
     """Returns the GPU and the context that host arrays go to."""
     return for_stream(current_ordinal(), 0)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -144,8 +143,7 @@ class DLPack(Kind):
         return LEGACY_STREAM
 
     def after_launch(self, views: list[ArrayView], stream: int, temporaries: list[Any]) -> None:
-        with devices.for_stream(views[0].device, stream).activated():
-            driver.call("cuStreamSynchronize", stream)
+        devices.wait_for(views[0].device, stream)
 
     def finished(self, array: Any, like: ArrayView) -> Any:
         """A library without a `from_dlpack` gets a NumPy array, or on a GPU an object that only lends its memory."""
@@ -194,13 +192,7 @@ class LentArray:
         """The work has ended, so `stream` is unused. NumPy makes the capsule, and never reads the memory."""
         if copy or (dl_device is not None and tuple(dl_device) != self._device):
             raise BufferError("a result of redsched is lent where it is, without a copy")
-        fields = {
-            "data": (self._address, False),
-            "shape": self.shape,
-            "typestr": f"<u{self.dtype.itemsize}",
-            "version": 3,
-        }
-        stand_in = np.asarray(SimpleNamespace(__array_interface__=fields, memory=self.memory))
+        stand_in = Layout.dense(self.dtype, self.shape).bits_at(self._address, self.memory)
         has_versions = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
         capsule = stand_in.__dlpack__(max_version=max_version) if has_versions else stand_in.__dlpack__()
         tensor = _open(capsule)[0]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dtypes import DType, as_dtype, float64, int32
+from redsched.dtypes import DType, as_dtype, float64, int32, uint8
 from redsched.runtime.arrays import ArrayView, allocation_failure
 from redsched.runtime.binding import Call
 from redsched.runtime.driver import call
@@ -123,21 +123,14 @@ def _download(address: int, start: int, layout: Layout) -> None:
     if layout.is_dense:
         call("cuMemcpyDtoH", address, start, high)
         return
-    fetched, size = np.empty(high - low, np.uint8), layout.dtype.itemsize
+    fetched = np.empty(high - low, np.uint8)
     call("cuMemcpyDtoH", fetched.ctypes.data, start, high - low)
-    target, source = (
-        np.ndarray(layout.shape, f"u{size}", memory, -low, [stride * size for stride in layout.strides])
-        for memory in (host_bytes(address + low, high - low), fetched)
-    )
-    target[...] = source
+    layout.bits_at(address)[...] = layout.bits_at(fetched.ctypes.data - low)
 
 
 def host_bytes(address: int, size: int) -> np.ndarray:
-    return (
-        np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
-        if size
-        else np.empty(0, np.uint8)
-    )
+    """Returns a NumPy view of so many bytes of the host's memory."""
+    return Layout.dense(uint8, (size,)).bits_at(address) if size else np.empty(0, np.uint8)
 
 
 def _word(value: float, name: str) -> float:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import NamedTuple
+
+import numpy as np
 
 from redsched.dtypes import DType
 from redsched.plan import dense_strides
@@ -42,6 +45,14 @@ class Layout(NamedTuple):
             return 0, 0
         reaches = [(size - 1) * stride * self.dtype.itemsize for size, stride in zip(self.shape, self.strides)]
         return sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches) + self.dtype.itemsize
+
+    def bits_at(self, address: int, owner: object = None) -> np.ndarray:
+        """Returns a NumPy view of such an array at an address, as unsigned integers. The view keeps `owner` alive."""
+        size = self.dtype.itemsize
+        interface = {"data": (address, False), "shape": self.shape, "typestr": f"<u{size}", "version": 3}
+        if not self.is_dense:
+            interface["strides"] = tuple(stride * size for stride in self.strides)
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
     def requirement(self, varying: Sequence[bool] = ()) -> Requirement:
         """Returns the least that a kernel must assume to be fast. Strides other than 0 and 1 stay run-time values.

@@ -93,8 +93,7 @@ class _Numba(Kind):
         is_captured = keep_for_graph(stream, temporaries)
         _order_streams(views[0].device, stream, {handle_of(_stream_of(view)) for view in views} - {stream}, False)
         if not is_captured and any(view.loan is not None for view in views):  # the host may touch those at once
-            with devices.for_stream(views[0].device, stream).activated():
-                driver.call("cuStreamSynchronize", stream)
+            devices.wait_for(views[0].device, stream)
 
 
 class _Shared(_Numba):
@@ -150,10 +149,8 @@ def _pool(ordinal: int) -> Any:
     properties = api.CUmemPoolProps()
     properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type, properties.location.id = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal
-    pool, threshold = (
-        driver.call("cuMemPoolCreate", properties),
-        api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-    )
+    pool = driver.call("cuMemPoolCreate", properties)
+    threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
     driver.call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(_KEPT_IN_POOL))
     return pool
 

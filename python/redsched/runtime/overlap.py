@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -19,7 +18,7 @@ def overlaps(first: Layout, second: Layout, distance: int) -> bool:
     if first.span[0] + distance >= second.span[1] or second.span[0] >= first.span[1] + distance:
         return False
     try:
-        return np.shares_memory(_stand_in(first, _BASE + distance), _stand_in(second, _BASE), max_work=_MAX_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(first.bits_at(_BASE + distance), second.bits_at(_BASE), max_work=_MAX_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
@@ -32,10 +31,3 @@ def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
             return 0 not in shape
         reach += stride * (size - 1)
     return False
-
-
-def _stand_in(layout: Layout, address: int) -> np.ndarray:
-    size = layout.dtype.itemsize
-    interface = {"data": (address, True), "shape": layout.shape, "typestr": f"<u{size}", "version": 3}
-    interface["strides"] = tuple(stride * size for stride in layout.strides)
-    return np.asarray(SimpleNamespace(__array_interface__=interface))

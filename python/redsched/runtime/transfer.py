@@ -9,7 +9,6 @@ import numpy as np
 from redsched.errors import ArgumentError, at_user
 from redsched.runtime import devices, driver
 from redsched.runtime.arrays import HOST, ArrayView, allocation_failure
-from redsched.runtime.executors import host_bytes
 from redsched.runtime.kinds import ARRAYS, kind_of
 from redsched.runtime.numba_arrays import NUMBA, address_of, device_array, handle_of, numba_cuda
 
@@ -29,15 +28,13 @@ def to_device(array: Any, stream: Any = 0) -> Any:
     if view.device != HOST:
         return _sharing(view, stream)
     gpu, layout = devices.current(), view.layout  # without a GPU, this says so
-    (low, high), size = layout.span, layout.dtype.itemsize
-    memory, strides = host_bytes(view.address + low, high - low), [stride * size for stride in layout.strides]
-    dense = np.asarray(np.ndarray(layout.shape, f"u{size}", memory, -low, strides) if high else (), order="C")
     try:
         result = device_array(layout.shape, layout.dtype.numpy, stream)
     except MemoryError as error:
         raise allocation_failure(error) from None
     with gpu.activated():
-        if dense.size:
+        if 0 not in layout.shape:
+            dense = np.asarray(layout.bits_at(view.address), order="C")
             driver.call("cuMemcpyHtoDAsync", address_of(result), dense.ctypes.data, dense.nbytes, handle_of(stream))
         driver.call("cuStreamSynchronize", handle_of(stream))  # so that the caller may change the host array
     return result
