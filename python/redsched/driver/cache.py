@@ -32,7 +32,7 @@ def directory() -> Path:
 
 
 def key(text: str) -> str:
-    """`text` is the input IR, which holds the schedule and the target."""
+    """Returns the name of the entry for `text`, such as a module with its schedule and target, under this compiler."""
     return hashlib.sha256(_compiler_identity() + text.encode()).hexdigest()
 
 
@@ -53,13 +53,13 @@ def load(name: str) -> Any:
 
 
 def store(name: str, entry: Any) -> None:
-    """One file, renamed into place, so that a reader never pairs one writer's PTX with another's plan."""
+    """Writes an entry as one file, renamed into place, so a reader never pairs one writer's PTX with another's plan."""
     payload = json.dumps(entry).encode()
     checksum = _checksum(name, payload)
     with contextlib.suppress(OSError, ArgumentError):
         directory().mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(directory() / f"{name}.json", checksum + b"\n" + payload, private=True)
-        # The checksum serves as a lot, so processes need no shared count of what they have written.
+        # The checksum serves as a random number, so processes need no shared count of what they have written.
         if int(checksum, 16) % (MOST_BYTES // _TRIMS) < len(payload):
             _trim()
 
@@ -85,7 +85,7 @@ def _checksum(name: str, payload: bytes) -> bytes:
 
 @cache
 def _compiler_identity() -> bytes:
-    """All of redsched's source, and the names and sizes of MLIR's libraries, which hold LLVM's version."""
+    """Returns a digest of redsched's source, and of the names and sizes of MLIR's libraries, for LLVM's version."""
     digest = hashlib.sha256()
     for folder, _, names in sorted(os.walk(Path(__file__).parents[1], followlinks=True)):
         for name in sorted(name for name in names if name.endswith(".py")):

@@ -71,7 +71,7 @@ def keep_only(module: ir.Operation, function: ir.Operation) -> None:
 
 
 def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
-    """Runs whatever remains of the default pipeline. One text for each function, which begins with how to call it."""
+    """Runs the rest of the default pipeline. Returns each function's PTX, after a comment on how to call it."""
     (manager or PassManager()).add(str(PassManager.default())).add(TO_PTX).run(module)
     with mlir_context():
         comments = {
@@ -87,7 +87,7 @@ def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str
 
 
 def to_plans(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
-    """As `to_ptx`, but the plans, as JSON."""
+    """Runs the rest of the default pipeline, and returns each function's plan as JSON."""
     (manager or PassManager()).add(str(PassManager.default())).run(module)
     with mlir_context():
         return [json.dumps(interface.as_data(plan), indent=1) + "\n" for plan in _plans(module).values()]
@@ -98,7 +98,7 @@ def _plans(module: ir.Operation) -> dict[ir.Operation, Plan]:
 
 
 def to_llvm(module: ir.Operation, manager: PassManager | None = None) -> list[str]:
-    """As `to_ptx`, but the LLVM IR before it is optimised."""
+    """Runs the rest of the default pipeline, and returns each function's LLVM IR before it is optimised."""
     (manager or PassManager()).add(str(PassManager.default())).run(module)
     with mlir_context():
         return [llvm.translate_module_to_llvmir(kernels) for kernels in children(module, "gpu.module")]

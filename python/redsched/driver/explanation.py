@@ -57,7 +57,7 @@ def _occupancy(step: Step, registers: int | None, target: Target) -> str:
 
 
 def _floor(plan: Plan, target: Target) -> str:
-    """Every argument and result once, or the part of them that the kernels touch, at the memory's peak rate."""
+    """Describes the time to move each argument and result once, or the part that is used, at the memory's peak rate."""
     card, rate = target.machine.name, target.machine.gigabytes_per_second
     with contextlib.suppress(DeviceError):
         if driver.is_available() and (gpu := devices.device(devices.current_ordinal())).capability == target.capability:

@@ -19,9 +19,9 @@ from redsched.runtime import devices
 from redsched.runtime.arrays import NUMPY, ArrayView
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import solve_extents
-from redsched.runtime.placement import device_for_host
+from redsched.runtime.placement import device_for
 from redsched.runtime.recognition import Dynamic
-from redsched.runtime.shortcuts import Arrange, Packing
+from redsched.runtime.shortcuts import Arrange, Packing, pack
 from redsched.schedule.options import Schedule, as_schedule
 from redsched.target import DEFAULT_CHIP, Target, as_target
 from redsched.testing import reference
@@ -32,7 +32,7 @@ LEAST_CAPABILITY = 80
 
 def default_target(ordinal: int | None = None) -> Target:
     """Returns the description of a GPU. Without an ordinal it is that of the current one, or else of an H100."""
-    return target_of(device_for_host() if ordinal is None else devices.for_stream(ordinal, 0))
+    return target_of(device_for([]) if ordinal is None else devices.for_stream(ordinal, 0))
 
 
 def target_of(gpu: Device | None) -> Target:
@@ -106,4 +106,4 @@ class Kernel(Runner):
         solve_extents(self.plan, list(self._measured(arguments)), self._program.place)
         with mlir_context():
             module = self._program.module(differentiate.name)  # the maths as written, in our own dialect
-            return self._pack(reference.evaluate(entry_function(module.operation), values))
+            return pack(reference.evaluate(entry_function(module.operation), values), self._packing)

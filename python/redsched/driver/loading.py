@@ -20,8 +20,10 @@ from redsched.runtime.placement import uses_gpu
 def load(path: str | os.PathLike[str]) -> LoadedKernel:
     """Returns the kernel that `kernel.save` wrote. Load only files that you trust: their code runs on the GPU."""
     kernel = LoadedKernel(kernel_file.read(path, partial(_Stored, str(path))))
-    gpus = [devices.device(ordinal) for ordinal in range(devices.count())] if uses_gpu() else []
-    if gpus and not any(can_run(gpu, kernel.plan.chip) for gpu in gpus):
+    if not uses_gpu():
+        return kernel
+    gpus = [devices.device(ordinal) for ordinal in range(devices.count())]
+    if not any(can_run(gpu, kernel.plan.chip) for gpu in gpus):
         cause = f"it was compiled for {kernel.plan.chip}, and {gpus[0].name} is sm_{gpus[0].capability}"
         raise DeviceError(at_user(f"cannot load {path}: {cause}; compile it for this card, and save it again"))
     return kernel

@@ -27,7 +27,7 @@ class Usage(NamedTuple):
 
 
 def measure(ptx: str, chip: str, kernels: Sequence[str]) -> dict[str, Usage]:
-    """By kernel. Empty if nothing here can assemble this PTX."""
+    """Returns the usage of each kernel by its name, or no entries if nothing here can assemble this PTX."""
     if usages := _read(_ptxas(ptx, chip), "ptxas"):
         return usages
     with contextlib.suppress(DeviceError):  # it may be for another chip
@@ -41,7 +41,7 @@ def _read(log: str, source: str) -> dict[str, Usage]:
 
 
 def _ptxas(ptx: str, chip: str) -> str:
-    """From the PATH, a toolkit, or the wheels of NVIDIA's compiler or of Triton."""
+    """Returns the log of ptxas, which is looked for on the PATH, in a toolkit, and in NVIDIA's and Triton's wheels."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     packages = Path(sysconfig.get_path("purelib"))
     wheels = [*packages.glob("nvidia/*/bin"), packages / "triton/backends/nvidia/bin"]

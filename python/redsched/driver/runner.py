@@ -148,7 +148,7 @@ class Runner:
     def measure(self, *args: Any, **kwargs: Any) -> tuple[Any, float]:
         """Returns its results on the host, and its median time on the GPU in seconds."""
         results, seconds = self.trial(self._views(self._binder(args, kwargs)))
-        return self._pack(results), seconds
+        return pack(results, self._packing), seconds
 
     def trial(self, arguments: Sequence[ArrayView | float]) -> tuple[list[Any], float]:
         """Does what `measure` does, for arguments that are in the order of the plan's."""
@@ -171,7 +171,7 @@ class Runner:
             check()
         if device is None and simulator_seed is None and os.environ.get("REDSCHED_SIMULATE") != "1":
             _warn_of_simulator()
-        return self._pack(_executor(bound, views, simulator_seed or 0).run(arguments, outs))
+        return pack(_executor(bound, views, simulator_seed or 0).run(arguments, outs), self._packing)
 
     def bind(self, arguments: Sequence[Argument], outs: Sequence[ArrayView | None], device: Device | None) -> Call:
         """Returns the compilation and the launches for a call, loaded on `device` unless that is None."""
@@ -193,9 +193,6 @@ class Runner:
                 yield each.layout if isinstance(each, ArrayView) else each
             else:
                 yield None if slot.size is None else int(each)
-
-    def _pack(self, results: list[Any]) -> Any:
-        return pack(results, self._packing)
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         names = [slot.name for slot in self.plan.arguments]

@@ -27,9 +27,11 @@ from redsched.target import AnyCard, Target
 class Variants(Compilations):
     """Compiles the function again as calls need it. `on_compile` is called for each new compilation."""
 
+    first: Program
+
     def __init__(self, program: Program, on_compile: Callable[[], None] = lambda: None) -> None:
         super().__init__({program: []})
-        self._first, self._on_compile = program, on_compile
+        self._on_compile = on_compile
         self._largest = replace(program.target, sms=max(program.target.sms, program.target.most_sms), most_sms=0)
 
     def to_save(self) -> dict[Compiled, list[SizeClass]]:
@@ -52,7 +54,7 @@ class Variants(Compilations):
 
     def size_class(self, values: dict[str, int]) -> tuple[dict[str, object], list[Guard]]:
         """Returns the function attributes that suit these extents, and guards for all the extents that they suit."""
-        first, plan = self._first, self._first.plan
+        first, plan = self.first, self.first.plan
         attributes, conditions = dict[str, object](), list[Guard]()
         if any(step.max_rows is not None and evaluate(step.rows, values) > step.max_rows for step in plan.steps):
             attributes["red.unbounded"] = FLAG
@@ -76,7 +78,7 @@ class Variants(Compilations):
         assert step.width is not None
         width, factor = evaluate(step.width, values), _extent(step.width).factor
         # The class of a batch-invariant kernel must not depend on the rows.
-        rows = None if self._first.is_batch_invariant else evaluate(step.rows, values)
+        rows = None if self.first.is_batch_invariant else evaluate(step.rows, values)
         least, most, divisor = classes.width_class(width, rows, factor)
         conditions = [*guards.range_guards(step.width, (least, most, divisor))]
         if rows is not None:
@@ -87,7 +89,7 @@ class Variants(Compilations):
         return (least, most, divisor), conditions
 
     def _choose(self, facts: Facts) -> Call:
-        device, target = facts.device, self._first.target
+        device, target = facts.device, self.first.target
         attributes, size_class = self.size_class(facts.values)
         if facts.any_divisor:
             attributes["red.any_divisor"] = FLAG
@@ -121,7 +123,7 @@ class Variants(Compilations):
 
     def _variant(self, facts: Facts, attributes: dict[str, object]) -> tuple[Any, list[SizeClass]]:
         """Returns the table's entry for the call's layouts and these attributes, and compiles it if it is new."""
-        first = self._first
+        first = self.first
         if not attributes and layouts_fit(first.plan, facts):
             return self.table.obtain(first, lambda: (first, []))
         requirements: list[Requirement | None] = [

@@ -97,7 +97,7 @@ class _Tuples:
         return [with_type(result.record, value.dtype) for result, value in zip(results, self.values)]
 
     def _traced(self, count: int, body: Callable[[tuple[Tensor, ...]], Any]) -> TracedFunction:
-        """Traces a function of so many scalars."""
+        """Traces `body` on `count` scalar arguments."""
         trace = Trace(pins_widths=False)
         trace.no_outsiders = "combine can use only its two tuples and constants; make anything else one of the values"
         with trace.recording():

@@ -31,7 +31,7 @@ def build_module(
     results: Sequence[Record],
     attrs: dict[str, object],
 ) -> ir.Module:
-    """`arguments` pairs each with its attributes, and `attrs` are the function's."""
+    """Returns a module of one function with the attributes `attrs`. Each of `arguments` comes with its own."""
     with ir.Location.file(*place, 0):
         module = ir.Module.create()
         emitter = _Emitter(module.operation, TracedFunction(trace, [record for record, _ in arguments], results))

@@ -62,7 +62,7 @@ class Fusion:
         self.derived: list[Any] = []  # what the framework has made of it, which is freed with it
         self.key = f"fusion{next(self._numbers)}"  # how a graph that the framework is tracing refers to it
         self.by_key[self.key] = self
-        modes.watchers.add(self)
+        modes.call_caches.add(self._calls)
 
     def __repr__(self) -> str:
         return f"<fusion {self.parameters}>"

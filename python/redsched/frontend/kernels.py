@@ -31,7 +31,6 @@ from redsched.plan import Formula, evaluate, factors_of, multiply, symbols_in
 from redsched.runtime import guards
 from redsched.runtime.devices import Device
 from redsched.runtime.guards import Guard, Measured
-from redsched.runtime.layout import Layout
 from redsched.runtime.shortcuts import Packing
 from redsched.runtime.table import Table
 from redsched.schedule import classes
@@ -75,7 +74,7 @@ class Traced(Recording):
 
 
 class Kernels:
-    """The traces of one fusion, by family: the calls that differ only in extents, layouts and run-time scalars."""
+    """The traces of one fusion. Calls that differ only in extents, layouts and run-time scalars form a *family*."""
 
     def __init__(self, parameters: FusionParameters, exact_widths: int) -> None:
         self.compilations = 0
@@ -165,13 +164,14 @@ class Kernels:
         """Compiles and loads all that calls will need in which the open extents have a product of at most `rows`."""
         family = self._family(request.arguments, request.target)
         known = self._preferred.obtain(family, list)
-        if rows is not None and not _open_dimensions(request.arguments):
+        has_open_extents = any(isinstance(each, Spec) and None in each.shape for each in request.arguments.values())
+        if rows is not None and not has_open_extents:
             request = self._with_open_rows(request)
         general = self.trace(replace(request, batch=classes.row_class(rows or classes.ROW_CLASSES[-1])))
         traces, loaded = {general.batch: general}, set[Hashable]()
         for arguments in _calls_up_to(general, rows):
             call = _measured(arguments)
-            count = math.prod(_shape(call[number])[dim] for number, dim in general.row_dimensions)
+            count = math.prod(run_time_values(arguments)[number].shape[dim] for number, dim in general.row_dimensions)
             if (batch := general.batch and classes.row_class(count)) not in traces:
                 traces[batch] = self.trace(replace(request, batch=batch))
             traced = next((each for each in known if each.extents(call) and each.watch.holds()), traces[batch])
@@ -247,17 +247,9 @@ def _measured(arguments: dict[str, Argument]) -> list[Measured]:
     return [each if isinstance(each, int) else getattr(each, "layout", None) for each in run_time_values(arguments)]
 
 
-def _shape(measured: Measured) -> tuple[int, ...]:
-    return measured.shape if isinstance(measured, Layout) else ()
-
-
 def _load(kernel: Kernel, arguments: dict[str, Argument], device: Device | None) -> None:
     values = [each if isinstance(each, int | float) else each.layout for each in run_time_values(arguments)]
     kernel.bind(values, [None] * len(kernel.plan.results), device)
-
-
-def _open_dimensions(arguments: dict[str, Argument]) -> bool:
-    return any(isinstance(each, Spec) and None in each.shape for each in arguments.values())
 
 
 def _is_multiple(extent: Formula) -> bool:

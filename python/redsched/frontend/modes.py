@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import os
 import weakref
-from typing import Protocol
 
 from redsched.errors import ArgumentError, at_user
+from redsched.runtime.recognition import CallCache
 
-
-class Watcher(Protocol):
-    def forget_calls(self) -> None: ...
-
-
-watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+call_caches = weakref.WeakSet[CallCache]()  # those of all fusions, whose shortcuts serve one setting only
 _batch_invariant = os.environ.get("REDSCHED_BATCH_INVARIANT") == "1"
 
 
@@ -28,6 +23,6 @@ def set_batch_invariant(enabled: bool) -> bool:
     if not isinstance(enabled, bool):
         raise ArgumentError(at_user(f"set_batch_invariant takes True or False, not {enabled!r}"))
     earlier, _batch_invariant = _batch_invariant, enabled
-    for watcher in list(watchers):
-        watcher.forget_calls()
+    for calls in list(call_caches):
+        calls.clear()
     return earlier

@@ -50,7 +50,7 @@ def constant(value: Any, element: DType) -> Record:
 
 
 def result_type(values: Sequence[Tensor]) -> DType:
-    """Arrays outrank 0-d arrays, which outrank Python numbers, unless the lower rank is of a higher category."""
+    """Returns the common type. Floats win over integers; then arrays over 0-d ones, and those over numbers."""
     if all(value.weak for value in values):
         return max((value.dtype for value in values), key=lambda dtype: _CATEGORY[dtype.kind])
 
@@ -65,10 +65,6 @@ def result_type(values: Sequence[Tensor]) -> DType:
     if any(dtype.is_unsigned for dtype in widest) and not all(dtype.is_unsigned for dtype in dtypes):
         return int16 if widest[0].itemsize == 1 else int64  # the least that holds both signs
     return widest[0] if len(widest) == 1 else float32
-
-
-def floating(dtype: DType, weak: bool) -> DType:
-    return dtype if dtype.is_float else float64 if weak else float32
 
 
 def convert(record: Record, to: DType, keeps_infinity: bool = True) -> Record:
@@ -179,7 +175,8 @@ def apply(name: str, operands: Sequence[tuple[Tensor, DType]], dtype: DType, **a
 def apply_in_floats(name: str, *operands: Any) -> Tensor:
     """Records an op on floats, to which it converts any integers."""
     values = [lift(operand) for operand in operands]
-    dtype = floating(result_type(values), all(value.weak for value in values))
+    if not (dtype := result_type(values)).is_float:
+        dtype = float64 if all(value.weak for value in values) else float32
     return apply(name, [(value, dtype.compute) for value in values], dtype)
 
 

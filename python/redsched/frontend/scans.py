@@ -7,9 +7,9 @@ from typing import Any
 from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.syntax import FLAG
-from redsched.dtypes import DType, bool_, int32, int64
+from redsched.dtypes import DType, bool_, float32, int32, int64
 from redsched.frontend.indexing import reshape
-from redsched.frontend.promotion import astype, convert, floating, lift, stretch
+from redsched.frontend.promotion import astype, convert, lift, stretch
 from redsched.frontend.reductions import normalise_axis, reduced_count
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record
@@ -69,4 +69,4 @@ def cummin(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:
 def logcumsumexp(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:
     """Returns log(cumsum(exp(x))) along `axis`, without overflow."""
     x = lift(x)
-    return _scan(table.LOG_SUM_EXP, x if x.dtype.is_float else astype(x, floating(x.dtype, False)), axis, reverse)
+    return _scan(table.LOG_SUM_EXP, x if x.dtype.is_float else astype(x, float32), axis, reverse)

@@ -217,7 +217,10 @@ class Trace:
         missing = abs(other.factor)
         symbols = [Extent(1, (number,)) for number in reversed(extent.symbols)]
         unknown = [symbol for symbol in symbols if self.example(symbol) is None]
-        for symbol in [each for each in symbols if each not in unknown] + unknown * (len(unknown) == 1):
+        takers = [symbol for symbol in symbols if symbol not in unknown]
+        if len(unknown) == 1:
+            takers += unknown
+        for symbol in takers:
             share = math.gcd(missing, self.example(symbol) or 0)
             if share > 1 and self._bind_quotient(self.resolve(symbol), Extent(share)) is not None:
                 missing //= share

@@ -82,7 +82,8 @@ def trace_function(parameters: FusionParameters, request: TraceRequest) -> tuple
     count = math.prod(trace.example(extent) or 0 for extent in rows.values())
     batch = (request.batch or (row_class(count) if request.flexible else None)) if rows else None
     with mlir_context():
-        inputs = [(record, _attrs(name, arguments[name])) for name, record in records.items()]
+        layouts = {name: each.requirement for name, each in arguments.items() if isinstance(each, Spec)}
+        inputs = [(record, {"red.name": name} | layout_attrs(layouts.get(name))) for name, record in records.items()]
         module = build_module(trace, parameters.name, _place(parameters), inputs, results, {"red.batch": batch})
         configure(module.operation, request.target, request.schedule)
     if request.wanted:
@@ -117,10 +118,6 @@ def _result(parameters: FusionParameters, value: Any) -> Record:
     tensor = lift(value)
     dtype = float32 if tensor.weak and tensor.dtype.is_float else tensor.dtype
     return stretch(convert(tensor.record, dtype), tensor.extents)
-
-
-def _attrs(name: str, argument: Argument) -> dict[str, object]:
-    return {"red.name": name} | layout_attrs(argument.requirement if isinstance(argument, Spec) else None)
 
 
 def _value(trace: Trace, argument: Argument, record: Record | None) -> Any:

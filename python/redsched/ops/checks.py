@@ -20,7 +20,7 @@ def wide(x: Tensor) -> Tensor:
 
 
 def is_on(option: Any) -> bool:
-    """For an argument named in `optional`, which is a traced value unless it is zero."""
+    """Whether an argument that is named in `optional` is in use: it is a traced value, or a constant other than 0."""
     return isinstance(option, Tensor) or bool(option)
 
 

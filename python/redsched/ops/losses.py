@@ -65,7 +65,7 @@ class CrossEntropy:
         return tanh(wide(x) / self.softcap) * self.softcap if is_on(self.softcap) else wide(x)
 
     def weights(self, x: Tensor, first: Any) -> Any:
-        """Those of x's columns, which are the classes from `first` on; all of them if that is None."""
+        """Returns the class weights of x's columns. Those are the classes from `first` on, or all if that is None."""
         is_whole = first is None or not isinstance(self.weight, Tensor)
         return self.weight if is_whole else take(self.weight, arange(x.shape[-1]) + first)
 
@@ -84,7 +84,7 @@ class CrossEntropy:
         return self._unless_ignored(loss)[..., 0]
 
     def gradient(self, x: Tensor, peak: Tensor, total: Tensor, scale: Any = None, first: Any = None) -> Tensor:
-        """Of each row's loss times its `scale`, in x's type."""
+        """Returns the gradient of each row's loss times its `scale`, in x's type. `first` is as for `weights`."""
 
         def scaled(value: Any) -> Any:
             return value if scale is None else value * scale

@@ -116,7 +116,8 @@ def sample(
     least = None if least is None else materialize(least)
     kept, whole = _kept(tokens.logits, least), width // _CHUNK
     parts = [kept[..., : whole * _CHUNK].reshape(*rows, whole, _CHUNK)]
-    parts += [kept[..., None, whole * _CHUNK :]] if width > whole * _CHUNK else []
+    if width > whole * _CHUNK:
+        parts.append(kept[..., None, whole * _CHUNK :])
     in_chunks = _Distribution(logits, temperature)
     in_chunks.scale = in_chunks.scale[..., None] if in_chunks.scale.ndim else in_chunks.scale
     peaks = [part.max(-1, keepdims=True) for part in parts]

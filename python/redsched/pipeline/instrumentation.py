@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mlir import ir, passmanager
@@ -46,39 +47,34 @@ class Printing:
         return self.after_all or name in self.after or (self.after_change and not self.after)
 
 
-class Dumps:
-    """MLIR's Python API prints around all passes or none. So it prints into a folder, and this picks from there."""
+@contextmanager
+def dumps(manager: passmanager.PassManager, printing: Printing) -> Iterator[Callable[[], None]]:
+    """Turns on the printing of `manager`, and gives a function that prints the wanted dumps of the last pass.
 
-    def __init__(self, printing: Printing, folder: str) -> None:
-        self._printing, self._folder = printing, Path(folder)
+    MLIR's Python API prints around all passes or none. So it prints into a folder, and that function picks from there.
+    """
+    with tempfile.TemporaryDirectory(prefix="redsched-dumps-") as folder:
+        manager.enable_ir_printing(
+            print_before_all=printing.before_all or bool(printing.before),
+            print_after_change=printing.after_change,
+            enable_debug_info=printing.debug_info,
+            print_generic_op_form=printing.generic,
+            tree_printing_dir_path=folder,
+        )
+        try:
+            yield partial(_print_dumps, Path(folder), printing)
+        finally:
+            _print_dumps(Path(folder), printing)
 
-    @classmethod
-    @contextmanager
-    def of(cls, manager: passmanager.PassManager, printing: Printing) -> Iterator[Dumps]:
-        """Turns on the printing of `manager`. What is left to print when the block ends is printed then."""
-        with tempfile.TemporaryDirectory(prefix="redsched-dumps-") as folder:
-            manager.enable_ir_printing(
-                print_before_all=printing.before_all or bool(printing.before),
-                print_after_change=printing.after_change,
-                enable_debug_info=printing.debug_info,
-                print_generic_op_form=printing.generic,
-                tree_printing_dir_path=folder,
-            )
-            dumps = cls(printing, folder)
-            try:
-                yield dumps
-            finally:
-                dumps.flush()
 
-    def flush(self) -> None:
-        """Prints the wanted dumps of the pass that has just run."""
-        paths = self._folder.rglob("*.mlir")
-        for path in sorted(paths, key=lambda path: (path.parent, [int(n) for n in re.findall(r"(\d+)_", path.name)])):
-            text = path.read_text(encoding="utf-8", errors="replace")
-            path.unlink()
-            header = _HEADER.match(text)
-            if header and header[2] != HELPER_PASS and self._printing.wants(header[1], header[2]):
-                print((to_pretty(text) if self._printing.pretty else text).rstrip(), end="\n\n", file=sys.stderr)
+def _print_dumps(folder: Path, printing: Printing) -> None:
+    paths = folder.rglob("*.mlir")
+    for path in sorted(paths, key=lambda path: (path.parent, [int(n) for n in re.findall(r"(\d+)_", path.name)])):
+        text = path.read_text(encoding="utf-8", errors="replace")
+        path.unlink()
+        header = _HEADER.match(text)
+        if header and header[2] != HELPER_PASS and printing.wants(header[1], header[2]):
+            print((to_pretty(text) if printing.pretty else text).rstrip(), end="\n\n", file=sys.stderr)
 
 
 def reproducer_text(module: ir.Operation, pipeline: str) -> str:

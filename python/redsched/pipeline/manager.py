@@ -23,7 +23,7 @@ from redsched.errors import ArgumentError, CompileError, Error, InternalError, a
 from redsched.files import write_file
 from redsched.passes import PASSES, PIPELINE, Pass
 from redsched.pipeline import pipeline_text
-from redsched.pipeline.instrumentation import HELPER_PASS, Dumps, Printing, reproducer_text
+from redsched.pipeline.instrumentation import HELPER_PASS, Printing, dumps, reproducer_text
 from redsched.pipeline.user_passes import run_user_pass
 from redsched.text.isolation import check_survives
 from redsched.text.parser import check_module
@@ -116,7 +116,7 @@ class PassManager:
             stack.callback(_running.release)
             run = _Run(op, self.local_reproducer and bool(self.reproducer))
             if printing := replace(self.printing, after_all=self.printing.after_all or self.print_after_all):
-                run.dumps = stack.enter_context(Dumps.of(run.native, printing))
+                run.print_dumps = stack.enter_context(dumps(run.native, printing))
             if self.timing:
                 run.native.enable_timing()
             run.reproducer = reproducer_text(op, str(self)) if self.reproducer else ""
@@ -191,7 +191,7 @@ class _Run:
 
     def __init__(self, module: ir.Operation, keeps_each_input: bool) -> None:
         self.native = passmanager.PassManager(pipeline_text.ROOT)
-        self.dumps: Dumps | None = None
+        self.print_dumps: Callable[[], None] | None = None
         self.reproducer = ""
         self._module, self._keeps_each_input = module, keeps_each_input
         self._failure: BaseException | None = None
@@ -239,10 +239,8 @@ class _Run:
         if try_first:
             self._add_checkpoint(",".join(texts))
             self._add_python(HELPER_PASS, partial(check_survives, pipeline=",".join(texts)))
-        if self.dumps or self._keeps_each_input:
-            elements = [
-                element for text in texts for element in pipeline_text.elements(f"{pipeline_text.ROOT}({text})")
-            ]
+        if self.print_dumps or self._keeps_each_input:
+            elements = pipeline_text.elements(_show(texts))
             texts = [each for element in elements for each in pipeline_text.one_pass_each(element)]
         for text in texts:
             self._add_checkpoint(text)
@@ -252,12 +250,12 @@ class _Run:
         """Adds a step that prints the dumps of the pass before it, and keeps the input of the pass after it."""
 
         def checkpoint(module: ir.Operation) -> None:
-            if self.dumps:
-                self.dumps.flush()
+            if self.print_dumps:
+                self.print_dumps()
             if self._keeps_each_input:
                 self.reproducer = reproducer_text(module, _show([following]))
 
-        if self.dumps or self._keeps_each_input:
+        if self.print_dumps or self._keeps_each_input:
             self._add_python(HELPER_PASS, checkpoint)
 
     def _add_python(self, name: str, body: Callable[[ir.Operation], None]) -> None:

@@ -39,7 +39,7 @@ def as_data(plan: Plan) -> dict[str, Any]:
 
 
 def as_comment(plan: Plan) -> str:
-    """Returns the same in words, as lines of PTX."""
+    """Returns what `as_data` does, in words, as comment lines of PTX."""
     plan = replace(
         plan, name=_as_word(plan.name), arguments=(*(replace(s, name=_as_word(s.name)) for s in plan.arguments),)
     )

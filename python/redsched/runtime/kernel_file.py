@@ -49,7 +49,7 @@ def write(path: str | os.PathLike[str], saved: SavedKernel) -> None:
 
 
 def read(path: str | os.PathLike[str], make_program: Callable[[str, Plan, str, int], Compiled]) -> SavedKernel:
-    """`make_program` takes the PTX, the plan, the MLIR text and the number of SMs of each compilation."""
+    """Reads and checks a file. `make_program` makes each compilation from its PTX, plan, MLIR text and SMs."""
 
     def refusal(cause: str) -> ArgumentError:
         return ArgumentError(at_user(f"cannot load {path}: {cause}"))
@@ -112,5 +112,5 @@ def _encoded(value: Any, sort_keys: bool = False) -> bytes:
 
 
 def _checksum(kernel: Any) -> str:
-    """It is of the values and not of the file's bytes, so that it survives an editor's line ends and indentation."""
+    """Returns a digest of the values, not of the file's bytes, so it survives an editor's line ends and indentation."""
     return hashlib.sha256(_encoded(kernel, sort_keys=True)).hexdigest()

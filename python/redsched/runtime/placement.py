@@ -22,15 +22,10 @@ def gpu_name() -> str | None:
     return devices.current().name if uses_gpu() else None
 
 
-def device_for_host() -> Device | None:
-    """Returns the GPU that host arrays go to, or None for the simulator."""
-    return devices.current() if uses_gpu() else None
-
-
 def device_for(views: Sequence[ArrayView]) -> Device | None:
     """Returns the GPU and the context in which a call on these arrays runs, or None for the simulator."""
     if not views or views[0].device == HOST:
-        return device_for_host()
+        return devices.current() if uses_gpu() else None
     return devices.for_stream(views[0].device, views[0].kind.stream(list(views)))
 
 

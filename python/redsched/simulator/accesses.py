@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from redsched.simulator.block import Array, Block, as_bytes, take
+from redsched.simulator.block import Block, as_bytes, take
 from redsched.simulator.decode import Instruction
-from redsched.simulator.memory import Touch, buffer_at
+from redsched.simulator.memory import Array, Touch, buffer_at
 from redsched.target import WARP
 
 

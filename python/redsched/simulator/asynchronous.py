@@ -10,9 +10,9 @@ import numpy as np
 from redsched.dialect.lowered import ptx
 from redsched.simulator.accesses import add_in_shared
 from redsched.simulator.barriers import MBarrier
-from redsched.simulator.block import Array, Block, Waiting, as_bytes, take
+from redsched.simulator.block import Block, Waiting, as_bytes, take
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction
-from redsched.simulator.memory import Fault, Touch, buffer_at
+from redsched.simulator.memory import Array, Fault, Touch, buffer_at
 from redsched.target import WARP
 
 
@@ -64,7 +64,7 @@ def _wait(
 def _send(
     block: Block, instruction: Instruction, active: Array, targets: Array, barriers: Array, data: Array, what: str
 ) -> MBarrier:
-    """An asynchronous write. It happens, for all others, when the barrier's current phase ends."""
+    """Starts an asynchronous write, which threads can see once the current phase of its mbarrier has ended."""
     owner, starts = block.owner(targets)
     holder, barrier = _mbarrier(block, active, barriers)
     if holder is not owner:
@@ -142,7 +142,7 @@ def _proxy_fence(block: Block, instruction: Instruction, active: Array) -> None:
 
 
 def _init_fence(block: Block, instruction: Instruction, active: Array) -> None:
-    """The barrier after it is what is checked."""
+    """Does nothing: `_mbarrier` checks instead that a barrier follows the initialisation."""
 
 
 EFFECTS: dict[str, Callable[..., Any]] = {

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from redsched.simulator.memory import Fault, SharedMemory
-
-Array = Any
+from redsched.simulator.memory import Array, Fault, SharedMemory
 
 
 class MBarrier:

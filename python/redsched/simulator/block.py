@@ -13,10 +13,9 @@ from redsched.errors import SimulationError
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.cluster import Cluster
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Instructions
-from redsched.simulator.memory import Fault, SharedMemory
+from redsched.simulator.memory import Array, Fault, SharedMemory
 from redsched.target import WARP
 
-Array = Any
 Waiting = Iterator[str]  # yields what it waits for, each time that it cannot go on
 
 _LONG_LOG = 128
@@ -64,7 +63,7 @@ class Block:
                 )
 
     def execute(self, region: Instructions, active: Array) -> Waiting:
-        """An op with effects is a function in the cluster's table, which takes the block and its active threads."""
+        """Runs a region for the threads whose numbers are in `active`."""
         env = self.env
         for instruction in region.body:
             operands = [env[register] for register in instruction.operands]
@@ -99,7 +98,7 @@ class Block:
         return owner, addresses.astype(np.int64) - window * CLUSTER_WINDOW
 
     def publish(self, warps: Array) -> Array:
-        """The clock that stands for all that these warps have done and seen. What they do next is not part of it."""
+        """Returns a vector clock of all that these warps have done and seen so far, and starts their next epoch."""
         clock = self.known[warps].max(axis=0)
         clock[self.first_agent + warps] = self.epoch[warps]
         self.epoch[warps] += 1
@@ -114,7 +113,7 @@ class Block:
         return new if len(active) == self.size else self.scatter(active, take(new, active), old)
 
     def scatter(self, active: Array, values: Array, old: Array) -> Array:
-        """As `_merge`, from the values of the active threads alone."""
+        """Does what `merge` does, where `values` has entries for the active threads only."""
         if len(active) == self.size:
             return values
         merged = np.empty((self.size, *values.shape[1:]), values.dtype)

@@ -4,36 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from redsched.plan import Launch
 from redsched.simulator.decode import KernelCode
-from redsched.simulator.memory import GlobalBuffer
+from redsched.simulator.memory import Array, GlobalBuffer
 from redsched.target import WARP
 
-Array = Any
 
-
+@dataclass(eq=False)
 class Cluster:
-    """The blocks that can reach each other's shared memory. In an ordinary launch, that is one block.
+    """The blocks that can reach each other's shared memory. In an ordinary launch, that is one block."""
 
-    `effects` has the function that simulates each op that is more than arithmetic.
-    """
+    code: KernelCode
+    launch: Launch
+    buffers: dict[int, GlobalBuffer]
+    number: int
+    effects: Mapping[str, Callable[..., Any]]  # the function that simulates each op that is more than arithmetic
 
-    def __init__(
-        self,
-        code: KernelCode,
-        launch: Launch,
-        buffers: dict[int, GlobalBuffer],
-        number: int,
-        effects: Mapping[str, Callable[..., Any]],
-    ) -> None:
-        self.effects = effects
-        self.code, self.launch, self.buffers, self.number, self.name = code, launch, buffers, number, launch.kernel
-        self.shape = launch.cluster or (1, 1, 1)
-        self.agents = math.prod(self.shape) * (-(-math.prod(launch.block) // WARP) + code.barriers)
+    def __post_init__(self) -> None:
+        self.name, self.shape = self.launch.kernel, self.launch.cluster or (1, 1, 1)
+        self.agents = math.prod(self.shape) * (-(-math.prod(self.launch.block) // WARP) + self.code.barriers)
         self.blocks: list[Any] = []  # each a Block
         self.released: list[Array] = []  # the clock of each generation of the cluster barrier
         self.progress = 0

@@ -18,10 +18,9 @@ from redsched.dialect.diagnostics import Diagnostic
 from redsched.dialect.lowered import ptx
 from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS, meaning_of
 from redsched.dialect.syntax import attribute, attributes, children, to_python
-from redsched.dtypes import BY_MLIR, as_dtype
-from redsched.simulator.memory import GlobalBuffer
+from redsched.dtypes import BY_MLIR, as_dtype, int64
+from redsched.simulator.memory import Array, GlobalBuffer
 
-Array = Any
 CLUSTER_WINDOW = 1 << 24  # address a of the cluster's block b is (b + 1) * CLUSTER_WINDOW + a
 _FIRST_TABLE = 1024  # lower numbers are for the buffers of a call
 
@@ -95,8 +94,7 @@ class _Decoder:
             lanes = kind.shape[0] if isinstance(kind, ir.VectorType) else 0
             text = str(kind.element_type if lanes else kind)
             space = int(text[-2]) if text.startswith("!llvm.ptr<") else 0
-            dtype = BY_MLIR[text].numpy if text in BY_MLIR else np.dtype({"i8": "i1", "i16": "i2"}.get(text, "i8"))
-            self._types[kind] = ValueType(dtype, lanes, space)
+            self._types[kind] = ValueType(BY_MLIR.get(text, int64).numpy, lanes, space)
         return self._types[kind]
 
     def _region(self, region: ir.Region) -> Instructions:

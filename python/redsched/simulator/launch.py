@@ -1,4 +1,4 @@
-"""A launch: clusters one after another (all at once if it is cooperative), their blocks by turns, in seeded order."""
+"""Simulating a launch. Clusters run one by one, or together if it is cooperative, and blocks take seeded turns."""
 
 from __future__ import annotations
 
@@ -18,9 +18,7 @@ from redsched.runtime.executors import Executor, host_bytes
 from redsched.simulator import accesses, asynchronous, synchronisation
 from redsched.simulator.block import CONTROL, Block
 from redsched.simulator.cluster import Cluster
-from redsched.simulator.memory import GlobalBuffer
-
-Array = Any
+from redsched.simulator.memory import Array, GlobalBuffer
 
 _EFFECTS = CONTROL | accesses.EFFECTS | synchronisation.EFFECTS | asynchronous.EFFECTS
 

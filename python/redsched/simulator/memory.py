@@ -14,7 +14,7 @@ _NO_THREAD = -1
 
 
 class Fault(Exception):
-    """Something undefined. The interpreter adds the place."""
+    """A kernel has done something that a GPU leaves undefined. `Block.execute` adds the op's place to the message."""
 
 
 def _check_alignment(addresses: Array, size: int, what: str) -> None:
@@ -96,7 +96,7 @@ def buffer_at(buffers: dict[int, GlobalBuffer], address: int) -> GlobalBuffer:
 
 @dataclass
 class Touch:
-    """An access to shared memory by several threads. Each is known by its agent's clock at the time."""
+    """An access to shared memory by several threads, each with its agent (a warp or an mbarrier) and epoch."""
 
     starts: Array
     size: int

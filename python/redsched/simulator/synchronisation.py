@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from redsched.simulator.block import Array, Block, Waiting, take
+from redsched.simulator.block import Block, Waiting, take
 from redsched.simulator.decode import Instruction
-from redsched.simulator.memory import Fault
+from redsched.simulator.memory import Array, Fault
 from redsched.target import WARP
 
 

@@ -1,4 +1,4 @@
-"""Earlier releases wrote a user's combiner into its op, as lines of text. Reading a file makes functions of those."""
+"""IR of format 2 holds a user's combiner in its op, as lines of text. Reading such a file makes functions of them."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from redsched.text.parser import parse
 
 
 def completed(kernel: Kernel) -> Schedule:
-    """Every choice of its first phase."""
+    """Returns the full schedule of a kernel's first phase, with the heuristics' choices filled in."""
     with mlir_context():
         module = parse(kernel.ir("red-select-schedule"))
         (function,) = entries(module.operation)
@@ -25,7 +25,7 @@ def completed(kernel: Kernel) -> Schedule:
 
 
 def neighbours(asked: Schedule, chosen: Schedule, fixed: Schedule) -> Iterator[Schedule]:
-    """Each changes one choice of `asked`, from which the heuristics made `chosen`. The likeliest gains come first."""
+    """Yields `asked` with one choice changed from its value in `chosen`, its full form. Likely gains come first."""
     threads, cluster = math.prod(triple(chosen.threads or 1)), triple(chosen.cluster or 1)[0]
     rows, stages, spread = chosen.rows_per_block or 1, chosen.stages or 1, chosen.spread or 1
     vector, unroll = chosen.vector or 1, chosen.unroll or 1

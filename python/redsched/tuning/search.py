@@ -41,7 +41,7 @@ def fastest(
     if fixed.batch_invariant:
         raise ArgumentError(at_user("a tuned schedule depends on the number of rows, so it cannot be batch-invariant"))
     views = [argument for argument in arguments if isinstance(argument, ArrayView)]
-    name, default = gpu_name(views), build(fixed)
+    name, default = _gpu_name(views), build(fixed)
     key = cache.key(f"{name} {[view.layout for view in views]} {default.ir()}")
     entry = cache.load(key)
     if entry is None or entry["budget"] < budget:
@@ -56,7 +56,8 @@ def fastest(
     return winner
 
 
-def gpu_name(views: Sequence[ArrayView]) -> str:
+def _gpu_name(views: Sequence[ArrayView]) -> str:
+    """Returns the name of the GPU that will time a call on these arrays, or raises if there is none."""
     if not driver.is_available():
         raise DeviceError(at_user("autotune times kernels, and there is no GPU; the default schedule needs none"))
     if not views or (views[0].device == HOST and views[0].kind is not NUMPY):
@@ -67,7 +68,7 @@ def gpu_name(views: Sequence[ArrayView]) -> str:
 def climb(
     build: Callable[[Schedule], Kernel], trial: Trial, fixed: Schedule, budget: float, quiet: bool
 ) -> tuple[Schedule, float, int, int]:
-    """The winner, its speed over the default's, the schedules that ran, and how many of those gave other results."""
+    """Returns the fastest schedule, its speed over the default's, how many ran, and how many gave other results."""
     start, best = time.monotonic(), fixed
     expected, default = trial(build(fixed))
     least, seen, tried, wrong = default, {fixed, _identity(build(fixed))}, 1, 0
@@ -102,7 +103,7 @@ def _identity(kernel: Kernel) -> Any:
 
 
 def _agree(result: Any, expected: Any) -> bool:
-    """The same but for the order of sums. Floats are compared in pieces, so that a local fault shows."""
+    """Whether two results differ only by rounding. They are compared in pieces, so that a local fault shows."""
     result, expected = result.reshape(-1), expected.reshape(-1)
     dtype = as_dtype(expected.dtype)
     for start in range(0, len(expected), _PIECE):
