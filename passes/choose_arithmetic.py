@@ -12,8 +12,8 @@ from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.canonical.counts import ratio_of
 
-from redsched.analysis import exactness
-from redsched.analysis.exactness import centre_of, is_picked, maximum_behind, origin, picked_from
+from redsched.dialect import exactness
+from redsched.dialect.exactness import centre_of, is_picked, maximum_behind, origin, picked_from
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, RECIPROCAL, ROUGH
 from redsched.dialect.reductions import MAX, SUM, reduction_of

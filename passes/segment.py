@@ -32,7 +32,7 @@ from redsched.target import Target
 _MANY_CUTS = 16
 
 
-class Partials(Enum):
+class Riding(Enum):
     """Which reductions down columns are kept as partials by the kernel that has the rows. The first is the default."""
 
     WHOLE_COLUMNS = auto()
@@ -73,15 +73,15 @@ def segment(module: ir.Operation) -> None:
             _segment(op, target, _fastest_partials(op, target))
 
 
-def _fastest_partials(op: ir.Operation, target: Target) -> Partials:
+def _fastest_partials(op: ir.Operation, target: Target) -> Riding:
     """Segments a copy of the function in each way that differs, and compares their estimates."""
     if attribute(op, "red.schedule"):
-        return Partials.WHOLE_COLUMNS
+        return Riding.WHOLE_COLUMNS
     function = Function(op)
-    riding = {kind: tuple(_riding(function, target, kind)) for kind in Partials}
-    kinds = [next(kind for kind in Partials if riding[kind] == each) for each in dict.fromkeys(riding.values())]
+    riding = {kind: tuple(_riding(function, target, kind)) for kind in Riding}
+    kinds = [next(kind for kind in Riding if riding[kind] == each) for each in dict.fromkeys(riding.values())]
     if len(kinds) == 1:
-        return Partials.WHOLE_COLUMNS
+        return Riding.WHOLE_COLUMNS
     times = {}
     for kind in kinds:
         copy = op.clone(ip=ir.InsertionPoint(op)).operation
@@ -92,12 +92,12 @@ def _fastest_partials(op: ir.Operation, target: Target) -> Partials:
         finally:
             copy.erase()
     fastest = min(times, key=times.__getitem__)
-    gain = CLEAR_GAIN_WITH_PARTIALS if fastest is Partials.NONE else CLEAR_GAIN
+    gain = CLEAR_GAIN_WITH_PARTIALS if fastest is Riding.NONE else CLEAR_GAIN
     return fastest if is_clearly_faster(times[fastest], times[kinds[0]], gain) else kinds[0]
 
 
-def _riding(function: Function, target: Target, kind: Partials) -> list[ir.Operation]:
-    return [] if kind is Partials.NONE else riding_reductions(function, target, kind is Partials.GROUPS_TOO)
+def _riding(function: Function, target: Target, kind: Riding) -> list[ir.Operation]:
+    return [] if kind is Riding.NONE else riding_reductions(function, target, kind is Riding.GROUPS_TOO)
 
 
 def _take_partials(function: Function, reductions: list[ir.Operation]) -> None:
@@ -142,7 +142,7 @@ def _cut_where_needed(function: Function) -> None:
             pending += [cut(value, reason, function) for value, reason in reasons.items()]
 
 
-def _segment(op: ir.Operation, target: Target, partials: Partials) -> None:
+def _segment(op: ir.Operation, target: Target, partials: Riding) -> None:
     function = Function(op)
     if riding := _riding(function, target, partials):
         _take_partials(function, riding)

@@ -13,8 +13,8 @@ from redsched.passes.canonical.counts import Ratio, ratio_of
 from redsched.passes.linalg.constants import repeated_number
 from redsched.passes.stage_reductions import axes_across_pieces
 
-from redsched.analysis.exactness import centre_of, maximum_behind
 from redsched.dialect.builder import Builder
+from redsched.dialect.exactness import centre_of, maximum_behind
 from redsched.dialect.function import Function, unsettled
 from redsched.dialect.methods import EXACT, METHOD
 from redsched.dialect.ops.elementwise import FLOAT_PREDICATES

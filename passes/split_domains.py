@@ -40,7 +40,8 @@ def split_domains(module: ir.Operation) -> None:
         joined = None  # the blocks of a kernel that the next phase is to join
         function = Host(op)
         for (name, body), entry in zip(function.kernels.items(), attribute(op, "red.schedule"), strict=True):
-            phase, schedule = Phase(function, body), Schedule.from_attribute(entry, op)
+            schedule = Schedule.from_attribute(entry, op)
+            phase = Phase(function, body, schedule.terms)
             with ir.InsertionPoint(function.terminator), phase.location:
                 _build_phase(name, phase, schedule, entry["why"], target, joined)
             clusters = resident_clusters(phase, schedule, target)
@@ -61,6 +62,9 @@ def _build_phase(kernel: str, phase: Phase, schedule: Schedule, why: str, target
         column_parts = [*vector, *zip(shape, THREAD_INDICES)]
     loops = _row_loops(phase, schedule, target, row_parts, joined) + _column_loops(phase, schedule, column_parts)
     loops.sort(key=lambda loop: attribute(loop.owner.operation, "to") == "vector")
+    if schedule.terms:
+        iterations, terms = _split(create("red.axis", [], [AXIS], {"role": "inner"}).result, factor=schedule.terms)
+        loops += [_bind(iterations, "serial"), _bind(terms, "unroll")]
     attrs = {
         "kernel": ir.FlatSymbolRefAttr.get(kernel),
         "cluster": FLAG if schedule.cluster else None,

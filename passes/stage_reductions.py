@@ -46,8 +46,8 @@ def _first_stage(function: Function, reduction: ir.Operation) -> tuple[int, ...]
 
 def _may_stage(reduction: ir.Operation) -> bool:
     """Totals of a narrow type would be rounded between the stages."""
-    source = reduction.operands[0]
-    return len(attribute(reduction, "axes")) > 1 and not dtype_of(source).is_narrow
+    is_narrow = dtype_of(reduction.operands[0]).is_narrow
+    return len(attribute(reduction, "axes")) > 1 and "inner" not in reduction.attributes and not is_narrow
 
 
 def axes_across_pieces(function: Function, reduction: ir.Operation) -> tuple[int, ...]:

@@ -2,64 +2,76 @@
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Iterator
 
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.outline.dimensions import Dimensions
 
 from redsched.dialect.function import Function, unsettled
-from redsched.dialect.reductions import SUM, reduction_of
-from redsched.dialect.syntax import attribute, children, create, dtype_of, producer, remove_dead, reshape, static_shape
-
-MOST_TERMS = 128
-MOST_NODES = 1024  # in all terms together, which bounds the size of the kernel
+from redsched.dialect.reductions import reduction_of
+from redsched.dialect.reductions.ops import MOST_INNER_TERMS, MOST_INNER_TOTALS, is_inner_fold
+from redsched.dialect.shapes.extents import ONE, Extent
+from redsched.dialect.syntax import attribute, children, dtype_of, to_attribute
 
 
 @module_pass("red-unroll-reductions")
 def unroll_reductions(module: ir.Operation) -> None:
-    """Writes out a short reduction term by term, if its input exists only as a combination of smaller tensors.
+    """Marks as `inner` the short axes that each thread should walk alone. The schedule unrolls them, or loops.
 
-    The squared distance from each point to each centre is such a sum. As elementwise work it stays in the registers of
-    whatever uses it. As a reduction it would need a kernel of its own, and a workspace for all pairs.
+    One kind is reduced, where the input exists only as a combination of smaller tensors. The squared distance from
+    each point to each centre is such a sum. It then stays in the registers of whatever uses it, and needs no workspace
+    for all pairs.
+
+    The other kind counts a few totals of one row, such as a token's products with each of 8 experts, which are then
+    reduced among themselves. One sweep finds them all, and the reductions over them are inner too.
     """
     for op in unsettled(module):
         function = Function(op)
-        # All are chosen first: the reduction that uses an unrolled one is then still seen to take totals, and stays.
-        for reduction in [each for each in children(op, "red.reduce") if _is_short_expansion(function, each)]:
-            with ir.InsertionPoint(reduction), reduction.location:
-                reduction.result.replace_all_uses_with(_term_by_term(reduction))
-            reduction.erase()
-        remove_dead(op)
+        reductions = [each for each in children(op, "red.reduce") if "inner" not in each.attributes]
+        # All are chosen first: the reduction that uses an inner one is then still seen to take totals, and stays.
+        for reduction in [each for each in reductions if _is_short_expansion(function, each)]:
+            reduction.attributes["inner"] = reduction.attributes["axes"]
+        for reduction in reductions:
+            if not is_inner_fold(reduction) and (found := list(_totals_of_one_row(function, reduction))):
+                reduction.attributes["inner"] = reduction.attributes["axes"]
+                for wide, dim in found:
+                    wide.attributes["inner"] = to_attribute((dim,))
 
 
 def _is_short_expansion(function: Function, reduction: ir.Operation) -> bool:
-    count, source = function.reduced_width(reduction).static, reduction.operands[0]
-    if not reduction_of(reduction).combining_ops or dtype_of(source).is_narrow or not 1 < (count or 0) <= MOST_TERMS:
+    count, source = function.reduced_width(reduction).static or 0, reduction.operands[0]
+    if not reduction_of(reduction).combining_ops or dtype_of(source).is_narrow or not 1 < count <= MOST_INNER_TERMS:
         return False
     dimensions, axes = Dimensions(function, source), set(attribute(reduction, "axes"))
     is_expansion = not dimensions.matrices and sum(bool(dims & axes) for dims in dimensions.side_operands) > 1
-    is_small = (count or 0) * len(dimensions.nodes) <= MOST_NODES
-    return is_expansion and is_small and bool(dimensions.all - axes) and not dimensions.uses_totals
+    return is_expansion and bool(dimensions.all - axes) and not dimensions.totals
 
 
-def _term_by_term(reduction: ir.Operation) -> ir.Value:
-    source, kind, axes = reduction.operands[0], reduction_of(reduction), attribute(reduction, "axes")
-    combine = kind.combining_op(dtype_of(source))
-    factors = producer(source, "arith.mulf") if kind is SUM else None
+def _totals_of_one_row(function: Function, short: ir.Operation) -> Iterator[tuple[ir.Operation, int]]:
+    """Yields each reduction whose totals of one row a short one combines, with the dimension that counts them."""
+    count, axes = function.reduced_width(short), attribute(short, "axes")
+    if not 1 < (count.static or 0) <= MOST_INNER_TOTALS:
+        return
+    found = []
+    for total, sources in Dimensions(function, short.operands[0]).totals:
+        wide = total.owner.operation
+        counting = [place for place, dims in enumerate(sources) if not dims.isdisjoint(axes)]
+        if not counting:
+            continue
+        if wide.name != "red.reduce" or len(counting) > 1 or not sources[counting[0]].issubset(axes):
+            return
+        dim = [dim for dim in range(wide.operands[0].type.rank) if dim not in attribute(wide, "axes")][counting[0]]
+        if attribute(wide, "inner", (dim,)) != (dim,) or not _shares_rows(function, wide, dim, count):
+            return
+        found.append((wide, dim))
+    yield from found
 
-    def term(value: ir.Value, place: tuple[int, ...]) -> ir.Value:
-        for axis, start in zip(axes, place):
-            shape = [1 if dim == axis else size for dim, size in enumerate(value.type.shape)]
-            part = ir.RankedTensorType.get(shape, value.type.element_type)
-            value = create("red.slice", [value], [part], {"axis": axis, "start": start}).result
-        return value
 
-    first, *others = itertools.product(*(range(static_shape(source)[axis] or 0) for axis in axes))
-    total = term(source, first)
-    for place in others:
-        if factors:
-            total = create("math.fma", [*(term(each, place) for each in factors.operands), total], [total.type]).result
-        else:
-            total = create(combine, [total, term(source, place)], [total.type]).result
-    return reshape(total, [(total, dim) for dim in range(total.type.rank) if dim not in axes])
+def _shares_rows(function: Function, wide: ir.Operation, dim: int, count: Extent) -> bool:
+    """Whether the totals along `dim` all read one contiguous row, and otherwise only smaller tensors."""
+    dimensions, axes = Dimensions(function, wide.operands[0]), set(attribute(wide, "axes"))
+    rows = [access for access, dims in dimensions.loads.items() if dims == dimensions.all - {dim}]
+    is_contiguous = bool(rows) and dimensions.with_stride(ONE, rows) in axes
+    has_own_rows = dimensions.matrices and dimensions.all != axes | {dim}
+    return is_contiguous and not has_own_rows and function.shape(wide.operands[0])[dim] == count

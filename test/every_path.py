@@ -60,6 +60,17 @@ def densities(x, weight, axis):
 
 
 @rs.fusion
+def routed(x, weight, axis):
+    return (rs.ops.softmax((x.astype(rs.float32)[:, None] * x[:4]).mean(axis)),)
+
+
+@rs.fusion
+def packed(x, weight, axis):
+    y = rs.ops.rms_norm(x, weight)[0]
+    return (y[:, ::2] * y[:, 1::2],)
+
+
+@rs.fusion
 def standardise(x, weight, axis):
     z = x.astype(rs.float32)
     return (((z - z.mean(axis)) * rs.rsqrt(z.var(axis)) * weight).astype(x.dtype),)
@@ -109,6 +120,9 @@ PATHS = {
     "masked loads": (causal, (300, 1000), -1, ""),
     "joined and random": (rotated_and_dropped, (300, 128), -1, ""),
     "unrolled reduction": (densities, (3000, 3), -1, ""),
+    "inner fold in a loop": (densities, (300, 40), -1, ""),
+    "inner totals": (routed, (300, 1000), -1, ""),
+    "packed store": (packed, (300, 1024), -1, ""),
     "many totals, backwards": (standardise, (9000, 128), 0, "spread=40,vector=8,threads=4,rows_per_block=16,unroll=4"),
     "scans, block": (running, (5, 4099), -1, ""),
     "scans, cluster": (running, (5, 20001), -1, "cluster=3"),

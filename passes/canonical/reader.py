@@ -11,7 +11,7 @@ from redsched.passes.canonical.extents import declare_ties
 from redsched.passes.canonical.terms import View
 from redsched.passes.canonical.writer import write
 
-from redsched.analysis.exactness import reaching_steps
+from redsched.dialect.exactness import reaching_steps
 from redsched.dialect.function import Function
 from redsched.dialect.methods import METHOD
 from redsched.dialect.ops.elementwise import ELEMENTWISE

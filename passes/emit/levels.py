@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from redsched.passes.emit import nvvm
+from redsched.passes.emit.floats import convert, widen
 from redsched.passes.emit.frame import Frame
 
-from redsched.dialect.lowered.values import Val, constant, emit, make_struct, struct_fields
+from redsched.dialect.lowered.values import Val, constant, elements, emit, make_struct, struct_fields
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.reductions.combiners import Combiner, Deviations, LaggingDeviations, Portion, State
 from redsched.dialect.syntax import FLAG
+from redsched.dtypes import int32
 from redsched.kernels.graph import Node
 from redsched.kernels.layout import ThreadLayout
 from redsched.loops.storage import GridScratch, grid_crossings
@@ -81,3 +83,30 @@ def reduce_group(frame: Frame, node: Node, term: Portion) -> Val:
     state = combiner.absorb(None, [replace(term, columns=term.tile.columns % size if kind.gives_index else None)])
     layout = ThreadLayout(threads, frame.domain.layout.size // threads)
     return combiner.finish(reduce_in_block(kind, state, layout, frame.shared))[result]
+
+
+@dataclass(frozen=True)
+class _Term:
+    """Stands in for the tile of one term of an inner fold, all of whose lanes count."""
+
+    columns: Val
+    valid: Val | bool = True
+    lanes: Val | None = None
+
+    def unmasked(self) -> _Term:
+        return self
+
+
+def fold_terms(frame: Frame, node: Node, values: Sequence[Val]) -> Val:
+    """Returns a result of an unrolled inner fold. Each lane has a total of its own."""
+    (kind, count, result), dtype = node.detail, node.operands[0].dtype
+    lanes = max(value.lanes for value in values)
+    combiner = kind.combiner([each.mlir for each in kind.accumulator_types(dtype, int32)], max(1, lanes))
+    portions = []
+    for number in range(count):
+        first, *others = (widen(value, dtype).splat(max(1, lanes)) for value in values[number::count])
+        term = _Term(constant(number, "i32", max(1, lanes)))
+        parameter = others.pop() if kind.has_parameter else None
+        portions.append(Portion(term, first, parameter=parameter, others=tuple(others)))
+    total = combiner.finish(combiner.absorb(None, portions))[result]
+    return convert(total if lanes else elements(total)[0], node.dtype.compute, node.dtype, frame.target)

@@ -40,8 +40,6 @@ def compute(node: Node, operands: Sequence[Val], target: Target, divisions: Divi
     first, *rest = (widen(value, source) for value in operands)
     if node.op in COMPARISONS:
         return first.compare(COMPARISONS[node.op][node.detail], rest[0])
-    if node.op == "arith.index_cast":
-        return first.resize(dtype.mlir)
     if node.op in CASTS:
         result = first.cast(node.op, element_of(dtype.compute if dtype.is_float else dtype))
     elif node.op == "math.exp" and node.detail != EXACT and first.element == "f32":

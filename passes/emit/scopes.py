@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 from redsched.passes.emit import levels, maths, nvvm, random
-from redsched.passes.emit.control import Condition, all_of, guarded, when
+from redsched.passes.emit.control import Condition, all_of, guarded, loop, when
 from redsched.passes.emit.floats import convert, typed_constant, widen
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import Window, from_stored, load_run, store_lanes, store_run, stored_element, to_stored
@@ -24,7 +25,7 @@ from redsched.kernels.access import Access
 from redsched.kernels.alignment import WIDEST_ACCESS
 from redsched.kernels.body import Store
 from redsched.kernels.digits import Digit, Linear
-from redsched.kernels.graph import Node, divides_row, reachable
+from redsched.kernels.graph import InnerAxis, Node, divides_row, reachable
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "slt": "sgt", "sgt": "slt", "sle": "sge", "sge": "sle"}
 
@@ -39,10 +40,11 @@ class Scope(ABC):
         self.frame, self.vector = frame, frame.domain.vector
         self.known: dict[Node, Val] = {}
         self.firsts: dict[Node, Val] = {}  # the row and the column of a vector's first lane
+        self.walked: frozenset[InnerAxis] = frozenset()  # the inner axes whose loops this scope lies in
 
     def value(self, node: Node) -> Val:
         for each in reachable([node], stop=lambda each: each in self.known):
-            if each not in self.known:
+            if each not in self.known and each.inner <= self.walked:
                 with each.location:
                     self.known[each] = self._build(each)
         return self.known[node]
@@ -52,12 +54,31 @@ class Scope(ABC):
             return typed_constant(node.detail, node.dtype)
         if node.op == "linear":
             return self.linear(node.detail)
+        if node.op == "loop":
+            return self._loop(node)
         operands = [self.known[operand] for operand in node.operands]
+        if node.op == "terms":
+            return levels.fold_terms(self.frame, node, operands)
         if node.op == "random":
             return self._random(node.detail, operands[0], operands[1])
         if node.op == "assertion":
             return self._assert(operands[0])
         return maths.compute(node, operands, self.frame.target, self.frame.divisions)
+
+    def _loop(self, node: Node) -> Val:
+        """What does not change from one iteration to the next has been built already."""
+        start, carried, following = node.operands
+        is_vector = node.by_column if self.frame.alignment.along == "columns" else node.by_row or node.level
+        lanes, axis = self.vector if is_vector else 0, node.detail
+
+        def iteration(index: Val, values: list[Val]) -> list[Val]:
+            inside = copy.copy(self)
+            inside.walked = self.walked | {axis}
+            inside.known = {each: value for each, value in self.known.items() if axis not in each.inner}
+            inside.known |= {carried.operands[0]: index.resize("i64"), carried: values[0]}
+            return [inside.value(following).splat(lanes)]
+
+        return loop(constant(0, "i32"), constant(axis.extent, "i32"), 1, [self.known[start].splat(lanes)], iteration)[0]
 
     @abstractmethod
     def _is_real(self) -> Condition:
@@ -117,6 +138,12 @@ class Scope(ABC):
         """Any access but a window's. A masked tile loads the row's last vector: a branch would keep loads apart."""
         pattern, element = self.frame.alignment.pattern(access), stored_element(access.buffer.dtype)
         read_only = self.frame.is_read_only(access.buffer)
+        if pattern == "scattered" and (nearby := self.frame.alignment.nearby(access)):
+            base, size = self.pointer(access, nearby.base), access.buffer.dtype.itemsize
+            lanes: dict[int, Val] = {}
+            for start in nearby.starts:
+                lanes |= enumerate(elements(base.offset(start * size).load(element, nearby.granule, read_only)), start)
+            return vector_of([lanes[offset] for offset in nearby.offsets])
         if pattern == "scattered":
             return vector_of([pointer.load(element, 0, read_only) for pointer in self.pointers(access)])
         pointer = self.pointer(access, access.offset)
@@ -126,6 +153,14 @@ class Scope(ABC):
 
     def _store(self, access: Access, value: Val, condition: Condition, tile: Tile | None = None) -> None:
         pattern = self.frame.alignment.pattern(access)
+        nearby = self.frame.alignment.nearby(access) if pattern == "scattered" else None
+        if nearby and len(set(nearby.offsets)) == len(nearby.starts) * nearby.granule:  # it fills those granules
+            base, lanes = self.pointer(access, nearby.base), elements(value.splat(self.vector))
+            with when(condition):
+                for start in nearby.starts:
+                    granule = [lanes[nearby.offsets.index(start + at)] for at in range(nearby.granule)]
+                    base.offset(start * access.buffer.dtype.itemsize).store(vector_of(granule))
+            return
         pointers = self.pointers(access) if pattern == "scattered" else [self.pointer(access, access.offset)]
         with when(condition):
             if pattern == "scattered":
@@ -189,6 +224,7 @@ class RowScope(Scope):
 
     def prepare(self, nodes: list[Node]) -> None:
         """Builds, ahead of a sweep's loops, everything that its tiles share."""
+        nodes = [node for node in nodes if not node.inner]
         for node in nodes:
             if not node.by_column:
                 self.value(node)
@@ -321,7 +357,7 @@ class TileScope(Scope):
         if self.frame.alignment.has_window(store.access):
             self.row.windows[store.access].store(tile, value.splat(self.vector), live, self.frame.neighbours)
         else:
-            leads = (tile.first % store.every).eq(0) if store.every > self.vector else True
+            leads = (tile.first % store.every).eq(0) if store.every > self.frame.alignment.columns else True
             self._store(store.access, value, all_of(live, tile.valid, leads), tile)
 
     def terms(self, nodes: Sequence[Node]) -> Portion:

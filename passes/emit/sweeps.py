@@ -42,7 +42,8 @@ class Sweeper:
         self.rings = {level: Ring(frame, level) for level in sorted(ringed)}
         self.scanners = {prefix: Scanner(frame, prefix) for prefix in memory.scans}
         self.searcher = Searcher(frame) if self.phase.searches else None
-        self.scalar_loads = [n for n in self.phase.nodes if n.op == "load" and not n.by_column and n.level == 0]
+        loads = [node for node in self.phase.nodes if node.op == "load" and not node.inner]
+        self.scalar_loads = [node for node in loads if not node.by_column and node.level == 0]
 
     def take_row(self, row: RowScope, iteration: Val, stage: Val, parity: Val) -> None:
         """`iteration` counts the block's earlier rows. `stage` and `parity` say where a slab will land."""
@@ -156,7 +157,7 @@ class Sweeper:
             # A store might alias a later load, so the compiler could not move the loads up by itself.
             for scope in scopes:
                 for node in sweep.nodes:
-                    if node.op == "load":
+                    if node.op == "load" and not node.inner:
                         scope.value(node)
             if ring:
                 ring.leave(row, start)

@@ -9,10 +9,10 @@ from operator import or_
 
 from mlir import ir
 from redsched.passes.outline.partition import MANY_BUFFERS
-from redsched.passes.outline.roots import MOST_BESIDE_A_ROW
 
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.ops.elementwise import ELEMENTWISE
+from redsched.dialect.reductions.ops import MOST_INNER_TOTALS, is_swept
 from redsched.dialect.shapes.extents import ONE, ZERO, product
 from redsched.dialect.syntax import attribute, create, is_tensor, producer
 from redsched.schedule.classes import ROW_CLASSES
@@ -21,11 +21,17 @@ LONG_CHAIN, MANY_LEVELS = 24, 8
 CHAINED_TOTALS = 3  # that end in one number. Fewer are a norm's statistics, which gain nothing.
 MANY_POSITIONS, SHORT_ROW = 8, 16
 LARGE, MANY_REPEATS = 2**22, 16  # elements of a reduction, and rows that share a total, from which a launch pays
-_TOTALS = ("red.reduce", "red.search")
-# Their inputs are computed once for each of their own elements.
-_ENDS = ("red.cut", "red.reduce", "red.partial", "red.scan", "red.search")
 
 Position = tuple[int | None, frozenset[tuple[Hashable, int]]]
+
+
+def _gives_totals(op: ir.Operation) -> bool:
+    return is_swept(op) or op.name == "red.search"
+
+
+def _reads_once(op: ir.Operation) -> bool:
+    """Whether its input is computed once for each of its own elements, wherever its result is used."""
+    return _gives_totals(op) or op.name in ("red.cut", "red.partial", "red.scan")
 
 
 def cut_to_save_work(op: ir.Operation) -> None:
@@ -60,7 +66,7 @@ def end_of_chain(function: Function, depths: dict[ir.Value, int], total: ir.Valu
         seen.add(value)
         count = product(function.shape(value)).over(rows)
         is_own_work = value != root and value.owner.operation.name not in ("red.reshape", "red.broadcast")
-        if is_own_work and count and count.static and count.factor <= MOST_BESIDE_A_ROW:
+        if is_own_work and count and count.static and count.factor <= MOST_INNER_TOTALS:
             totals = {each for each in _totals_in(value)[0] if product(function.shape(each)) == rows}
             levels, least = {depths[each] for each in totals}, CHAINED_TOTALS if count == ONE else count.factor
             widths = {function.reduced_width(each.owner.operation) for each in totals}
@@ -75,7 +81,7 @@ def sweep_depths(function: Function) -> dict[ir.Value, int]:
     depths = dict[ir.Value, int]()
     for op in (op for op in function.ops if op.name != "red.cut"):
         before = max((depths.get(value, 0) for value in op.operands), default=0)
-        depths |= dict.fromkeys(op.results, before + (op.name in _TOTALS))
+        depths |= dict.fromkeys(op.results, before + _gives_totals(op))
     return depths
 
 
@@ -108,15 +114,15 @@ def _cut_long_chains(function: Function) -> None:
     """Each sweep computes its terms from the inputs again, so a chain through many reductions would cost its square."""
     depths = dict[ir.Value, int]()  # how many reductions must end before a value is known
     chains: dict[ir.Value, tuple[int, int]] = {}  # the full-size ops since an input or a cut, and the depths among them
-    reductions = [op for op in function.ops if op.name == "red.reduce"]
+    reductions = [op for op in function.ops if is_swept(op)]
     swept = Counter(product(function.shape(op.operands[0])) for op in reductions)
     totals = Counter(product(function.shape(op.results[0])) for op in reductions)
     # A chain of the totals themselves is computed once for each row, even if its end is reduced again.
     sizes = {size for size in swept if not swept[size] < MANY_LEVELS <= totals[size]} - {ONE}
     for op in (op for op in function.ops if op.name != "red.cut"):
-        depth = max((depths.get(value, 0) for value in op.operands), default=0) + (op.name == "red.reduce")
+        depth = max((depths.get(value, 0) for value in op.operands), default=0) + is_swept(op)
         depths |= dict.fromkeys(op.results, depth)
-        if op.name in ("red.reduce", "red.scan", "red.search") or product(function.shape(op.results[0])) not in sizes:
+        if _reads_once(op) or len(op.results) > 1 or product(function.shape(op.results[0])) not in sizes:
             continue
         before = [(chains[v][0], chains[v][1] + (depth > depths[v])) for v in op.operands if v in chains]
         length, levels = (max(counts) for counts in zip((0, 0), *before))
@@ -135,7 +141,7 @@ def _cut_repeated_work(function: Function) -> None:
     shifted = set[ir.Value]()  # what has a slice or a gather since the last input, cut or reduction
     for op in function.ops:
         if op.name in ("red.slice", "red.gather", "red.concat") or (
-            op.name not in _ENDS and shifted.intersection(op.operands)
+            not _reads_once(op) and shifted.intersection(op.operands)
         ):
             shifted.update(op.results)
     # A position is the last op that mixed the axes, if any, and the sum of the slices' starts since then.
@@ -151,7 +157,7 @@ def _cut_repeated_work(function: Function) -> None:
             moves = [
                 _moved(function, op, each) if number == 0 or op.name == "red.concat" else each for each in positions
             ]
-            asked[operand].update([start] if op.name in _ENDS else moves)
+            asked[operand].update([start] if _reads_once(op) else moves)
 
 
 def _most_positions(function: Function, value: ir.Value) -> int:
@@ -178,8 +184,8 @@ def _totals_in(value: ir.Value) -> tuple[set[ir.Value], bool]:
     while pending:
         if (each := pending.pop()) not in seen and (op := producer(each)) and op.name != "tensor.dim":
             seen.add(each)
-            pending += () if op.name in _ENDS else op.operands
-    totals = {each for each in seen if each.owner.operation.name in _TOTALS}
+            pending += () if _reads_once(op) else op.operands
+    totals = {each for each in seen if _gives_totals(each.owner.operation)}
     return totals, any(producer(each, "red.gather") for each in seen)
 
 
@@ -197,7 +203,7 @@ def _cut_results_of_rows(function: Function) -> None:
     If it also needs a later total across the rows, its kernel would read the rows again. So those totals are cut.
     """
     depths, reason = sweep_depths(function), "it is reduced across the rows that it is computed from"
-    sources = list(dict.fromkeys(op.operands[0] for op in function.ops if op.name == "red.reduce"))
+    sources = list(dict.fromkeys(op.operands[0] for op in function.ops if is_swept(op)))
     for source in sources:
         while (own := _totals_of_rows(function, source)) and depths[source] > max(depths[each] for each in own):
             last = max((value for value in depths if value in own), key=depths.__getitem__)
@@ -210,7 +216,7 @@ def _cut_results_of_rows(function: Function) -> None:
 def _cut_shared_totals(function: Function) -> None:
     """Cuts a small reduction that each of many rows of a large one would otherwise compute for itself."""
     shared: dict[ir.Value, None] = {}
-    for op in (op for op in function.ops if op.name == "red.reduce"):
+    for op in (op for op in function.ops if is_swept(op)):
         size, width = product(function.shape(op.operands[0])), function.reduced_width(op)
         for total in sorted(_totals_in(op.operands[0])[0], key=lambda each: function.ops.index(each.owner.operation)):
             inner = total.owner.operation

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 from redsched.passes.outline.fuse import Probe
@@ -10,7 +10,8 @@ from redsched.passes.outline.fuse import Probe
 from redsched.dialect.function import Function
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dtypes import int64
-from redsched.kernels.digits import Digit, join, whole
+from redsched.kernels.access import Access
+from redsched.kernels.digits import Digit, whole
 from redsched.kernels.graph import reachable
 
 
@@ -23,23 +24,25 @@ class Dimensions:
         self._dims = {counter: dim for dim, counter in enumerate(counters)}
         self.nodes = reachable([] if ZERO in shape else [probe.element(value, tuple(map(whole, counters, shape)))])
         self.all = frozenset(dim for dim, extent in enumerate(shape) if extent != ONE)
-        self.uses_totals = bool(probe.found)
+        # Each total of a reduction, with the dimensions that each of its own indices comes from.
+        self.totals = [(total, [self._used_by(index) for index in indices]) for total, indices in probe.found]
 
-        loads = {n.detail: self._used_by(digit for digit, _ in n.detail.offset) for n in self.nodes if n.op == "load"}
+        accesses = [node.detail for node in self.nodes if node.op == "load"]
+        loads = self.loads = {access: self._used_by(digit for digit, _ in access.offset) for access in accesses}
         # The loads that take an element of their own for each element of `value`.
         self.matrices = [access for access, dims in loads.items() if dims == self.all]
         # For every other load, and each total of a reduction, the dimensions along which it changes.
         self.side_operands = [dims for dims in loads.values() if dims != self.all]
-        self.side_operands += [self._used_by(join(indices)) for _, indices in probe.found]
+        self.side_operands += [frozenset().union(*sources) for _, sources in self.totals]
 
     def _used_by(self, digits: Iterable[Digit]) -> frozenset[int]:
         sources = reachable(digit.source for digit in digits)
         return frozenset(self._dims[node] for node in sources if node in self._dims)
 
-    def with_stride(self, stride: Extent) -> int | None:
-        """Returns the dimension along which all matrices step by `stride` elements, if there is one."""
+    def with_stride(self, stride: Extent, accesses: Sequence[Access] = ()) -> int | None:
+        """Returns any dimension along which these loads, or else all matrices, step by `stride` elements."""
         found = [
             {self._dims.get(digit.source) for digit, weight in access.offset if (digit.step, weight) == (ONE, stride)}
-            for access in self.matrices
+            for access in accesses or self.matrices
         ]
         return next(iter(set.intersection(*found) - {None}), None) if found else None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 from redsched.passes.outline.fuse import NeedsCut
-from redsched.passes.outline.roots import Frame, find_root, fuse_roots
+from redsched.passes.outline.roots import Axes, find_root, fuse_roots
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Function
@@ -34,7 +34,7 @@ def bodies_of_phases(function: Function) -> list[Body]:
             ) from None
         bodies.append(segment.body)
         for axis in filter(None, map(_axis_of, op.operands)):
-            _check_axis(function, axis, segment.frame)
+            _check_axis(function, axis, segment.axes)
     stored = check_order(function, bodies, phases)
     for buffer in (buffer for buffer in nonempty(function.stored) if buffer not in stored):
         raise refuse(function.op, f"no phase stores {buffer.name}; add it to a phase's 'stores'")
@@ -47,17 +47,17 @@ def _axis_of(loop: ir.Value) -> ir.Operation | None:
     return producer(loop, "red.axis")
 
 
-def _check_axis(function: Function, axis: ir.Operation, frame: Frame) -> None:
+def _check_axis(function: Function, axis: ir.Operation, axes: Axes) -> None:
     """Such an axis names dimensions of a tensor. The maths decides those, so it cannot exchange or reorder them."""
     role = attribute(axis, "role")
     if not axis.operands or "dims" not in axis.attributes:
         return
     shape, dims = function.shape(axis.operands[0]), check_dims(axis, "dims", axis.operands[0].type.rank)
-    expected, wanted = (frame.rows, frame.row_dims) if role == "rows" else (frame.width, frame.column_dims)
+    expected, wanted = (axes.rows, axes.row_dims) if role == "rows" else (axes.width, axes.column_dims)
     if (extent := product(shape[dim] for dim in dims)) != expected:
         raise refuse(axis, f"this axis has extent {extent}, but the phase has {expected} {role}")
     given = [dim for dim in dims if shape[dim] != ONE]
-    own = [dim for dim in wanted if shape[dim] != ONE] if shape == function.shape(frame.tensor) else sorted(given)
+    own = [dim for dim in wanted if shape[dim] != ONE] if shape == function.shape(axes.tensor) else sorted(given)
     if given != own:
         raise refuse(axis, f"the {role} of this phase are the dimensions {own}, in that order, not {given}")
 

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Generator
 from typing import Any
 
 from mlir import ir
 
-from redsched.analysis.exactness import origin
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.exactness import origin
 from redsched.dialect.function import Function
 from redsched.dialect.ops.elementwise import INT_PREDICATES
-from redsched.dialect.reductions import SEARCH, Reduction, reduction_of
+from redsched.dialect.reductions import SEARCH, reduction_of
+from redsched.dialect.reductions.ops import is_inner_fold
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
 from redsched.dtypes import bool_, int64
 from redsched.kernels.body import BodyBuilder, is_group
 from redsched.kernels.digits import Index, extent_of, join, start_of, whole
-from redsched.kernels.graph import Node
+from redsched.kernels.graph import InnerAxis, Node
 from redsched.target import WARP
 
 Element = tuple[ir.Value, tuple[Index, ...]]
@@ -33,6 +35,15 @@ class NeedsCut(Exception):
     def __init__(self, value: ir.Value, reason: str) -> None:
         self.value, self.reason = value, reason
         self.later: list[NeedsCut] = []  # the other reductions of which the same holds for that element
+
+
+def split_inner(op: ir.Operation, indices: tuple[Index, ...]) -> tuple[tuple[Index, ...], Index]:
+    """Returns the indices of a reduction's total without that of its `inner` dimension, and then that one."""
+    if "inner" not in op.attributes:
+        return indices, ()
+    (dim,) = attribute(op, "inner")
+    place = dim - sum(axis < dim for axis in attribute(op, "axes"))
+    return indices[:place] + indices[place + 1 :], indices[place]
 
 
 class Fuser(BodyBuilder):
@@ -122,6 +133,9 @@ class Fuser(BodyBuilder):
                 if (empty := reduction_of(op).empty) is None:
                     raise refuse(op, f"'{reduction_of(op)}' over an empty axis has no value")
                 return self.constant(empty, dtype)
+            case "red.reduce" if is_inner_fold(op):
+                over = self.new_inner(self.function.reduced_width(op), indices)
+                return (yield from self._fold_over(op, value, indices, over))
             case "red.reduce":
                 self.totals.add(value)
                 return (yield from self._reduce(op, value, indices))
@@ -181,24 +195,35 @@ class Fuser(BodyBuilder):
         picked = yield source, (*indices[:axis], whole(index, extent), *indices[axis + 1 :])
         return add("arith.select", dtype, inside, picked, missing)
 
+    def new_inner(self, extent: Extent, beside: tuple[Index, ...]) -> Index:
+        """Returns an inner axis that these indices do not use. Folds that are not nested get the same one."""
+        used = {axis for index in beside for digit in index for axis in digit.source.inner}
+        axes = (InnerAxis(extent.factor, number) for number in itertools.count())
+        return self.inner(next(axis for axis in axes if axis not in used))
+
     def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
-        source, axes = op.operands[0], attribute(op, "axes")
-        kind, shape = SEARCH if op.name == "red.search" else reduction_of(op), self.function.shape(source)
-        over = self._folded_index(op, kind, value, indices)
+        return (yield from self._fold_over(op, value, indices, self._folded_index(op, value, indices)))
+
+    def _fold_over(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...], over: Index) -> Rule:
+        axes, shape = attribute(op, "axes"), self.function.shape(op.operands[0])
         kept, reduced = iter(indices), iter(self.delinearize(over, tuple(shape[dim] for dim in axes)))
         inside = tuple(next(reduced if dim in axes else kept) for dim in range(len(shape)))
         operands = []
         for operand in op.operands:
             operands.append((yield operand, inside if len(self.function.shape(operand)) == len(shape) else indices))
-        return self.fold(kind, operands, over, value.result_number)
+        return self.fold(SEARCH if op.name == "red.search" else reduction_of(op), operands, over, value.result_number)
 
-    def _folded_index(self, op: ir.Operation, kind: Reduction, value: ir.Value, indices: tuple[Index, ...]) -> Index:
+    def _folded_index(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Index:
         """Returns what of the kernel's axes a reduction runs over: all columns, or their last digit."""
         width = self.function.reduced_width(op)
-        others = tuple(digit for digit in join(indices) if digit.source.op != "row")
+        rows, inner = split_inner(op, indices)
+        others = tuple(digit for digit in join(rows) if digit.source.op != "row")
+        if any(digit.source.by_column for digit in inner):
+            raise NeedsCut(value, "each row of the kernel that uses it needs more than its own total")
         if width == self.width and not others:
             return self.column
-        blocks = self.width.over(width) if is_group(width) and len(op.operands) == 1 and not kind.definition else None
+        is_plain = len(op.operands) == 1 and "combine" not in op.attributes
+        blocks = self.width.over(width) if is_group(width) and is_plain else None
         block, within = self.delinearize(self.column, (blocks, width)) if blocks else ((), ())
         if not block or others != block:
             if width != self.width:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from redsched.passes.outline.fuse import NeedsCut
-from redsched.passes.outline.roots import Frame, Root, Segment, find_root, fits, frame_of, fuse_roots
+from redsched.passes.outline.roots import Axes, Root, Segment, axes_of, find_root, fits, fuse_roots
 
 from redsched.dialect.function import Buffer, Function
+from redsched.dialect.reductions import SEARCH
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.kernels.host import nonempty
 
@@ -17,10 +18,13 @@ MANY_BUFFERS = 32  # for one kernel to load, or to store
 def partition(function: Function) -> list[Segment]:
     """Groups the stores into kernels, in an order in which they can run. Raises NeedsCut."""
     depths: dict[Buffer, int] = {}
-    roots = []
+    roots, ordered = [], set[Buffer]()  # those with a scan or a search, which share no kernel with partials
     for buffer in nonempty(function.cuts + function.outputs):  # a cut comes before whatever loads it
         roots.append(find_root(function, buffer))
-        loaded = fuse_roots(function, roots[-1:]).body.loaded
+        body = fuse_roots(function, roots[-1:]).body
+        if any(node.op == "scan" or node.detail is SEARCH for node in body.nodes):
+            ordered.add(buffer)
+        loaded = body.loaded
         depths[buffer] = max((depths[needed] + 1 for needed in loaded if needed in depths), default=0)
 
     def is_late_enough(root: Root, depth: int) -> bool:
@@ -30,47 +34,48 @@ def partition(function: Function) -> list[Segment]:
     def seniority(root: Root) -> tuple[bool, bool, int, tuple[int, int]]:
         """The roots with the least freedom found the groups."""
         size = root.domain.width if root.domain else product(root.buffer.shape)
-        return root.frame is not None, root.buffer in function.cuts, depths[root.buffer], size.magnitude
+        return root.axes is not None, root.buffer in function.cuts, depths[root.buffer], size.magnitude
 
-    groups: list[tuple[int, Frame, list[Root]]] = []
+    groups: list[tuple[int, Axes, list[Root]]] = []
     # The groups that have so many rows, or so many elements.
-    by_size: dict[Extent, list[tuple[int, Frame, list[Root]]]] = defaultdict(list)
+    by_size: dict[Extent, list[tuple[int, Axes, list[Root]]]] = defaultdict(list)
     for root in sorted(roots, key=seniority, reverse=True):
-        own = root.layout or root.frame
-        for depth, frame, members in by_size[own.rows * own.width if own else product(root.buffer.shape)]:
-            has_room = len(members) < MANY_BUFFERS or root.fold
-            is_alike = has_room and fits(root, frame) and _runs_alike(function, root.frame, frame)
-            if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, members, frame):
+        own = root.layout or root.axes
+        for depth, axes, members in by_size[own.rows * own.width if own else product(root.buffer.shape)]:
+            together = [root, *members]
+            clashes = any(each.fold for each in together) and any(each.buffer in ordered for each in together)
+            has_room = (len(members) < MANY_BUFFERS or root.fold) and not clashes
+            is_alike = has_room and fits(root, axes) and _runs_alike(function, root.axes, axes)
+            if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, members, axes):
                 members.append(root)
                 break
         else:
-            frame = frame_of(function, [root])
-            groups.append((depths[root.buffer], frame, [root]))
-            for size in {frame.rows, frame.rows * frame.width}:
+            axes = axes_of(function, [root])
+            groups.append((depths[root.buffer], axes, [root]))
+            for size in {axes.rows, axes.rows * axes.width}:
                 by_size[size].append(groups[-1])
     groups.sort(key=lambda group: group[0])
     return [fuse_roots(function, sorted(members, key=lambda root: root.buffer.number)) for _, _, members in groups]
 
 
-def _runs_alike(function: Function, own: Frame | None, frame: Frame) -> bool:
+def _runs_alike(function: Function, own: Axes | None, axes: Axes) -> bool:
     """Extents may fit by chance, as a square's rows fit its columns. One kernel would then read across the grain."""
     if own is None:
         return True
-    shapes = [function.shape(each.tensor) for each in (own, frame)]
-    if shapes[0] == shapes[1] and own.width == frame.width:
-        return own.column_dims == frame.column_dims
-    kept = [[dim for dim in each.row_dims if shape[dim] != ONE] for each, shape in zip((own, frame), shapes)]
-    is_last = [max(dims, default=-1) < min(each.column_dims, default=2**31) for dims, each in zip(kept, (own, frame))]
+    shapes = [function.shape(each.tensor) for each in (own, axes)]
+    if shapes[0] == shapes[1] and own.width == axes.width:
+        return own.column_dims == axes.column_dims
+    kept = [[dim for dim in each.row_dims if shape[dim] != ONE] for each, shape in zip((own, axes), shapes)]
+    is_last = [max(dims, default=-1) < min(each.column_dims, default=2**31) for dims, each in zip(kept, (own, axes))]
     return is_last[0] == is_last[1]
 
 
-def _can_fuse(function: Function, root: Root, members: list[Root], frame: Frame) -> bool:
+def _can_fuse(function: Function, root: Root, members: list[Root], axes: Axes) -> bool:
     try:
-        alone = fuse_roots(function, [root], frame)
-        if any(
-            node.op in ("group", "scan") for node in alone.body.nodes
-        ):  # their sizes, and their directions, must suit the others' too
-            fuse_roots(function, [root, *members], frame)
+        alone = fuse_roots(function, [root], axes)
+        # The sizes of its groups, and the direction of its scans, must suit the others' too.
+        if any(node.op in ("group", "scan") for node in alone.body.nodes):
+            fuse_roots(function, [root, *members], axes)
     except NeedsCut:
         return False
     return True

@@ -8,13 +8,14 @@ from mlir import ir
 
 from redsched.dialect.function import Function
 from redsched.dialect.reductions import reduction_of
+from redsched.dialect.reductions.ops import is_swept
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.syntax import attribute, dtype_of, producer
 from redsched.schedule.heuristics.inner_outer import partials_fit
 from redsched.target import Target
 
 NARROWEST_IN_GROUPS = 256  # a block then takes one row at a time, and a shorter one leaves it waiting for memory
-_APART = ("red.partial", "red.search", "red.scan")  # a function with one of these gets no new partials
+_APART = ("red.cut", "red.search", "red.scan")  # what comes from one of these has no kernel with partials
 
 
 class Matrix(NamedTuple):
@@ -42,9 +43,9 @@ def riding_reductions(function: Function, target: Target, by_groups: bool) -> li
     # A single row has no partials to keep, so rows that ride with them would be summed otherwise than one alone.
     schedule = attribute(function.op, "red.schedule", {})
     choices = [each for each in (schedule if isinstance(schedule, list) else [schedule]) if isinstance(each, dict)]
-    if any(each.get("batch_invariant") for each in choices) or any(op.name in _APART for op in function.ops):
+    if any(each.get("batch_invariant") for each in choices) or any(op.name == "red.partial" for op in function.ops):
         return []
-    reductions = [op for op in function.ops if op.name == "red.reduce"]
+    reductions = [op for op in function.ops if op.name == "red.reduce" and "inner" not in op.attributes]
     matrices = {op: matrix for op in reductions if (matrix := as_matrix(function, op)) and _may_ride(op, matrix)}
     found: list[ir.Operation] = []
     for op, matrix in sorted(matrices.items(), key=lambda item: item[1].groups == ONE):
@@ -100,6 +101,6 @@ def _matrices(function: Function, value: ir.Value, matrix: Matrix) -> set[ir.Val
     """The full-size arguments that `value` comes from; none if it needs a reduction that is not along its rows."""
     size, sources = matrix.rows * matrix.width, _sources(value)
     for op in filter(None, map(producer, sources)):
-        if op.name == "red.cut" or (op.name == "red.reduce" and not _is_along_rows(function, op, matrix)):
+        if op.name in _APART or (is_swept(op) and not _is_along_rows(function, op, matrix)):
             return set()
     return {each for each in sources if producer(each) is None and product(function.shape(each)) == size}

@@ -8,23 +8,25 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlir import ir
-from redsched.passes.outline.fuse import Fuser, NeedsCut, Probe
+from redsched.passes.outline.fuse import Fuser, NeedsCut, Probe, split_inner
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.reductions import Reduction, reduction_of
+from redsched.dialect.reductions.ops import MOST_INNER_TOTALS
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.syntax import attribute, producer
 from redsched.kernels.body import Body, is_group
-from redsched.kernels.digits import Index, extent_of, join, whole
+from redsched.kernels.digits import Index, extent_of, join
 
 _SHORTEST_PLAIN_ROW = 32
-MOST_BESIDE_A_ROW = 16  # values of a whole row that its first thread may store, such as its best few elements
+_PACKINGS = (2, 4, 8)  # columns that may share one element of a result
+_ALIGNED = 16  # what divides the width of a row that is packed
 
 
 @dataclass(frozen=True)
-class Frame:
-    """A domain, as the kept and the reduced dimensions of some tensor."""
+class Axes:
+    """The rows and columns of a kernel, as the kept and the reduced dimensions of some tensor."""
 
     tensor: ir.Value
     column_dims: tuple[int, ...]
@@ -34,11 +36,18 @@ class Frame:
     location: ir.Location
 
     @classmethod
-    def of(cls, function: Function, tensor: ir.Value, column_dims: tuple[int, ...], location: ir.Location) -> Frame:
+    def of(cls, function: Function, tensor: ir.Value, column_dims: tuple[int, ...], location: ir.Location) -> Axes:
         shape = function.shape(tensor)
         row_dims = tuple(dim for dim in range(len(shape)) if dim not in column_dims)
         rows, width = (product(shape[dim] for dim in dims) for dims in (row_dims, column_dims))
         return cls(tensor, column_dims, row_dims, rows, width, location)
+
+    @classmethod
+    def of_reduction(cls, function: Function, op: ir.Operation) -> Axes:
+        """A dimension that it marks as inner is neither a row nor a column."""
+        axes = cls.of(function, op.operands[0], attribute(op, "axes"), op.location)
+        dims = tuple(dim for dim in axes.row_dims if dim not in attribute(op, "inner", ()))
+        return replace(axes, row_dims=dims, rows=product(function.shape(axes.tensor)[dim] for dim in dims))
 
 
 @dataclass(frozen=True)
@@ -47,78 +56,77 @@ class Root:
 
     buffer: Buffer
     value: ir.Value
-    frame: Frame | None
+    axes: Axes | None
     # Its row-major position, in pieces: each piece's extent, and its rank among the rows' pieces (None for columns).
     pieces: tuple[tuple[Extent, int | None], ...]
-    # If its reductions are over blocks of the rows that a wider reduction needs whole, the frame of that one.
-    host: Frame | None = None
+    # If its reductions are over blocks of the rows that a wider reduction needs whole, that one's axes.
+    host: Axes | None = None
     fold: Reduction | None = None  # if the buffer takes partials of `value` down the columns, their kind
     row_groups: Extent = ONE  # how many groups of rows have partials of their own
-    layout: Frame | None = None  # if no reduction feeds it, the rows and columns that `red.columns` gives it
-    per_row: int = 1  # how many values of the whole row it holds, if it does not have the row's columns
+    layout: Axes | None = None  # if no reduction feeds it, the rows and columns that `red.columns` gives it
+    per_row: int = 1  # how many values of the whole row it holds, along an inner axis in place of the columns
 
     @property
-    def domain(self) -> Frame | None:
-        return self.host or self.frame
+    def domain(self) -> Axes | None:
+        return self.host or self.axes
 
 
 class Segment(NamedTuple):
     """Some roots, fused into one kernel."""
 
     body: Body
-    frame: Frame
+    axes: Axes
     totals: set[ir.Value]  # the results of the reductions and scans that it computes
 
 
-def fuse_roots(function: Function, roots: Sequence[Root], frame: Frame | None = None) -> Segment:
+def fuse_roots(function: Function, roots: Sequence[Root], axes: Axes | None = None) -> Segment:
     """Raises NeedsCut if a reduction does not fit the kernel."""
-    frame = frame or frame_of(function, roots)
+    axes = axes or axes_of(function, roots)
     groups = max((root.row_groups for root in roots), key=lambda extent: extent.magnitude)
     if any(root.fold and root.row_groups != groups for root in roots):
-        raise refuse(frame.location, "the partials of one kernel must all have the same groups of rows")
+        raise refuse(axes.location, "the partials of one kernel must all have the same groups of rows")
     rows, columns = (
-        tuple(function.shape(frame.tensor)[dim] for dim in dims) for dims in (frame.row_dims, frame.column_dims)
+        tuple(function.shape(axes.tensor)[dim] for dim in dims) for dims in (axes.row_dims, axes.column_dims)
     )
     if groups != ONE:  # groups take turns, so a block that strides over the rows stays in one of them
-        rows = frame.rows.over(groups) or ONE, groups
-    fuser = Fuser(function, rows, columns, frame.location)
-    within, group = fuser.delinearize(fuser.row, (frame.rows.over(groups) or ONE, groups))
+        rows = axes.rows.over(groups) or ONE, groups
+    fuser = Fuser(function, rows, columns, axes.location)
+    within, group = fuser.delinearize(fuser.row, (axes.rows.over(groups) or ONE, groups))
     stores = []
     for root in roots:
-        if not fits(root, frame):
-            raise refuse(root.value, f"{root.buffer.name} does not lie over {frame.rows} rows of {frame.width} columns")
-        for place in range(root.per_row):
-            fuser.location = frame.location
-            if root.fold:
-                value = fuser.element(
-                    root.value, fuser.delinearize(group + within + fuser.column, function.shape(root.value))
-                )
-                indices = fuser.delinearize(group + fuser.column, root.buffer.shape[1:])
-            else:
-                indices = _stored_indices(fuser, root, group + within, place)
-                value = fuser.element(root.value, indices)
-            stores.append(fuser.store(root.buffer, indices, value, root.fold))
-    return Segment(fuser.finish(stores), frame, fuser.totals)
+        if not fits(root, axes):
+            raise refuse(root.value, f"{root.buffer.name} does not lie over {axes.rows} rows of {axes.width} columns")
+        fuser.location = axes.location
+        if root.fold:
+            position = group + within + fuser.column
+            value = fuser.element(root.value, fuser.delinearize(position, function.shape(root.value)))
+            indices = fuser.delinearize(group + fuser.column, root.buffer.shape[1:])
+        else:
+            indices = _stored_indices(fuser, root, group + within)
+            value = fuser.element(root.value, indices)
+        stores.append(fuser.store(root.buffer, indices, value, root.fold))
+    return Segment(fuser.finish(stores), axes, fuser.totals)
 
 
-def _stored_indices(fuser: Fuser, root: Root, row: Index, place: int) -> tuple[Index, ...]:
+def _stored_indices(fuser: Fuser, root: Root, row: Index) -> tuple[Index, ...]:
     """Returns the element of a root that each point of the kernel stores."""
     shape, pieces, column = root.buffer.shape, root.pieces, fuser.column
     if root.layout:
         ranks = {dim: rank for rank, dim in enumerate(root.layout.row_dims)}
         pieces = tuple((extent, ranks.get(dim)) for dim, extent in enumerate(shape))
-    elif root.frame is None:
+    elif root.axes is None:
         pieces = ((fuser.rows, 0),) if product(shape) == fuser.rows else ((fuser.rows, 0), (fuser.width, None))
-    elif root.frame.width != fuser.width:  # its own rows are blocks of ours
-        block, column = fuser.delinearize(column, (fuser.width.over(root.frame.width) or ONE, root.frame.width))
+    elif root.axes.width != fuser.width:  # its own rows are blocks of ours
+        block, column = fuser.delinearize(column, (fuser.width.over(root.axes.width) or ONE, root.axes.width))
         row += block
     row_extents = tuple(extent for _, extent in sorted((rank, e) for e, rank in pieces if rank is not None))
     column_extents = tuple(extent for extent, rank in pieces if rank is None)
     rows = fuser.delinearize(row, row_extents)
     if root.per_row > 1:
-        column = whole(fuser.constant(place), Extent(root.per_row))
-    elif product(column_extents) == ONE:
-        column = ()
+        column = fuser.new_inner(Extent(root.per_row), ())
+    else:  # a row's own value takes no digit of the column, and a packed one its leading digits
+        own = product(column_extents)
+        column = fuser.delinearize(column, (own, extent_of(column).over(own) or ONE))[0]
     columns = iter(fuser.delinearize(column, column_extents))
     return fuser.delinearize(join(next(columns) if rank is None else rows[rank] for _, rank in pieces), shape)
 
@@ -126,20 +134,19 @@ def _stored_indices(fuser: Fuser, root: Root, row: Index, place: int) -> tuple[I
 def find_root(function: Function, buffer: Buffer) -> Root:
     value = function.source_of(buffer)
     if partial := producer(value, "red.partial"):
-        source, axes = partial.operands[0], attribute(partial, "axes")
+        source, dims = partial.operands[0], attribute(partial, "axes")
         shape = function.shape(source)
-        frame = Frame.of(function, source, tuple(range(axes[-1] + 1, len(shape))), partial.location)
-        return Root(buffer, source, frame, (), None, reduction_of(partial), product(shape[: axes[0]]))
+        axes = Axes.of(function, source, tuple(range(dims[-1] + 1, len(shape))), partial.location)
+        return Root(buffer, source, axes, (), None, reduction_of(partial), product(shape[: dims[0]]))
     probe = Probe(function, product(buffer.shape))
     probe.element(value, probe.delinearize(probe.row, buffer.shape))
     if not probe.found:
-        dims = function.column_dims(buffer)
-        return Root(
-            buffer, value, None, (), layout=None if dims is None else Frame.of(function, value, dims, value.location)
-        )
+        given = function.column_dims(buffer)
+        layout = None if given is None else Axes.of(function, value, given, value.location)
+        return Root(buffer, value, None, (), layout=layout)
 
     def beside(reduced: ir.Value, indices: tuple[Index, ...]) -> Root | NeedsCut:
-        return _root_beside(function, buffer, probe, reduced, join(indices))
+        return _root_beside(function, buffer, probe, reduced, join(split_inner(reduced.owner.operation, indices)[0]))
 
     # The reduction with the most totals in use gives the rows.
     root = beside(*max(probe.found, key=lambda found: extent_of(join(found[1])).magnitude))
@@ -147,8 +154,8 @@ def find_root(function: Function, buffer: Buffer) -> Root:
         others = (beside(*found) for found in probe.found if found[0] != root.value)
         root.later = [each for each in others if isinstance(each, NeedsCut)]
         raise root
-    assert root.frame is not None
-    return _with_host(function, root) if is_group(root.frame.width) and root.per_row == 1 else root
+    assert root.axes is not None
+    return _with_host(function, root) if is_group(root.axes.width) and root.per_row == 1 else root
 
 
 def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.Value, digits: Index) -> Root | NeedsCut:
@@ -169,18 +176,22 @@ def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.V
             pieces.append((digit.extent, digits.index(digit)))
             reached = digit.step * digit.extent
     uses = product(extent for extent, rank in pieces if rank is None)
-    is_short = uses not in (ONE, width) and op.name == "red.reduce" and _is_joined_from_totals(probe, uses)
-    if uses not in (ONE, width) and not is_short:
+    is_short = uses != ONE and op.name == "red.reduce" and _are_values_of_a_row(probe, op, uses)
+    is_packed = any(uses * Extent(count) == width for count in _PACKINGS) and pieces[0][0] == uses
+    is_packed = is_packed and op.name == "red.reduce" and function.divisor(width) % _ALIGNED == 0
+    if uses not in (ONE, width) and not is_short and not is_packed:
         return NeedsCut(reduced, f"each total comes from {width} elements, but goes into {uses}")
-    frame = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
+    axes = Axes.of_reduction(function, op)
     per_row = uses.factor if is_short else 1
-    return Root(buffer, function.source_of(buffer), frame, tuple(reversed(pieces)), per_row=per_row)
+    return Root(buffer, function.source_of(buffer), axes, tuple(reversed(pieces)), per_row=per_row)
 
 
-def _is_joined_from_totals(probe: Probe, count: Extent) -> bool:
-    """Whether a row's few elements are chosen among as many totals, as the best few elements are."""
-    is_few = count.static is not None and count.factor <= MOST_BESIDE_A_ROW
-    return is_few and count.factor <= len({each for each, _ in probe.found})
+def _are_values_of_a_row(probe: Probe, op: ir.Operation, count: Extent) -> bool:
+    """Whether a row's few elements come from a reduction's inner totals, or are chosen among as many others."""
+    if count.static is None or count.factor > MOST_INNER_TOTALS:
+        return False
+    is_chosen = count != probe.function.reduced_width(op) and count.factor <= len({each for each, _ in probe.found})
+    return is_chosen or "inner" in op.attributes
 
 
 def _with_host(function: Function, root: Root) -> Root:
@@ -189,7 +200,7 @@ def _with_host(function: Function, root: Root) -> Root:
         fuse_roots(function, [root])
     except NeedsCut as needed:
         op = needed.value.owner.operation
-        host = Frame.of(function, op.operands[0], attribute(op, "axes"), op.location)
+        host = Axes.of_reduction(function, op)
         if fits(root, host):
             with contextlib.suppress(NeedsCut):
                 hosted = replace(root, host=host)
@@ -198,9 +209,9 @@ def _with_host(function: Function, root: Root) -> Root:
     return root
 
 
-def frame_of(function: Function, roots: Sequence[Root]) -> Frame:
-    if frames := [root.domain for root in roots if root.domain]:
-        return max(frames, key=lambda frame: frame.width.magnitude)
+def axes_of(function: Function, roots: Sequence[Root]) -> Axes:
+    if found := [root.domain for root in roots if root.domain]:
+        return max(found, key=lambda axes: axes.width.magnitude)
     if layout := next((root.layout for root in roots if root.layout), None):
         return layout
     # Without a reduction, any cut into rows would do: the last dimensions of the largest store keep loads wide.
@@ -209,18 +220,18 @@ def frame_of(function: Function, roots: Sequence[Root]) -> Frame:
     first = max(0, len(shape) - 1)
     while first > 0 and shape[first - 1].static and product(shape[first:]).magnitude < (0, _SHORTEST_PLAIN_ROW):
         first -= 1
-    return Frame.of(function, largest.value, tuple(range(first, len(shape))), largest.value.location)
+    return Axes.of(function, largest.value, tuple(range(first, len(shape))), largest.value.location)
 
 
-def fits(root: Root, frame: Frame) -> bool:
-    own = root.frame
+def fits(root: Root, axes: Axes) -> bool:
+    own = root.axes
     if root.layout:
-        return (root.layout.rows, root.layout.width) == (frame.rows, frame.width)
+        return (root.layout.rows, root.layout.width) == (axes.rows, axes.width)
     if own is None:
-        return product(root.buffer.shape) in (frame.rows, frame.rows * frame.width)
-    if (root.host or root.fold) and (root.host or own).width != frame.width:
+        return product(root.buffer.shape) in (axes.rows, axes.rows * axes.width)
+    if (root.host or root.fold) and (root.host or own).width != axes.width:
         return False
-    if own.width == frame.width:
-        return own.rows == frame.rows
-    blocks = frame.width.over(own.width) if root.per_row == 1 else None
-    return blocks is not None and is_group(own.width) and own.rows == frame.rows * blocks
+    if own.width == axes.width:
+        return own.rows == axes.rows
+    blocks = axes.width.over(own.width) if root.per_row == 1 else None
+    return blocks is not None and is_group(own.width) and own.rows == axes.rows * blocks

@@ -9,7 +9,7 @@ from mlir import ir
 from redsched.passes.outline.cuts import cut
 from redsched.passes.outline.roots import Segment
 
-from redsched.analysis.exactness import is_picked
+from redsched.dialect.exactness import is_picked
 from redsched.dialect.function import Function
 from redsched.dialect.syntax import children, dtype_of, remove_dead, users
 

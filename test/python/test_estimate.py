@@ -104,7 +104,7 @@ def test_partials_for_each_sample_let_one_kernel_read_the_inputs():
 def partials_for_groups(monkeypatch):
     """Keeps them even where the arrays are too small for the estimate to choose that."""
     segment = sys.modules["redsched.passes.segment"]
-    monkeypatch.setattr(segment, "_fastest_partials", lambda op, target: segment.Partials.GROUPS_TOO)
+    monkeypatch.setattr(segment, "_fastest_partials", lambda op, target: segment.Riding.GROUPS_TOO)
     monkeypatch.setattr("redsched.driver.cache.load", lambda key: None)
     monkeypatch.setattr("redsched.driver.cache.store", lambda key, entry: None)
 
@@ -139,7 +139,7 @@ def test_the_variance_of_16_bit_columns_survives_an_outlier_at_the_top(run, sche
 @pytest.mark.parametrize("width, is_unrolled", [(128, True), (129, False)])
 def test_only_short_reductions_are_unrolled(width, is_unrolled):
     kernel = compiled(lambda x, y: (x[:, None] * y).sum(-1), (6, width), (5, width), dtype=rs.float32)
-    assert ('"red.reduce"' not in kernel.ir("red-unroll-reductions")) == is_unrolled
+    assert ("inner = " in kernel.ir("red-unroll-reductions")) == is_unrolled
 
 
 def test_a_sum_over_samples_and_pixels_goes_over_the_pixels_first(run):

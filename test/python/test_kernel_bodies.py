@@ -21,6 +21,7 @@ func.func private @body(%x: tensor<6x64xf32>, %w: tensor<64xf32>, %y: tensor<6x6
   %n = red.index role = columns extent = 64
   %block = red.digit %n step = 8 extent = 8
   %within = red.digit %n step = 1 extent = 8
+  %k = red.index role = inner extent = 3
   %one = arith.constant 1 : index
   %a = red.load %x, %m, %n : tensor<6x64xf32> -> f32
   %b = red.load %w, %n : tensor<64xf32> -> f32
@@ -41,6 +42,11 @@ EDITS = {
     "a row as an index": ("%w, %n", "%w, %m", (X - PEAK) * W[:6, None]),
     "a constant index": ("%x, %m, %n", "%x, %one, %n", np.tile((X - PEAK)[1] * W, (6, 1))),
     "a fold over blocks": ("%a, %n kind", "%a, %within kind", (X - X.reshape(6, 8, 8).max(-1).repeat(8, -1)) * W),
+    "a fold over an inner axis": (
+        "%b = red.load %w, %n : tensor<64xf32> -> f32",
+        "%term = red.load %x, %k, %n : tensor<6x64xf32> -> f32\n%b = red.fold %term, %k kind = sum : f32 -> f32",
+        (X - PEAK) * f64(X[:3]).sum(0),
+    ),
     "a scan": ("red.fold", "red.prefix", (X - np.maximum.accumulate(X, -1)) * W),
     "a transposing store": (
         "red.store %y, %scaled, %m, %n",
@@ -66,6 +72,13 @@ def test_an_edit_changes_the_kernel(launch, name):
         ("%x, %m, %n", "%y, %m, %n", "result0 is a result, which a kernel cannot load"),
         ("%a, %n kind", "%a, %m kind", "can only be over all the columns"),
         ("%a, %n kind", "%a, %block kind", "can only be over all the columns"),
+        ("inner extent = 3", "inner extent = 5000", "an inner axis has a fixed extent"),
+        ("red.fold %a, %n", "red.prefix %a, %k", "can only be over all the columns"),
+        (
+            "red.store %y, %scaled",
+            "%term = red.load %w, %k : tensor<64xf32> -> f32 red.store %y, %term",
+            "the value changes along an inner axis",
+        ),
         ("kind = max", "kind = any", "cannot take f32"),
         ("kind = max", "kind = argmax", "gives i64"),
         ("kind = max", "kind = max_sum_exp", "has 2 result"),

@@ -15,9 +15,9 @@ BODY_OPS = (
     OpDefinition(
         "index",
         "An axis of the kernel, which counts from 0 up to `extent`. The axes of its `rows` are merged in their order "
-        "into one number, and so are those of its `columns`.",
+        "into one number, and so are those of its `columns`. An `inner` axis is short, and each thread walks it alone.",
         results={"index": "index"},
-        required={"role": ("rows", "columns"), "extent": "extent"},
+        required={"role": ("rows", "columns", "inner"), "extent": "extent"},
     ),
     OpDefinition(
         "digit",
@@ -57,8 +57,8 @@ BODY_OPS = (
     ),
     OpDefinition(
         "fold",
-        "Combines `values` as a `red.reduce` or a `red.search` does, `over` all columns, or over their last digit if "
-        "that is a power of two up to 256. The totals no longer vary along it.",
+        "Combines `values` as a `red.reduce` or a `red.search` does, `over` all columns, over their last digit if "
+        "that is a power of two up to 256, or over an inner axis. The totals no longer vary along it.",
         {"values": "variadic any", "over": "index"},
         {"totals": "variadic any"},
         {"kind": (*REDUCTIONS, SEARCH.name, CUSTOM)},

@@ -194,6 +194,10 @@ def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
         )
         if step == 1:
             return _slice(x, dim, start, _count_steps(start, stop, 1))
+        count = _count_steps(start, stop, step)
+        if step > 1 and start.static in range(step) and count * Extent(step) == size:  # one element of each block
+            blocks = _reshaped(x, (*x.extents[:dim], count, Extent(step), *x.extents[dim + 1 :]))
+            return _reshaped(_slice(blocks, dim + 1, start, ONE), replaced(x.extents, dim, count))
         return _take(x, arange(Size.of(trace, start), Size.of(trace, stop), step), dim)
     is_integer = isinstance(item, numbers.Integral | Size) and not isinstance(item, bool)
     index = _wrapped(item, size) if is_integer else Extent(-1)

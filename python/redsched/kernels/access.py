@@ -32,8 +32,8 @@ class Access:
 
     @cached_property
     def is_contiguous(self) -> bool:
-        """Whether consecutive columns are consecutive in memory."""
-        if len(self.column_part) != 1:
+        """Whether it is one row of memory, in which consecutive columns are consecutive."""
+        if len(self.column_part) != 1 or self.is_looped:
             return False
         digit, weight = self.column_part[0]
         return digit.source.op == "column" and digit.extent == self.width and weight == ONE
@@ -42,6 +42,11 @@ class Access:
     def by_row(self) -> bool:
         """Whether different rows use different elements."""
         return any(digit.source.by_row for digit, _ in self.offset)
+
+    @cached_property
+    def is_looped(self) -> bool:
+        """Whether it moves with the loop of an inner fold, so that it cannot be loaded ahead of that loop."""
+        return any(digit.source.inner for digit, _ in self.offset)
 
     @cached_property
     def is_gathered(self) -> bool:

@@ -10,16 +10,30 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from redsched.dialect.ops.elementwise import ELEMENTWISE
-from redsched.dialect.shapes.extents import ONE, Extent
+from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.kernels.access import Access
-from redsched.kernels.digits import Digit
+from redsched.kernels.digits import Digit, Linear
 from redsched.kernels.graph import Node, reachable
 from redsched.kernels.phase import Phase
 
 WIDEST_ACCESS = 16  # bytes
 _MOST_INDEX_NODES = 24  # a longer computation of an index is not looked into
+
+
+class Nearby(NamedTuple):
+    """The lanes of a vector lie at fixed `offsets` from `base`, which is a multiple of `granule` elements."""
+
+    base: Linear
+    offsets: tuple[int, ...]
+    granule: int
+
+    @property
+    def starts(self) -> list[int]:
+        """The offsets of the granules that hold a lane."""
+        return sorted({offset // self.granule * self.granule for offset in self.offsets})
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,8 @@ class Alignment:
         stores = [store.access for store in phase.stores if store.access.is_contiguous and not store.fold]
         leader = next(iter(stores + phase.matrices), None)
         # A shift changes which thread takes which column: a total's last bits, and where blocks of columns lie.
-        fixed = along == "rows" or phase.groups or (batch_invariant and phase.reductions)
+        has_blocks = phase.groups or any(store.every > 1 for store in phase.stores)
+        fixed = along == "rows" or has_blocks or (batch_invariant and phase.reductions)
         if fixed or leader is None or plain.is_aligned(leader):
             return plain
         # A thread keeps its partials' columns only if all its rows have one shift, as rows a vector's length apart do.
@@ -108,11 +123,53 @@ class Alignment:
             return "same"
         return "run" if self._keeps_alignment(access, [term for term in access.offset if term != run]) else "scattered"
 
+    def nearby(self, access: Access) -> Nearby | None:
+        """Returns where the lanes of a "scattered" access lie, if whole granules serve several lanes or accesses.
+
+        That is so for `x[column / 2]`, for `x[2 * column]`, and for the few neighbours `x[column, k]` of each column.
+        """
+        found = self._fixed_offsets(access)
+        if found is None or found.granule == 1:
+            return None
+        others = (node.detail for node in self.phase.loads_from.get(access.buffer, []) if node.detail != access)
+        is_shared = any(_moving(other) == found.base and self._same_granules(other, found) for other in others)
+        return found if len(found.starts) < self.vector or is_shared else None
+
+    def _same_granules(self, access: Access, nearby: Nearby) -> bool:
+        own = self._fixed_offsets(access)
+        return own is not None and own.starts == nearby.starts
+
+    def _fixed_offsets(self, access: Access) -> Nearby | None:
+        buffer, divisor, vector = access.buffer, self.phase.function.divisor, self.vector
+        if self.leader or self.columns == 1 or not buffer.dense:
+            return None
+        offsets, multiples = [0] * vector, [divisor(product(buffer.shape))]
+        for digit, weight in access.offset:
+            step, extent = digit.step.static or 0, digit.extent.static
+            if digit.source.op == "constant":
+                if not (weight.static and digit.total.static):
+                    return None
+                value = digit.source.detail if digit.is_offset else digit.source.detail // step % digit.extent.factor
+                offsets = [offset + value * weight.factor for offset in offsets]
+            elif self.is_uniform(digit.source) or (digit.source.op == "column" and divisor(digit.step) % vector == 0):
+                multiples.append(divisor(weight))
+            elif digit.source.op != "column" or not weight.static or not step or vector % step:
+                return None
+            elif divisor(digit.extent) % (vector // step) == 0:
+                offsets = [offset + lane // step * weight.factor for lane, offset in enumerate(offsets)]
+                multiples.append(weight.factor * (vector // step))
+            elif extent and vector // step % extent == 0:  # it is 0 in each vector's first lane
+                offsets = [offset + lane // step % extent * weight.factor for lane, offset in enumerate(offsets)]
+            else:
+                return None
+        granule = math.gcd(min(WIDEST_ACCESS, buffer.align) // buffer.dtype.itemsize, *multiples)
+        return Nearby(_moving(access), tuple(offsets), granule)
+
     def is_uniform(self, node: Node) -> bool:
         """Whether a value is the same in all lanes of a vector, as one that depends only on `column / 64` is."""
         if not (node.by_column if self.along == "columns" else node.by_row):
             return True
-        if len(reachable([node])) > _MOST_INDEX_NODES:
+        if node.op == "column" or len(reachable([node])) > _MOST_INDEX_NODES:
             return False
         if node.op == "linear" and not self.leader:
             steps = ((digit.source, self.phase.function.divisor(digit.step)) for digit, _ in node.detail)
@@ -147,3 +204,7 @@ class Alignment:
         weights = [weight for _, weight in terms if not function.stride_symbols.intersection(weight.symbols)]
         steps = (function.divisor(weight) * buffer.dtype.itemsize for weight in weights)
         return buffer.align >= granule and all(step % granule == 0 for step in steps)
+
+
+def _moving(access: Access) -> Linear:
+    return tuple(term for term in access.offset if term[0].source.op != "constant")

@@ -19,7 +19,7 @@ from redsched.dialect.syntax import attribute, dtype_of
 from redsched.dtypes import DType, bool_, float32, int64
 from redsched.kernels.access import Access
 from redsched.kernels.digits import Digit, Index, cut, extent_of, merged, start_of, weigh, whole
-from redsched.kernels.graph import Division, Graph, Node, reachable
+from redsched.kernels.graph import Division, Graph, InnerAxis, Node, reachable
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,9 @@ def axis_digits(indices: Sequence[Index]) -> list[Digit]:
     return found
 
 
+MOST_INNER_POINTS = 4096  # of the inner axes that one value varies along
+
+
 def is_group(width: Extent) -> bool:
     """Whether blocks of a row of this width can be reduced within a warp, as part of a sweep."""
     return width.static in (2, 4, 8, 16, 32, 64, 128, 256)
@@ -106,6 +109,9 @@ class BodyBuilder:
 
     def extent(self, extent: Extent) -> Node:
         return self.add("extent", int64, detail=extent)
+
+    def inner(self, axis: InnerAxis) -> Index:
+        return whole(self.add("inner", int64, detail=axis), Extent(axis.extent))
 
     def number(self, index: Index) -> Node:
         """Returns the value of an index."""
@@ -169,8 +175,10 @@ class BodyBuilder:
         return self.add(name, dtype, *operands, detail=Division(detail, divisor) if name == "arith.divf" else detail)
 
     def fold(self, kind: Reduction, operands: Sequence[Node], over: Index, result: int) -> Node:
-        """Returns one result of a reduction over all columns, or over their last digit."""
+        """Returns one result of a reduction over all columns, over their last digit, or over an inner axis."""
         dtype = kind.result_type(operands[0].dtype)
+        if over and over[0].source.op == "inner":
+            return self.add("inner fold", dtype, *operands, detail=(kind, over[0].source.detail, result))
         if over != self.column:
             return self.add("group", dtype, *operands, detail=(kind, extent_of(over).factor, result))
         return self.add("total", dtype, self.add("reduce", operands[0].dtype, *operands, detail=kind), detail=result)

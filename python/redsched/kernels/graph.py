@@ -1,14 +1,25 @@
-"""What one kernel computes, as a graph of scalar expressions of its row and column."""
+"""What one kernel computes, as a graph of scalar expressions, each of which varies along a set of axes."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from mlir import ir
 
 from redsched.dtypes import DType, float32, int64
+
+ROW, COLUMN = "row", "column"
+
+
+class InnerAxis(NamedTuple):
+    """A short axis that each thread walks by itself. `number` tells apart those of one extent."""
+
+    extent: int
+    number: int
 
 
 class Division(NamedTuple):
@@ -20,11 +31,12 @@ class Division(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One scalar for each row and column. Equal nodes of a graph are the same object.
+    """One scalar for each point of its `axes`. Equal nodes of a graph are the same object.
 
     | op | detail |
     |---|---|
     | row, column, cluster | |
+    | inner | an InnerAxis |
     | constant | its value |
     | scalar | the argument's Buffer |
     | extent | an Extent |
@@ -34,6 +46,10 @@ class Node:
     | random | an Access that gives its position; its operands are the seed, the offset and that access's sources |
     | reduce | the Reduction; its value is a tuple |
     | group | the Reduction, the size and the result of a reduction over aligned groups of columns |
+    | inner fold | the Reduction, an InnerAxis and the result of a reduction over it |
+    | terms | the Reduction, the count and the result of an unrolled inner fold, whose terms are the operands |
+    | loop | an InnerAxis; its operands are a start, a carried value, and the next value that is made from that |
+    | carried | a number that tells it from others; its operand is the loop's axis |
     | scan | which entry of the tuple; its operands are the totals of a `Prefix`, and then that prefix's operands |
     | total | which of its operand's values |
     | assertion | none; it is its operand, and an error where that is false |
@@ -49,9 +65,20 @@ class Node:
     operands: tuple[Node, ...]
     detail: Any
     location: ir.Location
-    by_row: bool
-    by_column: bool
+    axes: frozenset[str | InnerAxis]
     level: int  # how many sweeps along the row must end before it is known
+
+    @cached_property
+    def by_row(self) -> bool:
+        return ROW in self.axes
+
+    @cached_property
+    def by_column(self) -> bool:
+        return COLUMN in self.axes
+
+    @cached_property
+    def inner(self) -> frozenset[InnerAxis]:
+        return frozenset(axis for axis in self.axes if isinstance(axis, InnerAxis))
 
 
 class Graph:
@@ -65,19 +92,27 @@ class Graph:
         operands = tuple(operands)
         key = op, dtype, operands, repr(detail) if op == "constant" else detail  # 0.0 == -0.0, and NaN != NaN
         if key not in self._nodes:
-            self._nodes[key] = Node(
-                len(self._nodes),
-                op,
-                dtype,
-                operands,
-                detail,
-                location,
-                by_row=op in ("row", "register") or any(node.by_row for node in operands),
-                by_column=op in ("column", "group", "scan")
-                or (op != "reduce" and any(node.by_column for node in operands)),
-                level=max((node.level for node in operands), default=0) + (op == "reduce"),
-            )
+            level = max((node.level for node in operands), default=0) + (op == "reduce")
+            axes = _axes_of(op, frozenset().union(*(node.axes for node in operands)), detail)
+            self._nodes[key] = Node(len(self._nodes), op, dtype, operands, detail, location, axes, level)
         return self._nodes[key]
+
+
+def _axes_of(op: str, of_operands: frozenset[str | InnerAxis], detail: Any) -> frozenset[str | InnerAxis]:
+    match op:
+        case "row" | "register":
+            return frozenset([ROW])
+        case "column" | "group" | "scan":
+            return of_operands | {COLUMN}
+        case "inner":
+            return frozenset([detail])
+        case "reduce":
+            return of_operands - {COLUMN}
+        case "inner fold":
+            return of_operands - {detail[1]}
+        case "loop":
+            return of_operands - {detail}
+    return of_operands
 
 
 def reachable(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
@@ -90,6 +125,11 @@ def reachable(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node:
             seen.add(node)
             pending += () if stop(node) else node.operands
     return sorted(seen, key=lambda node: node.number)
+
+
+def iterations(axes: Iterable[InnerAxis]) -> int:
+    """Returns how many points some inner axes have together."""
+    return math.prod(axis.extent for axis in axes)
 
 
 def divides_row(node: Node) -> bool:

@@ -13,6 +13,7 @@ from redsched.kernels.access import Access
 from redsched.kernels.body import Body, Store
 from redsched.kernels.graph import Node, reachable
 from redsched.kernels.masks import Mask, masked_loads
+from redsched.kernels.unroll import unrolled
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Sweep:
     stores: tuple[Store, ...]
 
     def __str__(self) -> str:
-        return ", ".join([node.detail.name for node in self.reductions] + ["store"] * bool(self.stores))
+        names = [node.detail.name for node in self.reductions]
+        return ", ".join([*names, "store"] if self.stores else names)
 
     @property
     def merged(self) -> list[Node]:
@@ -43,7 +45,7 @@ class Sweep:
     def nodes(self) -> list[Node]:
         """What is computed for each column, and the values of the whole row that go into it."""
         roots = [each for node in self.reductions for each in node.operands] + [store.value for store in self.stores]
-        return reachable(roots, stop=lambda node: not node.by_column)
+        return reachable(roots, stop=lambda node: not (node.by_column or node.inner))
 
     @cached_property
     def loads(self) -> list[Access]:
@@ -51,7 +53,9 @@ class Sweep:
 
 
 class Phase:
-    def __init__(self, function: Signature, body: Body) -> None:
+    def __init__(self, function: Signature, body: Body, terms: int | None = None) -> None:
+        """`terms` is the most that an inner fold takes in one iteration of a loop. By default it has no loop."""
+        body = unrolled(function, body, terms)
         self.function, self.location, self.graph = function, body.location, body.graph
         self.rows, self.columns = product(body.row_axes), product(body.column_axes)
         self.widths = function.widths(self.columns)

@@ -18,9 +18,9 @@ from redsched.dialect.shapes.formulas import to_extents
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, splat_value
 from redsched.dtypes import bool_, int32
-from redsched.kernels.body import Body, BodyBuilder, Store, axis_digits, is_group
+from redsched.kernels.body import MOST_INNER_POINTS, Body, BodyBuilder, Store, axis_digits, is_group
 from redsched.kernels.digits import Index, extent_of, join, merged, start_of, whole
-from redsched.kernels.graph import Node, reachable
+from redsched.kernels.graph import COLUMN, InnerAxis, Node, iterations, reachable
 
 
 class BodyReader:
@@ -37,15 +37,19 @@ class BodyReader:
         self._directions: set[bool] = set()
 
     def read(self) -> Body:
-        axes: dict[str, dict[ir.Value, Extent]] = {"rows": {}, "columns": {}}
+        axes: dict[str, dict[ir.Value, Extent]] = {"rows": {}, "columns": {}, "inner": {}}
         for op in (op for op in self._ops if op.name == "red.index"):
             axes[attribute(op, "role")][op.result] = self._extent(op, "extent")
-        rows, columns = (tuple(each.values()) for each in axes.values())
+        rows, columns, _ = (tuple(each.values()) for each in axes.values())
         if product(rows + columns).factor > MAX_ELEMENTS:
             raise refuse(self._op, "the axes of this kernel have more than 2^48 points")
         builder = self._builder = BodyBuilder(self._function, rows, columns, self._op.location)
         for own, position in zip(axes.values(), (builder.row, builder.column)):
             self._indices.update(zip(own, builder.delinearize(position, tuple(own.values()))))
+        for number, (value, extent) in enumerate(axes["inner"].items()):
+            if not 1 < (extent.static or 0) <= MOST_INNER_POINTS:
+                raise refuse(value, f"an inner axis has a fixed extent from 2 to {MOST_INNER_POINTS}, not {extent}")
+            self._indices[value] = builder.inner(InnerAxis(extent.factor, number))
         for op in self._ops:
             builder.location = op.location
             if op.name == "red.store":
@@ -66,6 +70,8 @@ class BodyReader:
             node = self._nodes[op.result] = self._node_of(op)
             if node.dtype is not dtype_of(op.result):
                 raise refuse(op, f"this '{op.name}' gives {node.dtype.mlir}, not {op.result.type}")
+            if iterations(node.inner) > MOST_INNER_POINTS:
+                raise refuse(op, f"the inner axes that this varies along have more than {MOST_INNER_POINTS} points")
 
     def _index_of(self, op: ir.Operation) -> Index | None:
         """Returns the result of an op that makes an index, and None for any other op."""
@@ -166,9 +172,14 @@ class BodyReader:
         kind, is_scan = self._kind(op, operands), op.name == "red.prefix"
         is_plain = len(operands) == 1 and not (is_scan or kind.definition)
         is_block = [(digit.source.op, digit.step) for digit in over] == [("column", ONE)] and is_group(extent_of(over))
-        if over != builder.column and not (is_block and is_plain):
-            block = ", or over their last digit if that is a power of two up to 256" if is_plain else ""
+        is_inner = len(over) == 1 and over[0].source.op == "inner" and over == builder.inner(over[0].source.detail)
+        is_inner = is_inner and not is_scan and kind is not SEARCH
+        if over != builder.column and not (is_block and is_plain) and not is_inner:
+            block = ", their last digit if that is a power of two up to 256, or an inner axis" if is_plain else ""
             raise refuse(op, f"this '{op.name}' can only be over all the columns{block}")
+        folded = over[0].source.detail if is_inner else COLUMN
+        if (kind is SEARCH or kind.has_parameter) and folded in operands[1].axes:
+            raise refuse(op, f"the second value of a '{kind}' must be the same all along what it is folded over")
         if is_scan:
             self._directions.add("reverse" in op.attributes)
             if len(self._directions) > 1:
@@ -202,8 +213,6 @@ class BodyReader:
             raise refuse(op, f"a '{kind}' cannot take {dtype.mlir}; convert the value first")
         if dtype_of(op.results[0]) is not kind.result_type(dtype):
             raise refuse(op, f"a '{kind}' of {dtype.mlir} gives {kind.result_type(dtype).mlir}")
-        if (kind is SEARCH or kind.has_parameter) and operands[1].by_column:
-            raise refuse(op, f"the second value of a '{kind}' must be the same all along a row")
         return kind
 
     def _store(self, op: ir.Operation) -> Store:
@@ -215,10 +224,16 @@ class BodyReader:
             raise refuse(op, f"a store to {buffer.name} has a 'fold' if and only if it holds partials")
         indices = self._element(op, list(op.operands)[2:], buffer.shape[bool(fold) :])
         store = builder.store(buffer, indices, value, fold)
+        digits = [digit for digit in axis_digits(indices) if digit.source.op != "constant"]
+        inner = {digit.source.detail: digit for digit in digits if digit.source.op == "inner"}
+        inner = {axis: digit for axis, digit in inner.items() if digit.extent == Extent(axis.extent)}
+        if value.inner - inner.keys():
+            raise refuse(op, "the value changes along an inner axis; index the store by it, or fold over it first")
         if fold:
             self._check_partials(op, store)
             return store
-        digits = [digit for digit in axis_digits(indices) if digit.source.op != "constant"]
+        for digit in inner.values():
+            digits.remove(digit)
         row, column = (merged(digits, each) for each in (builder.graph.row, builder.graph.column))
         is_leading = not column or (len(column) == 1 and column[0].is_leading and _is_block_size(column[0].step))
         if row != builder.row or not is_leading or any(digit.source.op not in ("row", "column") for digit in digits):

@@ -12,16 +12,16 @@ from mlir import ir
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.methods import DIVISOR, METHOD, METHODS
 from redsched.dialect.reductions import Prefix
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.shapes.formulas import to_map
 from redsched.dialect.syntax import FLAG, create
 from redsched.dtypes import DType, float32
 from redsched.kernels.access import Access
 from redsched.kernels.body import Body
 from redsched.kernels.digits import Digit, Index, start_of
-from redsched.kernels.graph import Node, reachable
+from redsched.kernels.graph import InnerAxis, Node, reachable
 
-_WRITTEN_AT_FIRST_USE = ("row", "column", "constant", "extent", "scalar")
+_WRITTEN_AT_FIRST_USE = ("row", "column", "inner", "constant", "extent", "scalar")
 
 
 class BodyWriter:
@@ -32,6 +32,7 @@ class BodyWriter:
         self._arguments: dict[Buffer, ir.Value] = {}
         self._values: dict[Node, Any] = {}  # a value, or the results of a fold
         self._indices: dict[Hashable, ir.Value] = {}
+        self._folds: dict[Hashable, Sequence[ir.Value]] = {}
         self._axes: dict[Node, list[tuple[ir.Value, Extent]]] = {}  # those that make up the row and the column
 
     def write(self, name: str) -> list[Buffer]:
@@ -90,7 +91,7 @@ class BodyWriter:
             return _constant(node.detail, node.dtype)
         if node.op == "extent":
             return create("red.extent", [], ["i64"], {"extent": _spelled(node.detail)}).result
-        value = self._argument(node.detail) if node.op == "scalar" else self._joined(self._axes[node])
+        value = self._argument(node.detail) if node.op == "scalar" else self._joined(self._parts(node))
         return create("arith.index_cast", [value], ["i64"]).result if isinstance(value.type, ir.IndexType) else value
 
     def _operation(self, node: Node) -> Any:
@@ -116,6 +117,9 @@ class BodyWriter:
                 column = self._body.graph.column
                 over = self._digits(Digit(column, self._total(column), ONE, Extent(size)))
                 return self._fold(kind, node.operands, self._joined(over))[result]
+            case "inner fold":
+                kind, axis, result = detail
+                return self._fold(kind, node.operands, self._inner(axis))[result]
             case "total":
                 return self._values[node.operands[0]][detail]
             case "scan":
@@ -138,7 +142,10 @@ class BodyWriter:
         if isinstance(kind, Prefix):
             attrs = kind.of.attributes | {"reverse": FLAG if kind.is_reversed else None}
             return create("red.prefix", values, [dtype.mlir] * len(operands), attrs).results
-        return create("red.fold", values, [kind.result_type(dtype).mlir] * max(kind.results), kind.attributes).results
+        if (key := (kind, *values)) not in self._folds:
+            types = [kind.result_type(dtype).mlir] * max(kind.results)
+            self._folds[key] = create("red.fold", values, types, kind.attributes).results
+        return self._folds[key]
 
     def _access(self, access: Access) -> list[ir.Value]:
         return self._element(access.buffer, access.indices)
@@ -164,8 +171,8 @@ class BodyWriter:
 
     def _digits(self, digit: Digit) -> list[tuple[ir.Value, Extent]]:
         """Returns a digit as some of the kernel's axes, or else as a `red.digit` of as few of them as possible."""
-        if digit.source in self._axes and digit.total == self._total(digit.source):
-            axes = self._axes[digit.source][::-1]
+        if digit.source.op in ("row", "column", "inner") and digit.total == self._total(digit.source):
+            axes = self._parts(digit.source)[::-1]
         else:
             axes = [(self._index_op("red.as_index", self._value(digit.source), extent=digit.total), digit.total)]
         steps = list(itertools.accumulate((extent for _, extent in axes), operator.mul, initial=ONE))
@@ -178,11 +185,19 @@ class BodyWriter:
         step = digit.step.over(steps[low])
         return [(self._index_op("red.digit", self._joined(parts), step=step, extent=digit.extent), digit.extent)]
 
+    def _inner(self, axis: InnerAxis) -> ir.Value:
+        if axis not in self._indices:
+            self._indices[axis] = self._index_op("red.index", role="inner", extent=axis.extent)
+        return self._indices[axis]
+
+    def _parts(self, counter: Node) -> list[tuple[ir.Value, Extent]]:
+        """Returns the axes that make up the row, the column or an inner axis."""
+        if counter.op == "inner":
+            return [(self._inner(counter.detail), Extent(counter.detail.extent))]
+        return self._axes[counter]
+
     def _total(self, counter: Node) -> Extent:
-        total = ONE
-        for _, extent in self._axes[counter]:
-            total *= extent
-        return total
+        return product(extent for _, extent in self._parts(counter))
 
     def _joined(self, parts: Sequence[tuple[ir.Value, Extent]]) -> ir.Value:
         values = [value for value, _ in parts]
@@ -209,4 +224,4 @@ def _constant(number: float, dtype: DType) -> ir.Value:
     kind = ir.Type.parse(dtype.mlir.removeprefix("u"))  # `arith` has no unsigned constants
     value = ir.FloatAttr.get(kind, number) if dtype.is_float else ir.IntegerAttr.get(kind, int(number))
     constant = create("arith.constant", [], [kind], {"value": value}).result
-    return create("red.bitcast", [constant], [dtype.mlir]).result if dtype.kind == "u" else constant
+    return create("red.bitcast", [constant], [dtype.mlir]).result if dtype.is_unsigned else constant

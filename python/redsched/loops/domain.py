@@ -58,14 +58,15 @@ class Domain:
         *others, self.launch = users(op.result, "red.launch") or [None]
         if others:
             raise refuse(self.launch, "a phase has one launch, but this one has several")
-        self.phase = Phase(function, function.kernels[op.attributes["kernel"].value])
         binds = [_defined_by(value, op, "red.bind") for value in op.operands]
+        # A split that overshoots its part of an axis, as the loops under it and the offset that they must stay below.
+        self._limits: list[tuple[list[Loop], int]] = []
         self.axes = self._find_axes(binds)
+        self.terms, binds = self._read_inner(binds)
+        self.phase = Phase(function, function.kernels[op.attributes["kernel"].value], self.terms)
         vector, along = self._read_vector(binds)
         self.period = function.divisor(self.phase.resident) if self.phase.resident else 1
         self.alignment = Alignment.choose(self.phase, vector, along, "batch_invariant" in op.attributes, self.period)
-        # A split that overshoots an inner axis, as the loops under it and the offset that they must stay below.
-        self._limits: list[tuple[list[Loop], int]] = []
         self.rows = self._walk(self.axes["rows"].result, "rows", None, 1, True)
         self.columns = self._walk(self.axes["columns"].result, "columns", self.alignment.padded_width, 1, True)
         found = {loop.op: loop for loop in self.rows + self.columns}
@@ -240,6 +241,16 @@ class Domain:
             raise refuse(self.op, f"this phase has no loop over its {role}")
         return axes
 
+    def _read_inner(self, binds: list[ir.Operation]) -> tuple[int | None, list[ir.Operation]]:
+        """Returns the terms in each iteration of an inner fold's loop, if it has one, and the other axes' binds."""
+        if "inner" not in self.axes:
+            return None, binds
+        loops = self._walk(self.axes["inner"].result, "inner", None, 1, True)
+        if [loop.to for loop in loops] not in (["unroll"], ["serial"], ["serial", "unroll"]):
+            raise refuse(self.axes["inner"], "inner folds are bound to serial, to unroll, or to both in that order")
+        own = [loop.op for loop in loops]
+        return loops[0].stride if loops[0].to == "serial" else None, [bind for bind in binds if bind not in own]
+
     def _read_vector(self, binds: list[ir.Operation]) -> tuple[int, str]:
         """Its width, and the role of its axis."""
         found = 1, "columns"
@@ -265,7 +276,7 @@ class Domain:
             raise refuse(op, f"'{op.name}' cannot take an axis")
         outer, inner = attribute(op, "parts"), attribute(op, "factor")
         if extent is None and inner is None:
-            raise refuse(op, "the row count is a run-time value, so split it by a 'factor', not into 'parts'")
+            raise refuse(op, f"the {role} axis has no fixed extent, so split it by a 'factor', not into 'parts'")
         if extent is not None:
             outer, inner = outer or -(-extent // inner), inner or -(-extent // outer)
         loops = self._walk(op.results[0], role, outer, stride * inner, outermost)

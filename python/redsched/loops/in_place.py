@@ -61,7 +61,7 @@ def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
     stored = [(digit.extent, weight) for digit, weight in target.column_part]
     same_row = by_row == target.row_part and picked == stored
     is_exchanged = level > 0 and bool(domain.phase.sweeps[level - 1].merged)
-    return same_row and not load.by_column and load.level == 0 and is_exchanged
+    return same_row and not load.by_column and not load.inner and load.level == 0 and is_exchanged
 
 
 def _only_feeds_row_stores(phase: Phase, load: Node) -> bool:

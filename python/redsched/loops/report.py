@@ -33,12 +33,11 @@ def summary(domain: Domain) -> str:
         placement, memory = domain.placements.get(access.buffer), domain.memory_of(access)
         stages = f", {placement.stages} stages" if placement and placement.stages > 1 else ""
         reads = f", {count} times" if (count := _reads(domain, access)) > 1 else ""
-        how = ", element by element" if domain.alignment.pattern(access) == "scattered" else ""
-        how = (
-            ", and transposed in registers"
-            if domain.alignment.is_transposed(access, domain.consecutive_columns)
-            else how
-        )
+        how = ""
+        if domain.alignment.is_transposed(access, domain.consecutive_columns):
+            how = ", and transposed in registers"
+        elif domain.alignment.pattern(access) == "scattered" and not domain.alignment.nearby(access):
+            how = ", element by element"
         how += ", but only where its mask needs it" if domain.skips_masked(access) else ""
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
     for access in prefetched(domain):
@@ -51,6 +50,8 @@ def summary(domain: Domain) -> str:
         lines.append("the launch does nothing if its predicate is false and the results are already in place")
     for node in phase.groups:
         lines.append(f"{node.detail[0]} over each block of {node.detail[1]} columns stays within a warp")
+    for node in (node for node in phase.nodes if node.op == "loop"):
+        lines.append(f"an inner fold is a loop of {node.detail.extent} iterations")
     if phase.columns.symbols:
         lines.append("serves widths from {} to {} that are multiples of {}".format(*phase.widths))
     if domain.alignment.leader:
@@ -63,7 +64,7 @@ def summary(domain: Domain) -> str:
         lines.append(f"why: {why}")
     if domain.ending:
         lines += ["then, after a grid barrier:", *(f"  {line}" for line in summary(domain.ending).splitlines())]
-    return "\n".join(lines)
+    return "\n".join(dict.fromkeys(lines))
 
 
 def traffic(domain: Domain) -> list[Formula]:

@@ -26,6 +26,7 @@ _SIZES = {
     "stages": (1, 0),
     "unroll": (1, 0),
     "spread": (1, 0),
+    "terms": (1, 0),
 }
 
 
@@ -54,6 +55,7 @@ class Schedule:
     unroll: vectors in each iteration of the loop along a row that is not in registers.
     spread: blocks of the grid that share a row, in place of a cluster.
     along: "columns" if vectors and neighbouring threads follow the reduced axes, "rows" if they follow the kept ones.
+    terms: the most terms of a short fold within a thread that are unrolled. One with more gets a loop.
     """
 
     cluster: int | tuple[int, ...] | None = None
@@ -69,6 +71,7 @@ class Schedule:
     unroll: int | None = None
     spread: int | None = None
     along: str | None = None
+    terms: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from redsched.dialect.diagnostics import refuse
@@ -25,6 +26,8 @@ CLEAR_GAIN_WITH_PARTIALS = 1.3  # it is less sure of resident blocks
 WORST_RESCUE = 1.5  # how much slower it may think a schedule that replaces one which spills
 # ptxas often takes more registers than the estimate, so a schedule that is chosen by the estimate alone leaves room.
 SAFE_SHARE, SAFE_REGISTERS = 0.85, 160
+UNROLLED_TERMS, LOOPED_TERMS = 16, 8  # 8 terms of 16 bits are one load
+UNROLLED_NODES = 1024  # in all terms together, which bounds the size of the kernel
 
 
 class Choice(NamedTuple):
@@ -38,6 +41,13 @@ class Choice(NamedTuple):
 def is_clearly_faster(microseconds: float, than: float, gain: float = CLEAR_GAIN) -> bool:
     """Whether one estimated time is below another by more than the estimate's own error."""
     return microseconds * gain < than and microseconds + LEAST_GAIN < than
+
+
+def default_terms(body: Body) -> int | None:
+    """Returns the terms in each iteration of a body's inner folds, or None if they are short enough to unroll."""
+    longest = max((node.detail[1].extent for node in body.nodes if node.op == "inner fold"), default=0)
+    affordable = max(1, UNROLLED_NODES // max(1, sum(bool(node.inner) for node in body.nodes)))
+    return min(LOOPED_TERMS, affordable) if longest > min(UNROLLED_TERMS, affordable) else None
 
 
 def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
@@ -73,7 +83,9 @@ def choose_all(function: Signature, bodies: Sequence[Body], target: Target) -> l
         raise refuse(op, f"'red.schedule' lists {len(entries)} schedules, but the function has {len(bodies)} kernels")
     choices, of_partials = list[Choice](), Schedule()  # the schedule of the kernel before, if that keeps partials
     for body, entry in zip(bodies, entries):
-        phase, wanted = Phase(function, body), Schedule.from_attribute(entry, op)
+        wanted = Schedule.from_attribute(entry, op)
+        terms = wanted.terms or default_terms(body)
+        phase, wanted = Phase(function, body, terms), replace(wanted, terms=None)
         if not isinstance(given, list) and phase.sums_partials:  # the user's choices were for the rows
             wanted = ending_schedule(of_partials)
         choice = choose(phase, target, wanted)
@@ -83,7 +95,8 @@ def choose_all(function: Signature, bodies: Sequence[Body], target: Target) -> l
             isinstance(given, list) and choose(phase, target, Schedule()).schedule.memory == wanted.memory
         ):
             raise refuse(phase.location, f"cannot honour {wanted}: {problem}; leave the memory open")
-        choices.append(choice._replace(why=str(entry.get("why", choice.why))))
+        why = str(entry.get("why", choice.why))
+        choices.append(Choice(replace(choice.schedule, terms=terms), why, choice.estimate))
         of_partials = choice.schedule if phase.partials else Schedule()
         if phase.resident:  # now that the grid is bounded, so is the width of the final sum
             bound = 1, resident_clusters(phase, of_partials, target), period(phase, of_partials)

@@ -21,6 +21,7 @@ from redsched.kernels.body import Body
 from redsched.kernels.digits import Index, Linear, weigh
 from redsched.kernels.graph import Node, reachable
 from redsched.kernels.host import Host
+from redsched.kernels.unroll import unrolled
 
 
 def evaluate_kernels(function: Host, arguments: dict[ir.Value, Array], symbols: Sequence[int]) -> list[Array]:
@@ -29,7 +30,7 @@ def evaluate_kernels(function: Host, arguments: dict[ir.Value, Array], symbols: 
     for buffer in function.stored:
         arrays[buffer.value] = np.zeros([each.evaluate(symbols) for each in buffer.shape], evaluated_as(buffer.dtype))
     for body in function.kernels.values():
-        _Evaluation(body, arrays, symbols).run()
+        _Evaluation(unrolled(function, body), arrays, symbols).run()
     return [arrays[result] for result in function.results]
 
 
@@ -93,6 +94,13 @@ class _Evaluation:
                 return self._fold(detail, node.operands, self._shape[1])
             case "group":
                 return self._fold(detail[0], node.operands, detail[1])[detail[2]]
+            case "terms":
+                fold, count, result = detail
+                terms = np.stack(list(map(self._whole, node.operands)), -1)
+                rows = np.split(terms, len(operands) // count, -1)
+                if fold.has_parameter:
+                    rows[1] = rows[1][..., 0]
+                return fold.meaning(*rows)[result]
             case "total":
                 return operands[0][detail]
             case "scan":

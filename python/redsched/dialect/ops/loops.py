@@ -57,11 +57,12 @@ def _verify_launch(op: ir.Operation) -> None:
 SCHEDULE_OPS = (
     OpDefinition(
         "axis",
-        "The rows or the columns of the kernel of the phase that its loops belong to. `bound` is the most that a "
-        "run-time extent is assumed to be, and becomes a guard. `tensor` and `dims` are from format 2.",
+        "The rows, the columns or the inner folds of the kernel of the phase that its loops belong to. Inner folds "
+        "are unrolled, unless their axis is split into a serial loop and a `factor` of unrolled terms. `bound` is the "
+        "most that a run-time extent is assumed to be, and becomes a guard. `tensor` and `dims` are from format 2.",
         {"tensor": "optional tensor"},
         {"axis": "axis"},
-        {"role": ("rows", "columns")},
+        {"role": ("rows", "columns", "inner")},
         {"bound": "count", "dims": "integers"},
         verify=_verify_axis,
     ),

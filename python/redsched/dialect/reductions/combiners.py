@@ -19,8 +19,13 @@ AcrossLanes = Callable[[Val, Combine], Val]  # combines a value across lanes, an
 class TileLike(Protocol):
     """One vector of one thread, and which of its lanes lie in the row."""
 
-    valid: Val | bool  # whether any does
-    lanes: Val | None  # which do, if it may lie across an edge of the row
+    @property
+    def valid(self) -> Val | bool:
+        """Whether any lane lies in the row."""
+
+    @property
+    def lanes(self) -> Val | None:
+        """Which lanes do, if the tile may lie across an edge of the row."""
 
     @property
     def columns(self) -> Val:

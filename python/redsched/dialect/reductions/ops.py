@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from mlir import ir
 
@@ -14,6 +16,8 @@ from redsched.dialect.shapes.inference import Inference
 from redsched.dialect.syntax import attribute, dtype_of, static_shape
 
 FOLDS = tuple(name for name, each in REDUCTIONS.items() if each.is_fold)
+MOST_INNER_TERMS = 128
+MOST_INNER_TOTALS = 16  # values of a whole row that each of its threads may keep, such as its best few elements
 
 
 def _checked_kind(op: ir.Operation) -> Reduction:
@@ -47,6 +51,22 @@ def _verify_reduce(op: ir.Operation) -> None:
         raise refuse(op, f"a '{kind}' reduction takes {'one' if parameters else 'no'} parameter, of its result's type")
     if kind.empty is None and any(shape[dim] == 0 for dim in axes):
         raise refuse(op, f"'{kind}' over an empty axis has no value")
+    if "inner" in op.attributes:
+        inner = check_dims(op, "inner", len(shape))
+        count, is_kept = math.prod(shape[dim] or 0 for dim in inner), len(inner) == 1 and inner[0] not in axes
+        if not (inner == axes or is_kept) or not 1 < count <= (MOST_INNER_TOTALS if is_kept else MOST_INNER_TERMS):
+            sizes = f"2 to {MOST_INNER_TERMS} elements, or one kept dimension with 2 to {MOST_INNER_TOTALS}"
+            raise refuse(op, f"'inner' must name all of 'axes', with {sizes}")
+
+
+def is_inner_fold(op: ir.Operation) -> bool:
+    """Whether it is a reduction that each thread does alone, so that a kernel takes it as elementwise work."""
+    return op.name == "red.reduce" and attribute(op, "inner") == attribute(op, "axes")
+
+
+def is_swept(op: ir.Operation) -> bool:
+    """Whether it is a reduction that takes a sweep along a kernel's columns."""
+    return op.name == "red.reduce" and not is_inner_fold(op)
 
 
 def _verify_scan(op: ir.Operation) -> None:
@@ -90,11 +110,12 @@ REDUCING_OPS = (
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
         "The kinds are listed under Reductions. One of them takes a parameter in `others`, of its result's type. "
         "A `custom` one takes a tuple of tensors of one type. `combine` and `identity` then name private functions on "
-        "scalars: from two tuples to one, and from nothing to the tuple that changes none.",
+        "scalars: from two tuples to one, and from nothing to the tuple that changes none. The dimensions of `input` "
+        "in `inner` become inner axes of the kernel, which changes no value. They are all of `axes`, or one other.",
         {"input": "tensor", "others": "variadic tensor"},
         {"results": "variadic tensor"},
         {"kind": (*REDUCTIONS, CUSTOM), "axes": "integers"},
-        {"combine": "function", "identity": "function"},
+        {"combine": "function", "identity": "function", "inner": "integers"},
         verify=_verify_reduce,
         shape=shape_of_totals,
         meaning=lambda op, shape, *operands: reduction_of(op).meaning(*as_rows(op, *operands)),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from redsched.dialect.shapes.extents import ONE, product
 from redsched.kernels.access import Access
 from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
 from redsched.kernels.digits import Linear
-from redsched.kernels.graph import Node
+from redsched.kernels.graph import Node, iterations
 from redsched.kernels.phase import Phase
 from redsched.schedule.estimate.geometry import Geometry, typical, typical_rows
 from redsched.target import WARP
@@ -33,6 +33,12 @@ class TileCost:
 
 def tile_cost(alignment: Alignment, access: Access, abreast: int) -> TileCost:
     """Returns the cost of an access in a warp that has `abreast` threads side by side along the vector's axis."""
+    cost = _cost_once(alignment, access, abreast)
+    times = iterations(frozenset().union(*(digit.source.inner for digit, _ in access.offset)))
+    return replace(cost, instructions=cost.instructions * times, lines=cost.lines * times)
+
+
+def _cost_once(alignment: Alignment, access: Access, abreast: int) -> TileCost:
     phase, vector, size = alignment.phase, alignment.vector, access.buffer.dtype.itemsize
     threads = np.arange(WARP)[:, None]
     near, far = threads % abreast * vector + np.arange(vector), threads // abreast
@@ -44,6 +50,10 @@ def tile_cost(alignment: Alignment, access: Access, abreast: int) -> TileCost:
     if alignment.is_transposed(access, run := WIDEST_ACCESS // max(2, size)):
         touched, is_split = vector * len(np.unique(lines[:, 0])) / run, WARP // abreast * run * size < SECTOR_BYTES
         return TileCost(vector * (1 + address / run), touched, vector * size / 4, vector / run, is_split)
+    if pattern == "scattered" and (nearby := alignment.nearby(access)):
+        share = len(set(nearby.offsets)) / (len(nearby.starts) * nearby.granule)  # other accesses may take the rest
+        touched = len(nearby.starts) * len(np.unique(lines[:, 0]))
+        return TileCost((len(nearby.starts) + address) * share + vector / 2, touched * share, vector * size / 4, share)
     if pattern == "scattered":
         return TileCost(
             vector * (1 + address), sum(len(np.unique(lane)) for lane in lines.T), vector * max(1, size / 4), vector

@@ -11,13 +11,13 @@ from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
 from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS
 from redsched.dialect.reductions import M2
 from redsched.kernels.alignment import Alignment
-from redsched.kernels.graph import Node, reachable
+from redsched.kernels.graph import ROW, Node, iterations, reachable
 from redsched.kernels.phase import Phase, Sweep
 
 # For one f32 or i32 element: all instructions, and those of them that go to the special function units.
 _COSTS: dict[str, tuple[float, float]] = {
     **{name: (op.cost.instructions, op.cost.special) for name, op in ELEMENTWISE_OPS.items()},
-    **dict.fromkeys(("constant", "scalar", "extent", "total", "row", "load", "reduce"), (0, 0)),
+    **dict.fromkeys(("constant", "scalar", "extent", "total", "row", "load", "reduce", "inner", "carried"), (0, 0)),
     **dict.fromkeys(("red.bitcast", "red.check"), (0, 0)),
     "column": (0.5, 0),  # one instruction for the whole vector
     "random": (14, 0),
@@ -32,7 +32,10 @@ def _cost(node: Node) -> tuple[float, float]:
         return (1, 0) if node.detail.method in (RECIPROCAL, ROUGH) else (6, 0)
     is_approximate = node.op == "arith.divf" and node.detail.method == APPROXIMATE
     count, special = (5, 1) if is_approximate else _COSTS.get(node.op, (1, 0))
-    return count * (_words(node) if node.dtype.is_float else 1), special  # indices are mostly narrowed to 32 bits
+    if node.op == "terms":
+        count, special = 4 * node.detail[1], node.detail[1] if node.detail[0].has_special_functions else 0
+    words = _words(node) if node.dtype.is_float else 1  # indices are mostly narrowed to 32 bits
+    return count * words * iterations(node.inner), special * iterations(node.inner)
 
 
 def _words(node: Node) -> int:
@@ -105,7 +108,7 @@ class Maths:
             count += 2 * self._vector * len(variances)
             running, variances = [kind for kind in running if kind is not M2], []
         state_bytes = sum(each.itemsize for each in self._phase.accumulator_types(sweep))
-        shared = {node for node in sweep.nodes if not node.by_column and node.op not in ("constant", "row")}
+        shared = {node for node in sweep.nodes if node.axes <= {ROW} and node.op not in ("constant", "row")}
         shared |= self._waiting(sweep)
         return SweepWork(
             count + self._vector * (len(kinds) + 3.5 * len(running)),
