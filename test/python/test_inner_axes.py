@@ -179,3 +179,13 @@ def test_a_scan_of_the_same_size_keeps_out_of_the_kernel_with_partials(launch):
     kernel = compiled(lambda x, y: (x.sum(0), x.sum(1), y.cumsum(1)), x, y)
     for got, want in zip(launch(kernel, x, y), (f64(x).sum(0), f64(x).sum(1), f64(y).cumsum(1))):
         assert_close(got, want, slack=16)
+
+
+def test_partials_are_weighed_beside_a_scan_of_the_users_own(launch):
+    def both(x, y):
+        return x.sum(0), x.sum(1), rs.scan(first_of_two, (y, y * 2), (-np.inf, 0.0), 0)[1]
+
+    x, y = normal((64, 512)), normal(9, seed=1)
+    expected = f64(x).sum(0), f64(x).sum(1), 2 * np.maximum.accumulate(f64(y))
+    for got, want in zip(launch(compiled(both, x, y), x, y), expected):
+        assert_close(got, want, slack=16)

@@ -22,7 +22,7 @@ from redsched.dialect.ops.record import Array
 from redsched.dialect.reductions import combiners
 from redsched.dialect.reductions.combiners import Combine, Combiner, Fold
 from redsched.dialect.reductions.programs import Custom, ScalarFunction, scan_arrays
-from redsched.dialect.syntax import attribute
+from redsched.dialect.syntax import attribute, children
 from redsched.dtypes import DType, bool_, int32, int64
 
 REDUCTIONS: dict[str, Reduction] = {}  # by name, which is the `kind` of a `red.reduce`
@@ -127,10 +127,10 @@ def custom(op: ir.Operation, *symbols: ir.Attribute | None) -> Reduction:
     module = op
     while module.name != "builtin.module":
         module = module.parent
-    table, functions = ir.SymbolTable(module), []
+    # Upstream's symbol table aborts on a repeated name, and a pass may hold a copy of a function for a while.
+    table, functions = {attribute(each, "sym_name"): each for each in children(module, "func.func")}, []
     for symbol in symbols:
-        is_there = isinstance(symbol, ir.FlatSymbolRefAttr) and (name := symbol.value) in table
-        function = table[name].operation if is_there else op
+        function = table.get(symbol.value, op) if isinstance(symbol, ir.FlatSymbolRefAttr) else op
         is_private = function.name == "func.func" and attribute(function, "sym_visibility") == "private"
         if not is_private or len(function.regions[0].blocks) != 1:
             raise refuse(op, f"{symbol} is not a private func.func of this module, with a body of one block")
