@@ -24,6 +24,7 @@ _MODES = {
     "training": "time cross-entropy through autograd, with its memory",
     "host": "time first calls and later ones on the host",
     "graphs": "time plain PyTorch code with the backend and Inductor",
+    "random": "time reductions that are drawn from seeds with the backend and Inductor",
     "models": "train whole models with the backend and Inductor",
     "gradients": "time derived gradients, chunked losses and patch()",
     "selection": "time top-k, top-p, sampling, routing and scans",
@@ -37,7 +38,10 @@ def _parser() -> Parser:
     modes = parser.add_mutually_exclusive_group()
     for mode, text in _MODES.items():
         modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=text)
-    parser.add_argument("--jobs", type=int, default=8, help="how many processes compile for --graphs (default: 8)")
+    parser.add_argument(
+        "--jobs", type=int, default=8, help="processes that compile for --graphs and --random (default: 8)"
+    )
+    parser.add_argument("--seeds", metavar="FIRST:END", help="the seeds of --random, without END (default: 0:40)")
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
     parser.add_argument("--tune", type=float, default=0, metavar="SECONDS", help="also autotune each case so long")
@@ -52,8 +56,10 @@ def _check(options: argparse.Namespace) -> None:
     """Before anything is measured, so that no figures are lost at the end."""
     if (options.load and not options.plot) or (options.plot and options.mode not in (None, "sweep")):
         raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
-    if options.case and options.mode in ("graphs", "models", "gradients", "selection"):
+    if options.case and options.mode in ("graphs", "random", "models", "gradients", "selection"):
         raise ArgumentError(f"--{options.mode} runs its own cases, and takes no --case; see --{options.mode} --list")
+    if options.seeds and options.mode != "random":
+        raise ArgumentError("--seeds chooses the cases of --random")
     if options.mode == "models" and not options.list and not all(map(find_spec, ("timm", "transformers"))):
         raise ArgumentError("--models needs timm and transformers; install redsched with its [bench] extra")
     if options.plot and Path(options.plot).suffix not in (".png", ".svg", ".pdf"):
@@ -65,6 +71,18 @@ def _check(options: argparse.Namespace) -> None:
             raise ArgumentError(f"{path} cannot be written; name a file in a folder that exists")
     if not options.load and find_spec("torch") is None:
         raise DeviceError("the benchmark needs PyTorch, for its profiler; install redsched with its [bench] extra")
+
+
+def _seeds(text: str) -> range:
+    first, colon, end = text.partition(":")
+    if not (first.isdecimal() and (not colon or (end.isdecimal() and int(first) < int(end)))):
+        raise ArgumentError(f"--seeds takes one seed, or a first and an end such as 1000:1200, not '{text}'")
+    return range(int(first), int(end) if colon else int(first) + 1)
+
+
+def _save(figures: Any, options: argparse.Namespace) -> None:
+    if options.json:
+        write_file(options.json, f"{json.dumps(figures, indent=1)}\n".encode())
 
 
 def _plot(figures: Any, options: argparse.Namespace) -> None:
@@ -81,7 +99,19 @@ def _run(options: argparse.Namespace) -> int:
         except (ValueError, KeyError, TypeError, ZeroDivisionError):
             raise ArgumentError(f"{options.load} does not hold bandwidths; write it with --json") from None
         return 0
-    from redsched.bench import gradients, graph_cases, graphs, host, models, selection, table, ways, workloads
+    from redsched.bench import (
+        gradients,
+        graph_cases,
+        graphs,
+        host,
+        models,
+        random_cases,
+        random_graphs,
+        selection,
+        table,
+        ways,
+        workloads,
+    )
 
     peers = None if options.peers is None else [name for name in options.peers.split(",") if name != "none"]
     bandwidths = partial(table.run, peer_names=peers, schedule=options.schedule, tune=options.tune)
@@ -91,6 +121,10 @@ def _run(options: argparse.Namespace) -> int:
         "training": (workloads.TRAINING, partial(ways.run, ways_of=gradients.training_steps)),
         "host": (workloads.TABLE, host.run),
         "graphs": (graph_cases.CASES, partial(graphs.run, jobs=options.jobs)),
+        "random": (
+            map(random_cases.draw, _seeds(options.seeds or "0:40")),
+            partial(random_graphs.run, jobs=options.jobs, save=partial(_save, options=options)),
+        ),
         "models": (models.MODELS, models.run),
         "gradients": (gradients.CASES, partial(ways.run, ways_of=lambda name: gradients.CASES[name]())),
         "selection": (selection.CASES, partial(ways.run, ways_of=lambda case: case.ways())),
@@ -110,8 +144,7 @@ def _run(options: argparse.Namespace) -> int:
         if not table.torch.cuda.is_available():
             raise DeviceError("this PyTorch was built without CUDA")
         figures = measure(cases)
-    if options.json:
-        write_file(options.json, f"{json.dumps(figures, indent=1)}\n".encode())
+    _save(figures, options)
     if options.plot:
         _plot(figures, options)
     return int(any(row.get(table.OURS, {}).get("problem") for row in figures["rows"]))

@@ -9,7 +9,7 @@ from redsched.tools import bench
 from torch.overrides import TorchFunctionMode
 
 import redsched as rs
-from redsched.bench import gradients, host, measure, selection
+from redsched.bench import gradients, graphs, host, measure, random_cases, selection
 
 
 class OnTheCpu(TorchFunctionMode):
@@ -66,6 +66,26 @@ def test_selection(measured, monkeypatch):
     monkeypatch.setattr(selection, "CASES", [replace(case, shape=(2, 64)) for case in selection.CASES[1:3]])
     filtered, drawn = measured("--selection")
     assert filtered["error"] < 1e-5 and drawn["error"] == 0 and drawn["case"].startswith("sample() 2x64")
+
+
+def test_random_cases_are_saved_as_they_come_and_worst_first(measured, monkeypatch, tmp_path, capsys):
+    draw, times, saved = random_cases.draw, iter([10, 5, 10, 20, 10, 10]), []
+    monkeypatch.setattr(random_cases, "draw", lambda seed: replace(case := draw(seed), shape=(4,) * len(case.shape)))
+    monkeypatch.setattr(graphs, "DEVICE", "cpu")
+    monkeypatch.setattr(measure, "device_seconds", lambda step: next(times))
+    monkeypatch.setattr(bench, "write_file", lambda path, data: saved.append(json.loads(data)["rows"]))
+    assert bench.main(["--random", "--seeds", "3:6", "--jobs", "1", "--json", str(tmp_path / "out.json")]) == 0
+    assert [[row["seed"] for row in rows] for rows in saved] == [[3], [4, 3], [4, 5, 3], [4, 5, 3]]
+    assert "3 cases: 1.000 of Inductor's speed, 0.50 at least\n1 below 0.95" in capsys.readouterr().out
+
+
+def test_a_wrong_result_of_a_random_case_is_a_failure(measured, monkeypatch, capsys):
+    case = random_cases.RandomCase(0, "plain", "sum", (1,), "plain", (4, 8), "dense", torch.float32, False)
+    monkeypatch.setattr(random_cases, "draw", lambda seed: case)
+    monkeypatch.setattr(graphs, "DEVICE", "cpu")
+    monkeypatch.setattr(torch, "compile", lambda f, backend, **_: f if backend == "inductor" else lambda x: f(x) * 1.01)
+    assert bench.main(["--random", "--seeds", "0", "--jobs", "1"]) == 1
+    assert "fails with redsched: its error is 1.0e-02" in capsys.readouterr().out
 
 
 def test_host(measured, monkeypatch):

@@ -7,13 +7,13 @@ import torch
 from redsched.tools import bench
 
 import redsched as rs
-from redsched.bench import graph_cases, graph_fusions, graphs
+from redsched.bench import graph_cases, graph_fusions, graphs, random_cases
 
 
 def test_every_case_runs_and_its_results_match_its_reference_in_shape(monkeypatch):
     monkeypatch.setattr(graphs, "DEVICE", "meta")
     for case in graph_cases.CASES:
-        results, reference = graphs._step_for(case, "eager")(), graphs._reference(case)
+        results, reference = graphs.step_for(case, "eager")(), graphs.reference_for(case)
         assert [each.shape for each in results] == [each.shape for each in reference], case
         assert not {each.dtype for each in reference} & {torch.bfloat16, torch.float32}, case
         assert len(results) > 1 or not case.trains, case
@@ -52,6 +52,31 @@ def test_a_case_is_measured_three_ways(tmp_path):
     (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert row["redsched"]["regions"] == 2
     assert all(row[way]["error"] < 0.01 < row[way]["device_us"] and row[way]["peak_mib"] > 128 for way in graphs.WAYS)
+
+
+def test_random_cases_run_and_have_a_reference_in_float64(monkeypatch):
+    monkeypatch.setattr(graphs, "DEVICE", "meta")
+    cases = list(map(random_cases.draw, range(60)))
+    for case in cases:
+        results, reference = graphs.step_for(case, "eager")(), graphs.reference_for(case)
+        assert [(each.shape, torch.float64) for each in results] == [(each.shape, each.dtype) for each in reference]
+        x = case.build("meta")[1][0]
+        assert random_cases.LEAST_BYTES <= x.nbytes <= random_cases.MOST_BYTES and x.shape == case.shape
+        assert x.is_contiguous() == (case.layout == "dense"), case
+    assert len({case.layout for case in cases}) == 4 and cases == list(map(random_cases.draw, range(60)))
+
+
+@pytest.mark.parametrize("words", ["--random --seeds 5:5", "--random --seeds x", "--graphs --seeds 3"])
+def test_bad_seeds_are_refused(words, capsys):
+    assert bench.main([*words.split(), "--list"]) != 0
+    assert "--seeds" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_random_cases_are_measured(tmp_path):
+    assert bench.main(["--random", "--seeds", "0:2", "--jobs", "2", "--json", str(tmp_path / "out.json")]) == 0
+    rows = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert len(rows) == 2 and all(row["redsched"]["device_us"] > row["limit_us"] / 2 for row in rows)
 
 
 def test_models_are_listed_and_take_no_other_case(capsys):

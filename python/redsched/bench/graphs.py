@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 from redsched.bench import measure
 from redsched.bench.graph_cases import CASES, GraphCase
 from redsched.bench.graph_fusions import FUSIONS
+from redsched.bench.random_cases import RandomCase
 from redsched.bench.summary import OURS
 from redsched.bench.ways import error
 from redsched.torch.backend.rewrite import DECLINED, TAKEN
@@ -61,14 +62,16 @@ def make_step(function: Any, inputs: Sequence[Tensor], trains: bool) -> Step:
     return step
 
 
-def _step_for(case: GraphCase, way: str) -> Step:
+def step_for(case: GraphCase | RandomCase, way: str) -> Step:
+    """The case's step, run eagerly or with that backend."""
     function, inputs = case.build(DEVICE)
     if way != "eager":
         function = torch.compile(function, backend=way, dynamic=False, options=_OPTIONS)
     return make_step(function, inputs, case.trains)
 
 
-def _reference(case: GraphCase) -> list[Tensor]:
+def reference_for(case: GraphCase | RandomCase) -> list[Tensor]:
+    """The results of the case's step in float64."""
     function, inputs = case.build(DEVICE)
     function = function.double() if isinstance(function, nn.Module) else function
     return make_step(function, [each.double() if each.is_floating_point() else each for each in inputs], case.trains)()
@@ -86,11 +89,11 @@ def _measure(case: GraphCase) -> dict[str, Any]:
     """Returns the case's row: its figures for each way."""
     torch.compiler.reset()
     row: dict[str, Any] = {"case": str(case), "kind": case.kind}
-    reference, steps = None if case.is_random else _reference(case), {}
+    reference, steps = None if case.is_random else reference_for(case), {}
     for way in WAYS:
         counters["inductor"].clear()  # the backend's log would tell of the regions too, but turns Inductor's caches off
         try:
-            step = _step_for(case, way)
+            step = step_for(case, way)
             results = step()
         except Exception as failure:  # one compiler's failure is a finding, and the other cases still run
             row[way] = {"problem": f"{type(failure).__name__}: {failure}"[:300]}
@@ -109,15 +112,20 @@ def _measure(case: GraphCase) -> dict[str, Any]:
     return row
 
 
-def _fill_caches(name: str, way: str) -> None:
+def fill_caches(case: GraphCase | RandomCase, way: str) -> None:
     """Runs one case once, in a worker process. A failure is reported later, when the case is measured."""
     torch.compiler.reset()
     with contextlib.suppress(Exception), config.patch(compile_threads=1):
-        _step_for(next(case for case in CASES if str(case) == name), way)()
+        step_for(case, way)()
     torch.cuda.empty_cache()
 
 
-def _speedup(row: dict[str, Any], clock: str) -> float | None:
+def _fill_caches_for_name(name: str, way: str) -> None:
+    """A case that holds a lambda cannot be sent to a worker."""
+    fill_caches(next(case for case in CASES if str(case) == name), way)
+
+
+def speedup(row: dict[str, Any], clock: str) -> float | None:
     theirs, ours = row["inductor"].get(clock), row[OURS].get(clock)
     return theirs / ours if theirs and ours else None
 
@@ -127,7 +135,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
     return [
         row["case"],
         *cells,
-        measure.cell(_speedup(row, "device_us"), ".2f"),
+        measure.cell(speedup(row, "device_us"), ".2f"),
         *(measure.cell(row[OURS].get(key), "d") for key in ("regions", "declined")),
         *(measure.cell(row.get(FUSION, {}).get(key), _COLUMNS[key][1]) for key in ("device_us", "error")),
     ]
@@ -138,13 +146,17 @@ def summary(rows: Sequence[dict[str, Any]]) -> list[str]:
     lines = []
     for kind in dict.fromkeys(row["kind"] for row in rows):
         for clock, name in (("device_us", "device"), ("wall_us", "wall clock")):
-            ratios = {row["case"]: ratio for row in rows if row["kind"] == kind and (ratio := _speedup(row, clock))}
+            ratios = {row["case"]: ratio for row in rows if row["kind"] == kind and (ratio := speedup(row, clock))}
             if ratios:
                 mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
                 least = f"{ratios[worst]:.2f} at least ({worst})"
                 lines.append(f"{len(ratios)} {kind} cases, {name}: {mean:.3f} of Inductor's speed, and {least}")
-    failures = [(row["case"], way, row[way]["problem"]) for row in rows for way in WAYS if "problem" in row[way]]
-    return lines + [f"{case} fails with {way}: {problem}" for case, way, problem in failures]
+    return lines + failures(rows)
+
+
+def failures(rows: Sequence[dict[str, Any]]) -> list[str]:
+    problems = [(row["case"], way, row[way]["problem"]) for row in rows for way in WAYS if "problem" in row[way]]
+    return [f"{case} fails with {way}: {problem}" for case, way, problem in problems]
 
 
 def run(cases: Sequence[GraphCase], jobs: int) -> dict[str, Any]:
@@ -152,7 +164,7 @@ def run(cases: Sequence[GraphCase], jobs: int) -> dict[str, Any]:
     if jobs > 1:
         work = [(str(case), way) for case in reversed(cases) for way in WAYS[1:]]  # the blocks take longest
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(_fill_caches, *zip(*work)))
+            list(pool.map(_fill_caches_for_name, *zip(*work)))
     headings = ["Case", *(heading for heading, _ in _COLUMNS.values()), "speed over Inductor's", "taken", "declined"]
     device = measure.start_table(
         [*headings, "as a fusion, us", "its error"], ". Cells give eager / Inductor / redsched."

@@ -47,7 +47,7 @@ def error(results: Sequence[Tensor], right: Sequence[Tensor]) -> float:
             errors.append(float((got != want).double().mean()))
         else:
             wide = want.dtype if want.dtype == torch.float64 else torch.float32
-            errors.append(float((got.to(wide) - want.to(wide)).norm() / want.to(wide).norm()))
+            errors.append(float((got.to(wide) - want.to(wide)).norm() / (want.to(wide).norm() or 1)))
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
