@@ -48,7 +48,7 @@ LEFT = {
 @pytest.mark.parametrize("trains", [False, True], ids=["inference", "training"])
 @pytest.mark.parametrize("name", LEFT)
 def test_a_graph_of_which_nothing_is_taken_is_inductors_own(device, name, trains, monkeypatch):
-    monkeypatch.setattr("redsched.torch.backend.rewrite._CALL_MICROSECONDS", 1e9)  # no region can then be worth it
+    monkeypatch.setattr("redsched.torch.backend.verdicts._CALL_MICROSECONDS", 1e9)  # no region can then be worth it
     ours, theirs = [], []
     for backend in (without_inductor(ours, FASTER), without_inductor(theirs, rewrites=False)):
         torch.compiler.reset()

@@ -224,6 +224,39 @@ def test_a_backward_pass_takes_the_memory_of_a_saved_tensor(device):
     assert any(answers)
 
 
+@pytest.mark.parametrize("is_returned", [False, True])
+def test_odd_rows_are_padded_for_a_product_unless_the_caller_sees_them(device, is_returned):
+    def function(x, w):
+        p = x.softmax(-1)
+        rows = p.flatten(0, 1)
+        return rows @ w, rows.t() @ w[:6], p if is_returned else x
+
+    args = torch.randn(2, 3, 1027, device=device), torch.randn(1027, 4, device=device)
+    compiled = torch.compile(function, backend="redsched", options=TAKE_ALL | {"fx_graph_cache": False})
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        got, (code,) = run_and_get_code(compiled, *args)
+    torch.testing.assert_close(got, function(*args), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(compiled(*args), got)
+    products = [line for line in code.splitlines() if "extern_kernels.mm(" in line]
+    assert len(products) == 2 and all(("1056" in line) != is_returned for line in products)
+    assert got[2].is_contiguous()
+
+
+@pytest.mark.gpu
+def test_a_convolutions_bias_and_its_gradient_join_the_norm_after_it():
+    torch.compiler.reset()
+    model, graphs = nn.Sequential(nn.Conv2d(8, 16, 3), nn.GroupNorm(4, 16)).cuda(), []
+    x, upstream = torch.randn(4, 8, 10, 10, device="cuda"), torch.randn(4, 16, 8, 8, device="cuda")
+    got, want = (
+        torch.autograd.grad(each(x), list(model.parameters()), upstream)
+        for each in (torch.compile(model, backend=without_inductor(graphs)), model)
+    )
+    torch.testing.assert_close(got, want, atol=0.1, rtol=1e-2)
+    (forward,) = graphs[0].find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
+    (backward,) = graphs[1].find_nodes(op="call_function", target=torch.ops.aten.convolution_backward.default)
+    assert forward.args[2] is None and not backward.args[-1][2] and not any(map(nodes.is_reduction, graphs[1].nodes))
+
+
 def test_a_region_updates_running_statistics_itself(device):
     ours, theirs = (torch.nn.BatchNorm2d(8, device=device) for _ in range(2))
     compiled = torch.compile(ours, backend="redsched", options=TAKE_ALL | {"fx_graph_cache": False})
@@ -247,17 +280,24 @@ def test_a_call_site_follows_the_alignment_and_the_stream_of_each_call(device):
             torch.testing.assert_close(compiled(x), function(x))
 
 
-def test_the_work_for_a_region_does_not_grow_with_the_graph(monkeypatch):
-    def calls_made(layers):
-        def model(x, w):
-            saved = []
-            for _ in range(layers):
-                saved.append(x.square().mean(-1, keepdim=True))
-                x = x + (x * saved[-1].rsqrt()) @ w
-            return x, *saved
+def stacked_norms(x, w, layers):
+    saved = []
+    for _ in range(layers):
+        saved.append(x.square().mean(-1, keepdim=True))
+        x = x + (x * saved[-1].rsqrt()) @ w
+    return x, *saved
 
+
+def summed_losses(x, w, layers):
+    """Every reduction is next to every other, through the total."""
+    return sum((x := x @ w).square().mean() for _ in range(layers))
+
+
+@pytest.mark.parametrize(("model", "growth"), [(stacked_norms, 11), (summed_losses, 16)])
+def test_the_work_for_a_region_does_not_grow_with_the_graph(monkeypatch, model, growth):
+    def calls_made(layers):
         with FakeTensorMode():
-            graph = make_fx(model)(torch.empty(8, 16), torch.empty(16, 16)).graph
+            graph = make_fx(lambda x, w: [model(x, w, layers)])(torch.empty(8, 16), torch.empty(16, 16)).graph
         profile = cProfile.Profile()
         profile.runcall(rewrite.take_reductions, graph, "all")
         graph.lint()
@@ -266,4 +306,4 @@ def test_the_work_for_a_region_does_not_grow_with_the_graph(monkeypatch):
 
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")
     calls_made(4)  # compiles the kernels
-    assert calls_made(100) < 11 * calls_made(10)
+    assert calls_made(100) < growth * calls_made(10)

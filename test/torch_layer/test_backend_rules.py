@@ -135,6 +135,34 @@ def test_scans_and_selections(device, dtype):
     assert_like_eager(SCANS_AND_SELECTIONS, torch.tensor(values, device=device).to(dtype))
 
 
+FLIPS = """
+    x.flip(0), x.flip(-1, 0), x.flip(1).flip(1), x.flip(0, 1).flip(0) + x
+    x.flip(1).cumsum(1).flip(1), x.flip(0).cumsum(1), x.flip(0, 1).cumprod(0), x.flip(1).logcumsumexp(1).flip(0)
+    x.flip(1).cummax(1), x.flip(1).argmax(1)
+"""
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32], ids=str)
+def test_flips(device, dtype):
+    assert_like_eager(FLIPS, torch.tensor([[0, 3, 3, -2], [1, 5, -1, 2], [2, 2, 0, 1]], device=device).to(dtype))
+
+
+def test_the_gradient_of_a_cumsum_is_one_scan_from_the_end(device):
+    module = rewritten(lambda x: x.flip(1).cumsum(1).flip(1), torch.randn(3, 8, device=device))
+    (text,) = programs(module.graph)
+    kernel = program.load(text).fixed.kernel_for([torch.empty(3, 8, device=device)])
+    assert "reverse" in kernel.ir() and "red.gather" not in kernel.ir("red-canonicalize")
+
+
+@pytest.mark.parametrize("order", [1, 2, math.inf, 3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_the_norms_of_a_list(device, dtype, order):
+    tensors = [(torch.randn(shape, device=device) * 100).to(dtype) for shape in [(3, 5), (7,), (3, 5), ()]]
+    module = rewritten(lambda *tensors: torch._foreach_norm(tensors, order), *tensors)
+    torch.testing.assert_close(module(*tensors)[0], list(torch._foreach_norm(tensors, order)))
+    assert any("_foreach_norm" in text for text in programs(module.graph)) == (order != 3)
+
+
 def test_pytorch_computes_a_region_as_its_kernel_does(device):
     def function(x, index):
         later = torch.arange(2, 7, device=x.device) > torch.full((3, 1), 3, device=x.device)

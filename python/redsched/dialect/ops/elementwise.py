@@ -36,11 +36,10 @@ class Cost(NamedTuple):
 
     instructions: float = 1
     special: float = 0  # those of them that go to the special function units
-    in_inductor: float = 1  # all those of Inductor's kernels
 
 
-_FREE, _ONE, _CONVERSION, _DIVISION, _ROOT = Cost(0), Cost(1), Cost(1, 1), Cost(20, 2), Cost(10, 1, 3)
-_EXP, _LOG, _ERF, _TAN, _LONG = Cost(4, 1, 9), Cost(24, 1, 25), Cost(20, 1.5, 25), Cost(24, 1.5, 25), Cost(40, 2, 25)
+_FREE, _ONE, _CONVERSION, _DIVISION, _ROOT = Cost(0), Cost(1), Cost(1, 1), Cost(20, 2), Cost(10, 1)
+_EXP, _LOG, _ERF, _TAN, _LONG = Cost(4, 1), Cost(24, 1), Cost(20, 1.5), Cost(24, 1.5), Cost(40, 2)
 
 
 @dataclass(frozen=True)
@@ -300,7 +299,7 @@ _ON_FLOATS = (
         "rsqrt",
         lambda x: 1 / np.sqrt(x),
         "1 / sqrt(x)",
-        Cost(4, 1, 3),
+        Cost(4, 1),
         lambda g, y, x: g * -0.5 * y * y * y,
         traits=Trait.KEEPS_ERROR,
     ),

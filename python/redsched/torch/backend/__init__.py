@@ -27,7 +27,8 @@ from redsched.torch.backend import lowering, patterns  # noqa: F401 (importing t
 from redsched.torch.backend.preparation import guard_on_whole_indices
 from redsched.torch.backend.random_numbers import narrow_random_numbers
 from redsched.torch.backend.recomputation import settle_values
-from redsched.torch.backend.rewrite import expected_members, log, take_reductions
+from redsched.torch.backend.rewrite import expected_members, take_reductions
+from redsched.torch.backend.verdicts import log
 
 TAKE = "redsched.take"
 _CHOICES = ("faster", "all", "none")

@@ -15,11 +15,22 @@ import redsched as rs
 from redsched.driver.kernel import default_target
 from redsched.schedule.selection import Choice
 from redsched.torch.backend import lineage, program, regions, rounding
-from redsched.torch.backend.layouts import Layouts
-from redsched.torch.backend.nodes import add_call, arguments, is_tensor, name_of, regroups, source_past_views, value_of
+from redsched.torch.backend.fixed_sizes import setting
+from redsched.torch.backend.layouts import Layouts, has_gaps
+from redsched.torch.backend.nodes import (
+    add_call,
+    arguments,
+    is_tensor,
+    is_view,
+    name_of,
+    regroups,
+    source_past_views,
+    value_of,
+)
 from redsched.torch.backend.paths import move_users_after
 from redsched.torch.backend.rules import GENERATORS, RESHAPES
 from redsched.torch.backend.sizes import Sizes, Sources, Unsupported, constant_value, hint
+from redsched.tuning.shortlist import Choices
 
 aten = torch.ops.aten
 
@@ -39,11 +50,14 @@ class EncodedRegion:
         self._sizes = Sizes(sources, graph_sizes, [size for value in reshaped for size in value.shape])
         self._values = {node: number for number, node in enumerate(self.inputs + members)}
         self._numbers: list[fx.Node] = []  # the symbolic integers and floats that members compute with
+        orders = [layouts.result_order(node, self.inputs) for node in self.outputs]
+        paddings = map(layouts.result_padding, self.outputs, orders)
         data = {
             "name": "_".join(dict.fromkeys(str(name_of(node)) for node in members if regions.is_seed(node))),
             "inputs": [self._shape(node) for node in self.inputs],
             "steps": [self._step(node) for node in members],
-            "outputs": [[self._values[node], layouts.result_order(node, self.inputs)] for node in self.outputs],
+            "outputs": [[self._values[node], order] for node, order in zip(self.outputs, orders)],
+            "padding": {number: count for number, count in enumerate(paddings) if count},
         }
         if self._numbers and config.fx_wrapper:
             raise Unsupported("it computes with a number that changes, which Inductor's FX wrapper cannot pass to it")
@@ -86,22 +100,32 @@ class EncodedRegion:
         """The schedule and the estimate of each of its kernels, at the sizes of the call that is being compiled."""
         loaded = program.load(self.text)
         if loaded.fixed:
-            return loaded.fixed.forecast(self._expected_inputs(), self.target)
-        sizes = [self._sizes.hint(atom) for atom in self._sizes.atoms]
-        numbers = [1.0 if _is_float(node) else hint(value_of(node)) for node in self._numbers]
+            return loaded.fixed.forecast(self.expected_inputs(), self.target)
+        sizes, numbers = self.expected_scalars()
         scalars = [*(sizes[atom] for atom in loaded.passed_atoms), *numbers]
         # A fusion's call takes strides other than 0 and 1 at run time.
-        specs = [rs.Spec(each.shape, each.dtype, *each.layout.requirement()) for each in self._expected_inputs()]
+        specs = [rs.Spec(each.shape, each.dtype, *each.layout.requirement()) for each in self.expected_inputs()]
         return loaded.for_sizes(sizes).forecast([*specs, *scalars], self.target)
 
-    def _expected_inputs(self) -> list[rs.Spec]:
+    def text_with(self, schedules: list[Choices]) -> str:
+        """Its text, with a schedule for each kernel. They apply wherever the inputs are laid out as expected."""
+        tuned = setting(self.expected_inputs(), self.target), schedules
+        return json.dumps(json.loads(self.text) | {"tuned": tuned}, separators=(",", ":"))
+
+    def expected_scalars(self) -> tuple[list[int], list[Any]]:
+        """The operator's `sizes` in the call that is being compiled, and stand-ins for its `numbers`."""
+        numbers = [1.0 if _is_float(node) else hint(value_of(node)) for node in self._numbers]
+        return [self._sizes.hint(atom) for atom in self._sizes.atoms], numbers
+
+    def expected_inputs(self) -> list[rs.Spec]:
+        """The layouts that its tensors will probably have in that call."""
         return [self._layouts.expected(node) for node in self.inputs]
 
     def compile(self) -> rs.Kernel:
         """Compiles the region with every symbolic size unknown, so that it is taken only if it serves them all."""
         loaded = program.load(self.text)
         if loaded.fixed:
-            kernel = loaded.fixed.kernel(self._expected_inputs(), self.target)
+            kernel = loaded.fixed.kernel(self.expected_inputs(), self.target)
         else:
             # Integers are given as 2, because 0 and 1 may get kernels of their own.
             scalars = [2] * len(loaded.passed_atoms) + [1.0 if _is_float(node) else 2 for node in self._numbers]
@@ -122,12 +146,22 @@ class EncodedRegion:
             results = [add_call(graph, operator.getitem, call, n, like=last) for n in range(len(self.outputs))]
         for old, new in zip(self.outputs, results):
             old.replace_all_uses_with(new)
+            if has_gaps(new):
+                _update_views(new)
         for node in reversed(self.members):
             if not node.users:
                 graph.erase_node(node)
         move_users_after(results)
         # The region reads its inputs as they are stored, so Inductor's other uses of them must be of those values too.
         rounding.round_sources(node for node in self.inputs if len(source_past_views(node).users) > 1)
+
+
+def _update_views(node: fx.Node) -> None:
+    """Gives the views of a padded result their new strides, which a later region that reads one must expect."""
+    for view in filter(is_view, node.users):
+        with value_of(view).fake_mode:
+            view.meta["val"] = view.target(*fx.map_arg(view.args, value_of), **view.kwargs)
+        _update_views(view)
 
 
 def _is_float(number: fx.Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -24,13 +25,27 @@ from redsched.runtime.table import Table
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import Choice
 from redsched.target import Target
+from redsched.tuning.shortlist import Choices, Shortlist, impose, shortlist
 
 _MOST_LAYOUTS = 64  # of its inputs, for which a region keeps kernels
 
 
-def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    """Returns the strides of an array without gaps, whose dimensions lie in memory in that order."""
-    return tuple(math.prod(shape[dim] for dim in order[order.index(own) + 1 :]) for own in range(len(shape)))
+ResultLayout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # a shape, its strides and a type
+Tuned = tuple[str, list[Choices]]  # the `setting` in which the kernels were timed, and the schedule of each
+
+
+def strides_in_order(shape: Sequence[int], order: Sequence[int], padding: int = 0) -> tuple[int, ...]:
+    """Returns the strides of an array whose dimensions lie in memory in that order.
+
+    Its only gaps are the `padding` elements after each innermost line.
+    """
+    extents = [size + padding if dim == order[-1] else size for dim, size in enumerate(shape)]
+    return tuple(math.prod(extents[dim] for dim in order[order.index(own) + 1 :]) for own in range(len(shape)))
+
+
+def setting(specs: Sequence[Spec], target: Target) -> str:
+    """Returns a digest of the inputs' layouts and the card. A timed schedule may not even be legal for others."""
+    return hashlib.sha256(repr((list(specs), target)).encode()).hexdigest()[:16]
 
 
 def spec_of(shape: Sequence[int], strides: Sequence[int], dtype: Any, address: int = 0) -> Spec:
@@ -41,11 +56,10 @@ def spec_of(shape: Sequence[int], strides: Sequence[int], dtype: Any, address: i
 
 
 class FixedSizes:
-    """`body` traces the region. Each of its results has a shape, an order of dimensions in memory, and a type."""
+    """`body` traces the region."""
 
-    def __init__(self, body: Callable[..., Any], results: Sequence[tuple[tuple[int, ...], list[int], str]]) -> None:
-        self._parameters = FusionParameters(body, (), (), ())
-        self.results = [(shape, strides_in_order(shape, order), getattr(torch, name)) for shape, order, name in results]
+    def __init__(self, body: Callable[..., Any], results: list[ResultLayout], tuned: Tuned | None) -> None:
+        self._parameters, self.results, self._tuned = FusionParameters(body, (), (), ()), results, tuned
         self._forecasts, self._kernels = (
             Table[Hashable, list[Choice]](_MOST_LAYOUTS),
             Table[Hashable, Kernel](_MOST_LAYOUTS),
@@ -65,7 +79,17 @@ class FixedSizes:
 
     def kernel(self, specs: Sequence[Spec], target: Target) -> Kernel:
         """Returns the compilation for such inputs."""
-        return self._kernels.obtain((*specs, target), lambda: Kernel(Program(self._module(specs, target).operation)))
+        return self._kernels.obtain((*specs, target), lambda: self._compile(specs, target))
+
+    def _compile(self, specs: Sequence[Spec], target: Target) -> Kernel:
+        module = self._module(specs, target)
+        if self._tuned and self._tuned[0] == setting(specs, target):
+            impose(module, self._tuned[1])
+        return Kernel(Program(module.operation))
+
+    def shortlist(self, specs: Sequence[Spec], target: Target, count: int) -> Shortlist:
+        """Returns the kernels' schedules for such inputs, and at most `count` changes that are worth timing."""
+        return shortlist(self._module(specs, target), count)
 
     def kernel_for(self, tensors: list[Tensor]) -> Kernel:
         specs = [spec_of(each.shape, each.stride(), each.dtype, each.data_ptr()) for each in tensors]

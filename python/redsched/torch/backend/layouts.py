@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import torch
 from torch import fx
+from torch._inductor import config
 from torch._inductor.graph import GraphLowering
 
 import redsched as rs
+from redsched.runtime.layout import ALIGN
 from redsched.torch.backend.fixed_sizes import spec_of, strides_in_order
 from redsched.torch.backend.nodes import (
     PRODUCTS,
@@ -18,10 +20,13 @@ from redsched.torch.backend.nodes import (
     closure,
     is_tensor,
     is_view,
+    name_of,
     operator_name,
+    users_past_views,
     value_of,
 )
-from redsched.torch.backend.sizes import hint
+from redsched.torch.backend.rules import RESHAPES
+from redsched.torch.backend.sizes import always_equal, hint
 
 aten = torch.ops.aten
 _CHANNELS_LAST = [0, 2, 3, 1]
@@ -99,6 +104,33 @@ class Layouts:
             if is_convolved or any(self._order(each) == _CHANNELS_LAST for each in alike):
                 return _CHANNELS_LAST
         return _own_order(value_of(node))
+
+    def result_padding(self, node: fx.Node, order: list[int]) -> int:
+        """Returns the elements to leave after each row of a result, so that a product finds its rows aligned.
+
+        Inductor pads its own results so. Without that, an odd vocabulary sends cuBLAS to much slower kernels.
+        """
+        value, readers = value_of(node), users_past_views(node)
+        if not config.comprehensive_padding or value.dim() < 2 or order != sorted(order):
+            return 0
+        if not all(isinstance(size, int) for size in value.shape) or not _views_keep_rows(node):
+            return 0
+        width, is_seen = value.shape[-1], node in self.promised or any(each.op == "output" for each in readers)
+        is_worthwhile = width > config.padding_stride_threshold and width * value.itemsize % ALIGN
+        if is_seen or not is_worthwhile or not any(operator_name(each) in PRODUCTS for each in readers):
+            return 0
+        return int(-width % (config.padding_alignment_bytes // value.itemsize))
+
+
+def _views_keep_rows(node: fx.Node) -> bool:
+    """Whether all views of a dense tensor would still be views if its rows were padded."""
+    for view in filter(is_view, node.users):
+        if name_of(view) in RESHAPES and always_equal(value_of(view).shape[-1], value_of(node).shape[-1]):
+            if not _views_keep_rows(view):
+                return False
+        elif operator_name(view) not in ("permute", "t") or any(map(is_view, view.users)):
+            return False
+    return True
 
 
 def _is_image(node: fx.Node) -> bool:

@@ -11,8 +11,10 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from redsched.dtypes import BY_NAME
 from redsched.torch import library
 from redsched.torch.backend.nodes import arguments, is_random, is_reduction, is_tensor, name_of, value_of
-from redsched.torch.backend.rules import SCANS, SELECTIONS, STRUCTURAL, VIEWS
+from redsched.torch.backend.rules import NORM_ORDERS, OF_LISTS, SCANS, SELECTIONS, STRUCTURAL, VIEWS
 from redsched.torch.backend.sizes import always_equal, constant_value
+
+_LONGEST_LIST = 200  # which bounds the time to compile a region
 
 
 def obstacle(node: fx.Node) -> str | None:
@@ -47,14 +49,21 @@ def obstacle(node: fx.Node) -> str | None:
     if name == "inductor_random" and not is_random(node):
         return "its random numbers are not uniform, or must be those of eager PyTorch"
     if name in STRUCTURAL and not _has_fixed_places(node):
-        return "it cuts or joins an axis at places that vary, or by steps"
+        return "it cuts, flips or joins an axis at places that vary, or by steps"
     if name == "pow" and not value.is_floating_point() and not (type(node.args[1]) is int and node.args[1] >= 0):
         return "it raises integers to a power that varies or is negative"
     if name in SCANS | SELECTIONS and not value_of(node.args[0]).dim():
         return "it has no axis to work along"
+    if name in OF_LISTS and not _are_plain_norms(node):
+        return "its order is not 1, 2 or infinity, or its tensors are of several types, or too many"
     if name in SELECTIONS and not _has_fixed_rank(node):
         return "its k or its width varies, or k is out of range"
     return _index_obstacle(node) if name.startswith(("gather", "scatter")) else None
+
+
+def _are_plain_norms(node: fx.Node) -> bool:
+    types, order = {value_of(each).dtype for each in node.args[0]}, arguments(node)["ord"]
+    return order in NORM_ORDERS and len(types) == 1 and len(node.args[0]) <= _LONGEST_LIST
 
 
 def _has_fixed_rank(node: fx.Node) -> bool:
@@ -64,11 +73,13 @@ def _has_fixed_rank(node: fx.Node) -> bool:
 
 
 def _has_fixed_places(node: fx.Node) -> bool:
-    """Whether a slice, a join or a padding has constant bounds, and constant extents along its axis."""
+    """Whether a slice, a flip, a join or a padding has constant bounds, and constant extents along its axis."""
     name, options = name_of(node), arguments(node)
     tensors = [value_of(each) for each in (node, *node.all_input_nodes) if is_tensor(each)]
     if name == "permute":
         return True
+    if name in ("flip", "rev"):
+        return bool(tensors[0].dim()) and all(constant_value(tensors[0].shape[dim]) for dim in options["dims"])
     if len(tensors) <= len(node.all_input_nodes) or options.get("step", 1) != 1:
         return False
     if name == "constant_pad_nd":

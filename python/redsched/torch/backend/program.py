@@ -5,6 +5,8 @@ The text is all there is to a region, so graphs that hold it may be cached and l
 - `inputs` gives a shape for each of the operator's tensors.
 - `steps` lists the fields of an `AtenStep` for each operation.
 - `outputs` are pairs of a value and its dimensions in memory order, outermost first.
+- `padding` maps the numbers of some outputs to the unused elements after each of their innermost lines.
+- `tuned`, if it is there, gives the schedule of each kernel, and says for which inputs and card they were timed.
 - `atoms` and `numbers` count the entries of the operator's `sizes` and `numbers`.
 
 Values are numbered with the inputs first and the steps after them. A size is [integer, atom, ...], the product of the
@@ -31,10 +33,12 @@ from redsched.frontend import modes
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.promotion import lift
 from redsched.torch import library
-from redsched.torch.backend.fixed_sizes import FixedSizes
+from redsched.torch.backend.fixed_sizes import FixedSizes, ResultLayout, Tuned, strides_in_order
 from redsched.torch.backend.rules import GENERATORS, RESHAPES, RULES, Result
 
 Size = list[int]
+_TAKE_INDICES = ("gather", "scatter", "scatter_add")  # of x, dim and index
+_ANY_BOUND = 100
 _MOST_REGIONS = 4096  # A graph does not say when it is dropped, so the regions that were used last are kept.
 
 
@@ -56,8 +60,9 @@ class RegionProgram:
         self.inputs, self.outputs = data["inputs"], data["outputs"]
         self.steps = [AtenStep(*fields) for fields in data["steps"]]
         self._has_atoms = data["atoms"] > 0
-        self._is_dense = all(order == sorted(order) for _, order in self.outputs)
-        self.checks_indices = any(step.rule.startswith(("gather", "scatter")) for step in self.steps)
+        self._padding = {int(number): count for number, count in data["padding"].items()}
+        self._is_dense = not self._padding and all(order == sorted(order) for _, order in self.outputs)
+        self.checks_indices = any(step.rule in _TAKE_INDICES for step in self.steps)
         # An atom that is the extent of an input is read from that input.
         self._extents = {
             size[1]: (number, dim)
@@ -74,17 +79,30 @@ class RegionProgram:
         # Only the first width is compiled in: a width that differs from it is one that the graph expects to vary.
         self.fusion = Fusion(body, dynamic=("arguments",), exact_widths=1)
         self._body = body
-        self.fixed = None if self._has_atoms or data["numbers"] else self.for_sizes([])
+        self.fixed = None if self._has_atoms or data["numbers"] else self.for_sizes([], data.get("tuned"))
 
-    def for_sizes(self, sizes: Sequence[int]) -> FixedSizes:
+    def for_sizes(self, sizes: Sequence[int], tuned: Tuned | None = None) -> FixedSizes:
         """The region's kernels for just these values of its atoms."""
-        results = [(_shape(step.shape, sizes), order, step.dtype) for step, order in self._results()]
+        results = self.result_layouts(sizes)
         if self.checks_indices:
-            results.append(((), [], "bool"))
-        return FixedSizes(self._body, results)
+            results.append(((), (), torch.bool))
+        return FixedSizes(self._body, results, tuned)
 
-    def _results(self) -> list[tuple[AtenStep, list[int]]]:
-        return [(self.steps[number - len(self.inputs)], order) for number, order in self.outputs]
+    def result_layouts(self, sizes: Sequence[Any]) -> list[ResultLayout]:
+        """The shape, the strides and the type of each output."""
+        layouts = []
+        for number, (value, order) in enumerate(self.outputs):
+            step = self.steps[value - len(self.inputs)]
+            shape = _shape(step.shape, sizes)
+            strides = strides_in_order(shape, order, self._padding.get(number, 0))
+            layouts.append((shape, strides, getattr(torch, step.dtype)))
+        return layouts
+
+    def index_bound(self, sizes: Sequence[int]) -> int:
+        """The integers below this are valid indices in every step that takes any."""
+        shapes = [*self.inputs, *(step.shape for step in self.steps)]
+        indexed = [step.args for step in self.steps if step.rule in _TAKE_INDICES]
+        return int(min((_shape(shapes[x["value"]], sizes)[dim] for x, dim, *_ in indexed), default=_ANY_BOUND))
 
     def _trace(self, arguments: Sequence[Any]) -> list[Any]:
         """The outputs, and then, if any step takes indices, whether they are all in range."""
@@ -95,9 +113,9 @@ class RegionProgram:
         if self._has_atoms:
             # This tells the tracer how the inputs' extents are related, so that no reshape has to compile one in.
             values = [rs.broadcast_to(value, _shape(shape, atoms)) for value, shape in zip(values, self.inputs)]
-        checks: list[Any] = []
+        checks, flips = list[Any](), list[Any]()
         for step in self.steps:
-            result = Result(_shape(step.shape, atoms), as_dtype(step.dtype), checks)
+            result = Result(_shape(step.shape, atoms), as_dtype(step.dtype), checks, flips)
             args, kwargs = _arguments(step, values, numbers)
             value = RULES[step.rule](result, *args, **kwargs)
             if not isinstance(value, tuple) and (step.is_rounded or value.weak or value.dtype is not result.dtype):
@@ -108,10 +126,13 @@ class RegionProgram:
 
     def allocate(self, device: torch.device, sizes: Sequence[Any]) -> list[Tensor]:
         """Uninitialised outputs."""
-        return [
-            torch.empty_permuted(_shape(step.shape, sizes), order, dtype=getattr(torch, step.dtype), device=device)
-            for step, order in self._results()
-        ]
+        outputs = []
+        for number, ((shape, strides, dtype), (_, order)) in enumerate(zip(self.result_layouts(sizes), self.outputs)):
+            if number in self._padding:
+                outputs.append(torch.empty_strided(shape, strides, dtype=dtype, device=device))
+            else:  # PyTorch's own strides, which differ where a size is 0
+                outputs.append(torch.empty_permuted(shape, order, dtype=dtype, device=device))
+        return outputs
 
     def run(
         self,
@@ -128,13 +149,7 @@ class RegionProgram:
         if 0 in sizes:
             return self._run_in_pytorch(tensors, sizes, numbers, device)
         try:
-            if self.fixed and not modes.is_batch_invariant():
-                results = self.fixed.run(tensors, device, spare)
-            else:
-                out: list[Any] | None = None if self._is_dense else self.allocate(device, sizes)
-                if out and self.checks_indices:
-                    out.append(None)
-                results = list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
+            results = self.launch(tensors, sizes, numbers, device, spare)
         except (rs.ArgumentError, rs.DeviceError):
             raise
         except rs.Error as error:
@@ -145,13 +160,40 @@ class RegionProgram:
             report_indices(results.pop())
         return results
 
+    def launch(
+        self,
+        tensors: list[Tensor],
+        sizes: list[int],
+        numbers: list[Any],
+        device: torch.device,
+        spare: tuple[int, ...] = (),
+    ) -> list[Tensor]:
+        """Runs the kernels. Returns the outputs, and then, if any step takes indices, whether all were in range."""
+        if self.fixed and not modes.is_batch_invariant():
+            return self.fixed.run(tensors, device, spare)
+        out: list[Any] | None = None if self._is_dense else self.allocate(device, sizes)
+        if out and self.checks_indices:
+            out.append(None)
+        return list(self.fusion(*tensors, *[sizes[atom] for atom in self.passed_atoms], *numbers, out=out))
+
+    def run_steps(
+        self, tensors: list[Tensor], sizes: list[int], numbers: list[Any], device: torch.device, clamps_indices: bool
+    ) -> list[Tensor]:
+        """The outputs from PyTorch's own operations, with whatever strides those give."""
+        values = list(tensors)
+        for step in self.steps:
+            args, kwargs = _arguments(step, values, numbers)
+            if clamps_indices and step.rule in _TAKE_INDICES:
+                x, dim, index = args[:3]
+                args[2] = index.clamp_min(0).clamp_max(x.shape[dim] - 1)
+            values.append(_call_aten(step, _shape(step.shape, sizes), device, args, kwargs))
+        return [values[number] for number, _ in self.outputs]
+
     def _run_in_pytorch(
         self, tensors: list[Tensor], sizes: list[int], numbers: list[Any], device: torch.device
     ) -> list[Tensor]:
-        values = list(tensors)
-        for step in self.steps:
-            values.append(_call_aten(step, _shape(step.shape, sizes), device, *_arguments(step, values, numbers)))
-        return [out.copy_(values[number]) for out, (number, _) in zip(self.allocate(device, sizes), self.outputs)]
+        results = self.run_steps(tensors, sizes, numbers, device, clamps_indices=False)
+        return [out.copy_(result) for out, result in zip(self.allocate(device, sizes), results)]
 
 
 def _shape(shape: list[Size], atoms: Any) -> tuple[Any, ...]:

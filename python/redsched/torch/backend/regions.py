@@ -22,7 +22,7 @@ from redsched.torch.backend.nodes import (
 )
 from redsched.torch.backend.obstacles import obstacle
 from redsched.torch.backend.paths import Convex, Stretches
-from redsched.torch.backend.rules import COMPARISONS, GENERATORS, VIEWS
+from redsched.torch.backend.rules import COMPARISONS, GENERATORS, OF_LISTS, VIEWS
 
 MAX_NODES = 200  # which bounds the time to compile a region
 LARGE_SHARE = 8  # work counts as large from one part in so many of the seed's
@@ -36,7 +36,14 @@ def is_seed(node: fx.Node) -> bool:
 
 def work_of(node: fx.Node) -> int:
     """The number of elements that it computes or reduces."""
-    return elements(node.args[0] if is_reduction(node) else node)
+    return sum(map(elements, worked_on(node)))
+
+
+def worked_on(node: fx.Node) -> list[fx.Node]:
+    """The tensors that a reduction reduces. For any other node, the node itself."""
+    if not is_reduction(node):
+        return [node]
+    return list(node.args[0]) if name_of(node) in OF_LISTS else [node.args[0]]
 
 
 def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bool]) -> list[fx.Node]:
@@ -44,26 +51,32 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
     size, device, stretch = work_of(seed), value_of(seed).device, stretches.of(seed)
     region = Convex(seed)
     members = region.members
+    used = set[fx.Node]()  # the large tensors that members read or compute
 
     @functools.cache
     def fits(node: fx.Node) -> bool:
-        if is_refused(node) or obstacle(node) or stretches.of(node) != stretch:
+        if is_refused(node) or obstacle(node) or stretches.of(node) != stretch or name_of(node) in OF_LISTS:
             return False
         return work_of(node) <= size and value_of(node).device == device
 
+    @functools.cache
     def is_large(node: fx.Node) -> bool:
         return work_of(node) * LARGE_SHARE >= size
 
     def shares_data(reduction: fx.Node) -> bool:
         """Whether a reduction reads large data that the region reads too. If not, it would gain nothing there."""
-        used = {each for each in (*members, *inputs_of(set(members))) if elements(each) * LARGE_SHARE >= size}
         seen, pending = set[fx.Node](), [reduction.args[0]]
-        while pending and seen.isdisjoint(used):
+        while pending:
             if (node := pending.pop()) not in seen and is_large(node):
+                if node in used:
+                    return True
                 seen.add(node)
-                if node in used or fits(node):
+                if fits(node):
                     pending += node.all_input_nodes
-        return not seen.isdisjoint(used)
+        return False
+
+    def note_data_of(member: fx.Node) -> None:
+        used.update(each for each in (member, *member.all_input_nodes) if elements(each) * LARGE_SHARE >= size)
 
     def add(nodes: Iterable[fx.Node]) -> bool:
         count = len(members)
@@ -76,8 +89,10 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
                 and region.admits(node)
             ):
                 region.add(node)
+                note_data_of(node)
         return len(members) > count
 
+    note_data_of(seed)
     while len(members) < MAX_NODES:
         sources = [each for node in members for each in node.all_input_nodes if each not in members]
         sources = [source for source in sources if not is_made(source)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,8 +13,7 @@ from torch._inductor.utils import get_donated_idxs
 
 import redsched as rs
 from redsched.frontend import modes
-from redsched.schedule.selection import total_microseconds
-from redsched.torch.backend import competition, lineage, patterns, program, regions, rounding
+from redsched.torch.backend import lineage, patterns, program, regions, rounding
 from redsched.torch.backend.encoding import EncodedRegion
 from redsched.torch.backend.layouts import Layouts, has_gaps
 from redsched.torch.backend.nodes import (
@@ -31,20 +29,12 @@ from redsched.torch.backend.nodes import (
 from redsched.torch.backend.obstacles import obstacle
 from redsched.torch.backend.paths import Stretches
 from redsched.torch.backend.preparation import narrow_before_widening, separate_biases, slice_splits
-from redsched.torch.backend.rules import STRUCTURAL
+from redsched.torch.backend.rules import OF_LISTS, STRUCTURAL
 from redsched.torch.backend.sizes import Unsupported, sources_among
-
-log = logging.getLogger("redsched.torch.backend")
+from redsched.torch.backend.verdicts import Declined, Judge, log
 
 # Keys of Inductor's counters, which it keeps with a cached graph.
 TAKEN, DECLINED = "redsched_regions_taken", "redsched_regions_declined"
-# A region that runs at the speed of memory cannot lose by much, and is taken on a tie within the estimates' error.
-# A short one must also repay the host's work, unless its sizes vary and the first call says little of the rest.
-_TIE, _CALL_MICROSECONDS = 1.1, 2.0
-
-
-class Declined(Exception):
-    """A region is not expected to be faster than Inductor's code, for the reason that this gives."""
 
 
 def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
@@ -57,7 +47,7 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     _keep_inputs_of_subgraphs(graph)
     preparations = [*slice_splits(graph), *separate_biases(graph), *narrow_before_widening(graph)]
     unround = rounding.round_compared_values(graph)
-    rewriter = _Rewriter(graph, take)
+    rewriter = _Rewriter(graph, take, may_time=True)
     taken = sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
     taken += sum(map(rewriter.settle, list(filter(is_random, graph.nodes))))
     for undo in reversed(preparations):
@@ -82,8 +72,8 @@ def _keep_inputs_of_subgraphs(graph: fx.Graph) -> None:
 
 
 def expected_members(graph: fx.Graph, seeds: Iterable[fx.Node], take: str | None) -> set[fx.Node]:
-    """The nodes of the regions that would be taken around these reductions. The graph stays as it is."""
-    rewriter, members = _Rewriter(graph, take), set[fx.Node]()
+    """The nodes of the regions that the estimate would take around these reductions. The graph stays as it is."""
+    rewriter, members = _Rewriter(graph, take, may_time=False), set[fx.Node]()
     for seed in _largest_first(seeds):
         members.update(rewriter.foresee(seed))
     return members
@@ -103,8 +93,8 @@ def _log_the_rest(graph: fx.Graph) -> None:
 
 
 class _Rewriter:
-    def __init__(self, graph: fx.Graph, take: str | None) -> None:
-        self._graph, self._take = graph, take
+    def __init__(self, graph: fx.Graph, take: str | None, may_time: bool) -> None:
+        self._graph, self._take, self._judge = graph, take, Judge(len(graph.nodes), may_time)
         self._stretches, self._layouts = Stretches(graph), Layouts(graph)
         self._sizes = sources_among(graph.find_nodes(op="placeholder"))
         # The values that are compared with copies of themselves. Each must be computed in one place.
@@ -154,9 +144,9 @@ class _Rewriter:
         return members
 
     def _weigh(self, members: list[fx.Node], is_declined: bool) -> tuple[EncodedRegion, str]:
-        """Returns the region, and its estimates as text for the log. Raises Declined if it is not worth taking."""
+        """Returns the region, and its times as text for the log. Raises Declined if it is not worth taking."""
         region = EncodedRegion(members, self._sizes, self._layouts)
-        return region, "" if self._takes_any(members) else _compare(region, 1.0 if is_declined else _TIE)
+        return region, "" if self._takes_any(members) else self._judge.approve(region, must_win=is_declined)
 
     def _takes_any(self, members: list[fx.Node]) -> bool:
         """Whether to take a region whatever its speed: on the simulator, for batch invariance or random numbers."""
@@ -177,6 +167,9 @@ class _Rewriter:
         def has_symbolic_sizes(node: fx.Node) -> bool:
             return regroups(node) and not all(isinstance(each, int) for each in value_of(node).shape)
 
+        if name_of(seed) in OF_LISTS:  # its tensors have no shape in common, so nothing else can join it
+            yield sorted([seed, *seed.users])
+            return
         yield (members := grow())
         for is_left_out in (
             lambda node: has_symbolic_sizes(node) and elements(node) < size,
@@ -189,26 +182,9 @@ class _Rewriter:
                 yield (members := grow())
 
 
-def _compare(region: EncodedRegion, tie: float) -> str:
-    """Returns the two estimates as text for the log. Raises Declined if ours is above `tie` times Inductor's."""
-    theirs, call = competition.inductor_microseconds(region), _CALL_MICROSECONDS if region.has_fixed_sizes else 0
-    if region.target.machine.launch + call > tie * theirs:
-        raise Declined(f"it is too short to gain anything: {theirs:.0f} us with Inductor, by the estimate")
-    choices = region.forecast()
-    ours = total_microseconds(choices) + competition.boundary_microseconds(region)
-    times = f"{ours:.0f} us by the estimate, against {theirs:.0f} with Inductor"
-    if any(choice.estimate.spills for choice in choices):
-        raise Declined("one of its kernels would need more registers than a thread can have")
-    if ours + call > (tie if competition.is_one_pass(region, ours) else 1.0) * theirs:
-        raise Declined(f"it is not expected to be faster: {times}")
-    return f" and {times}"
-
-
 def _describe(members: list[fx.Node]) -> str:
     """The seeds among the nodes, each with the type and shape of what it reduces or draws, if that is known."""
-    shown = {
-        node.name: value_of(node.args[0] if is_reduction(node) else node) for node in filter(regions.is_seed, members)
-    }
+    shown = {node.name: value_of(regions.worked_on(node)[0]) for node in filter(regions.is_seed, members)}
     return ", ".join(
         name if x is None else f"{name} of {str(x.dtype).removeprefix('torch.')}{list(x.shape)}"
         for name, x in shown.items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -23,6 +23,7 @@ class Result(NamedTuple):
     shape: tuple[Any, ...]
     dtype: rs.DType
     checks: list[Any]  # a rule adds what must be true everywhere, or else an index is out of range
+    flips: list[tuple[Any, Any, set[int]]]  # each flip so far: its result, its operand and its axes
 
 
 Rule = Callable[..., Any]
@@ -118,8 +119,36 @@ def _extreme_and_place(*functions: Callable[..., Any]) -> Rule:
     return lambda result, x, dim, keepdim=False: tuple(each(x, _axes(x, dim), keepdims=keepdim) for each in functions)
 
 
+def _unflipped(result: Result, x: Any) -> tuple[Any, set[int]]:
+    """Returns the value that x is a flip of, and the axes. If it is none, that is x itself and no axes."""
+    return next(((source, axes) for flipped, source, axes in result.flips if flipped is x), (x, set()))
+
+
+def _flip(result: Result, x: Any, dims: Iterable[int]) -> Any:
+    source, earlier = _unflipped(result, x)
+    axes = earlier ^ {dim % x.ndim for dim in dims if x.ndim}
+    if not axes:
+        return source
+    flipped = source[tuple(slice(None, None, -1) if dim in axes else slice(None) for dim in range(x.ndim))]
+    result.flips.append((flipped, source, axes))
+    return flipped
+
+
 def _scan(function: Callable[..., Any]) -> Rule:
-    return lambda result, x, dim, dtype=None: function(_as(x, result.dtype), dim)
+    """A scan of a flip is a flip of the reverse scan. So in the gradient of `cumsum`, the two flips cancel."""
+
+    def rule(result: Result, x: Any, dim: int, dtype: Any = None) -> Any:
+        source, axes = _unflipped(result, x)
+        return _flip(result, function(_as(source, result.dtype), dim, reverse=dim % x.ndim in axes), axes)
+
+    return rule
+
+
+def _norms(result: Result, tensors: list[Any], ord: float = 2, dtype: Any = None) -> tuple[Any, ...]:
+    """The norm of each tensor of a list, for the orders in NORM_ORDERS."""
+    sizes = [abs(_as(each, result.dtype.compute)) for each in tensors]
+    norms = [x.max() if ord == math.inf else x.sum() if ord == 1 else rs.sqrt((x * x).sum()) for x in sizes]
+    return tuple(each.astype(result.dtype) for each in norms)
 
 
 def _places(x: Any, dim: int) -> Any:
@@ -263,6 +292,8 @@ STRUCTURAL: dict[str, Rule] = {
     "slice": _slice,
     "select": _select,
     "permute": lambda result, x, dims: rs.transpose(x, dims),
+    "flip": _flip,
+    "rev": _flip,
     "cat": _cat,
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,
@@ -286,8 +317,11 @@ SELECTIONS: dict[str, Rule] = {
     "topk": lambda result, x, k, dim=-1, largest=True, sorted=True: rs.topk(x, k, dim, largest),
     "kthvalue": _kth_value,
 }
+OF_LISTS: dict[str, Rule] = {"_foreach_norm": _norms}
+NORM_ORDERS = (1, 2, math.inf)
 # All that combine the elements of a line.
 REDUCTIONS: dict[str, Rule] = {
+    **OF_LISTS,
     **SCANS,
     **SELECTIONS,
     **{name: _reduction(getattr(rs, name), casts=True) for name in ("sum", "prod", "mean")},
@@ -305,7 +339,7 @@ RULES: dict[str, Rule] = {
     "getitem": lambda result, x, at: x[at],
     "cast in range": lambda result, x, dtype: x.astype(result.dtype),  # of numbers that are known not to overflow
 }
-_PRIMS = ("convert_element_type", "iota", "fma", "inductor_lookup_seed", "inductor_random")
+_PRIMS = ("convert_element_type", "iota", "fma", "rev", "inductor_lookup_seed", "inductor_random")
 
 # Overloads of those names that mean something else.
 _OTHERS = (
