@@ -15,19 +15,20 @@ from redsched.passes.canonical.counts import ratio_of
 from redsched.dialect import exactness
 from redsched.dialect.exactness import centre_of, is_picked, maximum_behind, origin, picked_from
 from redsched.dialect.function import Function, fusions
-from redsched.dialect.methods import APPROXIMATE, EXACT, METHOD, RECIPROCAL, ROUGH
+from redsched.dialect.methods import APPROXIMATE, EXACT, FROM_ONE, METHOD, RECIPROCAL, ROUGH
 from redsched.dialect.reductions import MAX, SUM, reduction_of
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import children, dtype_of, is_tensor, producer, to_attribute
-from redsched.dtypes import float32
+from redsched.dtypes import bfloat16, float32
 from redsched.plan import SAFE_DIVISORS
 
 _ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf")
+_SCALING = ("arith.mulf", "arith.negf", "arith.truncf", "red.broadcast", "red.reshape")
 
 
 @module_pass("red-choose-arithmetic", needs=["red-canonicalize"])
 def choose_arithmetic(module: ir.Operation) -> None:
-    """Gives each f32 division and exponential its `red.method`, which every use of it in every kernel then follows.
+    """Gives each f32 division, `exp`, `erf` and `tanh` its `red.method`, which all its uses in all kernels follow.
 
     So an element that is picked from a row has the same bits as in the row. Divisions by one divisor are decided
     together. They are `exact` if a quotient may reach a comparison or a rounding to an integer, or show in a result.
@@ -36,9 +37,12 @@ def choose_arithmetic(module: ir.Operation) -> None:
     |---|---|---|
     | `reciprocal` | Other divisions by a constant or a scalar argument, and a softmax's own | A product |
     | `rough` | Beside 16-bit inputs, quotients by a value of the row that are only summed | A product, scaled |
-    | `approximate` | Beside 16-bit inputs, a division by 1 + `exp` or the like | `div.full` |
+    | `from_one` | A division by 1 + `exp`, as in a sigmoid | A product with `rcp.approx`, within 2 ulp |
+    | `approximate` | Beside 16-bit inputs, a division by other such sums | `div.full` |
     | `approximate` | `exp` of what comes from a tensor | `ex2.approx` |
     | `rough` | The same beside 16-bit inputs | The square of `ex2.approx.ftz` |
+    | `approximate` | An `erf` or `tanh` that only meets 1, as in 1 + t or 1 - t * t | From `ex2.approx`, within 2^-21 |
+    | `rough` | A `tanh` that is only scaled, and returned in bfloat16 | `tanh.approx`, within 2^-10 of its value |
 
     An op that already has a method keeps it.
     """
@@ -60,7 +64,7 @@ def _write(methods: dict[ir.Operation, str]) -> None:
 
 
 def _is_undecided(op: ir.Operation) -> bool:
-    has_methods = op.name in ("arith.divf", "math.exp")
+    has_methods = op.name in ("arith.divf", "math.exp", "math.erf", "math.tanh")
     return has_methods and METHOD not in op.attributes and dtype_of(op.result).compute is float32
 
 
@@ -86,14 +90,22 @@ class _Choices:
         return methods
 
     def of_other(self, op: ir.Operation) -> str:
-        """Returns the method of an exponential, or of a division that shares its divisor with no other."""
+        """Returns the method of a function, or of a division that shares its divisor with no other."""
+        if op.name != "arith.divf" and op.operands[0] not in self._from_arrays:
+            return EXACT
         if op.name == "math.exp":
-            if op.operands[0] not in self._from_arrays:
-                return EXACT
             return ROUGH if self._is_narrow else APPROXIMATE
+        if op.name == "math.tanh" and op.result in self._rounded_to_8_bits:
+            return ROUGH
+        if op.name != "arith.divf":
+            return APPROXIMATE if _only_meets_one(op.result) else EXACT
         # Such a divisor is inexact as it is. A dividend of that kind might equal it, and must then give 1.
         dividend, divisor = (each in self._exponentials for each in op.operands)
-        return APPROXIMATE if self._is_narrow and divisor and not dividend else EXACT
+        if dividend or not divisor:
+            return EXACT
+        if _is_one_plus_exponential(op.operands[1]):
+            return FROM_ONE
+        return APPROXIMATE if self._is_narrow else EXACT
 
     def _of_group(self, divisor: Hashable, group: list[ir.Operation]) -> str:
         quotients = {op.result for op in group}
@@ -139,6 +151,20 @@ class _Choices:
         return found
 
     @cached_property
+    def _rounded_to_8_bits(self) -> set[ir.Value]:
+        """The values that are only factors of bfloat16 results. No product has two factors that come from a tanh."""
+        function, after_tanh = self._function, set[ir.Value]()
+        for op in function.ops:
+            if op.name == "math.tanh" or not after_tanh.isdisjoint(op.operands):
+                after_tanh.update(op.results)
+        seen = {value for value in function.results if dtype_of(value) is not bfloat16}
+        for op in reversed(function.ops):
+            is_factor = op.name in _SCALING and sum(each in after_tanh for each in op.operands) < 2
+            if not is_factor or op.result in seen:
+                seen.update(op.operands)
+        return after_tanh - seen
+
+    @cached_property
     def _from_arrays(self) -> set[ir.Value]:
         """The values that are computed from a tensor of several elements."""
         return self._following_arrays(through_totals=True)
@@ -166,6 +192,22 @@ class _Choices:
             if is_first or (op.name in _ARITHMETIC and not found.isdisjoint(op.operands)):
                 found.add(op.result)
         return found
+
+
+def _only_meets_one(value: ir.Value, may_square: bool = True) -> bool:
+    """Whether it, or its square, is only added to 1 or taken from it. Only its absolute error then matters."""
+    for user in (use.owner.operation for use in value.uses):
+        if user.name == "arith.mulf" and user.operands[0] == user.operands[1]:
+            if not (may_square and _only_meets_one(user.result, may_square=False)):
+                return False
+        elif user.name not in ("arith.addf", "arith.subf") or not {1.0, -1.0} & set(map(origin, user.operands)):
+            return False
+    return True
+
+
+def _is_one_plus_exponential(value: ir.Value) -> bool:
+    terms = list(total.operands) if (total := producer(value, "arith.addf")) else []
+    return 1.0 in map(origin, terms) and any(producer(term, "math.exp") for term in terms)
 
 
 def _is_ordinary_number(divisor: Hashable) -> TypeGuard[float]:

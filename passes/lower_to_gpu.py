@@ -75,6 +75,7 @@ def _estimate(domain: Domain, target: Target) -> str:
         rows_per_block=domain.rows_per_block,
         vector=domain.vector,
         unroll=max(1, len(domain.iterations[0].offsets)),
+        run=domain.consecutive_columns if domain.alignment.along == "rows" else None,
         memory=placement.memory if placement else "streamed",
         stages=placement.stages if placement and placement.memory != "registers" else None,
     )

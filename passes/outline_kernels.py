@@ -21,8 +21,9 @@ from redsched.kernels.write import BodyWriter
 def outline_kernels(module: ir.Operation) -> None:
     """Fuses the maths of each segment into a private function of scalar operations, which is the body of a kernel.
 
-    The function itself keeps a `red.alloc` for each result and cut, a call of each kernel, and what its maths has shown
-    about the run-time extents. Later passes read only that, so an edit of a body changes the kernel.
+    Rows and columns that are made of several dimensions are counted in the order that most of their bytes have in
+    memory. The function itself keeps a `red.alloc` for each result and cut, a call of each kernel, and what its maths
+    has shown about the run-time extents. Later passes read only that, so an edit of a body changes the kernel.
     """
     for op in fusions(module):
         if is_outlined(op):

@@ -13,7 +13,7 @@ from redsched.passes.outline.partition import partition
 from redsched.passes.outline.riding import riding_reductions
 from redsched.passes.outline.roots import find_root, fuse_roots
 from redsched.passes.outline.segments import SEGMENTS, read_segments, write_segments
-from redsched.passes.outline.shared_totals import share_totals
+from redsched.passes.outline.shared_totals import share_totals, use_totals_in_place
 
 from redsched.dialect.function import COLUMNS, Function, fusions, is_outlined, is_scheduled
 from redsched.dialect.reductions import reduction_of
@@ -147,13 +147,18 @@ def _segment(op: ir.Operation, target: Target, partials: Riding) -> None:
     if riding := _riding(function, target, partials):
         _take_partials(function, riding)
         function = Function(op)
+    may_use_in_place = not isinstance(attribute(op, "red.schedule"), list)
     while True:
         try:
             segments = partition(function)
             if not share_totals(function, segments):
                 break
         except NeedsCut:
+            chosen_cuts = {buffer.value for buffer in function.cuts}
             _cut_where_needed(function)
+            if may_use_in_place:
+                use_totals_in_place(Function(op), {buffer.value for buffer in function.cuts} - chosen_cuts)
+            may_use_in_place = False
         function = Function(op)
     write_segments(function, [each.body for each in segments])
     schedule = attribute(op, "red.schedule")

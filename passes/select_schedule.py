@@ -16,7 +16,7 @@ from redsched.schedule.selection import choose_all
 from redsched.target import Target
 
 Sizes = tuple[int, ...] | None
-Memory = Literal["registers", "shared", "ring", "streamed"] | None
+Memory = Literal["registers", "shared", "cached", "ring", "streamed"] | None
 
 
 @module_pass("red-select-schedule", needs=["red-outline-kernels"])
@@ -35,6 +35,7 @@ def select_schedule(
     tma: Annotated[bool | None, "Whether bulk copies bring rows into shared memory."] = None,
     stages: Annotated[int | None, "The rows or chunks in flight in shared memory."] = None,
     unroll: Annotated[int | None, "The vectors in each iteration of the loop along a row."] = None,
+    run: Annotated[int | None, "The consecutive columns of a thread, where vectors follow the rows."] = None,
     terms: Annotated[int | None, "The most terms of an inner fold that are unrolled."] = None,
 ) -> None:
     """Completes each function's `red.schedule` from its shapes and the module's `red.target`.

@@ -15,7 +15,6 @@ from redsched.kernels.host import Host
 from redsched.kernels.phase import Phase
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
 from redsched.schedule.heuristics.inner_outer import resident_clusters
-from redsched.schedule.heuristics.outer import transposed_columns
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule, triple
 from redsched.target import MAX_GRID, Target
@@ -55,7 +54,7 @@ def _build_phase(kernel: str, phase: Phase, schedule: Schedule, why: str, target
     vector, rows = [(schedule.vector or 1, "vector")], schedule.rows_per_block or 1
     if schedule.along == "rows":
         row_parts, column_parts = [*vector, (rows, THREAD_INDICES[0])], list(zip(shape, THREAD_INDICES[1:]))
-        if (run := transposed_columns(phase)) > 1 and (schedule.unroll or 1) % run == 0:
+        if (run := schedule.run or 1) > 1:
             column_parts.insert(0, (run, "unroll"))
     else:
         row_parts = [(rows, THREAD_INDICES[len(shape)])] if rows > 1 else []

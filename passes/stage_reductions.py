@@ -63,7 +63,19 @@ def axes_across_pieces(function: Function, reduction: ir.Operation) -> tuple[int
         return ()
     size = piece * min(access.buffer.dtype.itemsize for access in dimensions.matrices)
     is_short = size < SECTOR_BYTES or (size % WIDEST_ACCESS and size < SHORT_PIECE_BYTES)
-    return tuple(outer) if is_short and math.prod(shape[dim] or 0 for dim in outer) >= MANY_PIECES else ()
+    is_worth = is_short or _is_stored_across_pieces(function, reduction, dimensions)
+    return tuple(outer) if is_worth and math.prod(shape[dim] or 0 for dim in outer) >= MANY_PIECES else ()
+
+
+def _is_stored_across_pieces(function: Function, reduction: ir.Operation, dimensions: Dimensions) -> bool:
+    """Whether a result as large as the input is contiguous along another dimension. One row could not suit both."""
+    shape = function.shape(reduction.operands[0])
+    step = product(shape[(dimensions.with_stride(ONE) or 0) + 1 :])
+    for buffer in (each for each in function.outputs if product(each.shape) == product(shape)):
+        contiguous = [dim for dim, size in enumerate(buffer.shape) if size != ONE and buffer.strides[dim] == ONE]
+        if contiguous and product(buffer.shape[contiguous[0] + 1 :]) != step:
+            return True
+    return False
 
 
 def _axes_under_side_operands(function: Function, reduction: ir.Operation) -> tuple[int, ...]:

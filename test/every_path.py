@@ -128,6 +128,8 @@ PATHS = {
     "scans, cluster": (running, (5, 20001), -1, "cluster=3"),
     "scans, grid": (running, (2, 50001), -1, "spread=20"),
     "scans, across rows": (running, (900, 64), 0, "cluster=2"),
+    "scans, runs": (running, (900, 64), 0, "run=4,threads=16,unroll=8"),
+    "cached in part": (standardise, (9000, 128), 0, "memory=cached,stages=2,cluster=2"),
     "searches, cluster": (filtered, (5, 50257), -1, ""),
     "searches, stages": (filtered, (700, 3001), -1, "cluster=2,memory=shared,stages=2"),
     "top-k": (best, (20, 3001), -1, ""),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from redsched.dialect.function import Signature
 from redsched.dialect.lowered import ptx
 from redsched.dialect.lowered.values import Val, intrinsic
-from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
+from redsched.dialect.methods import APPROXIMATE, FROM_ONE, RECIPROCAL, ROUGH
 from redsched.dialect.syntax import is_tensor
 from redsched.kernels.graph import Node, divides_row, reachable
 from redsched.loops.domain import Domain
@@ -35,6 +35,9 @@ class Divisions:
             return lambda value: value * reciprocal
         if method == APPROXIMATE:
             return lambda value: intrinsic(ptx.DIVIDE, value, divisor)
+        if method == FROM_ONE:  # the quarter keeps the reciprocal of any finite divisor from being flushed
+            inverse = intrinsic(ptx.INVERSE_FLUSHED, divisor * 0.25) * 0.25
+            return lambda value: value * inverse
         if node.detail not in self._shared:
             return lambda value: value / divisor
         return _by_scaled_reciprocal(divisor, is_refined=method != ROUGH)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from redsched.passes.emit import nvvm
 from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import convert, element_of, widen
 
 from redsched.dialect.lowered import ptx
 from redsched.dialect.lowered.values import Val, bit_width, exp, intrinsic
-from redsched.dialect.methods import EXACT, ROUGH, SATURATING
+from redsched.dialect.methods import APPROXIMATE, EXACT, ROUGH, SATURATING
 from redsched.dialect.ops.elementwise import CASTS, COMPARISONS
 from redsched.dtypes import float32
 from redsched.kernels.graph import Node
@@ -18,12 +19,54 @@ from redsched.target import Target
 
 _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
+# The coefficients of x to x^8. They are a minimax fit of log2(erfc(x)) up to 4.2, weighted by erfc(x) ln 2 + 2e-6.
+_LOG2_OF_ERFC = (
+    *(-1.62791002, -0.918390572, -0.14862749, 0.0286266524),
+    *(-0.00126298354, -0.0011519317, 0.000329094357, -2.96613525e-05),
+)
 
 
 def _cheap_exp(value: Val) -> Val:
     """Two instructions fewer, for twice the error: squaring the flushed root still reaches the subnormal results."""
     root = intrinsic(ptx.EXP2_FLUSHED, value * (math.log2(math.e) / 2))
     return root * root
+
+
+def _absolute_erf(value: Val) -> Val:
+    """Has an absolute error below 2^-21. It is 1 - 2^p, where the polynomial p falls to -inf as |x| grows."""
+    size, power = value.apply("math.absf"), value.like(_LOG2_OF_ERFC[-1])
+    for coefficient in reversed(_LOG2_OF_ERFC[:-1]):
+        power = power.apply("math.fma", size, coefficient)
+    return _with_sign_of(value, 1.0 - intrinsic(ptx.EXP2_FLUSHED, power * size))
+
+
+def _absolute_tanh(value: Val) -> Val:
+    """Has an absolute error below 2^-21. It is 1 - 2 / (1 + e^2|x|)."""
+    power = intrinsic(ptx.EXP2_FLUSHED, value.apply("math.absf") * (2 * math.log2(math.e)))
+    return _with_sign_of(value, intrinsic(ptx.INVERSE_FLUSHED, power + 1.0).apply("math.fma", -2.0, 1.0))
+
+
+def _with_sign_of(value: Val, size: Val) -> Val:
+    return (size.bits_as("i32", size.lanes) | (value.bits_as("i32", value.lanes) & -(2**31))).bits_as("f32", size.lanes)
+
+
+_BY_METHOD: dict[tuple[str, object], Callable[[Val], Val]] = {
+    ("math.exp", APPROXIMATE): exp,
+    ("math.exp", ROUGH): _cheap_exp,
+    ("math.erf", APPROXIMATE): _absolute_erf,
+    ("math.tanh", APPROXIMATE): _absolute_tanh,
+    ("math.tanh", ROUGH): nvvm.rough_tanh,
+}
+
+
+def exponent_beside_one(node: Node) -> Node | None:
+    """Returns x, if a node is exp(x) + 1 and may be inexact. A subnormal exponential would vanish in that sum."""
+    if node.op != "arith.addf" or node.dtype is not float32:
+        return None
+    for power, one in (node.operands, node.operands[::-1]):
+        if power.op == "math.exp" and power.detail != EXACT and (one.op, one.detail) == ("constant", 1):
+            return power.operands[0]
+    return None
 
 
 def compute(node: Node, operands: Sequence[Val], target: Target, divisions: Divisions) -> Val:
@@ -42,8 +85,8 @@ def compute(node: Node, operands: Sequence[Val], target: Target, divisions: Divi
         return first.compare(COMPARISONS[node.op][node.detail], rest[0])
     if node.op in CASTS:
         result = first.cast(node.op, element_of(dtype.compute if dtype.is_float else dtype))
-    elif node.op == "math.exp" and node.detail != EXACT and first.element == "f32":
-        result = _cheap_exp(first) if node.detail == ROUGH else exp(first)
+    elif (node.op, node.detail) in _BY_METHOD and first.element == "f32":
+        result = _BY_METHOD[node.op, node.detail](first)
     elif node.op == "arith.divf" and first.element == "f32":
         result = divisions.by(node, rest[0])(first)
     elif node.op == "math.sqrt" and first.element == "f32":

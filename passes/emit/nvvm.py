@@ -161,6 +161,12 @@ def to_fp8_pair(low: Val, high: Val, kind: str) -> Val:
     return _inline(ptx.TO_FP8[kind], "=h,f,f", [high, low], "i16").bits_as("i8", 2)
 
 
+def rough_tanh(value: Val) -> Val:
+    if value.lanes:
+        return vector_of([rough_tanh(each) for each in elements(value)])
+    return _inline(ptx.TANH, "=f,f", [value], "f32")
+
+
 def _inline(text: str, constraints: str, operands: Sequence[Val], result: str) -> Val:
     return emit("llvm.inline_asm", operands, result, 0, {"asm_string": text, "constraints": constraints})
 

@@ -1,7 +1,8 @@
 """Scans: running totals within a vector, a warp and a block, which start from the totals of the blocks before it.
 
-A row is taken in its order: block by block, then iteration, tile, thread and lane. A reverse scan takes each of those
-from its other end. Combining need not be commutative, so what comes first is always the first operand.
+A row is taken in its order: block by block, then iteration, tile, thread and lane. Where vectors lie across
+rows, a thread's run of consecutive columns stands for the lanes. A reverse scan takes each of those from its other
+end. Combining need not be commutative, so what comes first is always the first operand.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from functools import reduce
 from redsched.passes.emit import levels, nvvm
 from redsched.passes.emit.control import Condition, loop, when
 from redsched.passes.emit.frame import Frame
-from redsched.passes.emit.scopes import TileScope
+from redsched.passes.emit.scopes import TileScope, runs_of
 from redsched.passes.emit.teams import Team
 
 from redsched.dialect.lowered.values import Val, constant, elements, vector_of
@@ -43,29 +44,33 @@ class Scanner:
     def _in_order(self, items: Sequence[object]) -> list:  # type: ignore[type-arg]
         return list(reversed(items) if self._is_reversed else items)
 
-    def _running(self, scope: TileScope) -> list[State]:
-        """Returns the running totals within one tile, in the order of the scan."""
-        values = masked(scope.terms(self._prefix.operands), self._scalar_identity)
-        lanes = [values] if self._is_across else self._in_order(list(zip(*map(elements, values))))
-        return list(itertools.accumulate(lanes, self._pair))
+    def _running(self, run: Sequence[TileScope]) -> list[State]:
+        """Returns the running totals of a thread's consecutive columns, in the order of the scan."""
+        values = [masked(scope.terms(self._prefix.operands), self._scalar_identity) for scope in run]
+        if not self._is_across:
+            values = [lane for tile in values for lane in zip(*map(elements, tile))]
+        return list(itertools.accumulate(self._in_order(values), self._pair))
+
+    def _runs(self, scopes: list[TileScope]) -> list[Sequence[TileScope]]:
+        return self._in_order(runs_of(scopes) if self._is_across else [[scope] for scope in scopes])
 
     def scan(self, scopes: list[TileScope], carried: State) -> State:
         """Gives each of one iteration's tiles its results. Returns the total of all that the block has taken so far."""
-        scopes = self._in_order(scopes)
-        runs = [self._running(scope) for scope in scopes]
-        starts, carried = self._across_threads([run[-1] for run in runs], carried)
+        runs = self._runs(scopes)
+        running = list(map(self._running, runs))
+        starts, carried = self._across_threads([totals[-1] for totals in running], carried)
         results = [node for node in self._frame.phase.scans if node.operands[0].operands[0] is self._prefix]
-        for scope, run, start in zip(scopes, runs, starts):
-            lanes = self._in_order([self._pair(start, each) for each in run])
+        for run, totals, start in zip(runs, running, starts):
+            columns = self._in_order([self._pair(start, each) for each in totals])
             for node in results:
-                scope.known[node] = (
-                    lanes[0][node.detail] if self._is_across else vector_of([s[node.detail] for s in lanes])
-                )
+                values = [state[node.detail] for state in columns]
+                for scope, value in zip(run, values if self._is_across else [vector_of(values)]):
+                    scope.known[node] = value
         return carried
 
     def absorb(self, scopes: list[TileScope], carried: State) -> State:
         """One iteration of the sweep that finds the block's total. If order does not matter, threads meet later."""
-        totals = [self._running(scope)[-1] for scope in self._in_order(scopes)]
+        totals = [self._running(run)[-1] for run in self._runs(scopes)]
         if self._prefix.detail.of.is_fold:
             return reduce(self._pair, totals, carried)
         return self._across_threads(totals, carried)[1]
@@ -109,7 +114,7 @@ class Scanner:
         return first
 
     def _across_threads(self, totals: list[State], carried: State) -> tuple[list[State], State]:
-        """Takes the totals of a thread's tiles. Returns what comes before each, and the total after them all."""
+        """Takes the totals of a thread's runs. Returns what comes before each, and the total after them all."""
         within, of_groups = zip(*map(self._within_warp, totals))
         group, slots = self._member // self._lanes, self._frame.shared.offset(self._slots.of_warps)
         if self._groups > 1:

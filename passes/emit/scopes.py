@@ -14,7 +14,7 @@ from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import Window, from_stored, load_run, store_lanes, store_run, stored_element, to_stored
 from redsched.passes.emit.tiles import Tile
 
-from redsched.dialect.lowered.values import Val, constant, elements, emit_effect, lane_numbers, vector_of
+from redsched.dialect.lowered.values import Val, constant, elements, emit_effect, exp, lane_numbers, vector_of
 from redsched.dialect.ops import philox
 from redsched.dialect.ops.elementwise import FAILED_CHECK, INT_PREDICATES
 from redsched.dialect.ops.loops import CLUSTER_INDICES
@@ -57,6 +57,8 @@ class Scope(ABC):
         if node.op == "loop":
             return self._loop(node)
         operands = [self.known[operand] for operand in node.operands]
+        if exponent := maths.exponent_beside_one(node):
+            return exp(self.value(exponent), flush=True) + 1.0
         if node.op == "terms":
             return levels.fold_terms(self.frame, node, operands)
         if node.op == "random":
@@ -297,6 +299,7 @@ class TileScope(Scope):
         super().__init__(row.frame)
         self.row, self.tile = row, tile
         self.known, self.firsts = dict(row.known), dict(row.firsts)
+        self.loaded: dict[Access, Val] = {}
         phase = self.frame.phase
         accesses = phase.accesses + [node.detail for node in phase.nodes if node.op == "random"]
         if any(not self.frame.alignment.has_window(access) for access in accesses if access.column_part):
@@ -314,8 +317,7 @@ class TileScope(Scope):
         if node.op == "column":
             return self._inside(self.tile.columns)
         if node.op == "load":
-            held = self.row.held.get((node.detail, self.tile.reach.offset))
-            return from_stored(held or self.load(node.detail), node.dtype)
+            return from_stored(self.load(node.detail), node.dtype)
         if node.op == "group":
             total = levels.reduce_group(self.frame, node, self.term(node.operands[0]))
             return convert(total, node.dtype.compute, node.dtype, self.frame.target)
@@ -323,6 +325,14 @@ class TileScope(Scope):
         return shortcut(self) if shortcut else super()._build(node)
 
     def load(self, access: Access) -> Val:
+        """Returns this tile of an access, as memory holds it."""
+        if access.is_looped:  # it is another in each iteration
+            return self._load(access)
+        if access not in self.loaded:
+            self.loaded[access] = self.row.held.get((access, self.tile.reach.offset)) or self._load_if_wanted(access)
+        return self.loaded[access]
+
+    def _load_if_wanted(self, access: Access) -> Val:
         phase = self.frame.phase
         if access in phase.fallbacks and phase.predicate and self.frame.alignment.has_window(access):
             unused = constant(0, stored_element(access.buffer.dtype), self.vector)
@@ -378,3 +388,9 @@ class TileScope(Scope):
         if node.by_column and node.op == "arith.extf" and node.operands[0].dtype.itemsize == 2:
             return Portion(self.tile, value, packed=self.value(node.operands[0]).splat(self.vector))
         return Portion(self.tile, value)
+
+
+def runs_of(scopes: Sequence[TileScope]) -> list[Sequence[TileScope]]:
+    """Groups the tiles of one iteration into those of consecutive columns."""
+    run = scopes[0].frame.domain.consecutive_columns
+    return [scopes[first : first + run] for first in range(0, len(scopes), run)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from redsched.passes.emit import levels, nvvm, transposition
+from redsched.passes.emit import caching, levels, nvvm, transposition
 from redsched.passes.emit.control import all_of, loop, when
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import to_stored
@@ -81,7 +81,7 @@ class Sweeper:
         for access in filter(self._is_transposed, held):
             transposition.load(scopes, access)
         for scope in scopes:
-            for access in (each for each in held if not self._is_transposed(each)):
+            for access in held:
                 row.held[access, scope.tile.reach.offset] = scope.load(access)
 
     def _is_transposed(self, access: Access) -> bool:
@@ -129,7 +129,7 @@ class Sweeper:
             for prefix in sweep.prefixes:
                 row.set_totals(prefix, self.scanners[prefix].identity)
             sweep = replace(sweep, reductions=tuple(node for node in sweep.reductions if node not in sweep.prefixes))
-            if self.phase.sweeps[level].prefixes and not (sweep.reductions or sweep.stores):
+            if self.phase.sweeps[level].only_finds_prefixes:
                 return
         if ring:
             ring.prime(row)
@@ -151,14 +151,20 @@ class Sweeper:
             if ring:
                 ring.enter(row, start, iteration)
             scopes = self.tiles(row, first + start, stretch)
+            cached = [access for access in self.memory.caches if access in sweep.loads and stretch.is_cached]
+            fetched = [access for access in cached if self.domain.sweeps_reading(access)[0] < level]
+            for access in fetched:
+                caching.fetch(scopes, access, start)
             for access in filter(self._is_transposed, sweep.loads):
-                if self.domain.memory_of(access) != "registers":
+                if self.domain.memory_of(access) != "registers" and access not in fetched:
                     transposition.load(scopes, access)
             # A store might alias a later load, so the compiler could not move the loads up by itself.
             for scope in scopes:
                 for node in sweep.nodes:
                     if node.op == "load" and not node.inner:
                         scope.value(node)
+            for access in (each for each in cached if each not in fetched):
+                caching.keep(scopes, access, start)
             if ring:
                 ring.leave(row, start)
             running = [

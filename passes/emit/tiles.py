@@ -32,6 +32,7 @@ class Stretch:
     step: int
     count: int
     reaches: tuple[Reach, ...]
+    is_cached: bool  # whether shared memory has room for their tiles of a row that is placed as 'cached'
 
 
 def stretches(domain: Domain) -> Iterator[Stretch]:
@@ -48,16 +49,17 @@ def stretches(domain: Domain) -> Iterator[Stretch]:
         return Reach(offset, not exact and low < vector, tail, high + (blocks - 1) * pitch >= least)
 
     stretch = None
-    for iteration in domain.iterations:
+    for number, iteration in enumerate(domain.iterations):
         reaches = tuple(reach(iteration.start, offset) for offset in iteration.offsets)
-        if stretch and stretch.reaches == reaches and iteration.start > stretch.start:
+        is_cached = number < domain.cached_iterations
+        if stretch and (stretch.reaches, stretch.is_cached) == (reaches, is_cached) and iteration.start > stretch.start:
             step = stretch.step if stretch.count > 1 else iteration.start - stretch.start
             if iteration.start == stretch.start + stretch.count * step:
-                stretch = Stretch(stretch.start, step, stretch.count + 1, reaches)
+                stretch = Stretch(stretch.start, step, stretch.count + 1, reaches, is_cached)
                 continue
         if stretch and stretch.reaches:
             yield stretch
-        stretch = Stretch(iteration.start, 0, 1, reaches)
+        stretch = Stretch(iteration.start, 0, 1, reaches, is_cached)
     if stretch and stretch.reaches:
         yield stretch
 

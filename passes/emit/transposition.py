@@ -6,21 +6,16 @@ in registers.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from redsched.passes.emit.control import all_of, guarded, when
 from redsched.passes.emit.memory import load_run, store_run, stored_element, to_stored
-from redsched.passes.emit.scopes import TileScope
+from redsched.passes.emit.scopes import TileScope, runs_of
 
 from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 from redsched.kernels.access import Access
 from redsched.kernels.body import Store
-
-
-def _squares(scopes: Sequence[TileScope]) -> Iterator[Sequence[TileScope]]:
-    run = scopes[0].frame.domain.consecutive_columns
-    return (scopes[first : first + run] for first in range(0, len(scopes), run))
 
 
 def _turned(vectors: Sequence[Val]) -> list[Val]:
@@ -28,20 +23,20 @@ def _turned(vectors: Sequence[Val]) -> list[Val]:
 
 
 def load(scopes: Sequence[TileScope], access: Access) -> None:
-    """Leaves each tile's vector with the row, as one held in registers is."""
+    """Gives each tile its vector."""
     element, read_only = stored_element(access.buffer.dtype), scopes[0].frame.is_read_only(access.buffer)
-    for square in _squares(scopes):
+    for square in runs_of(scopes):
         valid, nothing = square[0].tile.valid, constant(0, element, len(square))
         lines = [
             guarded(valid, partial(load_run, pointer, element, len(square), read_only), nothing)
             for pointer in square[0].pointers(access)
         ]
         for scope, vector in zip(square, _turned(lines)):
-            scope.row.held[access, scope.tile.reach.offset] = vector
+            scope.loaded[access] = vector
 
 
 def store(scopes: Sequence[TileScope], stored: Store) -> None:
-    for square in _squares(scopes):
+    for square in runs_of(scopes):
         lines = _turned([to_stored(scope.value(stored.value)).splat(scope.vector) for scope in square])
         pointers = square[0].pointers(stored.access)
         with when(all_of(square[0].row.live, square[0].tile.valid)):

@@ -13,6 +13,7 @@ from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.shapes.numbering import Shape
 from redsched.kernels.body import Body
 from redsched.kernels.phase import Phase
+from redsched.kernels.reorder import in_memory_order
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import choose, default_terms, is_clearly_faster
 from redsched.target import Target
@@ -72,6 +73,7 @@ def _fastest_axes(function: Function, segment: Segment, roots: list[Root], targe
 
 
 def _microseconds(function: Function, body: Body, target: Target) -> float:
+    body = in_memory_order(function, body, keeps_sums=False)
     return choose(Phase(function, body, default_terms(body)), target, Schedule()).estimate.microseconds
 
 

@@ -65,9 +65,13 @@ def _runs_alike(function: Function, own: Axes | None, axes: Axes) -> bool:
     shapes = [function.shape(each.tensor) for each in (own, axes)]
     if shapes[0] == shapes[1] and own.width == axes.width:
         return own.column_dims == axes.column_dims
-    kept = [[dim for dim in each.row_dims if shape[dim] != ONE] for each, shape in zip((own, axes), shapes)]
-    is_last = [max(dims, default=-1) < min(each.column_dims, default=2**31) for dims, each in zip(kept, (own, axes))]
-    return is_last[0] == is_last[1]
+    return _has_last_columns(function, own) == _has_last_columns(function, axes)
+
+
+def _has_last_columns(function: Function, axes: Axes) -> bool:
+    shape = function.shape(axes.tensor)
+    rows, columns = ([dim for dim in dims if shape[dim] != ONE] for dims in (axes.row_dims, axes.column_dims))
+    return max(rows, default=-1) < min(columns, default=len(shape))
 
 
 def _can_fuse(function: Function, root: Root, members: list[Root], axes: Axes) -> bool:

@@ -12,6 +12,7 @@ from redsched.dialect.function import Function
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.kernels.body import Body
 from redsched.kernels.host import check_order, nonempty
+from redsched.kernels.reorder import in_memory_order
 
 SEGMENTS = "red.segments"
 
@@ -36,4 +37,7 @@ def read_segments(function: Function) -> list[Body]:
     except NeedsCut:
         return []
     check_order(function, bodies, [function.op] * len(bodies))
-    return bodies
+    schedule = attribute(function.op, "red.schedule", {})
+    if not isinstance(schedule, dict):  # a complete one was made for the order of the maths
+        return bodies
+    return [in_memory_order(function, body, bool(schedule.get("batch_invariant"))) for body in bodies]

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 
 from mlir import ir
 from redsched.passes.outline.cuts import cut
-from redsched.passes.outline.roots import Segment
+from redsched.passes.outline.fuse import NeedsCut
+from redsched.passes.outline.roots import Segment, find_root, fuse_roots
 
 from redsched.dialect.exactness import is_picked
 from redsched.dialect.function import Function
-from redsched.dialect.syntax import children, dtype_of, remove_dead, users
+from redsched.dialect.reductions.ops import is_swept
+from redsched.dialect.shapes.extents import product
+from redsched.dialect.syntax import children, dtype_of, producer, remove_dead, users
 
 _REASON = "two kernels use it, and each would add it up in its own order"
 
@@ -26,6 +29,44 @@ def share_totals(function: Function, segments: Sequence[Segment]) -> bool:
             remove_dead(function.op)
             return True
     return False
+
+
+def use_totals_in_place(function: Function, cuts: set[ir.Value]) -> None:
+    """Lets results use totals as their kernel finds them, where only other kernels need those `cuts`.
+
+    So the gradient of an instance norm reads its rows once, though the weight's gradient adds up the same totals.
+    """
+    for number, buffer in enumerate(function.outputs):
+        sources = _sources_after_cuts(buffer.value)
+        totals = {each: each.owner.operands[0] for each in sources if producer(each, "red.cut")}
+        ops = [producer(total) for total in totals.values()]
+        inputs = [op.operands[0] for op in ops if op and is_swept(op)]
+        if not totals or not cuts.issuperset(totals) or len(inputs) < len(ops):
+            continue
+        large = {
+            each for each in sources if not producer(each) and product(function.shape(each)) == product(buffer.shape)
+        }
+        if any(large.isdisjoint(_sources_after_cuts(each)) for each in inputs):
+            continue
+        _copy_with(function, totals, [buffer.value])
+        function.terminator.operands[number] = totals[buffer.value]
+        function = Function(function.op)
+        try:
+            fuse_roots(function, [find_root(function, function.outputs[number])])
+        except NeedsCut:
+            function.terminator.operands[number] = buffer.value
+            function = Function(function.op)
+    remove_dead(function.op)
+
+
+def _sources_after_cuts(value: ir.Value) -> set[ir.Value]:
+    seen, pending = set[ir.Value](), [value]
+    while pending:
+        if (each := pending.pop()) not in seen:
+            seen.add(each)
+            if (op := producer(each)) and op.name not in ("red.cut", "tensor.dim"):
+                pending += op.operands
+    return seen
 
 
 def _one_for_each_op(segment: Segment) -> list[ir.Value]:

@@ -29,6 +29,7 @@ class Machine:
     block_rate: float = 275000  # the bytes that a block moves while it does nothing else
     memory_latency: float = 0.359
     instruction_latency: float = 0.00166  # from one instruction of a warp to its next
+    barrier: float = 0.03  # of a block
     cluster_exchange: float = 0.621
     grid_exchange: float = 0.37
     cluster_rate: float = 4580  # the bytes of totals that a block receives from its cluster

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict, dataclass, fields, replace
+from functools import lru_cache
 
 from mlir import ir
 
@@ -29,13 +30,14 @@ class Target:
     max_cluster: int
     threads_per_sm: int = 2048
     most_sms: int = 0  # if more than `sms`, a card with more of them gets a compilation of its own, for so many
+    gigabytes_per_second: int = 0  # of its memory, unless that is as on the best-known card with this chip
 
     def __post_init__(self) -> None:
         if self.chip not in _CHIPS:
             raise ArgumentError(at_user(f"unknown target {self.chip!r}; {_advice(str(self.chip))}"))
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
-            if type(value) is not int or not (field.name != "most_sms") <= value < 2**31:
+            if type(value) is not int or not (field.default != 0) <= value < 2**31:
                 raise ArgumentError(
                     at_user(f"a target's {field.name} must be a positive 32-bit integer, not {value!r}")
                 )
@@ -46,11 +48,15 @@ class Target:
         return cls(chip, *_CHIPS.get(chip, (1, 1, 1)))
 
     @classmethod
-    def of_device(cls, capability: int, sms: int, shared_per_block: int, max_cluster: int, threads: int) -> Target:
+    def of_device(
+        cls, capability: int, sms: int, shared_per_block: int, max_cluster: int, threads: int, speed: int = 0
+    ) -> Target:
         """Describes a GPU that is present. One that LLVM does not know gets the newest portable PTX that it can run."""
         exact = [chip for chip in (f"sm_{capability}a", f"sm_{capability}") if chip in _CHIPS]
         chip = exact[0] if exact else _portable_chip(capability) or f"sm_{capability}"
-        return cls(chip, sms, shared_per_block, max_cluster, threads)
+        card = cls(chip, sms, shared_per_block, max_cluster, threads)
+        is_usual = abs(speed - card.machine.gigabytes_per_second) < speed / 20
+        return card if is_usual else replace(card, gigabytes_per_second=speed)
 
     @property
     def capability(self) -> int:
@@ -64,8 +70,9 @@ class Target:
 
     @property
     def machine(self) -> Machine:
-        """The rates and latencies of the best-known card with this chip."""
-        return MACHINES[self.capability]
+        """The rates and latencies of this card."""
+        usual = MACHINES[self.capability]
+        return _with_memory(usual, self.gigabytes_per_second) if self.gigabytes_per_second else usual
 
     @property
     def ptx_feature(self) -> str:
@@ -132,6 +139,11 @@ _CHIPS = {
     "sm_100a": (148, 232448, 16, 2048),
     "sm_120": (170, 101376, 8, 1536),
 }
+
+
+@lru_cache(maxsize=16)
+def _with_memory(machine: Machine, gigabytes_per_second: int) -> Machine:
+    return replace(machine, gigabytes_per_second=gigabytes_per_second)
 
 
 def as_target(value: Target | str) -> Target:

@@ -170,15 +170,19 @@ def draw_schedule(pick):
         "threads": lambda: pick.choice([1, 4, 8, 24, 32, 64, 96, 128, 256, (8, 16), (64, 4), (5, 3)]),
         "vector": lambda: pick.choice([1, 2, 4, 8, 16]),
         "rows_per_block": lambda: pick.choice([1, 2, 3, 4, 8]),
-        "memory": lambda: pick.choice(["registers", "shared", "shared", "ring", "ring", "streamed"]),
+        "memory": lambda: pick.choice(
+            ["registers", "shared", "shared", "cached", "cached", "ring", "ring", "streamed"]
+        ),
         "tma": lambda: pick.random() < 0.7,
         "stages": lambda: pick.randint(1, 4),
         "unroll": lambda: pick.choice([1, 2, 3, 8]),
         "spread": lambda: pick.randint(2, 7),
         "cooperative": lambda: True,
         "batch_invariant": lambda: True,
+        "run": lambda: pick.choice([1, 2, 4, 8]),
+        "terms": lambda: pick.choice([1, 2, 64]),
     }
-    names = pick.choices(list(choices), [5, 3, 2, 2, 4, 1, 1, 1, 2, 1, 1], k=pick.choice([0, 1, 2, 2, 3, 4]))
+    names = pick.choices(list(choices), [5, 3, 2, 2, 4, 1, 1, 1, 2, 1, 1, 1, 0.5], k=pick.choice([0, 1, 2, 2, 3, 4]))
     return {name: choices[name]() for name in names}
 
 
@@ -236,6 +240,9 @@ def kinds_of(kernel, launches):
         {
             "TMA slab": "by TMA",
             "TMA ring": "ring of TMA",
+            "cached": "left in shared memory",
+            "transposed": "transposed in registers",
+            "inner fold": "an inner fold is a loop",
             "inner-outer": "kept in registers by resident",
             "across rows": "lie across rows",
             "shifted": "vectors are shifted",

@@ -1,4 +1,4 @@
-"""The ways to compute an f32 division or exponential, or a cast. Each op names its own in `red.method`."""
+"""The ways to compute an f32 division, `exp`, `erf` or `tanh`, or a cast. Each op names its own in `red.method`."""
 
 from __future__ import annotations
 
@@ -12,17 +12,20 @@ METHOD = "red.method"
 # In a kernel, a number for each divisor of the function. Divisions with one number are computed alike in all kernels.
 DIVISOR = "red.divisor"
 
-EXACT = "exact"  # a correctly rounded quotient, or libdevice's exponential.
-APPROXIMATE = "approximate"  # `div.full`, or `ex2.approx`
-ROUGH = "rough"  # a product with the reciprocal of a divisor of any size, or the square of `ex2.approx.ftz`
+EXACT = "exact"  # a correctly rounded quotient, or libdevice's function
+APPROXIMATE = "approximate"  # `div.full`, or a function that is made from `ex2.approx`
+ROUGH = "rough"  # a product with the reciprocal of a divisor of any size, the square of `ex2.approx.ftz`, `tanh.approx`
 RECIPROCAL = "reciprocal"  # a product with a reciprocal that is known to be a normal number
+FROM_ONE = "from_one"  # a product with `rcp.approx` of a divisor that is known to be 1 or more
 SATURATING = "saturating"  # a cast to fp8 that gives the largest number for anything above it
 KEEPS_INFINITY = "keeps_infinity"  # the same, but for an infinity, where the type has one
 
 # An op without the attribute gets the first.
 METHODS = {
-    "arith.divf": (EXACT, APPROXIMATE, ROUGH, RECIPROCAL),
+    "arith.divf": (EXACT, APPROXIMATE, ROUGH, RECIPROCAL, FROM_ONE),
     "math.exp": (EXACT, APPROXIMATE, ROUGH),
+    "math.erf": (EXACT, APPROXIMATE),
+    "math.tanh": (EXACT, APPROXIMATE, ROUGH),
     "arith.truncf": (SATURATING, KEEPS_INFINITY),
 }
 

@@ -42,7 +42,8 @@ def target_of(gpu: Device | None) -> Target:
     if gpu.capability < LEAST_CAPABILITY:
         needed = f"redsched needs sm_{LEAST_CAPABILITY} (an A100) or later"
         raise DeviceError(at_user(f"{gpu.name} is sm_{gpu.capability}, and {needed}; use PyTorch's own operations"))
-    return Target.of_device(gpu.capability, gpu.sms, gpu.shared_per_block, gpu.max_cluster, gpu.threads_per_sm)
+    limits = gpu.sms, gpu.shared_per_block, gpu.max_cluster, gpu.threads_per_sm
+    return Target.of_device(gpu.capability, *limits, round(gpu.peak_bandwidth / 1e9))
 
 
 def compile(

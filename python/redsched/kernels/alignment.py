@@ -182,9 +182,11 @@ class Alignment:
 
     def is_transposed(self, access: Access, run: int) -> bool:
         """Whether, with vectors across rows, each lane can move `run` columns of it in aligned accesses."""
-        is_whole = run > 1 and self.along == "rows" and self.phase.widths.divisor % run == 0
-        is_own = access.is_contiguous and all(digit.source.op in ("row", "constant") for digit, _ in access.row_part)
-        return is_whole and is_own and access.by_row and Alignment(self.phase, run, "columns").is_aligned(access)
+        if run == 1 or self.along != "rows" or self.phase.widths.divisor % run or access.is_gathered:
+            return False
+        turned = Alignment(self.phase, run, "columns")
+        is_run = turned.is_aligned(access) if access.is_contiguous else turned.pattern(access) == "run"
+        return access.by_row and is_run
 
     def is_aligned(self, access: Access) -> bool:
         """Whether every vector of a window starts at a multiple of its granule."""

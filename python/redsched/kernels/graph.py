@@ -22,6 +22,9 @@ class InnerAxis(NamedTuple):
     number: int
 
 
+Axis = str | InnerAxis  # ROW, COLUMN or an inner one
+
+
 class Division(NamedTuple):
     """How a quotient is computed, and by what it divides. The same division has the same one in every kernel."""
 
@@ -65,7 +68,7 @@ class Node:
     operands: tuple[Node, ...]
     detail: Any
     location: ir.Location
-    axes: frozenset[str | InnerAxis]
+    axes: frozenset[Axis]
     level: int  # how many sweeps along the row must end before it is known
 
     @cached_property
@@ -98,7 +101,7 @@ class Graph:
         return self._nodes[key]
 
 
-def _axes_of(op: str, of_operands: frozenset[str | InnerAxis], detail: Any) -> frozenset[str | InnerAxis]:
+def _axes_of(op: str, of_operands: frozenset[Axis], detail: Any) -> frozenset[Axis]:
     match op:
         case "row" | "register":
             return frozenset([ROW])

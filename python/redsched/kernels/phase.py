@@ -41,6 +41,11 @@ class Sweep:
         """The scans for which this sweep finds each block's total."""
         return [node for node in self.reductions if isinstance(node.detail, Prefix)]
 
+    @property
+    def only_finds_prefixes(self) -> bool:
+        """Whether it is needless where one block has the whole row."""
+        return bool(self.prefixes) and len(self.prefixes) == len(self.reductions) and not self.stores
+
     @cached_property
     def nodes(self) -> list[Node]:
         """What is computed for each column, and the values of the whole row that go into it."""
@@ -158,8 +163,10 @@ class Phase:
             each for node in sweep.reductions for each in node.detail.accumulator_types(node.dtype, self.index_type)
         ]
 
-    def sweeps_reading(self, access: Access) -> list[int]:
-        return self._sweeps_by_load.get(access, [])
+    def sweeps_reading(self, access: Access, is_shared: bool = True) -> list[int]:
+        """Returns the numbers of the sweeps that load it. `is_shared` says whether several blocks share a row."""
+        levels = self._sweeps_by_load.get(access, [])
+        return levels if is_shared else [level for level in levels if not self.sweeps[level].only_finds_prefixes]
 
     @cached_property
     def _sweeps_by_load(self) -> dict[Access, list[int]]:

@@ -208,6 +208,15 @@ class Domain:
         movable = self.alignment.has_window(access) or placement.memory not in ("shared", "ring")
         return placement.memory if movable and not access.is_gathered else "streamed"
 
+    def sweeps_reading(self, access: Access) -> list[int]:
+        return self.phase.sweeps_reading(access, is_shared=bool(self.sharing))
+
+    @cached_property
+    def cached_iterations(self) -> int:
+        """How many iterations along the row, from its first on, keep the rows that are placed as 'cached'."""
+        stages = [each.stages for each in self.placements.values() if each.memory == "cached"]
+        return min([len(self.iterations), *stages]) if stages else 0
+
     def skips_masked(self, access: Access) -> bool:
         """Whether vectors of this load that its mask rules out are not read. Bulk copies read everything."""
         is_transposed = self.alignment.is_transposed(access, self.consecutive_columns)

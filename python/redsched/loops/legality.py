@@ -105,12 +105,13 @@ def _check_loops(domain: Domain) -> None:
 
 def _check_scans(domain: Domain) -> None:
     nesting = ("blockIdx.y", "clusterCtaIdx.x", "serial", "unroll", *reversed(THREAD_INDICES), "vector")
-    loops = [loop for loop in domain.columns if loop.extent != 1]
+    is_run = domain.alignment.along == "rows" and domain.consecutive_columns > 1
+    loops = [loop for loop in domain.columns[: -1 if is_run else None] if loop.extent != 1]
     in_thread = [loop for loop in domain.loops if loop in loops and loop.to in IN_THREAD]
     for node in domain.phase.scans[:1]:
         depths = [nesting.index(loop.to) for loop in loops]
         if depths != sorted(depths) or in_thread != [loop for loop in loops if loop in in_thread]:
-            order = "blocks, a serial loop, unrolling, threads and the vector"
+            order = "blocks, a serial loop, unrolling, threads and the vector or a run"
             raise refuse(node.location, f"a scan needs its row split into {order}, in that order")
         if domain.phase.scans_backwards and domain.held_in("ring"):
             raise refuse(node.location, "a reverse scan cannot go through a ring; use tma=False, or a larger cluster")
@@ -218,9 +219,13 @@ def _check_placements(domain: Domain, target: Target) -> None:
     for access in domain.held_in("registers"):
         if domain.size("serial", role="columns") > 1:
             raise refuse(domain.placements[access.buffer].op, "a row in registers needs its serial loop unrolled")
+    serial = domain.bound_to("serial", role="columns")
+    for access in domain.held_in("cached")[:1]:
+        if len(serial) > 1 or any(each.start != n * domain.chunk for n, each in enumerate(domain.iterations)):
+            message = "a cached row needs one serial loop, whose iterations lie within the block's share of the row"
+            raise refuse(domain.placements[access.buffer].op, message)
     stages = shared_layout(domain).stages
     for access in domain.held_in("ring")[:1]:  # the test is the same for each
-        serial = domain.bound_to("serial", role="columns")
         inside = [loop for loop in domain.columns if loop.extent != 1 and loop not in serial + domain.sharing]
         if (
             domain.held_in("shared")

@@ -17,6 +17,7 @@ from redsched.plan import Formula
 _MEMORIES = {
     "registers": "is held in registers",
     "shared": "is brought into shared memory by TMA",
+    "cached": "is left in shared memory by its first sweep",
     "ring": "is streamed through a ring of TMA copies",
     "streamed": "is streamed",
 }
@@ -108,7 +109,11 @@ def _sum(terms: list[Extent]) -> Formula:
 
 
 def _reads(domain: Domain, access: Access) -> int:
-    return max(1, len(domain.phase.sweeps_reading(access))) if domain.memory_of(access) in ("streamed", "ring") else 1
+    memory = domain.memory_of(access)
+    is_loaded_again = memory in ("streamed", "ring") or (
+        memory == "cached" and domain.cached_iterations < len(domain.iterations)
+    )
+    return max(1, len(domain.sweeps_reading(access))) if is_loaded_again else 1
 
 
 def _loops(loops: list[Loop]) -> str:

@@ -93,6 +93,14 @@ class SharedLayout:
             size = pitch * domain.rows_per_block * self.stages
             self.slabs[access] = Region(self._take(f"stages of {access.buffer.name}", size, 128), pitch)
 
+        self.caches: dict[Access, Region] = {}
+        for access in domain.held_in("cached"):
+            if len(domain.sweeps_reading(access)) > 1 and domain.alignment.pattern(access) != "same":
+                tiles = domain.size("unroll", role="columns") * domain.layout.size
+                pitch = tiles * domain.vector * access.buffer.dtype.itemsize
+                offset = self._take(f"cache of {access.buffer.name}", pitch * domain.cached_iterations)
+                self.caches[access] = Region(offset, pitch)
+
         levels = [level for level, sweep in enumerate(domain.phase.sweeps) if sweep.merged]
         others = [node for node in domain.phase.reductions if not node.detail.accumulators]
         self.exchanges = (len(levels) + len(others)) * self.sets if domain.blocks > 1 else 0
@@ -137,8 +145,8 @@ class SharedLayout:
     def _scan_slots(self, prefix: Node, barriers: int) -> ScanSlots:
         domain, size = self._domain, _total_bytes(self._domain, prefix)
         groups = domain.layout.groups
-        tiles, row = domain.size("unroll", role="columns"), size * domain.rows_per_block
-        of_warps = self._take("a scan's totals of warps", tiles * groups * row if groups > 1 else 0)
+        runs, row = domain.size("unroll", role="columns") // domain.consecutive_columns, size * domain.rows_per_block
+        of_warps = self._take("a scan's totals of warps", runs * groups * row if groups > 1 else 0)
         of_blocks = self._take("a scan's totals of blocks", self.sets * domain.blocks * row if domain.blocks > 1 else 0)
         return ScanSlots(size, of_warps, of_blocks, barriers)
 

@@ -48,7 +48,7 @@ class Device:
         attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", attribute, self._handle))
 
-    @property
+    @cached_property
     def peak_bandwidth(self) -> float:
         """Bytes a second. The clock is in kHz, and data moves on both of its edges."""
         return 2e3 * self._limit("MEMORY_CLOCK_RATE") * self._limit("GLOBAL_MEMORY_BUS_WIDTH") / 8

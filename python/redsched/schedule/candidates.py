@@ -5,17 +5,22 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from redsched.dialect.shapes.extents import ONE, round_up
 from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
 from redsched.kernels.phase import Phase
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.estimate.geometry import typical_rows
-from redsched.schedule.heuristics.outer import transposed_columns
-from redsched.schedule.options import Schedule
+from redsched.schedule.heuristics.chooser import cached_stages
+from redsched.schedule.heuristics.inner import InnerChooser
+from redsched.schedule.heuristics.outer import SCAN_RUN, transposed_columns
+from redsched.schedule.options import Schedule, triple
 from redsched.target import MAX_GRID, WARP, Target
 
 _BLOCKS = (128, 256, 512)
+_ACROSS = (2, 4, 8, 16, 32, 64, 128, 256)
+_EXCHANGE_ROOM = 20 * 1024  # of shared memory, that a cached row leaves for slots
 _MOST_TILES_IN_REGISTERS = 32
 
 
@@ -27,12 +32,29 @@ def candidates(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedu
     if phase.partials:
         yield from _with_partials(phase, target, first)
         return
+    large = [access for access in phase.accesses if access.by_row and access.column_part]
+    contiguous = {digit.source.op for access in large for digit, weight in access.offset if weight == ONE}
     if first.along != "rows":
-        yield from _along_columns(phase, target, first)
+        yield from _along_columns(phase, target, first.vector or 1)
+    elif "column" in contiguous:
+        yield from _along_columns(phase, target, InnerChooser(phase, target, Schedule()).vector)
     # Vectors across rows also suit a phase whose loads are all small, and shared by the rows or by the columns.
     is_expansion = not any(access.by_row and access.column_part for access in phase.loads)
-    if (first.along == "rows" or is_expansion or (first.vector or 1) == 1) and not phase.groups and phase.rows != ONE:
+    suits_rows = first.along == "rows" or "row" in contiguous or is_expansion or (first.vector or 1) == 1
+    if suits_rows and not phase.groups and phase.rows != ONE:
         yield from _along_rows(phase, target)
+
+
+def _is_reread(phase: Phase, is_shared: bool) -> bool:
+    return any(len(phase.sweeps_reading(access, is_shared)) > 1 for access in phase.row_loads)
+
+
+def _cached(phase: Phase, target: Target, streamed: Schedule) -> Iterator[Schedule]:
+    """Yields the same with as much of the row in shared memory as leaves room for one block on an SM, or for two."""
+    block = math.prod(triple(streamed.threads or 1)) * (streamed.rows_per_block or 1)
+    rooms = [target.shared_per_block // count - _EXCHANGE_ROOM for count in ((1, 2) if block > 256 else (2,))]
+    for stages in {cached_stages(phase, streamed, room) for room in rooms}:
+        yield replace(streamed, memory="cached", stages=stages)
 
 
 def _sharings(phase: Phase, target: Target, row_blocks: int, steps: int) -> list[tuple[int, int]]:
@@ -55,32 +77,34 @@ def _along_rows(phase: Phase, target: Target) -> Iterator[Schedule]:
         if vector <= widest and phase.function.divisor(phase.rows) % vector == 0
         if vector == 1 or all(Alignment(phase, vector, "rows").pattern(access) != "scattered" for access in unit)
     ]
-    run, is_reread = transposed_columns(phase), any(len(phase.sweeps_reading(access)) > 1 for access in moving)
-    for vector, block in itertools.product(vectors[:2], _BLOCKS):
+    turned = transposed_columns(phase)
+    for vector, block in itertools.product(vectors[: 3 if phase.scans else 2], _BLOCKS):
         tiles_across = math.ceil(typical_rows(phase) / vector)
-        for across in (
-            size for size in (2, 4, 8, 16, 32, 64, 128, 256) if size <= min(block, power_of_two(tiles_across))
-        ):
-            if (down := block // across) > power_of_two(phase.width):
+        for across in (size for size in _ACROSS if size <= min(block, power_of_two(tiles_across))):
+            down = block // across
+            run = turned if turned > 1 or not phase.scans or down == 1 else SCAN_RUN
+            if down * run > max(run, power_of_two(phase.width)):
                 continue
-            steps = math.ceil(phase.width / down)
-            for cluster, spread in _sharings(phase, target, math.ceil(tiles_across / across), steps):
-                tiles = round_up(math.ceil(steps / (max(1, cluster) * spread)), run)
-                ways: list[tuple[str, int | None]] = [
-                    ("streamed", n) for n in sorted({round_up(min(tiles, n), run) for n in (2, 4, 8)})
-                ]
-                ways += [("registers", None)] * (is_reread and tiles <= _MOST_TILES_IN_REGISTERS)
-                for memory, unroll in ways:
-                    yield Schedule(
-                        along="rows",
-                        cluster=cluster,
-                        spread=spread,
-                        threads=down,
-                        vector=vector,
-                        rows_per_block=across,
-                        memory=memory,
-                        unroll=unroll,
-                    )
+            steps = math.ceil(phase.width / (down * run))
+            for cluster, spread in _sharings(phase, target, math.ceil(tiles_across / across), steps * run):
+                blocks = max(1, cluster) * spread
+                tiles, is_reread = math.ceil(steps / blocks) * run, _is_reread(phase, blocks > 1)
+                shape = Schedule(
+                    along="rows",
+                    cluster=cluster,
+                    spread=spread,
+                    threads=down,
+                    vector=vector,
+                    rows_per_block=across,
+                    run=run,
+                )
+                if is_reread and tiles <= _MOST_TILES_IN_REGISTERS:
+                    yield replace(shape, memory="registers")
+                depths = (4, 8) if vector == widest else (8, 16, 32) if vector == 1 else (4, 8, 16)
+                for unroll in sorted({round_up(min(tiles, depth), run) for depth in depths}):
+                    yield (streamed := replace(shape, memory="streamed", unroll=unroll))
+                    if is_reread and tiles > unroll:
+                        yield from _cached(phase, target, streamed)
 
 
 def _thread_counts(vectors: int, least: int) -> list[int]:
@@ -96,37 +120,39 @@ def _least_threads(phase: Phase, vector: int) -> int:
     return max((node.detail[1] // vector for node in phase.groups), default=1)
 
 
-def _along_columns(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedule]:
-    """A grid barrier is among the choices only if the heuristics chose one: the estimate knows few such kernels."""
-    vector, may_spread = first.vector or 1, (first.spread or 1) > 1 or not phase.reductions
+def _along_columns(phase: Phase, target: Target, widest: int) -> Iterator[Schedule]:
+    """Beside narrow operands, the widest vector makes a thread store 32 bytes. Each half then fills no sector."""
+    stored = max((store.access.buffer.dtype.itemsize for store in phase.stores if store.every == 1), default=0)
+    is_split = widest * stored > WIDEST_ACCESS and not phase.groups
+    for vector in (widest, widest // 2) if is_split else (widest,):
+        yield from _with_vector(phase, target, vector)
+
+
+def _with_vector(phase: Phase, target: Target, vector: int) -> Iterator[Schedule]:
     alignment = Alignment.choose(phase, vector, "columns", False)
     copies = [access for access in phase.matrices if not access.is_gathered]
-    may_copy = target.is_hopper_or_later and copies and all(alignment.granule(a) == WIDEST_ACCESS for a in copies)
-    is_reread = any(len(phase.sweeps_reading(access)) > 1 for access in phase.row_loads)
+    may_copy = target.is_hopper_or_later and any(alignment.granule(each) == WIDEST_ACCESS for each in copies)
     for cluster, spread in _sharings(phase, target, typical_rows(phase), math.ceil(alignment.vectors / _BLOCKS[0])):
-        if spread > 1 and not may_spread:
-            continue
-        share = math.ceil(alignment.vectors / (max(1, cluster) * spread))
-        for threads in _thread_counts(share, _least_threads(phase, vector)):
-            tiles, is_shared = math.ceil(share / threads), bool(cluster) or spread > 1
-            ways: list[tuple[str, int | None, int | None]] = [("registers", None, None)] * (tiles <= 16)
+        share, is_shared = math.ceil(alignment.vectors / (max(1, cluster) * spread)), bool(cluster) or spread > 1
+        is_reread = _is_reread(phase, is_shared)
+        for threads in _thread_counts(share, max(_least_threads(phase, vector), WARP if is_shared else 1)):
+            tiles, rows = math.ceil(share / threads), 1 if is_shared else max(1, _BLOCKS[0] // threads)
+            shape = Schedule(
+                along="columns", cluster=cluster, spread=spread, threads=threads, vector=vector, rows_per_block=rows
+            )
+            if tiles <= 16:
+                yield replace(shape, memory="registers")
             if tiles > 2 or is_reread:
-                ways += [("streamed", unroll, None) for unroll in sorted({min(tiles, 2), min(tiles, 4)})]
+                for unroll in sorted({min(tiles, 2), min(tiles, 4)}):
+                    yield replace(shape, memory="streamed", unroll=unroll)
+            if is_reread and tiles > 4:
+                yield from _cached(phase, target, replace(shape, unroll=4))
             if may_copy and threads >= _BLOCKS[0] and tiles > 2:
-                ways += [("ring", 2, 3), ("ring", min(tiles, 4), 3)] * (tiles > 4)
-                ways += [("shared", 2, 1), ("shared", min(tiles, 4), 1)] * is_reread
-            for memory, unroll, stages in ways if threads >= WARP or not is_shared else ():
-                yield Schedule(
-                    along="columns",
-                    cluster=cluster,
-                    spread=spread,
-                    threads=threads,
-                    vector=vector,
-                    rows_per_block=1 if is_shared or stages else max(1, _BLOCKS[0] // threads),
-                    memory=memory,
-                    unroll=unroll,
-                    stages=stages,
-                )
+                for unroll in (2, min(tiles, 4)):
+                    if tiles > 4 and not phase.scans_backwards:
+                        yield replace(shape, memory="ring", unroll=unroll, stages=3)
+                    if is_reread:
+                        yield replace(shape, memory="shared", unroll=unroll, stages=1)
 
 
 def _with_partials(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedule]:

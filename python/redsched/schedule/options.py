@@ -26,6 +26,7 @@ _SIZES = {
     "stages": (1, 0),
     "unroll": (1, 0),
     "spread": (1, 0),
+    "run": (1, 0),
     "terms": (1, 0),
 }
 
@@ -47,15 +48,17 @@ class Schedule:
     vector: elements that a thread loads at once.
     rows_per_block: rows that a block works on at once.
     stages: what is in flight in shared memory: whole rows, which resident blocks then walk, or a ring's chunks.
+        For a cached row, the iterations that are kept.
     tma: whether rows are brought into shared memory by bulk copies.
     cooperative: whether the kernel crosses a grid barrier.
     batch_invariant: a row's bits depend on neither the number of rows nor its address.
-    memory: where a row stays: "registers" or "shared". Or it is loaded again in each sweep: through a "ring" of
-        bulk copies, or "streamed" by ordinary loads.
+    memory: where a row stays: "registers", "shared" from a bulk copy, or "cached" in shared memory by its first
+        sweep. Or it is loaded again in each sweep: through a "ring" of bulk copies, or "streamed" by ordinary loads.
     unroll: vectors in each iteration of the loop along a row that is not in registers.
     spread: blocks of the grid that share a row, in place of a cluster.
     along: "columns" if vectors and neighbouring threads follow the reduced axes, "rows" if they follow the kept ones.
     terms: the most terms of a short fold within a thread that are unrolled. One with more gets a loop.
+    run: consecutive columns that a thread takes along rows: 1, 2, 4, 8 or 16. It divides `unroll`.
     """
 
     cluster: int | tuple[int, ...] | None = None
@@ -72,6 +75,7 @@ class Schedule:
     spread: int | None = None
     along: str | None = None
     terms: int | None = None
+    run: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -95,6 +99,12 @@ class Schedule:
     def cluster_shape(self) -> tuple[int, int, int] | None:
         """The declared cluster, or None."""
         return triple(self.cluster) if self.cluster else None
+
+    @property
+    def wants_copies(self) -> bool:
+        """Whether its choices call for bulk copies."""
+        has_stages = (self.stages or 1) > 1 and self.memory != "cached"
+        return bool(self.tma) or self.memory in ("shared", "ring") or has_stages
 
     def overriding(self, base: Schedule) -> Schedule:
         """Returns these choices, with those of `base` where they are open."""

@@ -56,8 +56,8 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     first = Choice(schedule, why, estimate(counter.demand(schedule), target))
     floor, usual = target.machine.time_to_move(counter.least_bytes), first.estimate.microseconds
     gain = CLEAR_GAIN_WITH_PARTIALS if phase.partials else CLEAR_GAIN
-    is_unusual = phase.scans or phase.searches  # the estimate knows too little of those to choose by it
-    if given.given() or is_unusual or not (first.estimate.spills or is_clearly_faster(floor, usual, gain)):
+    # The estimate knows too little of searches to choose by it.
+    if given.given() or phase.searches or not (first.estimate.spills or is_clearly_faster(floor, usual, gain)):
         return first
     others = [(estimate(counter.demand(each), target), each) for each in candidates(phase, target, schedule)]
     others = [pair for pair in others if pair[0].registers <= min(SAFE_REGISTERS, SAFE_SHARE * pair[0].register_limit)]

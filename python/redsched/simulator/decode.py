@@ -186,6 +186,8 @@ def _pure_function(instruction: Instruction) -> Callable[..., Any] | None:
             return lambda address, rank: address + (rank.astype(np.int64) + 1) * CLUSTER_WINDOW
         case "llvm.call_intrinsic":
             return _INTRINSICS.get(marks["intrin"])
+        case "llvm.inline_asm" if marks["asm_string"] == ptx.TANH:
+            return np.tanh
         case "llvm.inline_asm":
             kind = next((kind for kind, text in ptx.TO_FP8.items() if text == marks["asm_string"]), None)
             return partial(_to_fp8_pair, kind) if kind else None
@@ -215,6 +217,10 @@ def _flushed_exp2(a: Array) -> Array:
     return np.where(a < -126, np.float32(0), np.exp2(a))
 
 
+def _flushed_inverse(a: Array) -> Array:
+    return np.where(abs(a) > 2.0**126, np.float32(0), 1 / a)
+
+
 def _to_fp8_pair(kind: str, high: Array, low: Array) -> Array:
     return as_dtype(kind).round(np.stack(np.broadcast_arrays(low, high), axis=1)).view(np.int16)[:, 0]
 
@@ -222,6 +228,7 @@ def _to_fp8_pair(kind: str, high: Array, low: Array) -> Array:
 _INTRINSICS: dict[str, Callable[..., Any]] = {
     ptx.EXP2: np.exp2,
     ptx.EXP2_FLUSHED: _flushed_exp2,
+    ptx.INVERSE_FLUSHED: _flushed_inverse,
     ptx.SQRT: np.sqrt,
     ptx.DIVIDE: np.divide,
 }

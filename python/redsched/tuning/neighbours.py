@@ -34,7 +34,7 @@ def neighbours(asked: Schedule, chosen: Schedule, fixed: Schedule) -> Iterator[S
         "cluster": [size if size > 1 else 0 for size in _around(cluster, 1)] if spread == 1 else [],
         "spread": _around(spread, 0) if spread > 1 else [],
         "rows_per_block": _around(rows, 0),
-        "memory": [each for each in ("registers", "shared", "ring", "streamed") if each != chosen.memory],
+        "memory": [each for each in ("registers", "shared", "cached", "ring", "streamed") if each != chosen.memory],
         "stages": [each for each in (stages + 1, stages - 1) if each] if chosen.tma else [],
         "vector": _around(vector, 0),
         "unroll": _around(unroll, 0) if chosen.memory != "registers" else [],

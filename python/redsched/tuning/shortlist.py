@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from mlir import ir
@@ -40,7 +41,7 @@ def shortlist(module: ir.Module, count: int) -> Shortlist:
     chosen = forecast(module)
     with mlir_context():
         host, target = Host(entry_function(module.operation)), Target.load(module.operation)
-        phases = [Phase(host, body) for body in host.kernels.values()]
+        phases = [Phase(host, body, each.schedule.terms) for body, each in zip(host.kernels.values(), chosen)]
         least = _LEAST_SHARE * total_microseconds(chosen)
         queues = [
             _changes(phases, number, target, choice.schedule)
@@ -61,11 +62,12 @@ def impose(module: ir.Module, schedules: list[Choices]) -> None:
 
 def _changes(phases: list[Phase], number: int, target: Target, default: Schedule) -> Iterator[dict[int, Choices]]:
     phase, seen = phases[number], {default.overriding(_IMPLIED)}
-    for candidate in _ranked(phase, target, default):
+    for candidate in ranked(phase, target, default):
         try:
             schedule, _ = complete(phase, target, candidate, is_users=False)
         except CompileError:
             continue
+        schedule = replace(schedule, terms=default.terms)
         if schedule.overriding(_IMPLIED) in seen:
             continue
         seen.add(schedule.overriding(_IMPLIED))
@@ -75,7 +77,7 @@ def _changes(phases: list[Phase], number: int, target: Target, default: Schedule
         yield change
 
 
-def _ranked(phase: Phase, target: Target, default: Schedule) -> list[Schedule]:
+def ranked(phase: Phase, target: Target, default: Schedule) -> list[Schedule]:
     """Returns the best of each kind by the estimate, then the second best, and so on. It errs most between kinds."""
     counter, kinds = Counter(phase), defaultdict[Hashable, list[Schedule]](list)
     estimates = [(estimate(counter.demand(each), target), each) for each in candidates(phase, target, default)]

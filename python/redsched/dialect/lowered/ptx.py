@@ -29,4 +29,6 @@ WAIT_IN_CLUSTER = (
 EXP2 = "llvm.nvvm.ex2.approx.f32"
 EXP2_FLUSHED = "llvm.nvvm.ex2.approx.ftz.f32"
 DIVIDE = "llvm.nvvm.div.full"  # within 2 ulp, for operands of any size
+INVERSE_FLUSHED = "llvm.nvvm.rcp.approx.ftz.f"  # within 1 ulp
+TANH = "tanh.approx.f32 $0, $1;"  # within 2^-10.9 of its value
 SQRT = "llvm.nvvm.sqrt.rn.f"

@@ -15,7 +15,7 @@ CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
 BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 BINDINGS = ("vector", "unroll", "serial", *THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES)
 REGISTERS = (*CLUSTER_INDICES, "is_explicit_cluster")
-MEMORIES = ("registers", "shared", "ring", "streamed")
+MEMORIES = ("registers", "shared", "cached", "ring", "streamed")
 
 
 def _verify_axis(op: ir.Operation) -> None:
@@ -37,8 +37,8 @@ def _verify_split(op: ir.Operation) -> None:
 
 
 def _verify_place(op: ir.Operation) -> None:
-    if "stages" in op.attributes and attribute(op, "memory") not in ("shared", "ring"):
-        raise refuse(op, "only 'shared' and 'ring' have 'stages'")
+    if "stages" in op.attributes and attribute(op, "memory") not in ("shared", "cached", "ring"):
+        raise refuse(op, "only 'shared', 'cached' and 'ring' have 'stages'")
 
 
 def _verify_launch(op: ir.Operation) -> None:
@@ -105,7 +105,8 @@ SCHEDULE_OPS = (
     OpDefinition(
         "place",
         "Where a phase keeps the current row of `tensor`. What is not placed is streamed: loaded in each sweep. "
-        "`shared` has `stages` rows in flight; a `ring` has `stages` iterations of the serial loop along the row.",
+        "`shared` has `stages` rows in flight; a `ring` has `stages` iterations of the serial loop along the row. "
+        "With `cached`, the first sweep leaves so many iterations in shared memory, and the rest are streamed.",
         {"phase": "phase", "tensor": "tensor"},
         required={"memory": MEMORIES},
         optional={"stages": "few"},

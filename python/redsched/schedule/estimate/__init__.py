@@ -10,8 +10,10 @@ from __future__ import annotations
 import math
 import operator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from redsched.dialect.shapes.extents import round_up
+from redsched.machine import Machine
 from redsched.schedule.estimate.demand import Counter, Crowd, Demand
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, THREADS_PER_SM_ALONG_ROWS
 from redsched.target import REGISTERS_PER_SM, WARP, Target
@@ -20,9 +22,19 @@ __all__ = ["Counter", "Estimate", "estimate"]
 
 _MOST_REGISTERS, _MOST_BLOCKS = 255, 32
 _CLUSTER_SMS = 16  # a cluster lies within a group of about so many SMs
-# The registers that ptxas gives a thread: some in any case, and more for each 32-bit word that it keeps.
-_BASE_REGISTERS, _PER_PARTIAL_WORD = 18, 1.55
-_PER_WORD = Crowd(row=1.16, state=1.37, live=0.64, held=1.17, terms=1.12, loading=0.58, addresses=1.64)
+
+
+class Registers(NamedTuple):
+    """The registers that ptxas gives a thread: some in any case, and more for each 32-bit word that it keeps."""
+
+    base: float
+    per_partial_word: float
+    per_word: Crowd
+
+
+REGISTERS = Registers(
+    18, 1.55, Crowd(row=1.16, state=1.37, live=0.64, held=1.17, terms=1.12, loading=0.58, addresses=1.64)
+)
 
 
 @dataclass(frozen=True)
@@ -44,9 +56,9 @@ class Estimate:
         return f"{self.microseconds:.1f} us, limited by {self.limit}, with about {self.registers} registers{spills}"
 
 
-def estimate(demand: Demand, target: Target) -> Estimate:
-    """Returns the time of one kernel on a GPU whose caches are cold."""
-    machine, shape, wanted = target.machine, demand.geometry, registers(demand)
+def estimate(demand: Demand, target: Target, machine: Machine | None = None) -> Estimate:
+    """Returns the time of one kernel on a GPU whose caches are cold. `machine` replaces the target's own figures."""
+    machine, shape, wanted = machine or target.machine, demand.geometry, registers(demand)
     allowed = _register_limit(demand, target)
     per_sm = _blocks_per_sm(demand, min(wanted, allowed), target)
     resident = _resident_blocks(demand, per_sm, target)
@@ -69,6 +81,7 @@ def estimate(demand: Demand, target: Target) -> Estimate:
     waiting = (
         cached / shape.blocks / machine.block_rate * (not demand.is_persistent)
         + machine.memory_latency * demand.memory_waits
+        + machine.barrier * demand.barriers
         + demand.instructions * max(machine.instruction_latency, shape.warps / machine.issue_rate)
     )
     times = {
@@ -88,8 +101,8 @@ def estimate(demand: Demand, target: Target) -> Estimate:
 
 def registers(demand: Demand) -> int:
     """Returns the registers that a thread needs, in its most crowded sweep."""
-    crowded = max((sum(map(operator.mul, _PER_WORD, crowd)) for crowd in demand.crowds), default=0)
-    return round(_BASE_REGISTERS + crowded + _PER_PARTIAL_WORD * demand.partial_words)
+    crowded = max((sum(map(operator.mul, REGISTERS.per_word, crowd)) for crowd in demand.crowds), default=0)
+    return round(REGISTERS.base + crowded + REGISTERS.per_partial_word * demand.partial_words)
 
 
 def _register_limit(demand: Demand, target: Target) -> int:

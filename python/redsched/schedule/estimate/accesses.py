@@ -31,36 +31,41 @@ class TileCost:
     splits_sectors: bool = False  # whether each instruction of a warp leaves the rest of its sectors to another
 
 
-def tile_cost(alignment: Alignment, access: Access, abreast: int) -> TileCost:
+def tile_cost(alignment: Alignment, access: Access, abreast: int, run: int) -> TileCost:
     """Returns the cost of an access in a warp that has `abreast` threads side by side along the vector's axis."""
-    cost = _cost_once(alignment, access, abreast)
+    cost = _cost_once(alignment, access, abreast, run)
     times = iterations(frozenset().union(*(digit.source.inner for digit, _ in access.offset)))
     return replace(cost, instructions=cost.instructions * times, lines=cost.lines * times)
 
 
-def _cost_once(alignment: Alignment, access: Access, abreast: int) -> TileCost:
+def _cost_once(alignment: Alignment, access: Access, abreast: int, run: int) -> TileCost:
     phase, vector, size = alignment.phase, alignment.vector, access.buffer.dtype.itemsize
     threads = np.arange(WARP)[:, None]
-    near, far = threads % abreast * vector + np.arange(vector), threads // abreast
+    near, far = threads % abreast * vector + np.arange(vector), threads // abreast * run
     rows, columns = (near, far) if alignment.along == "rows" else (far, near)
-    lines = np.broadcast_to(_offsets(phase, access.offset, rows, columns) * size // LINE_BYTES, near.shape)
+    offsets = _offsets(phase, access.offset, rows, columns) * size
+    lines = np.broadcast_to(offsets // LINE_BYTES, near.shape)
     digits = [digit for digit, _ in access.offset if digit.source.by_column or not access.column_part]
     address = 1 + sum(1 if digit.step == ONE and digit.is_leading else 4 for digit in digits)
     pattern = alignment.pattern(access)
-    if alignment.is_transposed(access, run := WIDEST_ACCESS // max(2, size)):
-        touched, is_split = vector * len(np.unique(lines[:, 0])) / run, WARP // abreast * run * size < SECTOR_BYTES
-        return TileCost(vector * (1 + address / run), touched, vector * size / 4, vector / run, is_split)
+    if alignment.is_transposed(access, run):
+        count, is_split = math.ceil(run * size / WIDEST_ACCESS), WARP // abreast * run * size < SECTOR_BYTES
+        touched, turning = vector * count * len(np.unique(lines[:, 0])) / run, vector / 2 if size < 4 else 0
+        return TileCost(
+            vector * (count + address) / run + turning, touched, vector * size / 4, vector / run, is_split or count > 1
+        )
     if pattern == "scattered" and (nearby := alignment.nearby(access)):
         share = len(set(nearby.offsets)) / (len(nearby.starts) * nearby.granule)  # other accesses may take the rest
         touched = len(nearby.starts) * len(np.unique(lines[:, 0]))
         return TileCost((len(nearby.starts) + address) * share + vector / 2, touched * share, vector * size / 4, share)
     if pattern == "scattered":
-        return TileCost(
-            vector * (1 + address), sum(len(np.unique(lane)) for lane in lines.T), vector * max(1, size / 4), vector
-        )
+        sectors = np.broadcast_to(offsets // SECTOR_BYTES, near.shape)
+        touched, is_split = sum(len(np.unique(lane)) for lane in lines.T), len(np.unique(sectors[:, 0])) > 2 + 2 * size
+        return TileCost(vector * (1 + address), touched, vector * max(1, size / 4), vector, is_split)
     lanes = 1 if pattern == "same" else vector
     count = math.ceil(lanes * size / WIDEST_ACCESS)
     is_split = alignment.along == "rows" and pattern == "run" and abreast * vector * size < SECTOR_BYTES
+    is_split = is_split or count > 1
     is_skewed = pattern == "window" and not alignment.is_aligned(access)
     touched = max(count * len(np.unique(lines)), lanes * size / 4)  # a line's worth of bytes is returned in a cycle
     has_address = pattern != "window"

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from redsched.dialect.function import Buffer
 from redsched.dialect.shapes.extents import product
 from redsched.kernels.access import Access
-from redsched.kernels.layout import ThreadLayout, slot_words
-from redsched.kernels.phase import Phase
+from redsched.kernels.layout import slot_words
+from redsched.kernels.phase import Phase, Sweep
 from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, tile_cost
 from redsched.schedule.estimate.geometry import Geometry, typical
-from redsched.schedule.estimate.instructions import Maths
+from redsched.schedule.estimate.instructions import Maths, SweepWork
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule
@@ -53,6 +53,7 @@ class Demand:
     special: float = 0
     lines: float = 0
     memory_waits: float = 0
+    barriers: int = 0
     cluster_exchanges: int = 0
     grid_exchanges: int = 0
     exchanged_bytes: float = 0  # that a block receives of the totals of other blocks
@@ -67,12 +68,16 @@ class Counter:
     def __init__(self, phase: Phase) -> None:
         self._phase = phase
         self._maths: dict[tuple[int, str], Maths] = {}
-        self._costs: dict[tuple[int, str, int], dict[int, TileCost]] = {}
+        self._costs: dict[tuple[int, str, int, int], dict[int, TileCost]] = {}
         self._sweep_loads = [sweep.loads for sweep in phase.sweeps]
         self._rows = {id(access) for access in phase.row_loads}
         self._reads = self._by_buffer(access for access in phase.loads if access not in phase.fallbacks)
         self._writes = self._by_buffer(store.access for store in phase.stores if not store.fold)
-        self._times_read = {id(access): len(phase.sweeps_reading(access)) for access in phase.row_loads}
+        self._times_read = {
+            (id(access), is_shared): len(phase.sweeps_reading(access, is_shared))
+            for access in phase.row_loads
+            for is_shared in (False, True)
+        }
 
     @property
     def least_bytes(self) -> float:
@@ -98,9 +103,11 @@ class Counter:
         if (key := (shape.vector, shape.along)) not in self._maths:
             self._maths[key] = Maths(phase, *key)
         maths = self._maths[key]
-        if (costs := self._costs.get((*key, shape.abreast))) is None:
-            costs = {id(access): tile_cost(maths.alignment, access, shape.abreast) for access in phase.accesses}
-            self._costs[(*key, shape.abreast)] = costs
+        if (costs := self._costs.get((*key, shape.abreast, shape.run))) is None:
+            costs = {
+                id(access): tile_cost(maths.alignment, access, shape.abreast, shape.run) for access in phase.accesses
+            }
+            self._costs[(*key, shape.abreast, shape.run)] = costs
         placed = placed_loads(phase, shape.memory)
         self._count_traffic(demand, placed)
         self._count_work(demand, maths, costs, placed)
@@ -118,17 +125,21 @@ class Counter:
                 size *= 2  # bulk copies skip nothing
             demand.bytes += size
             demand.read_runs += size / run_bytes(phase, access, shape)
-            if (times := self._times_read.get(id(access), 1)) > 1 and (
-                id(access) not in copied or shape.memory == "ring"
-            ):
-                demand.reread_bytes, demand.rereads = demand.reread_bytes + size, max(demand.rereads, times - 1)
+            times = self._times_read.get((id(access), shape.sharing > 1), 1)
+            is_kept = id(access) in copied and shape.memory in ("registers", "shared")
+            if times > 1 and not is_kept:
+                demand.reread_bytes += size * (1 - shape.cached if id(access) in copied else 1)
+                demand.rereads = max(demand.rereads, times - 1)
+            if times > 1 and id(access) in copied and shape.cached:
+                tiles = min(shape.stages, shape.iterations) * shape.unroll * shape.block
+                demand.shared_bytes += tiles * shape.vector * access.buffer.dtype.itemsize
         for access, size in self._writes:
             demand.bytes += size
             demand.write_runs += size / run_bytes(phase, access, shape) if access.column_part else 0
         if is_copied:
             columns = shape.threads * shape.vector * (shape.tiles if shape.memory == "shared" else shape.unroll)
             row_bytes = sum(min(columns, phase.width) * access.buffer.dtype.itemsize + 128 for access in placed)
-            demand.shared_bytes = row_bytes * shape.rows_per_block * shape.stages
+            demand.shared_bytes += row_bytes * shape.rows_per_block * shape.stages
         words = sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
         demand.partial_words = words * shape.vector * shape.tiles
         if words and shape.rows_per_block > 1:
@@ -136,7 +147,8 @@ class Counter:
 
     def _count_work(self, demand: Demand, maths: Maths, costs: dict[int, TileCost], placed: list[Access]) -> None:
         phase, shape = self._phase, demand.geometry
-        staged = {id(access) for access in placed}
+        cached = {id(access) for access in placed} if shape.cached else set()
+        staged = {id(access) for access in placed} - cached
         held = set(staged) if shape.memory == "registers" else set()
         held |= {id(access) for access in phase.loads if phase.partials and access.column_part and not access.by_row}
         once = [costs[id(access)] for access in phase.accesses if not access.column_part]
@@ -149,14 +161,21 @@ class Counter:
         is_kept = shape.memory == "registers" and narrow * shape.tiles * shape.vector <= WIDENED_VALUES
         works = maths.unrolled_sweeps if is_kept else maths.sweeps
         for sweep, loads, work in zip(phase.sweeps, self._sweep_loads, works):
+            if sweep.only_finds_prefixes and shape.sharing == 1:
+                continue
             loaded = {id(access) for access in loads} - held
             moved = [costs[key] for key in (*loaded, *(id(store.access) for store in sweep.stores if not store.fold))]
             demand.instructions += shape.tiles * (work.per_tile + sum(cost.instructions for cost in moved))
             demand.instructions += shape.iterations * (work.per_iteration + _LOOP)
             demand.special += shape.tiles * work.special_per_tile
             demand.lines += shape.tiles * sum(cost.lines for cost in moved)
-            if (loaded & self._rows) - staged:
-                demand.memory_waits += shape.iterations
+            for key in loaded & cached:  # the first sweep also stores it, and the later ones load it from there instead
+                spared = costs[key] if key in seen else TileCost(0, 0, 0)
+                demand.instructions += shape.cached * shape.tiles * (1 - spared.instructions)
+                demand.lines += shape.cached * shape.tiles * (costs[key].words - spared.lines)
+            if waited := (loaded & self._rows) - staged:
+                demand.memory_waits += shape.iterations * (1 - shape.cached if waited <= seen & cached else 1)
+            _count_scans(demand, sweep, work)
             if shape.memory == "ring" and loaded & staged:
                 demand.memory_waits += (shape.iterations - 1) / shape.stages + bool(seen & staged)
             seen |= loaded
@@ -166,10 +185,29 @@ class Counter:
             demand.crowds.append(Crowd(*words, *in_registers, *(shape.unroll * each for each in in_flight)))
 
 
+def _count_scans(demand: Demand, sweep: Sweep, work: SweepWork) -> None:
+    """Adds the meetings of a scan's threads: once for each run, or once at the end where they only find a prefix."""
+    shape, words = demand.geometry, work.scan_words
+    if not words:
+        return
+    lanes, groups = shape.layout.lanes, shape.layout.groups
+    meetings = 1 if sweep.prefixes else shape.tiles / shape.run
+    demand.instructions += meetings * words * (4 * math.log2(lanes) + (2.5 * groups if groups > 1 else 1))
+    demand.lines += meetings * words * (math.log2(lanes) + (groups if groups > 1 else 0))
+    if groups > 1:
+        demand.barriers += 2 if sweep.prefixes else 2 * shape.iterations
+        demand.shared_bytes += 4 * words * groups * shape.rows_per_block * shape.unroll // shape.run
+    if sweep.prefixes and shape.sharing > 1:
+        demand.cluster_exchanges += shape.cluster > 1
+        demand.grid_exchanges += shape.is_cooperative
+        demand.exchanged_bytes += shape.sharing * shape.rows_per_block * 4 * words
+        demand.instructions += 2 * words * max(8, shape.sharing)
+
+
 def _count_exchange(demand: Demand, words: int) -> None:
     """Adds the merging of one sweep's accumulators, which take so many words."""
     shape = demand.geometry
-    layout = ThreadLayout(shape.threads, shape.rows_per_block, shape.rows_per_block if shape.along == "rows" else 1)
+    layout = shape.layout
     lanes, senders, slot = layout.lanes, layout.groups, 4 * slot_words(4 * words)
     # The slots that the threads of a row read, in each step of the exchange.
     if shape.is_cooperative:
@@ -180,7 +218,8 @@ def _count_exchange(demand: Demand, words: int) -> None:
         reads = math.ceil(count / lanes) if count > 1 else 0
         demand.instructions += words * (3 * math.log2(lanes) * (1 + (count > 1)) + 2.5 * reads)
         demand.lines += words * (math.log2(lanes) * (1 + (count > 1)) + reads)
-        demand.shared_bytes += 2 * slot * count * shape.rows_per_block * (count > 1)
+        demand.shared_bytes += slot * count * shape.rows_per_block if count > 1 else 0
+        demand.barriers += count > 1
     demand.cluster_exchanges += shape.cluster > 1
     if shape.sharing > 1:
         demand.exchanged_bytes += shape.sharing * shape.rows_per_block * slot

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from redsched.dialect.shapes.extents import Extent
+from redsched.kernels.layout import ThreadLayout
 from redsched.kernels.phase import Phase
 from redsched.schedule.classes import ROW_CLASSES
 from redsched.schedule.heuristics.chooser import expected_rows
@@ -50,9 +51,14 @@ class Geometry:
         self.rows = typical_rows(phase)
         self.row_blocks = math.ceil(self.rows / (self.rows_per_block * self.tile_rows))
         self.blocks = self.row_blocks * self.sharing
-        self.tiles = math.ceil(phase.width / (self.tile_columns * self.threads * self.sharing))
+        self.run = schedule.run or 1
+        self.tiles = self.run * math.ceil(phase.width / (self.tile_columns * self.threads * self.sharing * self.run))
         is_whole = self.memory == "registers" or phase.partials
         self.unroll = self.tiles if is_whole else min(self.tiles, schedule.unroll or 1)
         self.iterations = math.ceil(self.tiles / self.unroll)
+        self.cached = min(1, self.stages / self.iterations) if self.memory == "cached" else 0  # the share of the row
+        self.layout = ThreadLayout(
+            self.threads, self.rows_per_block, self.rows_per_block if self.along == "rows" else 1
+        )
         # The threads of a warp that lie side by side along the vector's axis.
         self.abreast = min(WARP, self.rows_per_block if self.along == "rows" else self.threads)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redsched.dialect.methods import APPROXIMATE, RECIPROCAL, ROUGH
+from redsched.dialect.methods import APPROXIMATE, FROM_ONE, METHODS, RECIPROCAL, ROUGH
 from redsched.dialect.ops.elementwise import ELEMENTWISE_OPS
 from redsched.dialect.reductions import M2
 from redsched.kernels.alignment import Alignment
@@ -22,7 +22,15 @@ _COSTS: dict[str, tuple[float, float]] = {
     "column": (0.5, 0),  # one instruction for the whole vector
     "random": (14, 0),
     "linear": (3, 0),
-    "scan": (10, 0),
+    "scan": (2, 0),
+}
+_COSTS_BY_METHOD: dict[tuple[str, str | None], tuple[float, float]] = {
+    ("arith.divf", APPROXIMATE): (6, 1),
+    ("arith.divf", FROM_ONE): (3, 1),
+    ("math.exp", ROUGH): (3, 1),
+    ("math.erf", APPROXIMATE): (11, 1),
+    ("math.tanh", APPROXIMATE): (6, 2),
+    ("math.tanh", ROUGH): (1, 1),
 }
 
 
@@ -30,8 +38,8 @@ def _cost(node: Node) -> tuple[float, float]:
     """Returns the instructions of one element of a node, and those of them that are special functions."""
     if node.op == "arith.divf" and node.by_column and not node.operands[1].by_column:
         return (1, 0) if node.detail.method in (RECIPROCAL, ROUGH) else (6, 0)
-    is_approximate = node.op == "arith.divf" and node.detail.method == APPROXIMATE
-    count, special = (5, 1) if is_approximate else _COSTS.get(node.op, (1, 0))
+    method = getattr(node.detail, "method", node.detail) if node.op in METHODS else None
+    count, special = _COSTS_BY_METHOD.get((node.op, method)) or _COSTS.get(node.op, (1, 0))
     if node.op == "terms":
         count, special = 4 * node.detail[1], node.detail[1] if node.detail[0].has_special_functions else 0
     words = _words(node) if node.dtype.is_float else 1  # indices are mostly narrowed to 32 bits
@@ -60,6 +68,7 @@ class SweepWork:
     row_words: int  # of the values that are the same all along the row
     live_words: int  # the most that one tile's intermediate values take at once
     term_words: int  # of one tile's terms that wait for the others of its iteration, as those of a variance do
+    scan_words: int  # of the running totals of its scans
 
 
 class Maths:
@@ -102,7 +111,11 @@ class Maths:
         count += sum(self._vector + 2 * math.log2(max(1, n.detail[1] / self._vector)) for n in nodes if n.op == "group")
         count += self._vector * sum(store.fold is not None for store in sweep.stores)
         kinds = [node.detail for node in sweep.reductions]
-        running = [kind for kind in kinds if not kind.is_fold]
+        running = [kind for kind in kinds if kind.accumulators and not kind.is_fold]
+        scans = [node for node in nodes if node.op == "scan"]
+        scanned = sum(_words(node) for node in scans) + sum(
+            _words(node) * len(node.operands) for node in sweep.prefixes
+        )
         variances = [kind for kind in running if kind is M2]
         if self.alignment.along == "rows" and self._phase.has_narrow_rows:  # their centres lag behind
             count += 2 * self._vector * len(variances)
@@ -117,7 +130,8 @@ class Maths:
             self._row_lanes * state_bytes // 4,
             sum(self._lanes[node] * _words(node) for node in shared),
             self._most_live(nodes),
-            self._vector * len(variances),
+            self._vector * (len(variances) + sum(map(_words, scans))),
+            self._row_lanes * scanned,
         )
 
     def _waiting(self, sweep: Sweep) -> set[Node]:

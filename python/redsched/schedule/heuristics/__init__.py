@@ -19,7 +19,7 @@ def complete(phase: Phase, target: Target, given: Schedule, is_users: bool = Tru
         return InnerOuterChooser(phase, target, given).complete(is_users)
     if phase.searches:
         return SearchChooser(phase, target, given).complete(is_users)
-    along = given.along or _contiguous_role(phase, given)
+    along = given.along or ("rows" if (given.run or 1) > 1 else None) or _contiguous_role(phase, given)
     if given.batch_invariant and along == "columns" and phase.reductions:
         return InvariantChooser(phase, target, given).complete(is_users)
     return (InnerChooser if along == "columns" else OuterChooser)(phase, target, given).complete(is_users)
@@ -27,7 +27,7 @@ def complete(phase: Phase, target: Target, given: Schedule, is_users: bool = Tru
 
 def _contiguous_role(phase: Phase, given: Schedule) -> str:
     """Whether more of the bytes that the phase moves are consecutive along its columns, or along its rows."""
-    wants_copies = given.tma or given.stages or given.memory in ("shared", "ring")
+    wants_copies = given.wants_copies or (given.stages and given.memory != "cached")
     if phase.groups or given.batch_invariant or (wants_copies and phase.matrices):
         return "columns"
     votes = {"row": 0.0, "column": 0.0}

@@ -17,10 +17,12 @@ KIB = 1024
 COOPERATIVE_BLOCKS_PER_SM = 2  # kernels with a grid barrier are compiled so that this many fit, up to 512 threads
 THREADS_PER_SM_ALONG_ROWS = 512  # kernels with vectors across rows are compiled so that this many fit
 WIDENED_VALUES = 32  # the most that a thread may keep in fp32 from one sweep to the next
+RUNS = (2, 4, 8, 16)
 LIGHT_OPS = 4  # with no more than this for each element, a kernel only waits for memory
 MEMORY_REASONS = {
     "registers": "the row fits in registers, which cost the least latency",
     "shared": "a bulk copy keeps the whole slab in flight without taking registers",
+    "cached": "the first sweep leaves in shared memory what fits there",
     "ring": "a ring of bulk copies loads ahead without taking registers",
     "streamed": "",
 }
@@ -30,6 +32,18 @@ _SPECIAL_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf", "math.sin
 def expected_rows(phase: Phase) -> int:
     batch: int = attribute(phase.function.op, "red.batch", ROW_CLASSES[-1]) if phase.rows.symbols else 1
     return phase.rows.factor * batch
+
+
+def cached_stages(phase: Phase, schedule: Schedule, room: int) -> int:
+    """Returns how many iterations along a row fit in so many bytes of shared memory. It is at least 1."""
+    reread = sum(access.buffer.dtype.itemsize for access in phase.row_loads if len(phase.sweeps_reading(access)) > 1)
+    threads, unroll, vector = math.prod(triple(schedule.threads or 1)), schedule.unroll or 1, schedule.vector or 1
+    blocks = triple(schedule.cluster or 1)[0] * (schedule.spread or 1)
+    columns = 1 if schedule.along == "rows" else vector
+    iterations = math.ceil(math.ceil((phase.width + columns - 1) / columns) / (threads * blocks * unroll))
+    return max(
+        1, min(iterations, room // (threads * (schedule.rows_per_block or 1) * unroll * vector * max(1, reread)))
+    )
 
 
 class Chooser(ABC):
@@ -48,6 +62,12 @@ class Chooser(ABC):
         given = self.given
         self._refuse_contradictions()
         schedule = given.overriding(self._choose())
+        if schedule.memory == "cached" and not given.stages:
+            schedule = replace(schedule, stages=cached_stages(self.phase, schedule, self.target.shared_per_block // 3))
+        if (run := schedule.run or 1) > 1 and (
+            schedule.along != "rows" or run not in RUNS or (schedule.unroll or 1) % run
+        ):
+            raise self._refuse("a run is 2, 4, 8 or 16 columns, divides unroll, and goes with along='rows'")
         cooperative = (schedule.spread or 1) > 1 and bool(self.phase.reductions)
         if given.cooperative not in (None, cooperative) and not self.phase.partials:
             cause = "its reductions cross the grid" if cooperative else "this kernel has no grid barrier"
@@ -58,10 +78,6 @@ class Chooser(ABC):
 
     def _refuse(self, message: str) -> Exception:
         return refuse(self.phase.location, f"cannot honour {self.given}: {message}")
-
-    @property
-    def _wants_copies(self) -> bool:
-        return bool(self.given.tma) or self.given.memory in ("shared", "ring") or (self.given.stages or 1) > 1
 
     @property
     def _is_reread(self) -> bool:
@@ -83,11 +99,11 @@ class Chooser(ABC):
         given = self.given
         if given.vector and (given.vector & (given.vector - 1) or given.vector > 32):
             raise self._refuse("a vector is a power of two up to 32")
-        if self._wants_copies and (given.tma is False or given.memory in ("registers", "streamed")):
+        if self.given.wants_copies and (given.tma is False or given.memory in ("registers", "cached", "streamed")):
             raise self._refuse("stages, tma and memory='shared' or 'ring' go together: bulk copies fill shared memory")
-        if self._wants_copies and not self.target.is_hopper_or_later:
+        if self.given.wants_copies and not self.target.is_hopper_or_later:
             raise self._refuse(f"{self.target.chip} has no bulk copies; they need sm_90 or later")
-        if self._wants_copies and (not self.phase.matrices or given.along == "rows"):
+        if self.given.wants_copies and (not self.phase.matrices or given.along == "rows"):
             raise self._refuse("bulk copies need an input that is contiguous along the reduced axes")
         is_order_open = None in (given.threads, given.cluster, given.unroll)
         if given.batch_invariant and given.along == "rows" and self.phase.reductions and is_order_open:

@@ -132,7 +132,7 @@ class InnerChooser(Chooser):
 
     def _may_copy(self) -> bool:
         allowed = self.target.is_hopper_or_later and self.given.tma is None and bool(self.phase.matrices)
-        return self._wants_copies or (allowed and self._copies_pay())
+        return self.given.wants_copies or (allowed and self._copies_pay())
 
     def _copies_pay(self) -> bool:
         return all(self.alignment.granule(access) == WIDEST_ACCESS for access in self.phase.matrices)
@@ -144,7 +144,7 @@ class InnerChooser(Chooser):
     def _memory(self, slab_bytes: int) -> str:
         if self.given.memory:
             return self.given.memory
-        if self._wants_copies or self.given.unroll:
+        if self.given.wants_copies or self.given.unroll:
             return self._memory_for_long_rows(slab_bytes)
         # In a single wave nothing overlaps anyway, and registers spare the trip through shared memory.
         limit = SLAB_BYTES if self.is_one_wave else REGISTER_ROW_BYTES // (2 if self._has_skewed_weights else 1)
@@ -161,7 +161,7 @@ class InnerChooser(Chooser):
     @property
     def _stream(self) -> str:
         """How a row that does not stay on chip arrives. A ring goes only forwards."""
-        return "streamed" if self.phase.scans_backwards and not self._wants_copies else "ring"
+        return "streamed" if self.phase.scans_backwards and not self.given.wants_copies else "ring"
 
     def _deal(self, share: int, blocks: int, memory: str) -> tuple[int, int]:
         """How many threads of a block share `share` vectors, and how many each gets."""

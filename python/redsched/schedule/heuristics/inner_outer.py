@@ -38,7 +38,7 @@ class InnerOuterChooser(InnerChooser):
 
     def _choose(self) -> Schedule:
         given, phase = self.given, self.phase
-        if given.memory in ("ring", "streamed") or given.spread or given.along == "rows":
+        if given.memory in ("cached", "ring", "streamed") or given.spread or given.along == "rows":
             raise self._refuse("column partials need the row in registers or 'shared', within one block or cluster")
         self.words = self.vector * sum(max(1, store.value.dtype.itemsize // 4) for store in phase.partials)
         if phase.row_groups != ONE:  # neighbouring rows are of different groups, whose partials must not be merged
@@ -61,7 +61,7 @@ class InnerOuterChooser(InnerChooser):
         while not given.stages and stages > 1 and not self._fits_shared(stages * slab):
             stages -= 1
         memory = given.memory or ("shared" if self._may_copy() and threads >= WARP else "registers")
-        memory = "shared" if self._wants_copies else memory
+        memory = "shared" if self.given.wants_copies else memory
         self.reasons.append("resident blocks walk the rows and keep the column partials, so each input is read once")
         self._explain_memory(memory)
         return Schedule(

@@ -30,10 +30,10 @@ class InvariantChooser(InnerChooser):
         threads = math.prod(triple(given.threads or min(THREADS, wanted)))
         per_thread = math.ceil(math.ceil(vectors / threads) / (cluster * spread))
         self.cooperative, turn_bytes = spread > 1, threads * self.vector_bytes
-        is_short = per_thread <= TURN and not (self._wants_copies or given.unroll)
+        is_short = per_thread <= TURN and not (self.given.wants_copies or given.unroll)
         memory = given.memory or ("registers" if is_short else self._memory_for_long_rows(per_thread * turn_bytes))
         unroll = given.unroll or self._unroll(memory, per_thread, TURN)
-        if memory == "ring" and not (self._wants_copies or self._fits_shared(RING_STAGES * unroll * turn_bytes)):
+        if memory == "ring" and not (self.given.wants_copies or self._fits_shared(RING_STAGES * unroll * turn_bytes)):
             memory = "streamed"
         self.reasons.append("it is batch-invariant, so the threads and their turns follow from the width alone")
         self._explain_memory(memory)

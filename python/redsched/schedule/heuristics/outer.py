@@ -10,7 +10,7 @@ from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
 from redsched.kernels.phase import Phase
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
-from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, Chooser
+from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, RUNS, Chooser
 from redsched.schedule.options import Schedule, triple
 from redsched.target import MAX_GRID, MAX_THREADS, WARP
 
@@ -22,16 +22,20 @@ LOADS_IN_FLIGHT = 8
 MANY_ARRAYS = 3  # of partials. With more, so many loads and their addresses would spill.
 HELD_BYTES = 128  # of its rows, that a thread keeps in registers
 MOST_HELD = 32  # vectors
+SCAN_RUN = 8
 GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a grid barrier pays
 
 
 def transposed_columns(phase: Phase) -> int:
     """The consecutive columns that a thread should take, for the sake of accesses that are contiguous along them."""
-    if phase.scans:  # which need the threads of a row side by side
-        return 1
     alignment = Alignment(phase, 1, "rows")
-    runs = {access: WIDEST_ACCESS // max(2, access.buffer.dtype.itemsize) for access in phase.accesses}
-    return max((run for access, run in runs.items() if alignment.is_transposed(access, run)), default=1)
+    runs = [
+        (access, run)
+        for access in phase.accesses
+        for run in RUNS
+        if run * max(2, access.buffer.dtype.itemsize) <= WIDEST_ACCESS
+    ]
+    return max((run for access, run in runs if alignment.is_transposed(access, run)), default=1)
 
 
 class OuterChooser(Chooser):
@@ -51,7 +55,8 @@ class OuterChooser(Chooser):
             line *= 2
         if self._is_reread and vector > 1 and phase.width * line > held * BLOCK_THREADS * PORTABLE_CLUSTER:
             line = max(1, line // 2)  # half a line, so that the rows stay on chip
-        if transposed_columns(phase) > 1:  # the rest of a warp goes down the columns, and takes whole sectors of those
+        turned = transposed_columns(phase)
+        if turned > 1:  # the rest of a warp goes down the columns, and takes whole sectors of those
             line = min(line, WARP // 4)
         block, across = BLOCK_THREADS, given.rows_per_block or line
         down = min(max(1, block // across), power_of_two(math.ceil(phase.width / min(held, LOADS_IN_FLIGHT))))
@@ -61,14 +66,19 @@ class OuterChooser(Chooser):
 
         groups, steps = math.ceil(row_vectors / across), math.ceil(phase.width / down)
         cluster, spread = self._blocks(groups, steps, held, vector_bytes >= WIDEST_ACCESS)
-        per_thread = round_up(math.ceil(math.ceil(phase.width / down) / (cluster * spread)), transposed_columns(phase))
+        per_thread = math.ceil(math.ceil(phase.width / down) / (cluster * spread))
+        # The threads of a scan meet once for each run.
+        wanted = turned if turned > 1 or not phase.scans else min(SCAN_RUN, power_of_two(per_thread + 1) // 2)
+        run = given.run or (wanted if (given.unroll or wanted) % wanted == 0 else 1)
+        per_thread = math.ceil(math.ceil(phase.width / (down * run)) / (cluster * spread)) * run
         resident = across * down * (COOPERATIVE_BLOCKS_PER_SM if spread > 1 and phase.reductions else 1)
-        # In a scan, each thread leaves a total in shared memory for every vector that it takes at once.
+        # In a scan, each thread leaves a total in shared memory for every run that it takes at once.
         scanned = across * down * sum(power_of_two(vector * size) for size in self._scan_bytes) * (down > 1)
-        most_at_once = max(1, self.target.shared_per_block // 2 // scanned) if scanned else per_thread + MOST_HELD
+        most_at_once = max(1, self.target.shared_per_block // 2 // scanned) * run if scanned else per_thread + MOST_HELD
         may_keep = self._is_reread and per_thread <= min(held, most_at_once) and not (given.memory or given.unroll)
         keep = given.memory == "registers" or may_keep
         memory = "registers" if keep and self._fits_registers(per_thread, vector_bytes, resident) else "streamed"
+        memory = "cached" if given.memory == "cached" else memory
         self._explain_memory(memory)
         loads = LOADS_IN_FLIGHT * max(1, min(2 if vector > 1 else 4, WIDEST_ACCESS // vector_bytes))
         if any(node.detail is M2 for node in phase.reductions) and vector > 1:
@@ -83,7 +93,8 @@ class OuterChooser(Chooser):
             vector=vector,
             rows_per_block=across,
             memory=memory,
-            unroll=self._unroll(memory, per_thread, min(loads, most_at_once)),
+            unroll=self._unroll(memory, per_thread, round_up(min(loads, most_at_once), run)),
+            run=run if wanted > 1 else None,
         )
 
     @property

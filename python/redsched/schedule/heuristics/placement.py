@@ -10,7 +10,9 @@ from redsched.schedule.options import Schedule
 
 def placed_loads(phase: Phase, memory: str | None) -> list[Access]:
     """Returns the loads that a schedule with this `memory` keeps there. All others are streamed."""
-    loads = {"registers": phase.row_loads, "shared": phase.matrices, "ring": phase.matrices}.get(memory or "", [])
+    if memory in (None, "streamed"):
+        return []
+    loads = phase.matrices if memory in ("shared", "ring") else phase.row_loads
     return [access for access in loads if not access.is_gathered]
 
 

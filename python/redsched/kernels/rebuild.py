@@ -1,0 +1,85 @@
+"""Copying a body's nodes into a new graph, with other indices in place of some of its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from mlir import ir
+
+from redsched.dialect.function import Signature
+from redsched.dialect.ops.elementwise import meaning_of
+from redsched.dialect.shapes.numbering import Shape
+from redsched.dtypes import int64
+from redsched.kernels.body import BodyBuilder, Store
+from redsched.kernels.digits import Digit, Index, extent_of, join
+from redsched.kernels.graph import Axis, Node, reachable
+
+_INDEX_MATHS = ("arith.addi", "arith.subi", "arith.minsi", "arith.maxsi", "arith.cmpi")
+
+Point = Mapping[Axis, Index]  # the index that stands for each axis that is replaced
+
+
+class Rebuilder(BodyBuilder):
+    """Makes the copies. Index arithmetic on constants is done on the way."""
+
+    def __init__(self, function: Signature, row_axes: Shape, column_axes: Shape, location: ir.Location) -> None:
+        super().__init__(function, row_axes, column_axes, location)
+        self._copies: dict[tuple[Node, frozenset[tuple[Axis, Index]]], Node] = {}
+
+    def copy_store(self, store: Store, point: Point) -> Store:
+        value = self.copy(store.value, point)
+        return self.store(store.access.buffer, self._indices(store.indices, point), value, store.fold)
+
+    def copy(self, node: Node, point: Point) -> Node:
+        """Returns the value of a node at a point. What varies along other inner axes is left to their folds."""
+
+        def key(each: Node) -> tuple[Node, frozenset[tuple[Axis, Index]]]:
+            return each, frozenset((axis, point.get(axis, ())) for axis in each.inner)
+
+        for each in reachable([node], stop=lambda each: key(each) in self._copies):
+            if key(each) not in self._copies and each.inner <= point.keys():
+                self._copies[key(each)] = self._rebuilt(each, point)
+        return self._copies[key(node)]
+
+    def _rebuilt(self, node: Node, point: Point) -> Node:
+        operands, detail = [self.copy(each, point) for each in node.operands], node.detail
+        indices = self._indices(detail.indices, point) if node.op in ("load", "random") else ()
+        self.location = node.location
+        if (axis := _axis_of(node)) in point:
+            return self.number(point[axis])
+        match node.op:
+            case "load":
+                return self.load(detail.buffer, indices)
+            case "random":
+                return self.draw(operands[0], operands[1], detail.buffer.shape, indices)
+            case "linear":
+                terms = sorted(detail, key=lambda term: (not term[0].is_offset, term[1].magnitude), reverse=True)
+                return self.number(self._indices((tuple(digit for digit, _ in terms),), point)[0])
+            case "arith.select" if operands[0].op == "constant":
+                return operands[1 if operands[0].detail else 2]
+        known = [_known_integer(each) for each in operands]
+        if node.op in _INDEX_MATHS and None not in known:
+            result = meaning_of(node.op, np.dtype(np.int64), detail)(*(np.array([each], np.int64) for each in known))
+            return self.constant(result[0], node.dtype)
+        return self.add(node.op, node.dtype, *operands, detail=detail)
+
+    def _indices(self, indices: tuple[Index, ...], point: Point) -> tuple[Index, ...]:
+        return tuple(join(self._digits(digit, point) for digit in index) for index in indices)
+
+    def _digits(self, digit: Digit, point: Point) -> Index:
+        axis, rest = _axis_of(digit.source), digit.total.over(digit.step * digit.extent)
+        if axis in point and rest and digit.total == extent_of(point[axis]):
+            return self.delinearize(point[axis], (rest, digit.extent, digit.step))[1]
+        return (Digit(self.copy(digit.source, point), digit.total, digit.step, digit.extent),)
+
+
+def _axis_of(node: Node) -> Axis:
+    """Returns the axis that a node counts along. For any other node it is no axis's name."""
+    return node.detail if node.op == "inner" else node.op  # type: ignore[no-any-return]
+
+
+def _known_integer(node: Node) -> int | None:
+    if node.op == "extent":
+        return node.detail.static  # type: ignore[no-any-return]
+    return node.detail if node.op == "constant" and node.dtype is int64 else None
