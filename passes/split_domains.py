@@ -10,7 +10,7 @@ from redsched.passes.base import module_pass
 from redsched.dialect.function import fusions, is_scheduled
 from redsched.dialect.ops.loops import AXIS, BLOCK_INDICES, CLUSTER_INDICES, LOOP, PHASE, THREAD_INDICES
 from redsched.dialect.shapes.extents import round_up
-from redsched.dialect.syntax import FLAG, attribute, create
+from redsched.dialect.syntax import FLAG, attribute, create, to_attribute
 from redsched.kernels.host import Host
 from redsched.kernels.phase import Phase
 from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expected_rows
@@ -21,6 +21,7 @@ from redsched.target import MAX_GRID, Target
 
 PREDICATED_BLOCKS_PER_SM = 32
 EARLY_VECTORS = 4
+SHORT_KERNEL = 2**21  # elements
 Parts = list[tuple[int, str]]  # factors to split off an axis, innermost first, and what each is bound to
 
 
@@ -30,7 +31,7 @@ def split_domains(module: ir.Operation) -> None:
 
     Columns are split into a vector, threads, the blocks of a cluster, and loops within a thread. Rows are split over
     threads and blocks, and always by the grid too, which leaves a serial loop for the rows that the grid does not
-    reach.
+    reach. If all kernels of a function are short, each `overlaps` the end of the kernel before it.
     """
     for op in fusions(module):
         if is_scheduled(op):
@@ -38,17 +39,29 @@ def split_domains(module: ir.Operation) -> None:
         target = Target.load(module)
         joined = None  # the blocks of a kernel that the next phase is to join
         function = Host(op)
-        for (name, body), entry in zip(function.kernels.items(), attribute(op, "red.schedule"), strict=True):
-            schedule = Schedule.from_attribute(entry, op)
-            phase = Phase(function, body, schedule.terms)
+        entries = attribute(op, "red.schedule")
+        schedules = [Schedule.from_attribute(entry, op) for entry in entries]
+        phases = [Phase(function, body, each.terms) for body, each in zip(function.kernels.values(), schedules)]
+        overlaps = target.is_hopper_or_later and all(map(_is_short, phases, schedules))
+        for name, phase, schedule, entry in zip(function.kernels, phases, schedules, entries, strict=True):
             with ir.InsertionPoint(function.terminator), phase.location:
-                _build_phase(name, phase, schedule, entry["why"], target, joined)
+                op_of_phase = _build_phase(name, phase, schedule, entry["why"], target, joined)
+            if overlaps:
+                op_of_phase.attributes["overlaps"] = to_attribute(FLAG)
             clusters = resident_clusters(phase, schedule, target)
             joined = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None
         del op.attributes["red.schedule"]
 
 
-def _build_phase(kernel: str, phase: Phase, schedule: Schedule, why: str, target: Target, joined: int | None) -> None:
+def _is_short(phase: Phase, schedule: Schedule) -> bool:
+    """Whether a kernel takes little longer than its launch, and has no grid barrier."""
+    has_barrier = schedule.cooperative or ((schedule.spread or 1) > 1 and phase.reductions)
+    return expected_rows(phase) * phase.width <= SHORT_KERNEL and not has_barrier
+
+
+def _build_phase(
+    kernel: str, phase: Phase, schedule: Schedule, why: str, target: Target, joined: int | None
+) -> ir.Operation:
     # Neighbouring threads follow the vector. Whichever axes those are, they take x, and the others come after.
     shape = schedule.threads if isinstance(schedule.threads, tuple) else (schedule.threads or 1,)
     vector, rows = [(schedule.vector or 1, "vector")], schedule.rows_per_block or 1
@@ -85,6 +98,7 @@ def _build_phase(kernel: str, phase: Phase, schedule: Schedule, why: str, target
         own = [access.buffer for access in phase.row_loads + [each for each in phase.loads if each.by_row]]
         for buffer in dict.fromkeys(each for each in common if each not in own):
             create("red.place", [handle, buffer.value], [], {"memory": "registers"})
+    return handle.owner.operation
 
 
 def _split(axis: ir.Value, **attrs: object) -> tuple[ir.Value, ir.Value]:

@@ -102,11 +102,10 @@ def _in_stages(reduction: ir.Operation, outer: tuple[int, ...]) -> list[ir.Value
     for dim in axes:
         first = build.slice(first, dim, ZERO, ONE)
     centred = build.apply("arith.subf", x, build.spread(first, build.shape(x)))
-    within = build.reduce(SUM, build.reduce(M2, centred, outer), inner)
-    sums = build.reduce(SUM, centred, outer)
-    of_piece, of_row = (1 / math.prod(x.type.shape[dim] for dim in dims) for dims in (outer, axes))
-    results = [build.apply("arith.addf", within, build.apply("arith.mulf", build.reduce(M2, sums, inner), of_piece))]
+    deviations, means = build.reduce(M2, centred, outer, count=2).owner.results
+    of_means, shift = build.reduce(M2, means, inner, count=2).owner.results
+    between = build.apply("arith.mulf", of_means, math.prod(x.type.shape[dim] for dim in outer))
+    results = [build.apply("arith.addf", build.reduce(SUM, deviations, inner), between)]
     if len(reduction.results) > 1:
-        shift = build.apply("arith.mulf", build.reduce(SUM, sums, inner), of_row)
         results.append(build.apply("arith.addf", build.without_units(first, axes), shift))
     return results

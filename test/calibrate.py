@@ -4,8 +4,9 @@
     python test/calibrate.py time timings.jsonl.xz --again old.jsonl.xz   the functions of an earlier file
     python test/calibrate.py fit timings.jsonl.xz                         needs no GPU; prints the figures of machine.py
 
-Each line of a file is one function: its IR, and for each timing the kernel's number, its schedule, its microseconds,
-and its registers and spilled bytes. Every schedule's results are checked against those of the default.
+Each line of a file is one function: its IR before and after outlining, and for each timing the kernel's number, its
+schedule, its microseconds, and its registers and spilled bytes.
+Every schedule's results are checked against those of the default.
 """
 
 import argparse
@@ -46,7 +47,7 @@ TIMINGS = Path(__file__).with_name("timings.jsonl.xz")
 REPEATS = 3
 SHORTEST = 7.0  # microseconds; a shorter kernel is mostly its launch
 HOPELESS = 2.5  # a schedule that is estimated to take so many times the best is not drawn
-FIXED = ("name", "gigabytes_per_second", "launch")
+FIXED = ("name", "gigabytes_per_second", "share_of_peak", "launch")  # these are measured directly
 
 
 def kernels_of(text):
@@ -128,7 +129,8 @@ def time_function(text, count, gpu_lock, deadline):
         return None
     with mlir_context():
         default_target().store((module := parse(text)).operation)
-        text = module.operation.get_asm()
+        source = module.operation.get_asm()
+        text = rs.PassManager.default(through="red-outline-kernels").run(module).operation.get_asm()
     built, problems = [], []
     for schedules in variants(text, count, random.Random(text)):
         try:
@@ -162,7 +164,13 @@ def time_function(text, count, gpu_lock, deadline):
         for number, (schedule, microseconds, each) in enumerate(zip(schedules, own, usage))
         if schedule.threads
     }
-    return {"card": rs.gpu_name(), "ir": text, "timings": list(timings.values()), "problems": problems}
+    return {
+        "card": rs.gpu_name(),
+        "ir": source,
+        "outlined": text,
+        "timings": list(timings.values()),
+        "problems": problems,
+    }
 
 
 def regions_of(seed):
@@ -214,7 +222,7 @@ Sample = collections.namedtuple("Sample", "kernel demand target microseconds reg
 
 def samples_of(line):
     with mlir_context():
-        kernels, target = kernels_of(line["ir"])
+        kernels, target = kernels_of(line["outlined"])
         counters = [estimate.Counter(phase) for phase, _ in kernels]
         return [
             Sample((hash(line["ir"]), number), counters[number].demand(rs.Schedule(**schedule)), target, *figures)
@@ -265,25 +273,31 @@ def fit_registers(samples):
 
 
 def fit_machine(samples, start):
-    """Least squares on the logarithms. Errors within one kernel count most, since those decide between schedules."""
+    """Least squares on the logarithms. Schedules that are fast, or are thought to be, count most: they decide."""
     from scipy.optimize import least_squares
 
     names = [field.name for field in dataclasses.fields(Machine) if field.name not in FIXED]
     measured = np.array([each.microseconds for each in samples])
     _, kernel = np.unique([str(each.kernel) for each in samples], return_inverse=True)
-    best = np.array([measured[kernel == each].min() for each in range(kernel.max() + 1)])[kernel]
-    weights, first = best / measured, np.log([getattr(start, name) for name in names])
+    first = np.log([getattr(start, name) for name in names])
+
+    def nearness(times):
+        """1 for each kernel's least time, and less for longer ones."""
+        np.minimum.at(least := np.full(kernel.max() + 1, np.inf), kernel, times)
+        return (least[kernel] / times) ** 3
 
     def machine(x):
         return dataclasses.replace(start, **{name: float(f"{value:.3g}") for name, value in zip(names, np.exp(x))})
 
     def errors(x):
         exact = dataclasses.replace(start, **dict(zip(names, np.exp(x))))
-        error = np.log(np.minimum(estimates(samples, exact), 1e6) / measured)
-        common = (np.bincount(kernel, error * weights) / np.bincount(kernel, weights))[kernel]
-        return np.concatenate([weights * (error - common / 2), 0.2 * (x - first)])
+        expected = np.minimum(estimates(samples, exact), 1e6)
+        error, fast = np.log(expected / measured), nearness(measured)
+        common = np.bincount(kernel, error * fast) / np.bincount(kernel, fast)
+        deciding = np.sqrt(fast + nearness(expected)) * (error - common[kernel])
+        return np.concatenate([deciding, 2 * common, 0.2 * (x - first)])
 
-    return machine(least_squares(errors, first, loss="soft_l1", f_scale=0.1, diff_step=1e-3, max_nfev=12).x)
+    return machine(least_squares(errors, first, loss="soft_l1", f_scale=0.3, diff_step=1e-3, max_nfev=20).x)
 
 
 def fit(options):

@@ -73,6 +73,8 @@ class Frame:
     def is_read_only(self, buffer: Buffer) -> bool:
         """Whether no result can share its memory, so that it may be read through the non-coherent cache."""
         outputs = self.phase.function.outputs
+        if self.domain.overlaps:  # such a load could be moved above the wait for the kernel that writes it
+            return False
         if self.domain.joins and buffer in self.phase.function.cuts:  # this very kernel wrote it
             return False
         return all((buffer.shape, buffer.dtype.itemsize) != (out.shape, out.dtype.itemsize) for out in outputs)

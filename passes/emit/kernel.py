@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 from mlir import ir
-from redsched.passes.emit import staging
+from redsched.passes.emit import nvvm, staging
 from redsched.passes.emit.control import Condition, guarded, loop, when
 from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import element_of
@@ -95,6 +95,8 @@ def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions)
             pointers[table] = emit("llvm.mlir.addressof", [], GLOBAL, 0, {"global_name": parsed(f"@{symbol}")})
         given = Parameters(pointers, scratch, arguments[len(buffers) :], shared, domain.block, divisions)
         frame = Frame(domain, target, given)
+        if domain.overlaps:
+            nvvm.wait_for_earlier_kernels()
         with when(_has_work(frame)):
             _Kernel(frame).emit()
         if domain.ending and scratch:

@@ -88,6 +88,11 @@ def grid_barrier(counter: Val, goal: Val, block: Sequence[int]) -> None:
     block_barrier()
 
 
+def wait_for_earlier_kernels() -> None:
+    """Waits until they have ended and their stores can be seen. The next kernel may then be launched."""
+    _inline_effect(ptx.WAIT_FOR_EARLIER_KERNELS, "", [])
+
+
 def cluster_arrive() -> None:
     emit_effect("nvvm.cluster.arrive.relaxed", attrs={"aligned": FLAG})
 
@@ -172,5 +177,5 @@ def _inline(text: str, constraints: str, operands: Sequence[Val], result: str) -
 
 
 def _inline_effect(text: str, constraints: str, operands: Sequence[Val]) -> None:
-    attrs = {"asm_string": text, "constraints": constraints + ",~{memory}", "has_side_effects": FLAG}
+    attrs = {"asm_string": text, "constraints": f"{constraints},~{{memory}}".lstrip(","), "has_side_effects": FLAG}
     emit_effect("llvm.inline_asm", operands, attrs)

@@ -146,6 +146,7 @@ class Launch:
     shared_bytes: int
     cooperative: bool = False
     preferred_cluster: Triple | None = None
+    overlaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Step:
     min_grid: int | None  # a guard: the fewest blocks along x
     traffic: tuple[Formula, ...]  # bytes read and written
     summary: str
+    overlaps: bool = False  # whether it waits for earlier kernels itself, and so may start before they end
 
     def launch(self, symbols: Mapping[str, int]) -> Launch:
         x, y, z = (evaluate(size, symbols) for size in self.grid)
@@ -179,6 +181,7 @@ class Step:
             self.shared_bytes,
             self.cooperative,
             self.preferred_cluster,
+            self.overlaps,
         )
 
 

@@ -30,6 +30,8 @@ def explain(plan: Plan, ptx: str, target: Target) -> str:
         )
         if step.cooperative:
             lines.append("  the launch is cooperative")
+        if step.overlaps:
+            lines.append("  the launch may begin before the kernel before it ends")
         lines += [f"  {verb} {show(size)} bytes" for verb, size in zip(("reads", "writes"), step.traffic)]
         usage = usages.get(step.kernel)
         if usage:

@@ -76,6 +76,7 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
                 min_grid=attrs.get("min_grid"),
                 traffic=formulas(op, attrs, "traffic") if "traffic" in attrs else (),
                 summary=attrs.get("summary", ""),
+                overlaps="overlaps" in attrs,
             )
         )
     results, workspaces = tuple(stored[: len(returned)]), tuple(stored[len(returned) :])

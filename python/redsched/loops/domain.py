@@ -131,6 +131,11 @@ class Domain:
         return "joins" in self.op.attributes
 
     @property
+    def overlaps(self) -> bool:
+        """Whether it is a programmatic dependent launch, which may begin before the kernel before it ends."""
+        return "overlaps" in self.op.attributes
+
+    @property
     def is_cooperative(self) -> bool:
         return self.spread > 1 and bool(self.phase.reductions)
 

@@ -52,6 +52,7 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
         "cluster": cluster if domain.declares_cluster else None,
         "preferred_cluster": preferred,
         "cooperative": FLAG if domain.is_cooperative or domain.ending else None,
+        "overlaps": FLAG if domain.overlaps else None,
         "resident": resident,
         "min_grid": min_grid,
         "shared_bytes": shared_bytes(domain),

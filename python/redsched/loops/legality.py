@@ -42,6 +42,8 @@ def check(domain: Domain, target: Target) -> None:
     _check_searches(domain)
     _check_residency(domain, target)
     _check_reservations(domain)
+    if domain.overlaps and (not target.is_hopper_or_later or domain.is_cooperative or domain.ending or domain.joins):
+        raise refuse(domain.op, "'overlaps' needs sm_90 or later, and a kernel without a grid barrier; remove it")
     needed = max(shared_bytes(domain), attribute(launch, "shared_bytes") if launch else 0)
     if needed > target.shared_per_block:
         raise refuse(

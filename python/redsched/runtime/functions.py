@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from redsched.errors import DeviceError, at_user
@@ -38,7 +39,9 @@ class LoadedFunction:
             allow(self.handle, launch.shared_bytes, max(sizes, default=1) > PORTABLE_CLUSTER)
             # How many of its clusters, or without those its blocks, the GPU holds at once.
             if launch.cluster:
-                self.resident = int(call("cuOccupancyMaxActiveClusters", self.handle, launch_config(launch)))
+                self.resident = int(
+                    call("cuOccupancyMaxActiveClusters", self.handle, launch_config(replace(launch, overlaps=False)))
+                )
             else:
                 block = math.prod(launch.block), launch.shared_bytes
                 self.resident = device.sms * call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, *block)
@@ -90,6 +93,10 @@ def launch_config(launch: Launch) -> Any:
         attributes.append(cooperative := driver.api().CUlaunchAttribute())
         cooperative.id = driver.api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
         cooperative.value.cooperative = 1
+    if launch.overlaps:
+        attributes.append(early := driver.api().CUlaunchAttribute())
+        early.id = driver.api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
     if attributes:
         config.attrs = attributes
     config.numAttrs = len(attributes)

@@ -101,3 +101,5 @@ def _describe_launch(step: Step) -> Iterator[str]:
         yield f"preferred cluster {step.preferred_cluster}"
     if step.cooperative:
         yield "cooperative"
+    if step.overlaps:
+        yield "may be a programmatic dependent launch"

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from redsched.dialect.ops.loops import MEMORIES
 from redsched.dialect.shapes.extents import ONE, round_up
 from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
 from redsched.kernels.phase import Phase
@@ -15,6 +16,7 @@ from redsched.schedule.estimate.geometry import typical_rows
 from redsched.schedule.heuristics.chooser import cached_stages
 from redsched.schedule.heuristics.inner import InnerChooser
 from redsched.schedule.heuristics.outer import SCAN_RUN, transposed_columns
+from redsched.schedule.heuristics.placement import memory_problem
 from redsched.schedule.options import Schedule, triple
 from redsched.target import MAX_GRID, WARP, Target
 
@@ -29,6 +31,14 @@ def candidates(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedu
 
     `first` is the heuristics' schedule, whose vector is the widest that suits the accesses along its own axis.
     """
+    asked = [Schedule(memory=memory) for memory in MEMORIES]
+    possible = {each.memory for each in asked if not memory_problem(phase, each, each)}
+    if phase.partials:  # their rows are in registers wherever that can be
+        possible.add("registers")
+    return (each for each in _candidates(phase, target, first) if each.memory in possible)
+
+
+def _candidates(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedule]:
     if phase.partials:
         yield from _with_partials(phase, target, first)
         return
@@ -166,7 +176,7 @@ def _with_partials(phase: Phase, target: Target, first: Schedule) -> Iterator[Sc
             if share > 4 * threads:
                 continue
             rows = 1 if phase.row_groups != ONE else max(1, _BLOCKS[0] // threads)
-            may_copy = target.is_hopper_or_later and phase.matrices and threads >= WARP and first.memory == "shared"
+            may_copy = target.is_hopper_or_later and phase.matrices and threads >= WARP
             for stages in (None, 2, 3) if may_copy else (None,):
                 yield Schedule(
                     along="columns",

@@ -21,11 +21,12 @@ from redsched.schedule.options import Schedule
 from redsched.target import Target
 
 # The estimate is trusted to tell times apart that differ by this factor, and by this many microseconds.
-CLEAR_GAIN, LEAST_GAIN = 1.1, 3.0
+CLEAR_GAIN, LEAST_GAIN = 1.1, 1.5
 CLEAR_GAIN_WITH_PARTIALS = 1.3  # it is less sure of resident blocks
+SCHEDULE_GAIN, SCHEDULE_GAIN_WITH_PARTIALS = 1.05, 1.15  # two schedules of one kernel share much of their error
 WORST_RESCUE = 1.5  # how much slower it may think a schedule that replaces one which spills
 # ptxas often takes more registers than the estimate, so a schedule that is chosen by the estimate alone leaves room.
-SAFE_SHARE, SAFE_REGISTERS = 0.85, 160
+SAFE_SHARE, SAFE_REGISTERS = 0.95, 160
 UNROLLED_TERMS, LOOPED_TERMS = 16, 8  # 8 terms of 16 bits are one load
 UNROLLED_NODES = 1024  # in all terms together, which bounds the size of the kernel
 
@@ -55,9 +56,13 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     counter, (schedule, why) = Counter(phase), complete(phase, target, given)
     first = Choice(schedule, why, estimate(counter.demand(schedule), target))
     floor, usual = target.machine.time_to_move(counter.least_bytes), first.estimate.microseconds
-    gain = CLEAR_GAIN_WITH_PARTIALS if phase.partials else CLEAR_GAIN
+    gain = SCHEDULE_GAIN_WITH_PARTIALS if phase.partials else SCHEDULE_GAIN
     # The estimate knows too little of searches to choose by it.
-    if given.given() or phase.searches or not (first.estimate.spills or is_clearly_faster(floor, usual, gain)):
+    if (
+        given.given()
+        or phase.searches
+        or not (first.estimate.spills or is_clearly_faster(floor, usual, gain * CLEAR_GAIN))
+    ):
         return first
     others = [(estimate(counter.demand(each), target), each) for each in candidates(phase, target, schedule)]
     others = [pair for pair in others if pair[0].registers <= min(SAFE_REGISTERS, SAFE_SHARE * pair[0].register_limit)]

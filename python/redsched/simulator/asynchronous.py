@@ -100,6 +100,8 @@ def _inline(block: Block, instruction: Instruction, active: Array, *operands: Ar
         return _grid_barrier(block, instruction, active, *operands)
     if text == ptx.ADD_IN_SHARED:
         return add_in_shared(block, instruction, active, *operands)
+    if text == ptx.WAIT_FOR_EARLIER_KERNELS:  # simulated kernels run one after another
+        return None
     if text == ptx.PREFETCH:
         addresses = take(operands[0], active)
         buffer_at(block.cluster.buffers, int(addresses[0])).check(addresses, 1, "prefetch")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
@@ -82,7 +83,7 @@ def ranked(phase: Phase, target: Target, default: Schedule) -> list[Schedule]:
     counter, kinds = Counter(phase), defaultdict[Hashable, list[Schedule]](list)
     estimates = [(estimate(counter.demand(each), target), each) for each in candidates(phase, target, default)]
     for expected, each in sorted(estimates, key=lambda pair: pair[0].microseconds):
-        if not expected.spills:
+        if not expected.spills and math.isfinite(expected.microseconds):
             kinds[each.along, each.memory, each.vector, bool(each.cluster), (each.spread or 1) > 1].append(each)
     return list(_in_turns(kinds.values()))
 

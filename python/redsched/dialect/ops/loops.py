@@ -87,7 +87,8 @@ SCHEDULE_OPS = (
         "phase",
         "The loops of one `kernel`, outermost first. "
         "`cluster` declares a cluster launch. With `joins`, it runs in the kernel of the phase before it, after a "
-        "grid barrier. `why` is shown by `explain()`. `stores` and `sweeps` are from format 2.",
+        "grid barrier. With `overlaps`, it waits for earlier kernels itself, so its launch need not. "
+        "`why` is shown by `explain()`. `stores` and `sweeps` are from format 2.",
         {"loops": "variadic loop"},
         {"phase": "phase"},
         optional={
@@ -96,6 +97,7 @@ SCHEDULE_OPS = (
             "preferred_cluster": "triple",
             "batch_invariant": "flag",
             "joins": "flag",
+            "overlaps": "flag",
             "why": "string",
             "stores": "integers",
             "sweeps": "strings",
@@ -137,6 +139,7 @@ SCHEDULE_OPS = (
             "width": "map",
             "widths": "integers",
             "cooperative": "flag",
+            "overlaps": "flag",
             "resident": "map",
             "min_grid": "count",
             "traffic": "map",

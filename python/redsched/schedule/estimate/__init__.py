@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from redsched.target import REGISTERS_PER_SM, WARP, Target
 __all__ = ["Counter", "Estimate", "estimate"]
 
 _MOST_REGISTERS, _MOST_BLOCKS = 255, 32
+_LEAST_L1_BYTES = 28 * 1024
 _CLUSTER_SMS = 16  # a cluster lies within a group of about so many SMs
 
 
@@ -33,7 +35,7 @@ class Registers(NamedTuple):
 
 
 REGISTERS = Registers(
-    18, 1.55, Crowd(row=1.16, state=1.37, live=0.64, held=1.17, terms=1.12, loading=0.58, addresses=1.64)
+    19.58, 1.97, Crowd(row=1.51, state=1.97, live=0.27, held=0.95, terms=0.55, loading=0.72, addresses=1.53)
 )
 
 
@@ -65,38 +67,51 @@ def estimate(demand: Demand, target: Target, machine: Machine | None = None) -> 
     if not resident:
         return Estimate(math.inf, "shared memory", wanted, allowed)
 
-    busiest = math.ceil(shape.blocks / min(target.sms, resident))  # the blocks, or turns of a block, that one SM gets
-    waves = math.ceil(shape.blocks / resident)
+    sms = min(_usable_sms(shape.cluster, target), resident)
+    busiest = math.ceil(shape.blocks / sms)  # the blocks, or turns of a block, that one SM gets
+    waves, together = math.ceil(shape.blocks / resident), min(busiest, per_sm)
     in_use = demand.reread_bytes * min(1, resident / shape.blocks)
     missed = demand.reread_bytes * demand.rereads * max(0, 1 - machine.l2_bytes / max(1, in_use))
     runs = demand.read_runs * machine.read_run + demand.write_runs * machine.write_run
     memory = (demand.bytes + runs) * (1 + missed / max(1, demand.bytes))
-    cached = demand.bytes + demand.reread_bytes * demand.rereads
-    cached += demand.split_reads * machine.split_read + demand.split_writes * machine.split_write
+    moved = (demand.bytes + demand.reread_bytes * demand.rereads) / shape.blocks  # by one block
+    split = demand.split_reads * machine.split_read + demand.split_writes * machine.split_write
+    split = (split + demand.halved_writes * machine.halved_write) / shape.blocks
+    # Loads in flight take lines of the L1 cache, which has what shared memory leaves. Bulk copies take none.
+    l1_bytes = target.shared_per_block + _LEAST_L1_BYTES - together * demand.shared_bytes
+    in_flight = 0 if shape.memory in ("shared", "ring") else machine.line_lifetime / l1_bytes
+    rates = {
+        "memory": memory / machine.bandwidth,
+        "the L2 cache": busiest * (moved + split) / machine.l2_rate,
+        "instructions": busiest * shape.warps * demand.instructions / machine.issue_rate,
+        "special functions": busiest * shape.warps * demand.special / machine.special_rate,
+        "the L1 cache": busiest * (shape.warps * demand.lines / machine.line_rate + moved * in_flight),
+        "starting blocks": 0 if demand.is_persistent else busiest * machine.block_start,
+    }
     exchanges = (
-        machine.cluster_exchange * demand.cluster_exchanges
+        machine.cluster_exchange * demand.cluster_exchanges * shape.cluster**machine.cluster_growth
         + machine.grid_exchange * demand.grid_exchanges
         + demand.exchanged_bytes / (machine.grid_rate if shape.is_cooperative else machine.cluster_rate)
     )
     waiting = (
-        cached / shape.blocks / machine.block_rate * (not demand.is_persistent)
+        (0 if demand.is_persistent else moved / machine.block_rate)
         + machine.memory_latency * demand.memory_waits
         + machine.barrier * demand.barriers
         + demand.instructions * max(machine.instruction_latency, shape.warps / machine.issue_rate)
     )
-    times = {
-        "memory": memory / machine.bandwidth,
-        "the L2 cache": busiest * cached / shape.blocks / machine.l2_rate,
-        "instructions": busiest * shape.warps * demand.instructions / machine.issue_rate,
-        "special functions": busiest * shape.warps * demand.special / machine.special_rate,
-        "the L1 cache": busiest * shape.warps * demand.lines / machine.line_rate,
-        "latency": waves * waiting + (waves - 1) * exchanges,
-    }
-    total = sum(time**machine.overlap for time in times.values()) ** (1 / machine.overlap)
+    latency = waves * waiting + (waves - 1) * exchanges
+    # A block that sweeps several times loads and stores at different times, and only its neighbours fill the gaps.
+    gaps = machine.lone_block / together if demand.sweeps > 1 and not demand.is_persistent else 0
+    total = _norm([_norm(rates.values(), machine.overlap), latency], machine.latency_overlap) * (1 + gaps)
     total += exchanges  # the blocks of the first wave reach theirs together, so nothing hides them
-    total *= 1 + machine.spill_cost * max(0, wanted - allowed)
+    total *= 1 + machine.spill_cost * max(0, wanted - machine.safe_registers * allowed)
     total += machine.launch * (1 + shape.is_cooperative)  # the counters of a grid barrier are cleared first
+    times = rates | {"latency": latency}
     return Estimate(total, max(times, key=times.__getitem__), wanted, allowed)
+
+
+def _norm(times: Iterable[float], power: float) -> float:
+    return float(sum(time**power for time in times) ** (1 / power))
 
 
 def registers(demand: Demand) -> int:
@@ -132,7 +147,12 @@ def _resident_blocks(demand: Demand, per_sm: int, target: Target) -> int:
     if shape.is_cooperative:
         blocks = _cooperative_blocks(demand, target)
         return blocks if blocks <= per_sm * target.sms else 0
-    if shape.cluster <= 2:
+    if shape.cluster <= 2 or target.sms <= _CLUSTER_SMS:
         return per_sm * target.sms
-    clusters = _CLUSTER_SMS * per_sm // shape.cluster * max(1, target.sms // _CLUSTER_SMS)
-    return clusters * shape.cluster
+    whole, rest = divmod(_usable_sms(shape.cluster, target), _CLUSTER_SMS)
+    return (whole * (_CLUSTER_SMS * per_sm // shape.cluster) + rest * per_sm // shape.cluster) * shape.cluster
+
+
+def _usable_sms(cluster: int, target: Target) -> int:
+    """Clusters of more than two blocks leave about an eleventh of the SMs unused."""
+    return target.sms if cluster <= 2 or target.sms <= _CLUSTER_SMS else target.sms * 10 // 11

@@ -17,6 +17,7 @@ from redsched.schedule.estimate.geometry import Geometry, typical, typical_rows
 from redsched.target import WARP
 
 LINE_BYTES, SECTOR_BYTES = 128, 32
+_SOME_WARP = 3  # the first would find even odd rows aligned
 _ARBITRARY = 977  # computed indices are taken to jump by this much
 
 
@@ -28,7 +29,8 @@ class TileCost:
     lines: float  # that a warp's instructions touch, each counted once for each instruction
     words: float  # the registers that hold it
     addresses: float = 0  # that are computed for it alone
-    splits_sectors: bool = False  # whether each instruction of a warp leaves the rest of its sectors to another
+    waste: float = 0  # the bytes of its sectors that a warp's instruction leaves to others, for each that it moves
+    is_halved: bool = False  # whether the same thread's next instruction takes those
 
 
 def tile_cost(alignment: Alignment, access: Access, abreast: int, run: int) -> TileCost:
@@ -41,36 +43,51 @@ def tile_cost(alignment: Alignment, access: Access, abreast: int, run: int) -> T
 def _cost_once(alignment: Alignment, access: Access, abreast: int, run: int) -> TileCost:
     phase, vector, size = alignment.phase, alignment.vector, access.buffer.dtype.itemsize
     threads = np.arange(WARP)[:, None]
-    near, far = threads % abreast * vector + np.arange(vector), threads // abreast * run
+    near, far = (
+        threads % abreast * vector + np.arange(vector),
+        (threads // abreast + WARP // abreast * _SOME_WARP) * run,
+    )
+    if alignment.along == "columns" and alignment.is_ragged and not access.is_contiguous:
+        near = near + far % vector  # each row's vectors have a shift of their own
     rows, columns = (near, far) if alignment.along == "rows" else (far, near)
-    offsets = _offsets(phase, access.offset, rows, columns) * size
-    lines = np.broadcast_to(offsets // LINE_BYTES, near.shape)
+    offsets = np.broadcast_to(_offsets(phase, access.offset, rows, columns) * size, near.shape)
     digits = [digit for digit, _ in access.offset if digit.source.by_column or not access.column_part]
     address = 1 + sum(1 if digit.step == ONE and digit.is_leading else 4 for digit in digits)
-    pattern = alignment.pattern(access)
+    pattern, words = alignment.pattern(access), max(1, vector * size / 4)
     if alignment.is_transposed(access, run):
-        count, is_split = math.ceil(run * size / WIDEST_ACCESS), WARP // abreast * run * size < SECTOR_BYTES
-        touched, turning = vector * count * len(np.unique(lines[:, 0])) / run, vector / 2 if size < 4 else 0
+        count = vector * math.ceil(run * size / WIDEST_ACCESS) / run
+        lines, waste = _footprint(offsets[:, 0], run * size)
+        turning = vector / 2 if size < 4 else 0
         return TileCost(
-            vector * (count + address) / run + turning, touched, vector * size / 4, vector / run, is_split or count > 1
+            count + vector * address / run + turning,
+            count * lines,
+            words,
+            vector / run,
+            waste,
+            run * size > WIDEST_ACCESS,
         )
     if pattern == "scattered" and (nearby := alignment.nearby(access)):
-        share = len(set(nearby.offsets)) / (len(nearby.starts) * nearby.granule)  # other accesses may take the rest
-        touched = len(nearby.starts) * len(np.unique(lines[:, 0]))
-        return TileCost((len(nearby.starts) + address) * share + vector / 2, touched * share, vector * size / 4, share)
+        count = len(set(nearby.offsets)) / nearby.granule  # other accesses may take the rest of its granules
+        lines, waste = _footprint(offsets[:, 0], nearby.granule * size)
+        return TileCost(count * (1 + address / len(nearby.starts)) + vector / 2, count * lines, words, 0, waste)
     if pattern == "scattered":
-        sectors = np.broadcast_to(offsets // SECTOR_BYTES, near.shape)
-        touched, is_split = sum(len(np.unique(lane)) for lane in lines.T), len(np.unique(sectors[:, 0])) > 2 + 2 * size
-        return TileCost(vector * (1 + address), touched, vector * max(1, size / 4), vector, is_split)
+        lines, waste = _footprint(offsets[:, 0], size)
+        return TileCost(vector * (1 + address), vector * lines, vector * max(1, size / 4), vector, waste)
     lanes = 1 if pattern == "same" else vector
     count = math.ceil(lanes * size / WIDEST_ACCESS)
-    is_split = alignment.along == "rows" and pattern == "run" and abreast * vector * size < SECTOR_BYTES
-    is_split = is_split or count > 1
-    is_skewed = pattern == "window" and not alignment.is_aligned(access)
-    touched = max(count * len(np.unique(lines)), lanes * size / 4)  # a line's worth of bytes is returned in a cycle
-    has_address = pattern != "window"
-    count += has_address * address + is_skewed * 6
-    return TileCost(count, touched, max(1, lanes * size / 4), has_address, is_split)
+    lines, waste = _footprint(offsets[:, 0] // alignment.granule(access) * alignment.granule(access), lanes * size)
+    lines = max(count * lines, lanes * size / 4)  # a line's worth of bytes is returned in a cycle
+    if pattern != "window":
+        return TileCost(count + address, lines, max(1, lanes * size / 4), 1, waste, count > 1)
+    waste = 0 if alignment.is_ragged and count == 1 else waste  # short odd rows are stored as one span
+    return TileCost(count if alignment.is_aligned(access) else count + 6, lines, words, 0, waste, count > 1)
+
+
+def _footprint(starts: np.ndarray, size: int) -> tuple[float, float]:
+    """Returns the lines that one instruction of a warp touches, and its waste, where each thread moves `size` bytes."""
+    places = set(starts.tolist())
+    sectors, lines = ({place // unit for place in places} for unit in (SECTOR_BYTES, LINE_BYTES))
+    return len(lines), max(0, len(sectors) * SECTOR_BYTES / (len(places) * min(size, WIDEST_ACCESS)) - 1)
 
 
 def _offsets(phase: Phase, terms: Linear, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -46,14 +46,16 @@ class Demand:
     write_runs: float = 0
     reread_bytes: float = 0  # those of them that a later sweep loads again
     rereads: int = 0  # how many times
-    split_reads: float = 0  # the bytes that warps move in parts of a sector
+    split_reads: float = 0  # the bytes of the sectors that warps touch, beyond those that they move
     split_writes: float = 0
+    halved_writes: float = 0  # the bytes that threads store as two halves of a sector
     # For one thread, or one block, and one row
     instructions: float = _SETUP
     special: float = 0
     lines: float = 0
     memory_waits: float = 0
     barriers: int = 0
+    sweeps: int = 0
     cluster_exchanges: int = 0
     grid_exchanges: int = 0
     exchanged_bytes: float = 0  # that a block receives of the totals of other blocks
@@ -111,8 +113,12 @@ class Counter:
         placed = placed_loads(phase, shape.memory)
         self._count_traffic(demand, placed)
         self._count_work(demand, maths, costs, placed)
-        demand.split_reads = sum(size for access, size in self._reads if costs[id(access)].splits_sectors)
-        demand.split_writes = sum(size for access, size in self._writes if costs[id(access)].splits_sectors)
+        demand.split_reads = sum(size * costs[id(access)].waste for access, size in self._reads)
+        for access, size in self._writes:
+            if (cost := costs[id(access)]).is_halved:
+                demand.halved_writes += size
+            else:
+                demand.split_writes += size * cost.waste
         for work in (work for work in maths.sweeps if work.state_words):
             _count_exchange(demand, work.state_words)
         return demand
@@ -163,6 +169,7 @@ class Counter:
         for sweep, loads, work in zip(phase.sweeps, self._sweep_loads, works):
             if sweep.only_finds_prefixes and shape.sharing == 1:
                 continue
+            demand.sweeps += 1
             loaded = {id(access) for access in loads} - held
             moved = [costs[key] for key in (*loaded, *(id(store.access) for store in sweep.stores if not store.fold))]
             demand.instructions += shape.tiles * (work.per_tile + sum(cost.instructions for cost in moved))

@@ -56,8 +56,8 @@ class InnerOuterChooser(InnerChooser):
         slab = threads * per_thread * self.vector_bytes * (1 if given.rows_per_block else rows)
         self.cooperative = False
         stages = given.stages or (NARROW_STAGES if is_narrow else max(2, min(MOST_STAGES, BYTES_IN_FLIGHT // slab)))
-        if not given.stages and cluster > PORTABLE_CLUSTER and threads > LARGEST_BLOCK // 2 and self.alignment.leader:
-            stages = max(3, stages)  # no other block fills its SM while it waits for the cluster
+        if not given.stages and not is_narrow and threads > LARGEST_BLOCK // 2:
+            stages = max(3, stages)  # no other block fills its SM while it waits
         while not given.stages and stages > 1 and not self._fits_shared(stages * slab):
             stages -= 1
         memory = given.memory or ("shared" if self._may_copy() and threads >= WARP else "registers")
@@ -163,6 +163,8 @@ class InnerOuterChooser(InnerChooser):
         busy = min(1, blocks * share / (BUSY_VECTORS * (1.5 if is_shifted else 1)))
         # Small blocks and large clusters spend more of their time on exchanges, and leave more partials to sum.
         overhead = (1 - 0.01 * math.log2(cluster)) * (1 - 0.002 * blocks) * (0.9 if per_thread in (1, 4) else 1)
+        if cluster > 2 and blocks == 1 and not is_shifted:  # its SM is idle while it waits for the cluster
+            overhead *= 0.85
         if is_shifted:  # each thread pays for masks once, and other blocks must fill the longer waits
             has_company = blocks > 1 and busy > 0.95 and per_thread * self.vector > 16
             overhead *= (1 - 0.3 / per_thread) * (0.96 if has_company else 0.9 if per_thread <= 4 else 0.82)

@@ -21,6 +21,7 @@ from redsched.testing import accuracy
 _REPEATS = 7
 _HEAD_START = 2_000_000  # cycles for which the GPU waits before each call, so that it never waits for the host
 _COPY_BYTES = 2**28
+_FLIPPED = 1e-3  # the share of a mask or of 8-bit codes that a total's last bit may flip
 # A trial holds its inputs, two sets of results and Inductor's intermediates, beside the buffers of the clock itself.
 _COPIES_OF_THE_DATA, _SPARE_BYTES = 4, 2**30
 
@@ -109,7 +110,7 @@ def agree(result: Tensor, expected: Tensor) -> bool:
     if result.is_floating_point() and result.itemsize == 1:
         result, expected = result.view(torch.uint8), expected.view(torch.uint8)
     if not result.is_floating_point():
-        return bool(torch.equal(result, expected))
+        return bool((result != expected).sum() <= _FLIPPED * result.numel())
     if not torch.equal(result.isfinite(), expected.isfinite()):
         return False
     wide = torch.promote_types(result.dtype, torch.float32)

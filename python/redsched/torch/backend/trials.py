@@ -16,7 +16,7 @@ from redsched.torch.backend import program, rival, timing
 from redsched.torch.backend.encoding import EncodedRegion
 from redsched.tuning.shortlist import Choices
 
-_OTHER_SCHEDULES = 4
+_OTHER_SCHEDULES = 5
 _LEAST_GAIN = 1.02  # less is noise
 _known = Table[str, dict[str, Any]](4096)  # as in the disk cache, which may be out of use
 

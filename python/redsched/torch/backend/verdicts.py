@@ -45,14 +45,14 @@ class Judge:
         if machine.launch + call > slack * least:
             raise Declined(f"it is too short to gain anything: {least:.0f} us with Inductor, by the estimate")
         choices = region.forecast()
-        if any(choice.estimate.spills for choice in choices):
-            raise Declined("one of its kernels would need more registers than a thread can have")
         if self._may_time and total_microseconds(choices) >= _LEAST_TIMED and timing.is_allowed(region.device):
             try:
                 if times := self._approve_by_timing(region, must_win):
                     return times
             except torch.OutOfMemoryError:
                 log.debug("there is no memory to time a region")
+        if any(choice.estimate.spills for choice in choices):
+            raise Declined("one of its kernels would need more registers than a thread can have")
         ours = total_microseconds(choices) + competition.boundary_microseconds(region, machine.bandwidth)
         return _compare(ours + call, slack * least, f"{ours:.0f} us by the estimate, against at least {least:.0f}")
 
