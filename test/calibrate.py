@@ -2,7 +2,7 @@
 
     python test/calibrate.py time timings.jsonl.xz --seeds 0:300          regions of `redsched-bench --random`
     python test/calibrate.py time timings.jsonl.xz --again old.jsonl.xz   the functions of an earlier file
-    python test/calibrate.py fit timings.jsonl.xz                         needs no GPU; prints the figures of machine.py
+    python test/calibrate.py fit timings.jsonl.xz                         needs SciPy and no GPU; prints the figures
 
 Each line of a file is one function: its IR before and after outlining, and for each timing the kernel's number, its
 schedule, its microseconds, and its registers and spilled bytes.

@@ -108,7 +108,7 @@ PATHS = {
     "inner-outer, narrow": (both_ways, (3000, 203), -1, ""),
     "inner-outer, cluster": (both_ways, (300, 9001), -1, "cluster=3,cooperative=false"),
     "inner-outer, one kernel": (both_ways, (300, 8192), -1, "cluster=2,cooperative=true"),
-    "inner-outer, shifted": (both_ways, (300, 9001), -1, ""),
+    "inner-outer, shifted": (both_ways, (300, 9001), -1, "cooperative=false"),
     "inner-outer, shifted in registers": (both_ways, (3000, 1025), -1, ""),
     "inner-outer, out of step": (both_ways, (300, 1001), -1, "rows_per_block=2"),
     "transposed": (transposed, (1000, 256), 0, ""),

@@ -43,11 +43,15 @@ class Scope(ABC):
         self.walked: frozenset[InnerAxis] = frozenset()  # the inner axes whose loops this scope lies in
 
     def value(self, node: Node) -> Val:
+        self.build(node)
+        return self.known[node]
+
+    def build(self, node: Node) -> None:
+        """Builds a node and what it needs, except what varies along the axis of a loop that has not begun."""
         for each in reachable([node], stop=lambda each: each in self.known):
             if each not in self.known and each.inner <= self.walked:
                 with each.location:
                     self.known[each] = self._build(each)
-        return self.known[node]
 
     def _build(self, node: Node) -> Val:
         if node.op == "constant":
@@ -55,7 +59,7 @@ class Scope(ABC):
         if node.op == "linear":
             return self.linear(node.detail)
         if node.op == "loop":
-            return self._loop(node)
+            return loop_together([self], node)[0]
         operands = [self.known[operand] for operand in node.operands]
         if exponent := maths.exponent_beside_one(node):
             return exp(self.value(exponent), flush=True) + 1.0
@@ -66,21 +70,6 @@ class Scope(ABC):
         if node.op == "assertion":
             return self._assert(operands[0])
         return maths.compute(node, operands, self.frame.target, self.frame.divisions)
-
-    def _loop(self, node: Node) -> Val:
-        """What does not change from one iteration to the next has been built already."""
-        start, carried, following = node.operands
-        is_vector = node.by_column if self.frame.alignment.along == "columns" else node.by_row or node.level
-        lanes, axis = self.vector if is_vector else 0, node.detail
-
-        def iteration(index: Val, values: list[Val]) -> list[Val]:
-            inside = copy.copy(self)
-            inside.walked = self.walked | {axis}
-            inside.known = {each: value for each, value in self.known.items() if axis not in each.inner}
-            inside.known |= {carried.operands[0]: index.resize("i64"), carried: values[0]}
-            return [inside.value(following).splat(lanes)]
-
-        return loop(constant(0, "i32"), constant(axis.extent, "i32"), 1, [self.known[start].splat(lanes)], iteration)[0]
 
     @abstractmethod
     def _is_real(self) -> Condition:
@@ -140,12 +129,13 @@ class Scope(ABC):
         """Any access but a window's. A masked tile loads the row's last vector: a branch would keep loads apart."""
         pattern, element = self.frame.alignment.pattern(access), stored_element(access.buffer.dtype)
         read_only = self.frame.is_read_only(access.buffer)
-        if pattern == "scattered" and (nearby := self.frame.alignment.nearby(access)):
+        if nearby := self.frame.alignment.nearby(access):
             base, size = self.pointer(access, nearby.base), access.buffer.dtype.itemsize
             lanes: dict[int, Val] = {}
             for start in nearby.starts:
                 lanes |= enumerate(elements(base.offset(start * size).load(element, nearby.granule, read_only)), start)
-            return vector_of([lanes[offset] for offset in nearby.offsets])
+            values = [lanes[offset] for offset in nearby.offsets]
+            return values[0] if pattern == "same" else vector_of(values)
         if pattern == "scattered":
             return vector_of([pointer.load(element, 0, read_only) for pointer in self.pointers(access)])
         pointer = self.pointer(access, access.offset)
@@ -171,6 +161,29 @@ class Scope(ABC):
                 store_run(pointers[0], value.splat(self.vector))
             else:
                 pointers[0].store(elements(value)[0] if value.lanes else value)
+
+
+def loop_together(scopes: Sequence[Scope], node: Node) -> list[Val]:
+    """Builds one loop for an inner fold of several tiles, which then share what they both load. Returns each total."""
+    (start, carried, following), axis, first = node.operands, node.detail, scopes[0]
+    is_vector = node.by_column if first.frame.alignment.along == "columns" else node.by_row or node.level
+    lanes = first.vector if is_vector else 0
+    for scope in scopes:
+        scope.value(start)
+        scope.build(following)  # only what does not change from one iteration to the next
+
+    def iteration(index: Val, values: list[Val]) -> list[Val]:
+        results = []
+        for scope, value in zip(scopes, values):
+            inside = copy.copy(scope)
+            inside.walked = scope.walked | {axis}
+            inside.known = {each: known for each, known in scope.known.items() if axis not in each.inner}
+            inside.known |= {carried.operands[0]: index.resize("i64"), carried: value}
+            results.append(inside.value(following).splat(lanes))
+        return results
+
+    starts = [scope.known[start].splat(lanes) for scope in scopes]
+    return loop(constant(0, "i32"), constant(axis.extent, "i32"), 1, starts, iteration)
 
 
 class RowScope(Scope):

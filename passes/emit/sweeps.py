@@ -13,7 +13,7 @@ from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import to_stored
 from redsched.passes.emit.partials import Partials
 from redsched.passes.emit.scans import Scanner
-from redsched.passes.emit.scopes import RowScope, TileScope
+from redsched.passes.emit.scopes import RowScope, TileScope, loop_together
 from redsched.passes.emit.searches import Searcher
 from redsched.passes.emit.spans import Span
 from redsched.passes.emit.staging import Ring, Stages
@@ -167,6 +167,10 @@ class Sweeper:
                 caching.keep(scopes, access, start)
             if ring:
                 ring.leave(row, start)
+            for node in sweep.nodes:
+                if node.op == "loop" and node.by_column and not node.inner and not scans:
+                    for scope, total in zip(scopes, loop_together(scopes, node)):
+                        scope.known[node] = total
             running = [
                 (self.scanners[prefix].scan if prefix in scans else self.scanners[prefix].absorb)(scopes, state or ())
                 for prefix, state in zip(starts, states[len(combiners) :])

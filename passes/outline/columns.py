@@ -12,6 +12,7 @@ from redsched.dialect.function import Buffer, Function
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.shapes.numbering import Shape
 from redsched.kernels.body import Body
+from redsched.kernels.graph import COLUMN, ROW
 from redsched.kernels.phase import Phase
 from redsched.kernels.reorder import in_memory_order
 from redsched.schedule.options import Schedule
@@ -67,9 +68,17 @@ def _fastest_axes(function: Function, segment: Segment, roots: list[Root], targe
         ]
         least = least or _microseconds(function, segment.body, target)
         time = _microseconds(function, fuse_roots(function, laid).body, target)
-        if is_clearly_faster(time, least):
+        # A transposition has the fewest edges where its columns are as many as can be.
+        is_wider = axes.width.magnitude > best.width.magnitude and _transposes(segment.body)
+        if is_clearly_faster(time, least) or (is_wider and not is_clearly_faster(least, time)):
             best, least = axes, time
     return best
+
+
+def _transposes(body: Body) -> bool:
+    """Whether one large access is contiguous along the columns, and another along the rows."""
+    large = [access for access in body.accesses if access.by_row and access.column_part]
+    return {digit.source.op for access in large for digit, weight in access.offset if weight == ONE} >= {ROW, COLUMN}
 
 
 def _microseconds(function: Function, body: Body, target: Target) -> float:

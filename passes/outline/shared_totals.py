@@ -43,6 +43,8 @@ def use_totals_in_place(function: Function, cuts: set[ir.Value]) -> None:
         inputs = [op.operands[0] for op in ops if op and is_swept(op)]
         if not totals or not cuts.issuperset(totals) or len(inputs) < len(ops):
             continue
+        if len({(product(function.shape(op.operands[0])), function.reduced_width(op)) for op in ops if op}) > 1:
+            continue  # no one kernel finds them all
         large = {
             each for each in sources if not producer(each) and product(function.shape(each)) == product(buffer.shape)
         }

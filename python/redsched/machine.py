@@ -19,7 +19,7 @@ class Machine:
     write_run: float = 43.4
     split_read: float = 0.138  # what L2 does in addition for each byte that is moved in parts of a sector
     split_write: float = 2.8
-    halved_write: float = 6.46
+    halved_write: float = 6.46  # and for each that a thread stores as two halves of a sector
     l2_bytes: float = 1.78e7  # how much of what was just read is still in L2
     l2_rate: float = 136000  # bytes, for each SM
     issue_rate: float = 8810  # instructions of a warp, on one SM
@@ -28,7 +28,7 @@ class Machine:
     line_lifetime: float = 0.682  # for which a load holds a line of L1
     block_start: float = 0.123  # from one block of an SM to the next
     # Latency
-    launch: float = 2
+    launch: float = 2.0
     block_rate: float = 780000  # the bytes that a block moves while it does nothing else
     memory_latency: float = 0.182
     instruction_latency: float = 0.00128  # from one instruction of a warp to its next

@@ -14,7 +14,7 @@ func.func @short_rows_share_a_block(%x: tensor<?x128xf32>) -> tensor<?x128xf32> 
 // CHECK-LABEL: @long_rows_cross_a_cluster
 // CHECK-SAME: cluster = {{[2-9]|1[0-6]}} : i64, memory = "shared"
 // AMPERE-LABEL: @long_rows_cross_a_cluster
-// AMPERE-SAME: cluster = 0 : i64, memory = "streamed"
+// AMPERE-SAME: cluster = 0 : i64, memory = "cached"
 // FIXED-LABEL: @long_rows_cross_a_cluster
 // FIXED-SAME: cluster = 5 : i64, {{.*}} threads = array<i64: 64, 4>
 func.func @long_rows_cross_a_cluster(%x: tensor<?x100000xf32>) -> tensor<?x100000xf32> {

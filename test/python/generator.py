@@ -320,6 +320,9 @@ def run_case(seed, gpu=False):
                 raise
             given = host
         except (rs.CompileError, rs.DeviceError) as error:  # a choice that cannot be honoured; the default always can
+            if given is not host and "in every call" in str(error):  # an open extent turned out too small for a slice
+                given = host
+                continue
             if not choices or (isinstance(error, rs.DeviceError) and "cannot launch" not in str(error)):
                 raise
             del choices[pick.choice(list(choices))]

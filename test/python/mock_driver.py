@@ -16,6 +16,7 @@ from redsched.runtime import arrays, devices, driver, graphs
 
 SUCCESS = real.CUresult.CUDA_SUCCESS
 LIMITS = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 232448, "MULTIPROCESSOR": 2048, "SIZE": 2**20}
+LIMITS |= {"RATE": 2619000, "WIDTH": 5120}  # of an H100's memory
 
 
 class Handle(int):

@@ -1,9 +1,11 @@
 """The estimate of time, and the kernels that it and the passes around it choose."""
 
 import dataclasses
+import random
 import re
 import sys
 
+import calibrate
 import numpy as np
 import pytest
 from helpers import assert_close, bf16, f64, normal
@@ -153,3 +155,21 @@ def test_a_result_beside_a_reduction_down_columns_is_stored_the_same_way(run):
     assert "red.columns = {store1 = array<i64: 0>}" in both.compile(x, target="sm_90a").ir("red-segment")
     for got, want in zip(run(both, x), (f64(x) - f64(x).mean(0), f64(x) * 2)):
         assert_close(got, want, slack=4)
+
+
+def test_the_estimate_agrees_with_the_kept_timings(first_seed):
+    lines = random.Random(first_seed).sample(calibrate.read(calibrate.TIMINGS), 80)
+    samples = [each for line in lines for each in calibrate.samples_of(line)]
+    error, regret = calibrate.quality(samples, calibrate.estimates(samples))
+    assert error < 0.18
+    assert regret < 1.18
+
+
+def test_a_card_with_faster_memory_has_a_shorter_estimate():
+    fusion, spec = rs.fusion(lambda x: x.sum(-1)), rs.Spec((8192, 8192), rs.float32)
+    cards = [rs.Target.of_device(90, 132, 232448, 16, 2048, speed) for speed in (3352, 4814)]
+    slow, fast = (
+        float(re.search(r"estimate: (\S+)", fusion.compile(spec, target=each).explain())[1]) for each in cards
+    )
+    assert cards[0] == rs.Target.named("sm_90a")
+    assert 1.25 < slow / fast < 1.45

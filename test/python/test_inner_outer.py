@@ -125,7 +125,7 @@ def test_a_users_variants_get_the_same_schedule(run):
         dx, dweight = rs.ops.rms_norm_backward(dy, x, 1 + weight, rs.ops.rms_norm(x, None)[1])
         return dx + dy, dweight
 
-    arrays = inputs((50, 600), np.float32)[:3]
+    arrays = inputs((300, 600), np.float32)[:3]
     for body in (gelu_backward, residual_one_plus_weight):
         kernel = rs.fusion(body).compile(*arrays, target=SMALL_GPU)
         assert "kept in registers by resident blocks" in kernel.explain() and len(kernel.launches) == 2

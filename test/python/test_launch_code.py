@@ -119,6 +119,7 @@ def site(torch_on_mock):
         "outputs": [[1, [0, 1]], [2, []]],
         "atoms": 0,
         "numbers": 0,
+        "padding": {},
     }
     yield lambda **spare: call_sites.CallSite(
         json.dumps(region), [((300, 2**14), (2**14, 1), 4)], **{"dead": (), "saved": (), "updates": {}} | spare

@@ -38,9 +38,9 @@ def calls_to_compile(function, arrays):
 @pytest.mark.parametrize("name", LISTS)
 def test_a_long_list_costs_no_more_for_each_array(launch, name, is_alike, monkeypatch, tmp_path):
     monkeypatch.setenv("REDSCHED_CACHE_DIR", str(tmp_path))
-    arrays = arrays_of(96, is_alike)
-    (_, short), (kernel, long) = (calls_to_compile(LISTS[name], each) for each in (arrays[:32], arrays))
-    assert long < 4.2 * short
+    arrays = arrays_of(102, is_alike)  # a third is still too many for one kernel
+    (_, short), (kernel, long) = (calls_to_compile(LISTS[name], each) for each in (arrays[:34], arrays))
+    assert long < 3.7 * short
     for got, want in zip(launch(kernel, arrays), LISTS[name](list(map(f64, arrays)), np), strict=True):
         assert_close(got, want)
 
@@ -63,3 +63,9 @@ def test_the_slices_of_a_buffer_count_as_that_buffer():
     x, y = rs.Spec((1000, 16), rs.float32), rs.Spec((50, 16), rs.float32)
     kernel = rs.fusion(lambda x, y: ((x[:, None] - y) ** 2).sum(-1).min(-1)).compile(x, y, target="sm_90a")
     assert [step.traffic for step in kernel.plan.steps] == [(4 * 16 * 1050, 4 * 1000)]
+
+
+def test_many_large_arrays_that_are_reduced_side_by_side_fit_in_shared_memory():
+    specs = [rs.Spec((3072, 768), rs.float32)] * 32
+    kernel = rs.fusion(lambda xs: [(x * x).sum() for x in xs]).compile(specs, target="sm_90a")
+    assert max(step.shared_bytes for step in kernel.plan.steps) <= kernel.target.shared_per_block

@@ -248,6 +248,6 @@ def test_slabs_and_chunks_need_not_be_multiples_of_16_bytes(run, memory):
 def test_rows_in_many_short_pieces_are_read_once_and_wide(run, shape, axes):
     x, statistics = 1000 + normal(shape, scale=0.01), rs.fusion(lambda x: (x.mean(axes), x.var(axes), x.max(axes)))
     first, _ = statistics.compile(x, target="sm_90a").plan.steps
-    assert "element by element" not in first.summary and "sweeps: m2, sum, sum, max" in first.summary
+    assert "element by element" not in first.summary and "sweeps: m2, sum, max" in first.summary
     for got, want in zip(run(statistics, x), (f64(x).mean(axes), f64(x).var(axes), x.max(axes))):
         assert_close(got, f64(want))

@@ -8,6 +8,7 @@ from functools import cached_property
 from redsched.dialect.function import Buffer
 from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.kernels.digits import Index, Linear
+from redsched.kernels.graph import iterations
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Access:
         return tuple(term for term in self.offset if term[0].source.by_column)
 
     @cached_property
+    def moving_part(self) -> Linear:
+        """The terms of the offset that are not constants."""
+        return tuple(term for term in self.offset if term[0].source.op != "constant")
+
+    @cached_property
     def is_contiguous(self) -> bool:
         """Whether it is one row of memory, in which consecutive columns are consecutive."""
         if len(self.column_part) != 1 or self.is_looped:
@@ -44,9 +50,14 @@ class Access:
         return any(digit.source.by_row for digit, _ in self.offset)
 
     @cached_property
+    def repeats(self) -> int:
+        """How many iterations the loops of the inner folds have that it moves with."""
+        return iterations(frozenset().union(*(digit.source.inner for digit, _ in self.offset)))
+
+    @property
     def is_looped(self) -> bool:
-        """Whether it moves with the loop of an inner fold, so that it cannot be loaded ahead of that loop."""
-        return any(digit.source.inner for digit, _ in self.offset)
+        """Whether it moves with such a loop, so that it cannot be loaded ahead of it."""
+        return self.repeats > 1
 
     @cached_property
     def is_gathered(self) -> bool:

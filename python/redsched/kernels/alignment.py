@@ -16,7 +16,7 @@ from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.kernels.access import Access
 from redsched.kernels.digits import Digit, Linear
-from redsched.kernels.graph import Node, reachable
+from redsched.kernels.graph import COLUMN, ROW, Node, reachable
 from redsched.kernels.phase import Phase
 
 WIDEST_ACCESS = 16  # bytes
@@ -124,16 +124,17 @@ class Alignment:
         return "run" if self._keeps_alignment(access, [term for term in access.offset if term != run]) else "scattered"
 
     def nearby(self, access: Access) -> Nearby | None:
-        """Returns where the lanes of a "scattered" access lie, if whole granules serve several lanes or accesses.
+        """Returns where the lanes of an access lie, if whole granules serve several lanes or accesses.
 
         That is so for `x[column / 2]`, for `x[2 * column]`, and for the few neighbours `x[column, k]` of each column.
         """
-        found = self._fixed_offsets(access)
+        pattern = self.pattern(access)
+        found = self._fixed_offsets(access) if pattern in ("scattered", "same") else None
         if found is None or found.granule == 1:
             return None
-        others = (node.detail for node in self.phase.loads_from.get(access.buffer, []) if node.detail != access)
-        is_shared = any(_moving(other) == found.base and self._same_granules(other, found) for other in others)
-        return found if len(found.starts) < self.vector or is_shared else None
+        others = (each for each in self.phase.loads_from_base(access) if each != access)
+        is_shared = any(self._same_granules(other, found) for other in others)
+        return found if is_shared or (pattern == "scattered" and len(found.starts) < self.vector) else None
 
     def _same_granules(self, access: Access, nearby: Nearby) -> bool:
         own = self._fixed_offsets(access)
@@ -141,7 +142,8 @@ class Alignment:
 
     def _fixed_offsets(self, access: Access) -> Nearby | None:
         buffer, divisor, vector = access.buffer, self.phase.function.divisor, self.vector
-        if self.leader or self.columns == 1 or not buffer.dense:
+        axis = COLUMN if self.along == "columns" else ROW
+        if self.leader or not buffer.dense:
             return None
         offsets, multiples = [0] * vector, [divisor(product(buffer.shape))]
         for digit, weight in access.offset:
@@ -151,9 +153,9 @@ class Alignment:
                     return None
                 value = digit.source.detail if digit.is_offset else digit.source.detail // step % digit.extent.factor
                 offsets = [offset + value * weight.factor for offset in offsets]
-            elif self.is_uniform(digit.source) or (digit.source.op == "column" and divisor(digit.step) % vector == 0):
+            elif self.is_uniform(digit.source) or (digit.source.op == axis and divisor(digit.step) % vector == 0):
                 multiples.append(divisor(weight))
-            elif digit.source.op != "column" or not weight.static or not step or vector % step:
+            elif digit.source.op != axis or not weight.static or not step or vector % step:
                 return None
             elif divisor(digit.extent) % (vector // step) == 0:
                 offsets = [offset + lane // step * weight.factor for lane, offset in enumerate(offsets)]
@@ -163,7 +165,7 @@ class Alignment:
             else:
                 return None
         granule = math.gcd(min(WIDEST_ACCESS, buffer.align) // buffer.dtype.itemsize, *multiples)
-        return Nearby(_moving(access), tuple(offsets), granule)
+        return Nearby(access.moving_part, tuple(offsets), granule)
 
     def is_uniform(self, node: Node) -> bool:
         """Whether a value is the same in all lanes of a vector, as one that depends only on `column / 64` is."""
@@ -206,7 +208,3 @@ class Alignment:
         weights = [weight for _, weight in terms if not function.stride_symbols.intersection(weight.symbols)]
         steps = (function.divisor(weight) * buffer.dtype.itemsize for weight in weights)
         return buffer.align >= granule and all(step % granule == 0 for step in steps)
-
-
-def _moving(access: Access) -> Linear:
-    return tuple(term for term in access.offset if term[0].source.op != "constant")

@@ -57,6 +57,10 @@ class Body:
         return reachable(store.value for store in self.stores)
 
     @cached_property
+    def accesses(self) -> list[Access]:
+        return [node.detail for node in self.nodes if node.op == "load"] + [store.access for store in self.stores]
+
+    @cached_property
     def stored(self) -> list[Buffer]:
         return list(dict.fromkeys(store.access.buffer for store in self.stores))
 

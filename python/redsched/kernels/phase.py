@@ -11,6 +11,7 @@ from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dtypes import DType, int32, int64
 from redsched.kernels.access import Access
 from redsched.kernels.body import Body, Store
+from redsched.kernels.digits import Linear
 from redsched.kernels.graph import Node, reachable
 from redsched.kernels.masks import Mask, masked_loads
 from redsched.kernels.unroll import unrolled
@@ -55,6 +56,11 @@ class Sweep:
     @cached_property
     def loads(self) -> list[Access]:
         return [node.detail for node in self.nodes if node.op == "load" and node.by_column]
+
+    @cached_property
+    def looped_row_loads(self) -> list[Access]:
+        """The loads in the loops of its inner folds that are the same for all columns."""
+        return [node.detail for node in self.nodes if node.op == "load" and node.inner and not node.by_column]
 
 
 class Phase:
@@ -162,6 +168,17 @@ class Phase:
         return [
             each for node in sweep.reductions for each in node.detail.accumulator_types(node.dtype, self.index_type)
         ]
+
+    def loads_from_base(self, access: Access) -> list[Access]:
+        """Returns the loads whose addresses differ from that of an access only by constants."""
+        return self._loads_by_base.get((access.buffer, access.moving_part), [])
+
+    @cached_property
+    def _loads_by_base(self) -> dict[tuple[Buffer, Linear], list[Access]]:
+        found: dict[tuple[Buffer, Linear], list[Access]] = {}
+        for access in self.loads:
+            found.setdefault((access.buffer, access.moving_part), []).append(access)
+        return found
 
     def sweeps_reading(self, access: Access, is_shared: bool = True) -> list[int]:
         """Returns the numbers of the sweeps that load it. `is_shared` says whether several blocks share a row."""

@@ -23,9 +23,8 @@ def in_memory_order(function: Signature, body: Body, keeps_sums: bool) -> Body:
     """Returns a body that stores the same. With `keeps_sums`, its folds still take their terms in the same order."""
     if any(store.fold for store in body.stores) or any(node.op == "register" or node.inner for node in body.nodes):
         return body
-    accesses = [node.detail for node in body.nodes if node.op == "load"] + [store.access for store in body.stores]
-    rows = _best_order(accesses, body.graph.row, product(body.row_axes))
-    columns = _best_order(accesses, body.graph.column, product(body.column_axes))
+    rows = _best_order(body.accesses, body.graph.row, product(body.row_axes))
+    columns = _best_order(body.accesses, body.graph.column, product(body.column_axes))
     if any(store.every > 1 for store in body.stores) or any(_needs_order(node, keeps_sums) for node in body.nodes):
         columns = ()
     if not (rows or columns):
@@ -47,8 +46,7 @@ def _needs_order(node: Node, keeps_sums: bool) -> bool:
 
 
 def _computed_indices(body: Body) -> int:
-    accesses = [node.detail for node in body.nodes if node.op == "load"] + [store.access for store in body.stores]
-    return sum(access.is_gathered for access in accesses)
+    return sum(access.is_gathered for access in body.accesses)
 
 
 def _by_step(order: Order) -> Order:
@@ -60,8 +58,8 @@ def _best_order(accesses: list[Access], counter: Node, total: Extent) -> Order:
     contiguous, others = Counter[Order](), Counter[Order]()
     for access in accesses:
         terms = [(digit, weight) for digit, weight in access.offset if digit.source is counter]
-        order = tuple(digit for digit, _ in sorted(terms, key=lambda term: abs(term[1].magnitude[1]), reverse=True))
-        order = tuple(sorted(order, key=lambda digit: not dict(terms)[digit].symbols))
+        by_stride = sorted(terms, key=lambda term: (len(term[1].symbols), abs(term[1].factor)), reverse=True)
+        order = tuple(digit for digit, _ in by_stride)
         shape = [digit.extent for digit in _by_step(order)]
         is_large = access.column_part and (access.by_row or not any(each.by_row for each in accesses))
         if not is_large or product(shape) != total or total == ZERO:

@@ -85,7 +85,8 @@ def _bytes(domain: Domain, accesses: list[Access], are_loads: bool) -> Iterator[
         by_buffer[access.buffer].append(access)
     for buffer, own in by_buffer.items():
         whole, times = product(buffer.shape), 1
-        counts = _collected((phase.rows if a.by_row else ONE) * (phase.columns if a.column_part else ONE) for a in own)
+        sizes = [(phase.rows if a.by_row else ONE) * (phase.columns if a.column_part else ONE) for a in own]
+        counts = _collected(size * Extent(access.repeats) for size, access in zip(sizes, own))
         if buffer in phase.function.cuts or max(count.magnitude for count in counts) >= whole.magnitude:
             counts = [whole]
         if are_loads and buffer not in phase.function.cuts:

@@ -14,7 +14,7 @@ from redsched.kernels.phase import Phase
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.estimate.geometry import typical_rows
 from redsched.schedule.heuristics.chooser import cached_stages
-from redsched.schedule.heuristics.inner import InnerChooser
+from redsched.schedule.heuristics.inner import GRID_SLAB_BYTES, InnerChooser
 from redsched.schedule.heuristics.outer import SCAN_RUN, transposed_columns
 from redsched.schedule.heuristics.placement import memory_problem
 from redsched.schedule.options import Schedule, triple
@@ -142,7 +142,12 @@ def _with_vector(phase: Phase, target: Target, vector: int) -> Iterator[Schedule
     alignment = Alignment.choose(phase, vector, "columns", False)
     copies = [access for access in phase.matrices if not access.is_gathered]
     may_copy = target.is_hopper_or_later and any(alignment.granule(each) == WIDEST_ACCESS for each in copies)
+    # A row that a cluster can hold needs no cooperative launch.
+    row_bytes = phase.width * sum(access.buffer.dtype.itemsize for access in phase.row_loads)
+    may_spread = not phase.reductions or row_bytes > target.max_cluster * GRID_SLAB_BYTES
     for cluster, spread in _sharings(phase, target, typical_rows(phase), math.ceil(alignment.vectors / _BLOCKS[0])):
+        if spread > 1 and not may_spread:
+            continue
         share, is_shared = math.ceil(alignment.vectors / (max(1, cluster) * spread)), bool(cluster) or spread > 1
         is_reread = _is_reread(phase, is_shared)
         for threads in _thread_counts(share, max(_least_threads(phase, vector), WARP if is_shared else 1)):

@@ -21,13 +21,15 @@ from redsched.schedule.options import Schedule
 from redsched.target import Target
 
 # The estimate is trusted to tell times apart that differ by this factor, and by this many microseconds.
-CLEAR_GAIN, LEAST_GAIN = 1.1, 1.5
+CLEAR_GAIN, LEAST_GAIN = 1.1, 3.0
+SHORTEST = 4.0  # microseconds; it was fitted to no shorter kernels
 CLEAR_GAIN_WITH_PARTIALS = 1.3  # it is less sure of resident blocks
-SCHEDULE_GAIN, SCHEDULE_GAIN_WITH_PARTIALS = 1.05, 1.15  # two schedules of one kernel share much of their error
+SCHEDULE_GAIN = 1.05  # two schedules of one kernel share much of their error
+SECOND_READ_GAIN = 1.2  # for which a row that would stay on chip may be read again
 WORST_RESCUE = 1.5  # how much slower it may think a schedule that replaces one which spills
 # ptxas often takes more registers than the estimate, so a schedule that is chosen by the estimate alone leaves room.
 SAFE_SHARE, SAFE_REGISTERS = 0.95, 160
-UNROLLED_TERMS, LOOPED_TERMS = 16, 8  # 8 terms of 16 bits are one load
+UNROLLED_TERMS = 8  # of 16 bits, they are one load
 UNROLLED_NODES = 1024  # in all terms together, which bounds the size of the kernel
 
 
@@ -41,14 +43,15 @@ class Choice(NamedTuple):
 
 def is_clearly_faster(microseconds: float, than: float, gain: float = CLEAR_GAIN) -> bool:
     """Whether one estimated time is below another by more than the estimate's own error."""
-    return microseconds * gain < than and microseconds + LEAST_GAIN < than
+    return microseconds * gain < than and max(microseconds, SHORTEST) + LEAST_GAIN < than
 
 
 def default_terms(body: Body) -> int | None:
     """Returns the terms in each iteration of a body's inner folds, or None if they are short enough to unroll."""
     longest = max((node.detail[1].extent for node in body.nodes if node.op == "inner fold"), default=0)
     affordable = max(1, UNROLLED_NODES // max(1, sum(bool(node.inner) for node in body.nodes)))
-    return min(LOOPED_TERMS, affordable) if longest > min(UNROLLED_TERMS, affordable) else None
+    most = min(UNROLLED_TERMS, affordable)
+    return most if longest > most else None
 
 
 def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
@@ -56,7 +59,7 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     counter, (schedule, why) = Counter(phase), complete(phase, target, given)
     first = Choice(schedule, why, estimate(counter.demand(schedule), target))
     floor, usual = target.machine.time_to_move(counter.least_bytes), first.estimate.microseconds
-    gain = SCHEDULE_GAIN_WITH_PARTIALS if phase.partials else SCHEDULE_GAIN
+    gain = CLEAR_GAIN_WITH_PARTIALS if phase.partials else SCHEDULE_GAIN
     # The estimate knows too little of searches to choose by it.
     if (
         given.given()
@@ -64,12 +67,19 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
         or not (first.estimate.spills or is_clearly_faster(floor, usual, gain * CLEAR_GAIN))
     ):
         return first
-    others = [(estimate(counter.demand(each), target), each) for each in candidates(phase, target, schedule)]
+    # The estimate cannot tell how well resident blocks hide their loads, so it does not change where their rows stay.
+    rivals = [
+        each for each in candidates(phase, target, schedule) if not phase.partials or each.memory == schedule.memory
+    ]
+    others = [(estimate(counter.demand(each), target), each) for each in rivals]
     others = [pair for pair in others if pair[0].registers <= min(SAFE_REGISTERS, SAFE_SHARE * pair[0].register_limit)]
     for expected, other in sorted(others, key=lambda pair: pair[0].microseconds):
         is_rescue = first.estimate.spills and expected.microseconds < WORST_RESCUE * usual
         if not (is_rescue or is_clearly_faster(expected.microseconds, usual, gain)):
             break
+        reads_again = counter.demand(other).reread_bytes and not counter.demand(first.schedule).reread_bytes
+        if reads_again and not (is_rescue or is_clearly_faster(expected.microseconds, usual, SECOND_READ_GAIN)):
+            continue
         try:
             schedule, why = complete(phase, target, other, is_users=False)
         except CompileError:

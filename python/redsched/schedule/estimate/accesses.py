@@ -11,7 +11,7 @@ from redsched.dialect.shapes.extents import ONE, product
 from redsched.kernels.access import Access
 from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
 from redsched.kernels.digits import Linear
-from redsched.kernels.graph import Node, iterations
+from redsched.kernels.graph import Node
 from redsched.kernels.phase import Phase
 from redsched.schedule.estimate.geometry import Geometry, typical, typical_rows
 from redsched.target import WARP
@@ -36,8 +36,7 @@ class TileCost:
 def tile_cost(alignment: Alignment, access: Access, abreast: int, run: int) -> TileCost:
     """Returns the cost of an access in a warp that has `abreast` threads side by side along the vector's axis."""
     cost = _cost_once(alignment, access, abreast, run)
-    times = iterations(frozenset().union(*(digit.source.inner for digit, _ in access.offset)))
-    return replace(cost, instructions=cost.instructions * times, lines=cost.lines * times)
+    return replace(cost, instructions=cost.instructions * access.repeats, lines=cost.lines * access.repeats)
 
 
 def _cost_once(alignment: Alignment, access: Access, abreast: int, run: int) -> TileCost:
@@ -54,10 +53,10 @@ def _cost_once(alignment: Alignment, access: Access, abreast: int, run: int) -> 
     digits = [digit for digit, _ in access.offset if digit.source.by_column or not access.column_part]
     address = 1 + sum(1 if digit.step == ONE and digit.is_leading else 4 for digit in digits)
     pattern, words = alignment.pattern(access), max(1, vector * size / 4)
+    turning = vector / 2 if size < 4 and pattern != "same" else 0  # to pack lanes into words
     if alignment.is_transposed(access, run):
         count = vector * math.ceil(run * size / WIDEST_ACCESS) / run
         lines, waste = _footprint(offsets[:, 0], run * size)
-        turning = vector / 2 if size < 4 else 0
         return TileCost(
             count + vector * address / run + turning,
             count * lines,
@@ -66,10 +65,11 @@ def _cost_once(alignment: Alignment, access: Access, abreast: int, run: int) -> 
             waste,
             run * size > WIDEST_ACCESS,
         )
-    if pattern == "scattered" and (nearby := alignment.nearby(access)):
+    if nearby := alignment.nearby(access):
+        words = 1 if pattern == "same" else words
         count = len(set(nearby.offsets)) / nearby.granule  # other accesses may take the rest of its granules
         lines, waste = _footprint(offsets[:, 0], nearby.granule * size)
-        return TileCost(count * (1 + address / len(nearby.starts)) + vector / 2, count * lines, words, 0, waste)
+        return TileCost(count * (1 + address / len(nearby.starts)) + turning, count * lines, words, 0, waste)
     if pattern == "scattered":
         lines, waste = _footprint(offsets[:, 0], size)
         return TileCost(vector * (1 + address), vector * lines, vector * max(1, size / 4), vector, waste)
@@ -113,7 +113,7 @@ def distinct_bytes(phase: Phase, access: Access) -> float:
     reached = product(digit.extent for digit, _ in access.offset if digit.source.op != "constant")
     mask = phase.masks.get(access)
     share = 0.5 if mask and mask.condition.by_row else 1
-    return share * min(elements, typical(phase, reached)) * access.buffer.dtype.itemsize
+    return share * min(elements * access.repeats, typical(phase, reached)) * access.buffer.dtype.itemsize
 
 
 def run_bytes(phase: Phase, access: Access, geometry: Geometry) -> float:

@@ -157,7 +157,7 @@ class Counter:
         staged = {id(access) for access in placed} - cached
         held = set(staged) if shape.memory == "registers" else set()
         held |= {id(access) for access in phase.loads if phase.partials and access.column_part and not access.by_row}
-        once = [costs[id(access)] for access in phase.accesses if not access.column_part]
+        once = [costs[id(access)] for access in phase.accesses if not (access.column_part or access.is_looped)]
         demand.instructions += maths.per_row + sum(cost.instructions for cost in once)
         demand.instructions += shape.tiles * sum(costs[key].instructions for key in held & staged)
         demand.lines += sum(cost.lines for cost in once) + shape.tiles * sum(costs[key].lines for key in held & staged)
@@ -176,6 +176,9 @@ class Counter:
             demand.instructions += shape.iterations * (work.per_iteration + _LOOP)
             demand.special += shape.tiles * work.special_per_tile
             demand.lines += shape.tiles * sum(cost.lines for cost in moved)
+            looped = [costs[id(access)] for access in sweep.looped_row_loads]  # the tiles of an iteration share them
+            demand.instructions += shape.iterations * sum(cost.instructions for cost in looped)
+            demand.lines += shape.iterations * sum(cost.lines for cost in looped)
             for key in loaded & cached:  # the first sweep also stores it, and the later ones load it from there instead
                 spared = costs[key] if key in seen else TileCost(0, 0, 0)
                 demand.instructions += shape.cached * shape.tiles * (1 - spared.instructions)

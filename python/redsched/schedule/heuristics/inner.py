@@ -22,6 +22,7 @@ GRID_SLAB_BYTES = 128 * KIB  # what each block of the largest cluster must have,
 REGISTER_ROW_BYTES = 16 * KIB  # longer slabs are faster from shared memory
 CHUNK_BYTES = 16 * KIB  # the least that a stage of a ring holds, where the row is that long
 RING_STAGES = 3
+STREAMED_BYTES = 512  # the most that a thread loads in one iteration
 BYTES_PER_THREAD = 64  # of a row in registers
 SHORT_RAGGED_ROW, RAGGED_VECTOR, RAGGED_PER_THREAD = 1536, 4, 36  # in elements
 SLAB_VECTORS_PER_THREAD = 20
@@ -52,7 +53,11 @@ class InnerChooser(Chooser):
         ):
             memory = self._memory_for_long_rows(share * self.vector_bytes)
             threads, per_thread = self._deal(share, blocks, memory)
-        unroll = self._chunk(threads, per_thread) if memory == "ring" else self._unroll(memory, per_thread, 4)
+        is_too_wide = not given.wants_copies and not self._fits_shared(2 * threads * self.vector_bytes)
+        if memory == "ring" and is_too_wide:  # many arrays are read side by side
+            memory = "streamed"
+        most = max(1, min(4, STREAMED_BYTES // self.vector_bytes))
+        unroll = self._chunk(threads, per_thread) if memory == "ring" else self._unroll(memory, per_thread, most)
         stages = {"shared": 1, "ring": self._ring_stages(threads, per_thread, given.unroll or unroll)}
         self._explain_memory(memory)
         return Schedule(

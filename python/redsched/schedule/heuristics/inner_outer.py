@@ -10,6 +10,7 @@ from dataclasses import replace
 from redsched.dialect.shapes.extents import ONE, round_up
 from redsched.kernels.alignment import Alignment
 from redsched.kernels.phase import Phase
+from redsched.machine import MACHINES
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.chooser import KIB
@@ -55,9 +56,10 @@ class InnerOuterChooser(InnerChooser):
 
         slab = threads * per_thread * self.vector_bytes * (1 if given.rows_per_block else rows)
         self.cooperative = False
-        stages = given.stages or (NARROW_STAGES if is_narrow else max(2, min(MOST_STAGES, BYTES_IN_FLIGHT // slab)))
-        if not given.stages and not is_narrow and threads > LARGEST_BLOCK // 2:
-            stages = max(3, stages)  # no other block fills its SM while it waits
+        in_flight = int(BYTES_IN_FLIGHT * self._haste)
+        stages = given.stages or (NARROW_STAGES if is_narrow else max(2, min(MOST_STAGES, in_flight // slab)))
+        if not given.stages and cluster > PORTABLE_CLUSTER and threads > LARGEST_BLOCK // 2 and self.alignment.leader:
+            stages = max(3, stages)  # no other block fills its SM while it waits for the cluster
         while not given.stages and stages > 1 and not self._fits_shared(stages * slab):
             stages -= 1
         memory = given.memory or ("shared" if self._may_copy() and threads >= WARP else "registers")
@@ -122,6 +124,11 @@ class InnerOuterChooser(InnerChooser):
         return cluster, self._threads_for(cluster, per_thread)
 
     @property
+    def _haste(self) -> float:
+        """How many times faster its memory is than an H100's. More must then be in flight, and waiting costs more."""
+        return max(1, self.target.machine.gigabytes_per_second / MACHINES[90].gigabytes_per_second)
+
+    @property
     def _is_crowded(self) -> bool:
         return self.alignment.vectors > self.target.max_cluster * MAX_THREADS
 
@@ -164,7 +171,7 @@ class InnerOuterChooser(InnerChooser):
         # Small blocks and large clusters spend more of their time on exchanges, and leave more partials to sum.
         overhead = (1 - 0.01 * math.log2(cluster)) * (1 - 0.002 * blocks) * (0.9 if per_thread in (1, 4) else 1)
         if cluster > 2 and blocks == 1 and not is_shifted:  # its SM is idle while it waits for the cluster
-            overhead *= 0.85
+            overhead /= math.sqrt(self._haste)
         if is_shifted:  # each thread pays for masks once, and other blocks must fill the longer waits
             has_company = blocks > 1 and busy > 0.95 and per_thread * self.vector > 16
             overhead *= (1 - 0.3 / per_thread) * (0.96 if has_company else 0.9 if per_thread <= 4 else 0.82)
