@@ -24,7 +24,6 @@ _MODES = {
     "training": "time cross-entropy through autograd, with its memory",
     "host": "time first calls and later ones on the host",
     "graphs": "time plain PyTorch code with the backend and Inductor",
-    "random": "time reductions that are drawn from seeds with the backend and Inductor",
     "models": "train whole models with the backend and Inductor",
     "gradients": "time derived gradients, chunked losses and patch()",
     "selection": "time top-k, top-p, sampling, routing and scans",
@@ -38,10 +37,12 @@ def _parser() -> Parser:
     modes = parser.add_mutually_exclusive_group()
     for mode, text in _MODES.items():
         modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=text)
+    modes.add_argument(
+        "--random", dest="seeds", metavar="FIRST:END", help="time the reductions of these seeds, without END, likewise"
+    )
     parser.add_argument(
         "--jobs", type=int, default=8, help="processes that compile for --graphs and --random (default: 8)"
     )
-    parser.add_argument("--seeds", metavar="FIRST:END", help="the seeds of --random, without END (default: 0:40)")
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
     parser.add_argument("--tune", type=float, default=0, metavar="SECONDS", help="also autotune each case so long")
@@ -58,8 +59,6 @@ def _check(options: argparse.Namespace) -> None:
         raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
     if options.case and options.mode in ("graphs", "random", "models", "gradients", "selection"):
         raise ArgumentError(f"--{options.mode} runs its own cases, and takes no --case; see --{options.mode} --list")
-    if options.seeds and options.mode != "random":
-        raise ArgumentError("--seeds chooses the cases of --random")
     if options.mode == "models" and not options.list and not all(map(find_spec, ("timm", "transformers"))):
         raise ArgumentError("--models needs timm and transformers; install redsched with its [bench] extra")
     if options.plot and Path(options.plot).suffix not in (".png", ".svg", ".pdf"):
@@ -76,7 +75,7 @@ def _check(options: argparse.Namespace) -> None:
 def _seeds(text: str) -> range:
     first, colon, end = text.partition(":")
     if not (first.isdecimal() and (not colon or (end.isdecimal() and int(first) < int(end)))):
-        raise ArgumentError(f"--seeds takes one seed, or a first and an end such as 1000:1200, not '{text}'")
+        raise ArgumentError(f"--random takes one seed, or a first and an end such as 1000:1200, not '{text}'")
     return range(int(first), int(end) if colon else int(first) + 1)
 
 
@@ -92,6 +91,7 @@ def _plot(figures: Any, options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
+    options.mode = options.mode if options.seeds is None else "random"
     _check(options)
     if options.load:
         try:
@@ -122,7 +122,7 @@ def _run(options: argparse.Namespace) -> int:
         "host": (workloads.TABLE, host.run),
         "graphs": (graph_cases.CASES, partial(graphs.run, jobs=options.jobs)),
         "random": (
-            map(random_cases.draw, _seeds(options.seeds or "0:40")),
+            map(random_cases.draw, _seeds("0" if options.seeds is None else options.seeds)),
             partial(random_graphs.run, jobs=options.jobs, save=partial(_save, options=options)),
         ),
         "models": (models.MODELS, models.run),

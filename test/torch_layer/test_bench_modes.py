@@ -74,7 +74,7 @@ def test_random_cases_are_saved_as_they_come_and_worst_first(measured, monkeypat
     monkeypatch.setattr(graphs, "DEVICE", "cpu")
     monkeypatch.setattr(measure, "device_seconds", lambda step: next(times))
     monkeypatch.setattr(bench, "write_file", lambda path, data: saved.append(json.loads(data)["rows"]))
-    assert bench.main(["--random", "--seeds", "3:6", "--jobs", "1", "--json", str(tmp_path / "out.json")]) == 0
+    assert bench.main(["--random", "3:6", "--jobs", "1", "--json", str(tmp_path / "out.json")]) == 0
     assert [[row["seed"] for row in rows] for rows in saved] == [[3], [4, 3], [4, 5, 3], [4, 5, 3]]
     assert "3 cases: 1.000 of Inductor's speed, 0.50 at least\n1 below 0.95" in capsys.readouterr().out
 
@@ -84,7 +84,7 @@ def test_a_wrong_result_of_a_random_case_is_a_failure(measured, monkeypatch, cap
     monkeypatch.setattr(random_cases, "draw", lambda seed: case)
     monkeypatch.setattr(graphs, "DEVICE", "cpu")
     monkeypatch.setattr(torch, "compile", lambda f, backend, **_: f if backend == "inductor" else lambda x: f(x) * 1.01)
-    assert bench.main(["--random", "--seeds", "0", "--jobs", "1"]) == 1
+    assert bench.main(["--random", "0", "--jobs", "1"]) == 1
     assert "fails with redsched: its error is 1.0e-02" in capsys.readouterr().out
 
 

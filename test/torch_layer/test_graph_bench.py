@@ -66,15 +66,23 @@ def test_random_cases_run_and_have_a_reference_in_float64(monkeypatch):
     assert len({case.layout for case in cases}) == 4 and cases == list(map(random_cases.draw, range(60)))
 
 
-@pytest.mark.parametrize("words", ["--random --seeds 5:5", "--random --seeds x", "--graphs --seeds 3"])
+def test_a_seed_names_the_same_case_in_every_release(capsys):
+    assert bench.main(["--random", "1000:1120", "--list", "1086:", "1055:"]) == 0
+    assert capsys.readouterr().out.splitlines() == [
+        "1055: plain>group_norm>plain 16x96x112x112 channels_last bfloat16, trained",
+        "1086: plain>cumsum[1]>relu 256x2048x80 dense float32, trained",
+    ]
+
+
+@pytest.mark.parametrize("words", ["--random 5:5", "--random x"])
 def test_bad_seeds_are_refused(words, capsys):
     assert bench.main([*words.split(), "--list"]) != 0
-    assert "--seeds" in capsys.readouterr().err
+    assert "--random takes" in capsys.readouterr().err
 
 
 @pytest.mark.gpu
 def test_random_cases_are_measured(tmp_path):
-    assert bench.main(["--random", "--seeds", "0:2", "--jobs", "2", "--json", str(tmp_path / "out.json")]) == 0
+    assert bench.main(["--random", "0:2", "--jobs", "2", "--json", str(tmp_path / "out.json")]) == 0
     rows = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert len(rows) == 2 and all(row["redsched"]["device_us"] > row["limit_us"] / 2 for row in rows)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from redsched.bench.graph_formulas import EPS, widened
+from redsched.bench.graph_formulas import widened
 
 Axes = tuple[int, ...]
 LEAST_BYTES, MOST_BYTES = 16e6, 400e6  # of the input
@@ -27,34 +27,39 @@ class _Family:
     norms: tuple[str, ...]
 
 
+# A seed names the same case in every release, so the order of these tables and of the draws stays as it is.
 _ROW_LAYOUTS = "dense", "dense", "dense", "transposed", "sliced"
 _IMAGES = _Family(  # they are square, so the last extent counts twice
     (
-        (4, 16, 32, 48, 64, 128, 256),
-        (3, 16, 32, 48, 64, 80, 144, 256, 384, 672, 1024),
-        (7, 13, 16, 28, 40, 56, 96, 150),
+        (8, 16, 32, 64, 128, 256),
+        (3, 16, 24, 32, 40, 64, 96, 128, 192, 256, 320, 512, 960),
+        (7, 14, 19, 28, 32, 56, 64, 112, 126, 224, 256),
     ),
     ((1,), (2, 3), (0, 2, 3), (1, 2, 3)),
     ("dense", "channels_last"),
-    ("batch_norm", "group_norm", "instance_norm"),
+    ("batch_norm", "instance_norm", "group_norm"),
 )
 _TOKENS = _Family(
-    ((1, 4, 8, 24, 32, 128), (50, 77, 196, 257, 512, 1024, 1370, 4096), (40, 64, 96, 320, 512, 768, 1152, 2048, 4096)),
-    ((2,), (2,), (1,), (0, 1)),
+    (
+        (2, 4, 8, 16, 32, 64, 256),
+        (49, 77, 128, 197, 512, 1000, 1500, 2048, 4096),
+        (48, 64, 80, 128, 300, 384, 768, 1024, 1536, 3072, 5120),
+    ),
+    ((-1,), (-1,), (-2,), (0, 1)),
     _ROW_LAYOUTS,
-    ("layer_norm", "layer_norm", "rms_norm"),
+    ("layer_norm",),
 )
 _MATRICES = _Family(
-    ((64, 500, 3000, 16384, 100_000, 1_000_000, 4_000_000), (3, 12, 37, 128, 365, 1001, 2048, 8192, 50257, 131072)),
-    ((1,), (1,), (0,), (0,)),
+    ((100, 1000, 4096, 20000, 65536, 300_000, 2_000_000), (5, 10, 21, 100, 256, 777, 1000, 4096, 10000, 32768, 100_000)),
+    ((-1,), (-1,), (-2,), (0,)),
     _ROW_LAYOUTS,
-    ("layer_norm", "layer_norm", "rms_norm"),
+    ("layer_norm",),
 )
 
 
 def _standardise(x: Tensor, axes: Axes) -> Tensor:
-    variance, mean = torch.var_mean(x, axes, keepdim=True)
-    return (x - mean) / (variance + EPS).sqrt()
+    centred = x - torch.mean(x, axes, keepdim=True)
+    return centred * (torch.var(x, axes, keepdim=True) + 1e-5).rsqrt()
 
 
 _ELEMENTWISE: dict[str, Callable[[Tensor], Tensor]] = {
@@ -63,32 +68,31 @@ _ELEMENTWISE: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "sigmoid": torch.sigmoid,
     "silu": functional.silu,
-    "square": torch.square,
+    "square": lambda x: x * x,
     "tanh": torch.tanh,
 }
-_BEFORE = "plain", "plain", "gelu", "sigmoid", "square", "masked"
-_AFTER = "plain", "plain", "relu", "silu", "tanh"
+_BEFORE = "plain", "gelu", "sigmoid", "masked", "square", "plain"
+_AFTER = "plain", "relu", "silu", "tanh", "plain"
 _OVER_AXES: dict[str, Callable[[Tensor, Axes], Tensor]] = {
     "sum": torch.sum,
     "mean": torch.mean,
     "var": torch.var,
-    "amax": torch.amax,
     "logsumexp": torch.logsumexp,
     "centre": lambda x, axes: x - x.mean(axes, keepdim=True),
-    "unit": lambda x, axes: x / (x.square().sum(axes, keepdim=True) + EPS).sqrt(),
+    "unit": lambda x, axes: x * ((x**2).mean(axes, keepdim=True) + 1e-6).rsqrt(),
     "standardise": _standardise,
 }
 _ALONG_AN_AXIS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "softmax": torch.softmax,
     "log_softmax": torch.log_softmax,
     "cumsum": torch.cumsum,
+    "amax": torch.amax,
 }
 _NORMS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "batch_norm": lambda x, w, b: functional.batch_norm(x, None, None, widened(w), widened(b), training=True),
-    "group_norm": lambda x, w, b: functional.group_norm(x, math.gcd(16, x.shape[1]), w, b),
+    "group_norm": lambda x, w, b: functional.group_norm(x, math.gcd(8, x.shape[1]), w, b),
     "instance_norm": lambda x, w, b: functional.instance_norm(x, None, None, w, b),
     "layer_norm": lambda x, w, b: functional.layer_norm(x, x.shape[-1:], w, b),
-    "rms_norm": lambda x, w, b: functional.rms_norm(x, x.shape[-1:], w, EPS) + b,
 }
 
 
@@ -136,25 +140,25 @@ class RandomCase:
             features = self.shape[1] if self.operation in _IMAGES.norms else width
             inputs += [torch.randn(features, dtype=self.dtype, device=device) for _ in ("weight", "bias")]
         if self.before == "masked":
-            inputs.append(torch.rand_like(x) < 0.8)
+            inputs.append(x > -1)
         return self._compute, inputs
 
 
 def draw(seed: int) -> RandomCase:
     """Returns the case of a seed."""
     choose = random.Random(seed).choice
-    family = choose([_IMAGES, _IMAGES, _TOKENS, _TOKENS, _MATRICES])
     dtype = choose([torch.bfloat16, torch.float32])
+    family = choose([_IMAGES, _IMAGES, _TOKENS, _TOKENS, _MATRICES])
     while True:
         shape = [choose(extents) for extents in family.extents]
         if family is _IMAGES:
             shape.append(shape[-1])
-        if LEAST_BYTES <= math.prod(shape) * dtype.itemsize <= MOST_BYTES:
+        if LEAST_BYTES < math.prod(shape) * dtype.itemsize < MOST_BYTES:
             break
-    operation, axes = choose([*_OVER_AXES, *_ALONG_AN_AXIS, *family.norms, *family.norms]), choose(family.axes)
+    layout, operation = choose(family.layouts), choose([*_OVER_AXES, *_ALONG_AN_AXIS, *family.norms * 3])
+    before, after, trains, axes = choose(_BEFORE), choose(_AFTER), choose([False, True]), choose(family.axes)
     if operation in _NORMS:
         axes = ()
     elif operation in _ALONG_AN_AXIS:
         axes = axes[-1:]
-    before, after, layout, trains = choose(_BEFORE), choose(_AFTER), choose(family.layouts), choose([False, True])
     return RandomCase(seed, before, operation, axes, after, tuple(shape), layout, dtype, trains)
