@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from redsched.bench.summary import OURS
 
 WAYS = ("inductor", OURS)
 DEVICE = "cuda"
+_IMAGES, _TOKENS = 64, (8, 512)  # in a batch
 _COMPARED_STEPS, _STEPS_IN_A_ROUND = 8, 5
 _COLUMNS = {
     "device_ms": ("device, ms", ".2f"),
@@ -39,30 +41,40 @@ _COLUMNS = {
 Training = tuple[nn.Module, Callable[[Any], Tensor]]
 
 
-def _classifier(name: str, batch: int, memory_format: torch.memory_format) -> Training:
+def _classifier(name: str, is_channels_last: bool = True, **settings: Any) -> Training:
     import timm
 
-    images = torch.randn(batch, 3, 224, 224, device=DEVICE).contiguous(memory_format=memory_format)
-    labels = torch.randint(1000, (batch,), device=DEVICE)
-    model = timm.create_model(name).to(DEVICE, memory_format=memory_format)
+    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    images = torch.randn(_IMAGES, 3, 224, 224, device=DEVICE).contiguous(memory_format=layout)
+    labels = torch.randint(1000, (_IMAGES,), device=DEVICE)
+    model = timm.create_model(name, **settings).to(DEVICE, memory_format=layout)
     return model, lambda compiled: functional.cross_entropy(compiled(images), labels)
 
 
-def _language_model(kind: str, **settings: int) -> Training:
+def _language_model(task: str, kind: str, **settings: int) -> Training:
     import transformers
 
     config = transformers.AutoConfig.for_model(kind, use_cache=False, **settings)
-    tokens = torch.randint(config.vocab_size, (8, 1024), device=DEVICE)
-    model = transformers.AutoModelForCausalLM.from_config(config).to(DEVICE)
+    tokens = torch.randint(config.vocab_size, _TOKENS, device=DEVICE)
+    model = getattr(transformers, f"AutoModelFor{task}").from_config(config).to(DEVICE)
     return model, lambda compiled: compiled(input_ids=tokens, labels=tokens).loss
 
 
-_SMALL_LLAMA = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8, "num_attention_heads": 16}
+_LLAMA = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16, "num_key_value_heads": 4}
+# Half are convolutional. Deep ones are cut to a few layers, so that all fit on one card at once.
 MODELS: dict[str, Callable[[], Training]] = {
-    "resnet50": lambda: _classifier("resnet50", 128, torch.channels_last),
-    "vit_base": lambda: _classifier("vit_base_patch16_224", 64, torch.contiguous_format),
-    "gpt2": lambda: _language_model("gpt2"),
-    "llama": lambda: _language_model("llama", num_key_value_heads=4, **_SMALL_LLAMA),
+    "resnet": partial(_classifier, "resnet14t"),
+    "tinynet": partial(_classifier, "tinynet_c"),
+    "mobilenet": partial(_classifier, "mobilenetv3_small_100"),
+    "regnet": partial(_classifier, "regnetx_002"),
+    "convnext": partial(_classifier, "convnextv2_atto", depths=(1, 1, 2, 1)),
+    "resnet_group_norm": partial(_classifier, "resnet14t", norm_layer="groupnorm1"),
+    "vit_base": partial(_classifier, "vit_base_patch16_224", False, depth=4),
+    "swin": partial(_classifier, "swin_tiny_patch4_window7_224", False, depths=(2, 2), num_heads=(3, 6)),
+    "gpt2": partial(_language_model, "CausalLM", "gpt2", n_layer=4),
+    "llama": partial(_language_model, "CausalLM", "llama", num_hidden_layers=4, **_LLAMA),
+    "bert": partial(_language_model, "MaskedLM", "bert", num_hidden_layers=4),
+    "t5": partial(_language_model, "Seq2SeqLM", "t5", num_layers=2, decoder_start_token_id=0),
 }
 
 
