@@ -8,7 +8,7 @@ from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.outline.columns import choose_columns
 from redsched.passes.outline.cuts import cut, cut_to_save_work, end_of_chain, sweep_depths
-from redsched.passes.outline.fuse import NeedsCut
+from redsched.passes.outline.fuse import Misfit, NeedsCut
 from redsched.passes.outline.partition import partition
 from redsched.passes.outline.riding import riding_reductions
 from redsched.passes.outline.roots import find_root, fuse_roots
@@ -137,7 +137,7 @@ def _cut_where_needed(function: Function) -> None:
         except NeedsCut as needed:
             root = function.source_of(pending[-1])
             # One cut may make another needless. Among many, though, looking again after each would cost their square.
-            needs = [needed, *needed.later] if len(needed.later) >= _MANY_CUTS else [needed]
+            needs = [Misfit(needed.value, needed.reason), *(needed.later if len(needed.later) >= _MANY_CUTS else ())]
             reasons = {end_of_chain(function, depths, each.value, root): each.reason for each in needs}
             pending += [cut(value, reason, function) for value, reason in reasons.items()]
 

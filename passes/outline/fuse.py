@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 
@@ -29,12 +29,21 @@ Element = tuple[ir.Value, tuple[Index, ...]]
 Rule = Generator[Element, Node, Node]
 
 
-class NeedsCut(Exception):
-    """A reduction cannot be computed in the kernel that uses it."""
+class Misfit(NamedTuple):
+    """A reduction that cannot be computed in the kernel that uses it."""
 
-    def __init__(self, value: ir.Value, reason: str) -> None:
-        self.value, self.reason = value, reason
-        self.later: list[NeedsCut] = []  # the other reductions of which the same holds for that element
+    value: ir.Value
+    reason: str
+
+
+class NeedsCut(Exception):
+    """A `Misfit`, and `later` the others of the same element.
+
+    Keep those, and never this exception: its traceback would hold the arrays of the call until a garbage collection.
+    """
+
+    def __init__(self, value: ir.Value, reason: str, *later: Misfit) -> None:
+        self.value, self.reason, self.later = value, reason, later
 
 
 def split_inner(op: ir.Operation, indices: tuple[Index, ...]) -> tuple[tuple[Index, ...], Index]:
@@ -61,7 +70,7 @@ class Fuser(BodyBuilder):
     def element(self, value: ir.Value, indices: tuple[Index, ...]) -> Node:
         stack = [((value, indices), self._rule(value, indices))]
         answer: Any = None
-        needs: list[NeedsCut] = []
+        needs: list[Misfit] = []
         while stack:
             asked, rule = stack[-1]
             self.location = asked[0].location
@@ -72,7 +81,7 @@ class Fuser(BodyBuilder):
                 stack.pop()
                 continue
             except NeedsCut as need:  # any node stands in for it, so that one walk finds them all
-                needs.append(need)
+                needs.append(Misfit(need.value, need.reason))
                 answer = self._known[asked] = self.add("scalar", dtype_of(asked[0]))
                 stack.pop()
                 continue
@@ -80,8 +89,7 @@ class Fuser(BodyBuilder):
             if answer is None:
                 stack.append((needed, self._rule(*needed)))
         if needs:
-            needs[0].later = needs[1:]
-            raise needs[0]
+            raise NeedsCut(*needs[0], *needs[1:])
         return answer
 
     def _unsliced(self, index: Index, extent: Extent) -> Index:

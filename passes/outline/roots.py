@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlir import ir
-from redsched.passes.outline.fuse import Fuser, NeedsCut, Probe, split_inner
+from redsched.passes.outline.fuse import Fuser, Misfit, NeedsCut, Probe, split_inner
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
@@ -145,32 +145,31 @@ def find_root(function: Function, buffer: Buffer) -> Root:
         layout = None if given is None else Axes.of(function, value, given, value.location)
         return Root(buffer, value, None, (), layout=layout)
 
-    def beside(reduced: ir.Value, indices: tuple[Index, ...]) -> Root | NeedsCut:
+    def beside(reduced: ir.Value, indices: tuple[Index, ...]) -> Root | Misfit:
         return _root_beside(function, buffer, probe, reduced, join(split_inner(reduced.owner.operation, indices)[0]))
 
     # The reduction with the most totals in use gives the rows.
     root = beside(*max(probe.found, key=lambda found: extent_of(join(found[1])).magnitude))
-    if isinstance(root, NeedsCut):
+    if isinstance(root, Misfit):
         others = (beside(*found) for found in probe.found if found[0] != root.value)
-        root.later = [each for each in others if isinstance(each, NeedsCut)]
-        raise root
+        raise NeedsCut(*root, *(each for each in others if isinstance(each, Misfit)))
     assert root.axes is not None
     return _with_host(function, root) if is_group(root.axes.width) and root.per_row == 1 else root
 
 
-def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.Value, digits: Index) -> Root | NeedsCut:
+def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.Value, digits: Index) -> Root | Misfit:
     """Returns the root whose rows are those of a reduction. What these leave of its position must be the columns."""
     op, total = producer(reduced), product(buffer.shape)
     assert op is not None
     width = function.reduced_width(op)
     if any(digit.source is not probe.graph.row for digit in digits):
-        return NeedsCut(reduced, "its totals are used out of order")
+        return Misfit(reduced, "its totals are used out of order")
     pieces: list[tuple[Extent, int | None]] = []
     reached = ONE
     for digit in [*sorted(digits, key=lambda digit: digit.step.magnitude), None]:
         gap = (digit.step if digit else total).over(reached)
         if gap is None:
-            return NeedsCut(reduced, "its totals are used out of order")
+            return Misfit(reduced, "its totals are used out of order")
         pieces.append((gap, None))
         if digit:
             pieces.append((digit.extent, digits.index(digit)))
@@ -180,7 +179,7 @@ def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.V
     is_packed = any(uses * Extent(count) == width for count in _PACKINGS) and pieces[0][0] == uses
     is_packed = is_packed and op.name == "red.reduce" and function.divisor(width) % _ALIGNED == 0
     if uses not in (ONE, width) and not is_short and not is_packed:
-        return NeedsCut(reduced, f"each total comes from {width} elements, but goes into {uses}")
+        return Misfit(reduced, f"each total comes from {width} elements, but goes into {uses}")
     axes = Axes.of_reduction(function, op)
     per_row = uses.factor if is_short else 1
     return Root(buffer, function.source_of(buffer), axes, tuple(reversed(pieces)), per_row=per_row)

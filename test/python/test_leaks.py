@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -105,3 +106,13 @@ def test_a_module_that_is_kept_can_still_be_run(monkeypatch):
     for width in (3, 4, 5):
         assert negate(X[:, :width].copy()).sum() == -2 * width
     assert rs.compile(rs.PassManager.default().run(module)).ptx
+
+
+def test_the_arrays_of_a_first_call_go_without_a_collection(monkeypatch, request, tmp_path):
+    monkeypatch.setenv("REDSCHED_CACHE_DIR", str(tmp_path))
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    memory = weakref.ref(x := np.ones((8, 256), np.float32))
+    rs.fusion(lambda x: x / x.sum(-1).sum() + x.max(0))(x)  # the compiler finds that it must cut this
+    del x
+    assert memory() is None
