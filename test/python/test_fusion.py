@@ -105,8 +105,8 @@ def test_without_a_gpu_there_is_one_warning(monkeypatch):
     ("body", "message"),
     [
         (lambda x: x if x.sum() > 0 else -x, "Python cannot branch on it"),
-        (lambda x: np.exp(x), "NumPy and PyTorch functions do not work on traced values"),
-        (lambda x: x + np.ones(8), "pass it as an argument"),
+        (lambda x: np.asarray(x), "a traced value cannot become a NumPy array"),
+        (lambda x: x + np.ma.ones(8), "pass it as an argument"),
         (lambda x: x + x.sum(-1), r"the shapes \(4, 8\) and \(4,\) do not broadcast"),
         (lambda x: x.sum(2), "axis 2 is not an axis of a value with 2 dimensions"),
         (lambda x: x.reshape(5, -1), "cannot reshape"),

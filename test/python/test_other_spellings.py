@@ -15,16 +15,17 @@ ADVICE = {
         lambda x: rs.ops.softmax(x, dim=0),
     ],
     "write keepdims= for keepdim=": [lambda x: x.max(-1, keepdim=True), lambda x: rs.sum(x, keepdim=True)],
-    "write ddof= for": [lambda x: x.var(correction=1), lambda x: x.var(unbiased=False)],
+    "write ddof= for": [lambda x: rs.var(x, correction=1), lambda x: x.var(unbiased=False)],
     "write shape= for newshape=": [lambda x: x.reshape(newshape=-1)],
-    "rs.where first": [lambda x: x.sum(where=x > 0)],
+    "rs.where first": [lambda x: rs.sum(x, where=x > 0)],
     "use the value that it returns": [lambda x: rs.exp(x, out=x)],
-    r"it takes \(x, axis=None, \*, keepdims=False\)": [lambda x: x.max(-1, True)],
+    r"it takes \(x, axis=None, \*, keepdims=False\)": [lambda x: rs.max(x, -1, True)],
+    "give keepdims= and others by their names": [lambda x: x.max(-1, True)],
     r"it takes \(condition, x, y\)": [lambda x: rs.where(x > 0)],
     r"write x\.shape\[axis\]": [lambda x: x / x.size(-1)],
-    r"write x\.reshape\(shape\)": [lambda x: x.view(-1, 4), lambda x: x.flatten()],
+    r"write x\.reshape\(shape\)": [lambda x: x.view(-1, 4), lambda x: x.unflatten(1, (2, 4))],
     r"write x\.astype": [lambda x: x.float()],
-    r"write rs\.rint": [lambda x: round(x)],
+    r"write np\.round": [lambda x: round(x)],
 }
 
 

@@ -1,7 +1,29 @@
 """Gives traced values their operators and methods. The operations need `Tensor`, so it cannot import them itself."""
 
-from redsched.frontend import elementwise, functions, indexing, promotion, reductions, scans, structure
+from redsched.frontend import (
+    constants,
+    elementwise,
+    functions,
+    indexing,
+    products,
+    promotion,
+    reductions,
+    scans,
+    structure,
+)
+from redsched.frontend.numpy_api import dispatch
 from redsched.frontend.trace import OPERATIONS
 
-for _module in (promotion, structure, indexing, reductions, scans, functions, elementwise):
+for _module in (
+    dispatch,
+    constants,
+    products,
+    promotion,
+    structure,
+    indexing,
+    reductions,
+    scans,
+    functions,
+    elementwise,
+):
     OPERATIONS.update({name: value for name, value in vars(_module).items() if callable(value) and name[0] != "_"})

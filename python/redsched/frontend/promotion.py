@@ -15,14 +15,14 @@ from redsched.dialect.shapes.extents import ONE, without
 from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float8_e5m2, float32, float64, int8, int16, int64
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
-from redsched.frontend.trace import Record, Shape, current, error
+from redsched.frontend.trace import OPERATIONS, Record, Shape, current, error
 from redsched.runtime.kinds import kind_of
 
 _CATEGORY = {"b": 0, "i": 1, "f": 2}
 
 
 def lift(value: Any) -> Tensor:
-    """Returns an operand as a traced value. A number or a size becomes a weak one."""
+    """Returns an operand as a traced value. A number or a size becomes a weak one, and a NumPy array a constant."""
     trace = current()
     if isinstance(value, Tensor):
         if value.trace is not trace:
@@ -35,8 +35,10 @@ def lift(value: Any) -> Tensor:
     if isinstance(value, numbers.Real):
         dtype = int64 if isinstance(value, numbers.Integral) else float64
         return Tensor(constant(value, dtype), dtype, weak=True)
+    if type(value) in (np.ndarray, list, tuple, range):
+        return OPERATIONS["constant_array"](value)
     if kind_of(value):
-        raise error("an array from outside cannot be used in a fusion; pass it as an argument")
+        raise error("only a plain NumPy array can be a constant of a fusion; for any other, pass it as an argument")
     raise error(f"an operand must be a traced value or a number, not {type(value).__name__}")
 
 

@@ -35,11 +35,12 @@ _INSTEAD_OF_KEYWORD = {
 }
 _INSTEAD_OF_METHOD = {
     **dict.fromkeys(("float", "half", "bfloat16", "double", "long", "int", "bool", "to", "type_as"), "x.astype(t)"),
-    **dict.fromkeys(("flatten", "ravel", "squeeze", "unflatten"), "x.reshape(shape)"),
-    **dict.fromkeys(("permute", "swapaxes", "t", "mT"), "x.transpose(axes), with all the axes in their new order"),
+    **dict.fromkeys(("permute", "t"), "x.transpose(axes), with all the axes in their new order"),
     **dict.fromkeys(("expand", "expand_as"), "rs.broadcast_to(x, shape)"),
     **dict.fromkeys(("values", "indices"), "x.max(axis) for the values, and x.argmax(axis) for their positions"),
     **{name: f"rs.ops.{name}(x, axis)" for name in ("softmax", "log_softmax", "logsumexp")},
+    **{name: f"rs.{name}(x, ...)" for name in ("sigmoid", "rsqrt", "topk", "cummax", "cummin", "logcumsumexp")},
+    **dict.fromkeys(("clone", "contiguous"), "x itself, which never changes"),
     "amax": "x.max(axis)",
     "amin": "x.min(axis)",
     "clamp": "x.clip(min, max)",
@@ -49,24 +50,27 @@ _INSTEAD_OF_METHOD = {
     "masked_fill": "rs.where(mask, value, x)",
     "numel": "x.size",
     "pow": "x ** exponent",
-    "round": "rs.rint(x)",
-    "std": "rs.sqrt(x.var(axis, ddof=...))",
+    "relu": "rs.maximum(x, 0)",
+    "unflatten": "x.reshape(shape)",
     "unsqueeze": "x[:, None]",
 }
 _BAD_CALL = re.compile(r"(?:Tensor\.)?(\w+)\(\) (got|takes|missing) ")
 
 
-def instead_of_method(name: str) -> str:
-    """Returns the tail of the message about an attribute that a traced value lacks."""
-    if name in _INSTEAD_OF_METHOD:
-        return f"write {_INSTEAD_OF_METHOD[name]}"
-    return "it is spelled as in NumPy, with rs.exp(x), x.astype(t) and so on"
+def instead_of_method(name: str) -> str | None:
+    """Returns what to write, if a traced value lacks a method that is known from PyTorch."""
+    return f"write {_INSTEAD_OF_METHOD[name]}" if name in _INSTEAD_OF_METHOD else None
+
+
+def refused_keyword(error: TypeError) -> str:
+    """Returns the keyword that Python has refused in a call, or "" for any other error."""
+    found = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+    return found[1] if found else ""
 
 
 def instead_of_keyword(error: TypeError, parameters: Collection[str]) -> str | None:
     """Returns what to write, if Python has refused a keyword that is known from elsewhere."""
-    found = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-    keyword = found[1] if found else ""
+    keyword = refused_keyword(error)
     if ours := next((name for name in _KEYWORDS.get(keyword, ()) if name in parameters), None):
         return f"write {ours}= for {keyword}=, as in NumPy"
     return _INSTEAD_OF_KEYWORD.get(keyword)
@@ -81,6 +85,8 @@ def explained(error: TypeError) -> TraceError | None:
     place = f"{frame.f_code.co_filename}:{line}"
     if re.fullmatch("'(int|Size)' object is not callable", str(error)) and "size" in frame.f_code.co_names:
         return TraceError(f"{place}: x.size is the number of elements, as in NumPy; for an extent, write x.shape[axis]")
+    if str(error) == "'Trace' object is not callable":
+        return TraceError(f"{place}: a traced value has no method 'trace'; write np.trace(x)")
     if not (call := _BAD_CALL.match(str(error))) or not (function := _operation(name := call[1])):
         return None
     namesake = (frame.f_globals | dict(frame.f_locals)).get(name)
@@ -88,7 +94,7 @@ def explained(error: TypeError) -> TraceError | None:
     if inspect.isfunction(namesake) and not is_ours(namesake.__module__) and not is_attribute:
         return None
     parameters = inspect.signature(function).parameters
-    advice = instead_of_keyword(error, parameters) or f"it takes ({_listed(function)})"
+    advice = instead_of_keyword(error, parameters) or f"it takes ({listed(inspect.signature(function))})"
     if name == "view":
         advice = "it takes a type, as in NumPy; for another shape, write x.reshape(shape)"
     return TraceError(f"{place}: {str(error).partition('. Did you mean')[0]}; {advice}")
@@ -100,6 +106,7 @@ def _operation(name: str) -> Callable[..., Any] | None:
     return next((each for each in found if inspect.isfunction(each) and is_ours(each.__module__)), None)
 
 
-def _listed(function: Callable[..., Any]) -> str:
-    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+def listed(signature: inspect.Signature) -> str:
+    """Returns the parameters as they are written in a definition, without their annotations."""
+    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
     return str(inspect.Signature(parameters))[1:-1]

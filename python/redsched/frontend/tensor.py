@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+import numpy as np
+
 from redsched.dialect.shapes.extents import product
 from redsched.dtypes import DType
 from redsched.frontend.size import Size
-from redsched.frontend.spellings import instead_of_method
 from redsched.frontend.trace import OPERATIONS, Record, Shape, current, error
+
+_MOST_ITERATED = 64
 
 
 def _forward(name: str, swap: bool = False) -> Callable[..., Any]:
@@ -24,6 +27,11 @@ def _forward(name: str, swap: bool = False) -> Callable[..., Any]:
 
 def _operator(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _forward(name), _forward(name, swap=True)
+
+
+def _as_method(name: str) -> Callable[..., Any]:
+    """Returns NumPy's function of that name as a method."""
+    return lambda self, *args, **kwargs: OPERATIONS["call_by_name"](name, self, *args, **kwargs)
 
 
 class Tensor:
@@ -64,6 +72,8 @@ class Tensor:
     __truediv__, __rtruediv__ = _operator("divide")
     __floordiv__, __rfloordiv__ = _operator("floor_divide")
     __mod__, __rmod__ = _operator("remainder")
+    __matmul__, __rmatmul__ = _operator("matmul")
+    __divmod__ = _as_method("divmod")
     __pow__, __rpow__ = _operator("power")
     __and__, __rand__ = _operator("bitwise_and")
     __or__, __ror__ = _operator("bitwise_or")
@@ -77,20 +87,22 @@ class Tensor:
     __neg__ = _forward("negative")
     __abs__ = _forward("abs")
     __invert__ = _forward("invert")
-    __getitem__ = _forward("subscript")
+    __getitem__ = _forward("subscript_with_constants")
     __hash__ = object.__hash__
 
-    astype = _forward("astype")
     view = _forward("view")
-    clip = _forward("clip")
-    take = _forward("take")
-    sum, prod, max, min = (_forward(name) for name in ("sum", "prod", "max", "min"))
-    mean, var, any, all = (_forward(name) for name in ("mean", "var", "any", "all"))
-    argmax, argmin = _forward("argmax"), _forward("argmin")
-    cumsum, cumprod = _forward("cumsum"), _forward("cumprod")
+    astype, copy, conj, conjugate = map(_as_method, ("astype", "copy", "conjugate", "conjugate"))
+    sum, prod, max, min, any, all = map(_as_method, ("sum", "prod", "max", "min", "any", "all"))
+    mean, var, std, argmax, argmin = map(_as_method, ("mean", "var", "std", "argmax", "argmin"))
+    cumsum, cumprod, clip, round = map(_as_method, ("cumsum", "cumprod", "clip", "round"))
+    ravel, flatten, squeeze, swapaxes = map(_as_method, ("ravel", "ravel", "squeeze", "swapaxes"))
+    take, repeat, diagonal, dot = map(_as_method, ("take", "repeat", "diagonal", "dot"))
+    argsort, argpartition, searchsorted = map(_as_method, ("argsort", "argpartition", "searchsorted"))
+    real, imag, mT = (property(_as_method(name)) for name in ("real", "imag", "matrix_transpose"))
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
-        return _forward("reshape")(self, *(shape if len(shape) == 1 or kwargs else [shape]), **kwargs)
+        is_given_once = len(shape) == 1 or (kwargs and not shape)
+        return _as_method("reshape")(self, *(shape if is_given_once else [shape]), **kwargs)
 
     def transpose(self, *axes: Any, **kwargs: Any) -> Tensor:
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
@@ -99,6 +111,10 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         return self.transpose()
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     def __pos__(self) -> Tensor:
         return self
@@ -109,18 +125,17 @@ class Tensor:
         return self.trace.pin(self.extents[0], "len()")
 
     def __iter__(self) -> Iterator[Tensor]:
-        raise error("a traced value cannot be iterated over; use a reduction such as rs.sum")
+        """Gives each row of a short array, as in `x, y, z = points.T`."""
+        if not self.extents or (self.trace.example(self.extents[0]) or 0) > _MOST_ITERATED:
+            what = f"a traced value can be iterated over only along an axis of up to {_MOST_ITERATED} elements"
+            raise error(f"{what}; use a reduction such as rs.sum")
+        return (self[row] for row in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise error("a traced value cannot be assigned into; build a new one with rs.where")
 
-    def __matmul__(self, other: Any) -> NoReturn:
-        raise error("there is no matrix product in a fusion; for dot products of rows, use rs.sum(a * b, axis=-1)")
-
-    __rmatmul__ = __matmul__
-
     def __round__(self, digits: Any = None) -> NoReturn:
-        raise error("round() does not work on a traced value; write rs.rint(x)")
+        raise error("round() does not work on a traced value; write np.round(x, decimals)")
 
     def __bool__(self) -> bool:
         return self.decide() if self.decide else self.__index__()
@@ -134,19 +149,20 @@ class Tensor:
     __float__ = __int__ = __index__
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise error("NumPy and PyTorch functions do not work on traced values; use the rs function of the same name")
+        raise error(
+            "a traced value cannot become a NumPy array. Leave out np.asarray(x); write x.astype(t) for a cast, "
+            "np.stack([a, b]) for a list of traced values, and rs.take(table, i, axis=0) for table[i]"
+        )
 
-    def __array_function__(self, *args: Any) -> NoReturn:
-        self.__array__()
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return OPERATIONS["call_function"](function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        # A NumPy scalar on the left of an operator arrives here.
-        name = ufunc.__name__
-        name, inputs = (name.replace("greater", "less"), inputs[::-1]) if "greater" in name else (name, inputs)
-        function = OPERATIONS.get(name)
-        if method != "__call__" or kwargs or len(inputs) != 2 or function is None:
-            self.__array__()
-        return function(*inputs)
+        return OPERATIONS["call_ufunc"](ufunc, method, inputs, kwargs)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """The array API standard's way to find the functions for an array."""
+        return np
 
     @classmethod
     def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> NoReturn:
@@ -155,4 +171,4 @@ class Tensor:
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise error(f"a traced value has no '{name}'; {instead_of_method(name)}")
+        raise error(f"a traced value has no '{name}'; {OPERATIONS['instead_of_attribute'](name)}")

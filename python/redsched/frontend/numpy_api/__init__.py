@@ -1,0 +1,1 @@
+"""NumPy's functions on traced values. Each file adds those of one topic to `table`, and `dispatch` calls them."""
