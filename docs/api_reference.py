@@ -25,6 +25,7 @@ SECTIONS = {
     "Reductions": ("frontend.reductions",),
     "Scans and selection": ("frontend.scans", "frontend.combiners", "frontend.selection"),
     "Indexing and structure": ("frontend.indexing", "frontend.structure", "frontend.random"),
+    "Windows and products": ("frontend.windows", "frontend.products"),
     "Errors": ("errors",),
 }
 

@@ -41,12 +41,14 @@ from redsched.frontend.fusion import Fusion, fusion
 from redsched.frontend.gradients import value_and_grad, vjp
 from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take_along_axis
 from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
+from redsched.frontend.products import einsum, matmul
 from redsched.frontend.random import random_uniform
 from redsched.frontend.reductions import all, any, argmax, argmin, max, mean, min, prod, sum, var, xor
 from redsched.frontend.scans import cummax, cummin, cumprod, cumsum, logcumsumexp
 from redsched.frontend.selection import cutoff, topk
 from redsched.frontend.spec import Spec
 from redsched.frontend.structure import concatenate, materialize, split, stack, transpose
+from redsched.frontend.windows import pad, sliding_window_view
 from redsched.pipeline.manager import PassManager
 from redsched.plan import Launch
 from redsched.runtime.placement import gpu_name
