@@ -12,15 +12,14 @@ from redsched.passes.linalg import extremes
 from redsched.passes.linalg.bodies import LoopBody, Values, body_ops
 from redsched.passes.linalg.constants import repeated_number
 from redsched.passes.linalg.extremes import Accumulator, Extreme
+from redsched.passes.linalg.folds import FOLDS, combining_op
 from redsched.passes.linalg.reading import Reading
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.reductions import ANY, ARGMAX, ARGMIN, MAX, MIN, REDUCTIONS
+from redsched.dialect.reductions import ANY, ARGMAX, ARGMIN, MAX, MIN
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.syntax import descendants, dtype_of, is_tensor
 from redsched.dtypes import DType, bool_, int32, int64
-
-_FOLDS = {name: each for each in REDUCTIONS.values() if each not in (MAX, MIN) for name in each.combining_ops}
 
 
 class Nest:
@@ -104,26 +103,33 @@ class Nest:
         return self._builder.spread(start, tuple(self._loops[loop] for loop in self._kept), dims)
 
     def _reduce(self, group: list[Accumulator], steps: list[ir.Operation]) -> dict[Accumulator, ir.Value]:
-        step = steps[0] if len(steps) == len(group) == 1 and steps[0].results[0] == group[0].after else None
-        terms = [each for each in step.operands if each != group[0].before] if step else []
-        if step and step.name in _FOLDS and len(terms) == 1:
-            return {group[0]: self._fold(step, self._body.result(terms[0]), self._start(group[0]))}
+        if len(group) == 1 and (name := combining_op(*group[0], steps)):
+            return {group[0]: self._fold(name, group[0], steps)}
         if extreme := extremes.recognise(steps, group):
             return self._find_extreme(extreme)
         raise refuse(
             steps[-1] if steps else self._op,
-            f"a reduction must combine its accumulator once, by {', '.join(_FOLDS)}, or keep the largest or the "
-            "smallest element, with or without its index; write any other as a red.reduce of the kind 'custom'",
+            f"a reduction must combine its accumulator once, by {', '.join(FOLDS)}, perhaps under a mask, or keep the "
+            "largest or the smallest element, with or without its index; write any other as a red.reduce of the kind "
+            "'custom'",
         )
 
-    def _fold(self, step: ir.Operation, term: ir.Value, start: ir.Value) -> ir.Value:
-        builder, kind, dtype = self._builder, _FOLDS[step.name], dtype_of(term)
+    def _fold(self, name: str, accumulator: Accumulator, steps: list[ir.Operation]) -> ir.Value:
+        builder, kind, dtype = self._builder, FOLDS[name], dtype_of(accumulator.before)
         if kind.takes == "b" and dtype is not bool_:
-            raise refuse(step, f"'{step.name}' reduces only i1, not {step.result.type}")
+            raise refuse(steps[-1], f"'{name}' reduces only i1, not {accumulator.before.type}")
+        if [step.name for step in steps] == [name]:
+            term = self._body.result(next(each for each in steps[0].operands if each != accumulator.before))
+        else:
+            identity = -0.0 if name == "arith.addf" else kind.identity or 0  # which leaves even -0 as it is
+            self._body.known[accumulator.before] = builder.number(identity, dtype)
+            self._body.run(steps)
+            term = self._body.result(accumulator.after)
+        start = self._start(accumulator)
         wide = dtype if kind.takes == "b" else _wide(dtype)
         total = builder.reduce(kind, builder.convert(term, wide), self._axes)
         if repeated_number(start) not in (kind.identity, -1 if dtype is bool_ and kind.identity else kind.identity):
-            total = builder.apply(step.name, total, builder.convert(start, wide))
+            total = builder.apply(name, total, builder.convert(start, wide))
         return builder.convert(total, dtype)
 
     def _find_extreme(self, extreme: Extreme) -> dict[Accumulator, ir.Value]:
@@ -204,7 +210,7 @@ def _steps_to(
     needed, steps = set(ends), []
     for op in reversed(ops):
         if any(result in needed and result in dependent for result in op.results):
-            needed.update(op.operands)
+            needed.update(operand for inner in descendants(op, "") for operand in inner.operands)
             steps.append(op)
     return steps[::-1]
 

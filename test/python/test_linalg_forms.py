@@ -378,3 +378,81 @@ def test_the_rest_of_math_and_arith(launch, op):
     kernel = rs.compile(function({"f": type_of(FLOATS), "i": type_of(INTS)}, text, y=type_of(wanted)), "sm_90a")
     got = launch(kernel, FLOATS, INTS)
     np.testing.assert_allclose(got, wanted, rtol=1e-6 * (wanted.dtype == np.float32), atol=1e-44)
+
+
+def folded(element, body):
+    """Returns a function that reduces the rows of %x into %acc, with the mask %m."""
+    rows, masks, totals = tensor((3, 20), element), tensor((3, 20), "i1"), tensor((3,), element)
+    nest = generic(
+        "iK", [("x", rows, "i, K"), ("m", masks, "i, K")], [("acc", totals, "i")], f"{body}\nlinalg.yield %r : T"
+    )
+    return function({"x": rows, "m": masks, "acc": totals}, f"%y = {nest}".replace(": T", f": {element}"), y=totals)
+
+
+FOLDS = {
+    "acc - x": ("f32", "%r = arith.subf %acc_, %x_ : T", lambda x, m, acc: acc - x.sum(1)),
+    "acc - x of integers": ("i32", "%r = arith.subi %acc_, %x_ : T", lambda x, m, acc: acc - x.sum(1)),
+    "fma": ("f32", "%r = math.fma %x_, %x_, %acc_ : T", lambda x, m, acc: acc + (x * x).sum(1)),
+    "two terms": (
+        "f32",
+        "%a = arith.addf %x_, %acc_ : T\n%r = math.fma %x_, %x_, %a : T",
+        lambda x, m, acc: acc + (x * x + x).sum(1),
+    ),
+    "a masked add": (
+        "f32",
+        "%nan = arith.constant 0x7FC00000 : T\n%t = arith.select %m_, %x_, %nan : T\n"
+        "%a = arith.addf %acc_, %t : T\n%r = arith.select %m_, %a, %acc_ : T",
+        lambda x, m, acc: acc + x.sum(1, where=m),
+    ),
+    "a masked product": (
+        "f32",
+        "%a = arith.mulf %acc_, %x_ : T\n%r = arith.select %m_, %acc_, %a : T",
+        lambda x, m, acc: acc * x.prod(1, where=~m),
+    ),
+    "an add in a branch": (
+        "f32",
+        "%a = arith.addf %acc_, %x_ : T\n%r = scf.if %m_ -> f32 {\n%s = arith.mulf %x_, %x_ : T\n"
+        "%b = arith.subf %a, %s : T\nscf.yield %b : T\n} else {\nscf.yield %acc_ : T\n}",
+        lambda x, m, acc: acc + (x - x * x).sum(1, where=m),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOLDS)
+def test_bodies_that_combine_the_accumulator_with_a_term(check, name):
+    element, body, meaning = FOLDS[name]
+    x, acc = (
+        np.rint(normal(shape, scale=4)) / 2 + 0.25 if element == "f32" else normal(shape, np.int32, scale=9)
+        for shape in ((3, 20), 3)
+    )
+    mask = normal((3, 20), seed=1) > 0
+    check(folded(element, body), [x, mask, acc], meaning(f64(x), mask, f64(acc)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "%r = arith.subf %x_, %acc_ : T",
+        "%r = math.fma %acc_, %x_, %x_ : T",
+        "%a = arith.addf %acc_, %x_ : T\n%r = arith.addf %a, %acc_ : T",
+        "%a = arith.addf %acc_, %x_ : T\n%r = arith.mulf %a, %x_ : T",
+        "%a = arith.addf %acc_, %x_ : T\n%r = arith.select %m_, %a, %x_ : T",
+        "%a = arith.addf %acc_, %x_ : T\n%c = arith.cmpf olt, %acc_, %x_ : T\n%r = arith.select %c, %a, %acc_ : T",
+    ],
+)
+def test_bodies_that_depend_on_the_order_are_refused(body):
+    with pytest.raises(rs.CompileError, match="a reduction must combine its accumulator"):
+        rs.compile(folded("f32", body), "sm_90a")
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint64])
+def test_unsigned_arguments_as_stablehlo_passes_them(check, dtype):
+    x = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (3, 20), dtype)
+    bits = f"i{8 * x.itemsize}"
+    rows, totals, unsigned = tensor(x.shape, bits), tensor((3,), bits), tensor((3,), f"u{bits}")
+    body = f"%r = arith.maxui %acc_, %s_ : {bits}\nlinalg.yield %r : {bits}"
+    text = f"""%s = builtin.unrealized_conversion_cast %x : {type_of(x)} to {rows}
+      %acc = arith.constant dense<0> : {totals}
+      %t = {generic("iK", [("s", rows, "i, K")], [("acc", totals, "i")], body)}
+      %y = builtin.unrealized_conversion_cast %t : {totals} to {unsigned}"""
+    check(function({"x": type_of(x)}, text, y=unsigned), [x], x.max(1))
