@@ -40,8 +40,10 @@ class DType:
     @property
     def compute(self) -> DType:
         """The type that arithmetic on such elements is done in."""
-        if self.kind == "i" and (self.itemsize < 4 or self.is_unsigned):
-            return int32 if self.itemsize < 4 else int64
+        if self.kind == "i" and self.itemsize < 4:
+            return int32
+        if self is uint32:
+            return int64
         return float32 if self.is_narrow else self
 
     @property
@@ -90,16 +92,18 @@ float64 = DType("float64", "f64", 8, "f")
 int8 = DType("int8", "i8", 1, "i")
 int16 = DType("int16", "i16", 2, "i")
 uint8 = DType("uint8", "ui8", 1, "i")
+uint16 = DType("uint16", "ui16", 2, "i")
 uint32 = DType("uint32", "ui32", 4, "i")
+uint64 = DType("uint64", "ui64", 8, "i")
 int32 = DType("int32", "i32", 4, "i")
 int64 = DType("int64", "i64", 8, "i")
 bool_ = DType("bool", "i1", 1, "b")
 
 ALL = (
     *(float8_e4m3fn, float8_e5m2, float8_e8m0fnu, float16, bfloat16, float32, float64),
-    *(int8, int16, int32, int64, uint8, uint32, bool_),
+    *(int8, int16, int32, int64, uint8, uint16, uint32, uint64, bool_),
 )
-SIGNLESS = {uint8: int8, uint32: int32}
+SIGNLESS = {uint8: int8, uint16: int16, uint32: int32, uint64: int64}
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 BY_MLIR = {dtype.mlir: dtype for dtype in ALL} | {"index": int64}
 

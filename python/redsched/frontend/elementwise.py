@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from redsched.dialect.ops.elementwise import comparison
-from redsched.dtypes import DType, bool_, float32, int32, int64
+from redsched.dtypes import DType, bool_, float32, int32, int64, uint64
 from redsched.frontend import functions, promotion
-from redsched.frontend.promotion import apply, as_compared, common_shape, convert, lift, result_type, stretch
+from redsched.frontend.promotion import (
+    apply,
+    as_compared,
+    astype,
+    common_shape,
+    convert,
+    lift,
+    result_type,
+    stretch,
+    view,
+)
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
@@ -18,9 +29,15 @@ from redsched.frontend.trace import error
 
 def _comparison(word: str) -> Callable[[Any, Any], Tensor]:
     def compare(a: Any, b: Any) -> Tensor:
-        common = result_type(values := [lift(a), lift(b)])
+        values = [lift(a), lift(b)]
+        signed = [value for value in values if value.dtype.kind == "i" and not value.dtype.is_unsigned]
+        if signed and any(value.dtype is uint64 for value in values):  # a negative number is below them all
+            if_negative = getattr(operator, word)(*(value.dtype is uint64 for value in values))
+            bits = [value if value.dtype is uint64 else view(astype(value, int64), uint64) for value in values]
+            return where(signed[0] < 0, if_negative, compare(*bits))
+        common = result_type(values)
         values, dtype = [as_compared(value, common) for value in values], common.compute
-        if not dtype.is_float:
+        if not dtype.is_float and dtype is not uint64:
             large = any(isinstance(each, numbers.Integral) and abs(int(each)) >= 2**31 for each in (a, b))
             large |= any(value.weak and value.record.name != "arith.constant" for value in values)
             dtype = int64 if large else int32 if dtype is bool_ else dtype
@@ -42,7 +59,7 @@ def negative(x: Any) -> Tensor:
 def invert(x: Any) -> Tensor:
     if (dtype := lift(x).dtype).is_float:
         raise error(f"~ does not take {dtype}; convert with astype first")
-    return functions.bitwise_xor(x, True if dtype is bool_ else -1)
+    return functions.bitwise_xor(x, True if dtype is bool_ else 2**64 - 1 if dtype is uint64 else -1)
 
 
 def sigmoid(x: Any) -> Tensor:

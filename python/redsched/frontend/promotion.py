@@ -12,7 +12,20 @@ from redsched.dialect.methods import KEEPS_INFINITY, METHOD
 from redsched.dialect.ops.elementwise import UNCHANGED, Elementwise, cast_between, comparison
 from redsched.dialect.ops.record import Trait
 from redsched.dialect.shapes.extents import ONE, without
-from redsched.dtypes import SIGNLESS, DType, as_dtype, bool_, float8_e5m2, float32, float64, int8, int16, int64
+from redsched.dtypes import (
+    SIGNLESS,
+    DType,
+    as_dtype,
+    bool_,
+    float8_e5m2,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint64,
+)
 from redsched.frontend.size import Size
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import OPERATIONS, Record, Shape, current, error
@@ -33,7 +46,9 @@ def lift(value: Any) -> Tensor:
     if isinstance(value, bool | np.bool_):
         return Tensor(constant(value, bool_), bool_, weak=True)
     if isinstance(value, numbers.Real):
-        dtype = int64 if isinstance(value, numbers.Integral) else float64
+        dtype = float64
+        if isinstance(value, numbers.Integral):
+            dtype = int64 if int(value) < 2**63 else uint64
         return Tensor(constant(value, dtype), dtype, weak=True)
     if type(value) in (np.ndarray, list, tuple, range):
         return OPERATIONS["constant_array"](value)
@@ -54,7 +69,7 @@ def constant(value: Any, element: DType) -> Record:
 def result_type(values: Sequence[Tensor]) -> DType:
     """Returns the common type. Floats win over integers; then arrays over 0-d ones, and those over numbers."""
     if all(value.weak for value in values):
-        return max((value.dtype for value in values), key=lambda dtype: _CATEGORY[dtype.kind])
+        return max((value.dtype for value in values), key=lambda dtype: (_CATEGORY[dtype.kind], dtype is uint64))
 
     def standing(value: Tensor) -> tuple[int, int]:
         return _CATEGORY[value.dtype.kind], 0 if value.weak else 1 + (value.ndim > 0)
@@ -65,7 +80,9 @@ def result_type(values: Sequence[Tensor]) -> DType:
         return float32 if top[0] == _CATEGORY["f"] else int64
     widest = [dtype for dtype in dtypes if dtype.itemsize == max(each.itemsize for each in dtypes)]
     if any(dtype.is_unsigned for dtype in widest) and not all(dtype.is_unsigned for dtype in dtypes):
-        return int16 if widest[0].itemsize == 1 else int64  # the least that holds both signs
+        if uint64 in widest:
+            raise error("no integer type holds both uint64 and signed numbers; convert one of them with astype")
+        return {1: int16, 2: int32, 4: int64}[widest[0].itemsize]  # the least that holds both signs
     return widest[0] if len(widest) == 1 else float32
 
 
@@ -79,6 +96,10 @@ def convert(record: Record, to: DType, keeps_infinity: bool = True) -> Record:
         return trace.record("arith.truncf", [wide], record.shape, to, **{METHOD: KEEPS_INFINITY})
     if record.name == "arith.constant":
         return constant(record.attributes["value"], to)
+    if source is uint64:
+        return _from_uint64(record, to)
+    if to is uint64:
+        return _bitcast(_as_unsigned_bits(record) if source.is_float else convert(record, int64), uint64)
     if source.is_unsigned:
         wide = trace.record("arith.extui", [_bitcast(record, SIGNLESS[source])], record.shape, source.compute)
         return convert(wide, to)
@@ -96,6 +117,22 @@ def convert(record: Record, to: DType, keeps_infinity: bool = True) -> Record:
         zero = constant(0, source) if record.shape is None else stretch(constant(0, source), record.shape)
         return trace.record(name, [record, zero], record.shape, to, predicate=predicate)
     return trace.record(cast_between(source, to, is_signed=source is not bool_), [record], record.shape, to)
+
+
+def _from_uint64(record: Record, to: DType) -> Record:
+    is_of_int64 = record.name == "red.bitcast" and record.operands[0].element is int64
+    bits = record.operands[0] if is_of_int64 else _bitcast(record, int64)
+    if bits.name == "arith.constant":
+        return constant(bits.attributes["value"] % 2**64, to)
+    if not to.is_float:
+        return convert(bits, to)
+    return convert(current().record("arith.uitofp", [bits], record.shape, to.compute), to, keeps_infinity=False)
+
+
+def _as_unsigned_bits(record: Record) -> Record:
+    """Returns the int64 whose bits are those of a float as a uint64."""
+    x = Tensor(convert(record, float64), float64)
+    return convert(OPERATIONS["where"](x >= 2.0**63, x - 2.0**64, x).record, int64)
 
 
 def _bitcast(record: Record, to: DType) -> Record:

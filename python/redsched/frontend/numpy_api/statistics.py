@@ -6,10 +6,11 @@ import math
 from functools import partial
 from typing import Any
 
+from redsched.dtypes import float64
 from redsched.frontend import elementwise, functions, reductions
 from redsched.frontend.axes import are_equal, as_array, axes_in_order, is_one, with_new_axes
 from redsched.frontend.indexing import broadcast_to, reshape
-from redsched.frontend.numpy_api.floats import as_floats
+from redsched.frontend.numpy_api.floats import as_floats, as_result_of
 from redsched.frontend.numpy_api.table import Topic
 from redsched.frontend.numpy_api.totals import filled, mask_for, numbers_of, offer_nan
 from redsched.frontend.products import diagonal, einsum
@@ -20,6 +21,11 @@ from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
 
 offer = Topic("Statistics")
+
+
+def _may_overflow(a: Any) -> bool:
+    """Whether the sum of these integers may not fit in 64 bits, as for times in nanoseconds."""
+    return lift(a).dtype.kind == "i" and lift(a).dtype.itemsize == 8
 
 
 def _mean(
@@ -34,6 +40,8 @@ def _mean(
     where: Any = True,
     **options: Any,
 ) -> Tensor:
+    if dtype is None and _may_overflow(a):
+        return as_result_of(_mean(False, a, axis, float64, None, keepdims, where=where, **options), a)
     where = numbers_of(a, where) if skips_nan else where
     if where is True:
         return reductions.mean(a, axis, dtype, keepdims=keepdims, **options)
@@ -62,6 +70,9 @@ def _spread(
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
         raise error("correction= is another name for ddof=; give only one of them")
     ddof = ddof if correction is None else correction
+    if dtype is None and _may_overflow(a):
+        given = {"where": where, "mean": mean, **options}
+        return as_result_of(_spread(skips_nan, takes_root, a, axis, float64, None, ddof, keepdims, **given), a)
     where = numbers_of(a, where) if skips_nan else where
     if where is True and mean is None:
         variance = reductions.var(a, axis, dtype, ddof=ddof, keepdims=keepdims, **options)
@@ -87,7 +98,7 @@ for _offer, _prefix, _skips in ((offer, "", False), (offer_nan, "nan", True)):
 def _average(a: Any, axis: Axis = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
     x = as_array(a)
     if weights is None:
-        average = reductions.mean(x, axis, keepdims=keepdims)
+        average = _mean(False, x, axis, keepdims=keepdims)
         total = astype(reductions.reduced_count(x, axis), average.dtype)
     else:
         weights = _weights_along(x, lift(weights), axis)

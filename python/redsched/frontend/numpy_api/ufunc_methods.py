@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from redsched.dtypes import bool_
+from redsched.dtypes import bool_, int64, uint64
 from redsched.frontend import combiners, elementwise, reductions, scans
 from redsched.frontend.numpy_api import pointwise  # noqa: F401 (it enters the ufuncs themselves)
 from redsched.frontend.numpy_api.floats import as_floats
@@ -62,8 +62,14 @@ def _offer_reduce(name: str, identity: float, prepare: Callable[[Any], Tensor], 
         if total:
             result = total(x, axis, keepdims=keepdims)
         else:
-            (result,) = combiners.reduce(lambda a, b: (combine(*a, *b),), (x,), (identity,), axis, keepdims)
+            (result,) = combiners.reduce(lambda a, b: (combine(*a, *b),), (_signless(x),), (identity,), axis, keepdims)
+            result = astype(result, x.dtype)
         return result if initial is None else combine(result, astype(initial, x.dtype))
+
+
+def _signless(x: Tensor) -> Tensor:
+    """Returns the same bits in a type that a combiner takes."""
+    return astype(x, int64) if x.dtype is uint64 else x
 
 
 def _bits(identity: float, x: Tensor) -> Tensor:
@@ -79,7 +85,8 @@ def _offer_accumulate(name: str, running: Callable[[Any, int], Tensor]) -> None:
 
 
 def _scan_by(name: str, identity: float, x: Any, axis: int) -> Tensor:
-    return combiners.scan(lambda a, b: (FUNCTIONS[name].function(*a, *b),), (x,), (identity,), axis)[0]
+    (totals,) = combiners.scan(lambda a, b: (FUNCTIONS[name].function(*a, *b),), (_signless(x),), (identity,), axis)
+    return astype(totals, x.dtype)
 
 
 def _running_number(scan: Callable[..., Tensor], worst: float, x: Tensor, axis: int) -> Tensor:
