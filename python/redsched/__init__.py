@@ -19,7 +19,7 @@ _WITHOUT_COMPILER = {
     "errors": ("Error", "ArgumentError", "CompileError", "DeviceError", "InternalError", "SimulationError",
                "TraceError"),
     "dtypes": ("DType", "float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu",
-               "int8", "int16", "int32", "int64", "uint8", "uint32", "bool"),
+               "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"),
     "plan": ("Launch",),
     "runtime.placement": ("gpu_name",),
     "runtime.transfer": ("to_device",),

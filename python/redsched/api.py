@@ -19,7 +19,9 @@ from redsched.dtypes import (
     int32,
     int64,
     uint8,
+    uint16,
     uint32,
+    uint64,
 )
 from redsched.dtypes import bool_ as bool
 from redsched.errors import ArgumentError, CompileError, DeviceError, Error, InternalError, SimulationError, TraceError

@@ -13,7 +13,7 @@ from redsched.dialect.reductions import CUSTOM
 from redsched.dialect.reductions.programs import TYPES
 from redsched.dialect.shapes.extents import ZERO, product, without
 from redsched.dialect.syntax import FLAG
-from redsched.dtypes import DType, bool_, float64, int32, int64
+from redsched.dtypes import DType, bool_, float64, int32, int64, uint64
 from redsched.errors import TraceError
 from redsched.frontend.emit import TracedFunction
 from redsched.frontend.indexing import broadcast_to
@@ -69,6 +69,8 @@ class _Tuples:
         if len(values) > _MOST_ENTRIES or not all(isinstance(each, numbers.Real | np.bool_) for each in identity):
             raise error(f"identity must hold at most {_MOST_ENTRIES} constant numbers, not {identity!r}")
         given = [lift(each) for each in values]
+        if any(each.dtype is uint64 for each in given):
+            raise error("combine does not take uint64; pass x.view(rs.int64), or convert with astype")
         widest = max(given, key=lambda each: each.ndim)
         shape = Tensor(stretch(widest.record, common_shape([each.extents for each in given])), widest.dtype).shape
         self.values = [broadcast_to(each, shape) for each in given]

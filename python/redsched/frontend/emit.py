@@ -12,6 +12,7 @@ from redsched.dialect.ops.gradients import SEED
 from redsched.dialect.shapes.arguments import Measurer, declare
 from redsched.dialect.shapes.extents import ZERO, Extent, is_ambiguous
 from redsched.dialect.shapes.inference import Shape
+from redsched.frontend import unsigned
 from redsched.frontend.trace import Record, Trace
 
 
@@ -121,6 +122,8 @@ class _Emitter(Builder):
             attrs["start"] = start.static or 0
             if start.symbols or length.symbols:
                 operands += self._index(start if start.symbols else ZERO), self._index(length)
+        if unsigned.needs_signless(record):
+            return unsigned.build_signless(self, record, operands, shape, attrs)
         # An "expand" is a broadcast whose extents no other operand need give.
         if name in ("red.iota", "expand") or (name == "red.reshape" and is_ambiguous(sizes)):
             operands += self.extent_operands(sizes)

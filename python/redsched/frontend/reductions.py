@@ -10,7 +10,7 @@ from typing import Any
 from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.shapes.extents import product, without
-from redsched.dtypes import DType, bool_, int32, int64
+from redsched.dtypes import DType, bool_, int32, int64, uint64
 from redsched.frontend.functions import maximum
 from redsched.frontend.promotion import astype, convert, lift, stretch, with_unit_axes
 from redsched.frontend.size import Size
@@ -63,12 +63,13 @@ def _reduce(kind: Reduction, x: Tensor, axis: Axis, keepdims: bool, dtype: DType
 
 def _accumulate(kind: Reduction, x: Any, axis: Axis, dtype: Any, keepdims: bool) -> Tensor:
     value = lift(x) if dtype is None else astype(x, dtype)
-    result = value.dtype if value.dtype.is_float or (dtype is not None and value.dtype is not bool_) else int64
+    is_kept = value.dtype.is_float or value.dtype is uint64 or (dtype is not None and value.dtype is not bool_)
+    result = value.dtype if is_kept else int64
     return _reduce(kind, value, axis, keepdims, result)
 
 
 def sum(x: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """Returns the sum of x, after a cast to `dtype` if that is given. Integers and booleans are summed as int64.
+    """Returns the sum of x, after a cast to `dtype` if that is given. Integers are summed as int64, or uint64.
 
     As for every reduction, `axis` is a dimension, a tuple of them or None for all, and `keepdims` leaves them as 1s.
     """

@@ -7,7 +7,7 @@ from typing import Any
 from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.syntax import FLAG
-from redsched.dtypes import DType, bool_, float32, int32, int64
+from redsched.dtypes import DType, bool_, float32, int32, int64, uint64
 from redsched.frontend.indexing import reshape
 from redsched.frontend.promotion import astype, convert, lift, stretch
 from redsched.frontend.reductions import normalise_axis, reduced_count
@@ -40,7 +40,7 @@ def _scan(kind: Reduction, x: Tensor, axis: int | None, reverse: bool) -> Tensor
 
 
 def _accumulated(x: Any) -> Tensor:
-    return lift(x) if lift(x).dtype.is_float else astype(x, int64)
+    return lift(x) if lift(x).dtype.is_float or lift(x).dtype is uint64 else astype(x, int64)
 
 
 def cumsum(x: Any, axis: int | None = None, reverse: bool = False) -> Tensor:

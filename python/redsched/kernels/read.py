@@ -206,6 +206,7 @@ class BodyReader:
         if (
             dtype.kind not in kind.takes
             or is_narrow
+            or dtype.is_unsigned
             or (is_wide and dtype is bool_)
             or (kind is SEARCH and dtype is not int32)
             or (is_custom and dtype.mlir != kind.element)
@@ -253,7 +254,7 @@ class BodyReader:
             raise refuse(op, "partials are indexed by the last axes of the rows, or by none, and then by all columns")
         if any(other.fold and other.access.offset != store.access.offset for other in self._stores.values()):
             raise refuse(op, "the partials of one kernel must all have the same shape")
-        if store.fold and (dtype is not dtype.compute or dtype.kind not in store.fold.takes):
+        if store.fold and (dtype is not dtype.compute or dtype.is_unsigned or dtype.kind not in store.fold.takes):
             raise refuse(op, f"partials of a '{store.fold}' cannot be kept in {dtype.mlir}")
 
     def _check_coverage(self) -> None:

@@ -27,7 +27,7 @@ _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPIED = 1, 2
 _TYPE_CODES = {
     **dict.fromkeys((dtypes.int8, dtypes.int16, dtypes.int32, dtypes.int64), 0),
-    **dict.fromkeys((dtypes.uint8, dtypes.uint32), 1),
+    **dict.fromkeys((dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64), 1),
     **dict.fromkeys((dtypes.float16, dtypes.float32, dtypes.float64), 2),
     **{dtypes.bfloat16: 4, dtypes.bool_: 6},
     **{dtypes.float8_e4m3fn: 10, dtypes.float8_e5m2: 12, dtypes.float8_e8m0fnu: 14},

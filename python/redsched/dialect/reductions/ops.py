@@ -41,7 +41,7 @@ def _verify_reduce(op: ir.Operation) -> None:
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
     if len(op.results) not in kind.results:
         raise refuse(op, f"a '{kind}' reduction has {kind.results[0]} result(s), not {len(op.results)}")
-    if dtype.kind not in kind.takes or (dtype.kind == "i" and dtype is not dtype.compute):
+    if dtype.kind not in kind.takes or dtype.is_unsigned or (dtype.kind == "i" and dtype is not dtype.compute):
         raise refuse(op, f"a '{kind}' reduction cannot take {dtype.mlir}; convert the input first")
     expected, kept = kind.result_type(dtype), without(shape, axes)
     if dtype_of(op.results[0]) is not expected or not agree(kept, static_shape(op.results[0])):
@@ -93,7 +93,7 @@ def _verify_partial(op: ir.Operation) -> None:
     if static_shape(op.result) != wanted:
         raise refuse(op, f"the result must have shape {show(wanted)}")
     dtype = dtype_of(op.result)
-    if dtype is not dtype.compute or dtype.kind not in reduction_of(op).takes:
+    if dtype is not dtype.compute or dtype.is_unsigned or dtype.kind not in reduction_of(op).takes:
         raise refuse(op, f"partials of a '{attribute(op, 'kind')}' cannot be kept in {dtype.mlir}")
     if [use.owner.operation.name for use in op.result.uses] != ["red.cut"]:
         raise refuse(op, "partials go to one 'red.cut', and nowhere else")

@@ -15,6 +15,7 @@ from redsched.torch.backend.rules import NORM_ORDERS, OF_LISTS, SCANS, SELECTION
 from redsched.torch.backend.sizes import always_equal, constant_value
 
 _LONGEST_LIST = 200  # which bounds the time to compile a region
+_TYPES = BY_NAME.keys() - {"uint16", "uint64"}  # for which eager PyTorch has few operators to compare with
 
 
 def obstacle(node: fx.Node) -> str | None:
@@ -34,7 +35,7 @@ def obstacle(node: fx.Node) -> str | None:
             continue
         if not isinstance(each, torch.Tensor):
             return "it takes a symbolic boolean, or a float that is read from a tensor"
-        if str(each.dtype).removeprefix("torch.") not in BY_NAME or each.layout != torch.strided:
+        if str(each.dtype).removeprefix("torch.") not in _TYPES or each.layout != torch.strided:
             return f"{each.dtype} with {each.layout} is not supported"
         if each.device != value.device and (each.dim() or not each.is_cpu):
             return "its operands are on two devices"
