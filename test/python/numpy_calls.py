@@ -18,7 +18,7 @@ from redsched.frontend.numpy_api.table import FUNCTIONS
 from redsched.frontend.tracing import TraceRequest, trace_function
 from redsched.testing.reference import evaluate
 
-FLOATS, INTEGERS = (np.float32, np.float64), (np.int32, np.int64, np.int8, np.uint8)
+FLOATS, INTEGERS = (np.float32, np.float64), (np.int32, np.int64, np.int8, np.uint8, np.uint16, np.uint64)
 NUMBERS, ANY = (*FLOATS, *FLOATS, np.int32, np.int64), (*FLOATS, *FLOATS, *INTEGERS, np.bool_)
 TARGET = rs.Target.named("sm_90a")
 
@@ -474,7 +474,11 @@ def histogram(d):
 
 
 calls("histogram_bin_edges")(lambda d: call(*histogram(d)))
-calls("histogram")(lambda d: call(*(given := histogram(d)), d.flag(), d.pick(None, d.array(given[0].shape, low=1))))
+calls("histogram")(
+    lambda d: call(
+        *(given := histogram(d)), d.flag(), d.pick(None, d.array(given[0].shape, (*FLOATS, np.int64), low=1))
+    )
+)
 calls("unravel_index")(
     lambda d: call(d.array(d.shape(0, 2), [np.int64], low=0, high=23), d.pick((4, 6), (2, 3, 4), 24))
 )

@@ -108,6 +108,11 @@ def test_a_quantile_takes_a_run_time_q(launch):
     assert np.isnan(launch(kernel, X[0], 101.0))
 
 
+def test_the_mean_of_large_integers_does_not_overflow():
+    times = 1_700_000_000 * 10**9 + np.arange(8) * 10**9
+    np.testing.assert_allclose(rs.fusion(lambda x: (x.mean(), x.std()))(times), (times.mean(), times.std()), rtol=1e-6)
+
+
 def test_edges_that_random_calls_leave_out():
     def body(nans, empty, large):
         extremes = np.max(empty, 1, initial=2), np.median(empty, 1), np.linalg.norm(empty, np.inf, 1)

@@ -56,7 +56,7 @@ def test_jax_arrays_give_jax_arrays(jax, dtype):
         assert_close(np.asarray(got + 0), want)
 
 
-@pytest.mark.parametrize("name", ["bool", "int8", "uint32", "float16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("name", ["bool", "int8", "uint16", "uint32", "float16", "float8_e4m3fn", "float8_e5m2"])
 def test_each_type_goes_through_dlpack_and_back(jax, name):
     x = np.arange(6).reshape(2, 3).astype(getattr(rs, name).numpy)
     turned, corner = rs.fusion(lambda x: (x.T, x[1, 2]))(jax.numpy.asarray(x))

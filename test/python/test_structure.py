@@ -68,7 +68,7 @@ def test_mistakes_are_named(function, cause):
         rs.fusion(function).compile(rs.Spec((3, 6), rs.float32))
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint32])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.uint32])
 def test_small_and_unsigned_integers_wrap_as_in_numpy(run, dtype):
     def program(x):
         return x * x + 1, (x + x) // 3, x >> 1, x > 100, x.max(-1), x.astype(np.float32), (~x).astype(np.int8)
