@@ -7,12 +7,14 @@ from redsched.passes.choose_arithmetic import choose_arithmetic
 from redsched.passes.convert_linalg_to_red import convert_linalg
 from redsched.passes.differentiate import differentiate
 from redsched.passes.elide_grid_split import elide_grid_split
+from redsched.passes.expand_groups import expand_groups
 from redsched.passes.expand_selection import expand_selection
 from redsched.passes.lower_collectives import lower_collectives
 from redsched.passes.lower_copies import lower_copies
 from redsched.passes.lower_to_gpu import lower_to_gpu
 from redsched.passes.lower_to_nvvm import lower_to_nvvm
 from redsched.passes.outline_kernels import outline_kernels
+from redsched.passes.place_scatters import place_scatters
 from redsched.passes.plan_memory import plan_memory
 from redsched.passes.segment import segment
 from redsched.passes.select_schedule import select_schedule
@@ -26,9 +28,11 @@ PIPELINE: tuple[Pass, ...] = (
     convert_linalg,
     differentiate,
     canonicalize,
+    expand_groups,  # it adds extents, so it comes before any pass that reads what is known of those
     choose_arithmetic,  # before selections are expanded, while their comparisons can be told from the user's
     expand_selection,
     simplify,
+    place_scatters,
     unroll_reductions,
     stage_reductions,
     segment,

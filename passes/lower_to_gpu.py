@@ -55,6 +55,7 @@ def _launch_attrs(domain: Domain, target: Target) -> dict[str, Any]:
     return attributes(launch) | {
         "buffers": tuple(buffer.number for buffer in parameters(domain)),
         "rows": to_map([domain.phase.rows], symbols),
+        "copies": tuple(buffer.number for buffer in copied) if (copied := domain.phase.copied) else None,
         "max_rows": domain.max_rows,
         "width": to_map([domain.phase.columns], symbols) if domain.phase.columns.symbols else None,
         "widths": tuple(domain.phase.widths) if domain.phase.columns.symbols else None,

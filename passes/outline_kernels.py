@@ -9,6 +9,7 @@ from typing import Any
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.outline.format_2 import bodies_of_phases, point_phases_at
+from redsched.passes.outline.partition import scatter_bases
 from redsched.passes.outline.segments import SEGMENTS, read_segments
 
 from redsched.dialect.function import COLUMNS, SHAPES, Buffer, Function, fusions, is_outlined, is_scheduled
@@ -34,28 +35,36 @@ def outline_kernels(module: ir.Operation) -> None:
         # A scalar argument keeps its own number, by which lowering knows that a guard may vouch for it.
         divisors: dict[Hashable, int] = defaultdict(lambda: len(divisors))  # noqa: B023
         divisors |= {buffer.value: buffer.number for buffer in function.inputs}
+        homes = scatter_bases(function)
+        for base in homes:  # of a chain, the last result holds all
+            while homes[base] in homes:
+                homes[base] = homes[homes[base]]
         calls, place = {}, ir.InsertionPoint.after(op)
         for number, body in enumerate(bodies):
             name = f"{function.name}_kernel{number}"
             while name in taken:
                 name += "_"
             with place:
-                calls[name] = body.location, BodyWriter(function, body, divisors.__getitem__).write(name)
-        _replace_maths(function, calls)
+                calls[name] = body.location, BodyWriter(function, body, divisors.__getitem__, homes).write(name)
+        _replace_maths(function, calls, [buffer for buffer in function.stored if buffer not in homes])
 
 
-def _replace_maths(function: Function, calls: dict[str, tuple[ir.Location, list[Buffer]]]) -> None:
+def _replace_maths(
+    function: Function, calls: dict[str, tuple[ir.Location, list[Buffer]]], stored: list[Buffer]
+) -> None:
     op, shapes = function.op, function.shapes
     values = {buffer: buffer.value for buffer in function.inputs + function.tables}
     with ir.InsertionPoint(children(op)[0]):
-        for buffer in function.stored:
+        for buffer in stored:
             with buffer.value.location:
                 values[buffer] = create("red.alloc", [], [buffer.value.type], _allocation(function, buffer)).result
     with ir.InsertionPoint(function.terminator):
         for name, (location, buffers) in calls.items():
             with location:
                 create("func.call", [values[each] for each in buffers], [], {"callee": ir.FlatSymbolRefAttr.get(name)})
-    point_phases_at(function, list(calls), {buffer.value: values[buffer] for buffer in function.cuts})
+    point_phases_at(
+        function, list(calls), {buffer.value: values[buffer] for buffer in function.cuts if buffer in values}
+    )
     for number, buffer in enumerate(function.outputs):
         function.terminator.operands[number] = values[buffer]
     for child in reversed(function.ops):

@@ -42,11 +42,11 @@ def split_domains(module: ir.Operation) -> None:
         entries = attribute(op, "red.schedule")
         schedules = [Schedule.from_attribute(entry, op) for entry in entries]
         phases = [Phase(function, body, each.terms) for body, each in zip(function.kernels.values(), schedules)]
-        overlaps = target.is_hopper_or_later and all(map(_is_short, phases, schedules))
+        are_short = all(phase.copied or _is_short(phase, each) for phase, each in zip(phases, schedules))
         for name, phase, schedule, entry in zip(function.kernels, phases, schedules, entries, strict=True):
             with ir.InsertionPoint(function.terminator), phase.location:
                 op_of_phase = _build_phase(name, phase, schedule, entry["why"], target, joined)
-            if overlaps:
+            if target.is_hopper_or_later and are_short and _is_short(phase, schedule):
                 op_of_phase.attributes["overlaps"] = to_attribute(FLAG)
             clusters = resident_clusters(phase, schedule, target)
             joined = clusters * triple(schedule.cluster or 1)[0] if phase.partials and schedule.cooperative else None

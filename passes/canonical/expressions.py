@@ -13,8 +13,10 @@ from redsched.passes.canonical.extents import Extents
 from redsched.passes.canonical.terms import TermGraph, View
 
 from redsched.dialect.function import Function
+from redsched.dialect.methods import EXACT
 from redsched.dialect.ops.elementwise import cast_between, comparison
-from redsched.dialect.reductions import SUM, Reduction
+from redsched.dialect.reductions import SUM, Reduction, restarting
+from redsched.dialect.reductions.programs import ScalarFunction, ScalarOp
 from redsched.dialect.shapes.extents import ONE, Extent, product, replaced, without
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import FLAG, element_type, is_tensor
@@ -71,6 +73,33 @@ class TermBuilder:
         """Returns an op that moves the elements of its first operand."""
         (view,) = self.graph.add(name, operands, tuple(attributes.items()), shape, [operands[0].term.element])
         return Expression(self, view)
+
+    def totals(
+        self, name: str, operands: Sequence[Expression], shape: Shape, kind: Reduction, count: int, **attributes: Any
+    ) -> list[Expression]:
+        """Returns the `count` results of an op that combines its last operands."""
+        views, written = [each.view for each in operands], tuple((kind.attributes | attributes).items())
+        results = self.graph.add(name, views, written, shape, [views[-1].term.element] * count)
+        return [Expression(self, each) for each in results]
+
+    def call(self, function: ScalarFunction, arguments: Sequence[Expression]) -> list[Expression]:
+        """Returns what a user's function makes of these values, element by element."""
+        shape = arguments[0].shape if arguments else ()
+
+        def apply(step: ScalarOp, operands: list[Expression]) -> Expression:
+            if step.name == "arith.constant":
+                return self.number(step.detail, step.types[-1], shape)
+            views, element = (each.view for each in operands), _element(step.types[-1])
+            method = EXACT if step.name in ("arith.divf", "math.exp", "math.erf", "math.tanh") else None
+            return Expression(
+                self, self.algebra.apply(step.name, *views, element=element, predicate=step.detail, method=method)
+            )
+
+        return function.run(arguments, apply)
+
+
+def _gathered_at_first(dims: Sequence[int], rank: int) -> list[int]:
+    return [*range(dims[0]), *dims, *(dim for dim in range(dims[0], rank) if dim not in dims)]
 
 
 def _arithmetic(stem: str, for_integers: str, swap: bool = False) -> Callable[[Expression, Any], Expression]:
@@ -154,7 +183,7 @@ class Expression:
             return self
         if self.dtype.is_narrow and dtype is not self.dtype.compute:
             return self.astype(self.dtype.compute).astype(dtype)
-        return self.cast(cast_between(self.dtype, dtype), dtype)
+        return self.cast(cast_between(self.dtype, dtype, is_signed=self.dtype is not bool_), dtype)
 
     def operands(self, name: str) -> list[Expression]:
         """Returns its operands if it is the elementwise op `name`, and otherwise none."""
@@ -166,6 +195,21 @@ class Expression:
     def reshape(self, shape: Shape) -> Expression:
         return Expression(self.builder, canonical_axes.reshape(self.builder.graph, self.view, shape))
 
+    def merged(self, dims: Sequence[int]) -> Expression:
+        """Makes one dimension of some, in the place of the first. What it does not vary along stays a broadcast."""
+        order = _gathered_at_first(dims, len(self.shape))
+        own = [each if dim in self.varying or dim in dims else ONE for dim, each in enumerate(self.shape)]
+        turned = self.broadcast(list(map(order.index, range(len(order)))), tuple(own[dim] for dim in order))
+        narrow, shape = (
+            replaced(without(each, dims[1:]), dims[0], product(own[dim] for dim in dims)) for each in (own, self.shape)
+        )
+        return turned.reshape(narrow).broadcast(range(len(shape)), shape)
+
+    def split(self, dims: Sequence[int], shape: Shape) -> Expression:
+        """The inverse of `merged`, for a value that had this shape."""
+        order = _gathered_at_first(dims, len(shape))
+        return self.reshape(tuple(shape[dim] for dim in order)).broadcast(order, shape)
+
     def without(self, axis: int) -> Expression:
         """Drops an axis along which it does not vary."""
         dims = [None if dim == axis else dim - (dim > axis) for dim in range(len(self.shape))]
@@ -175,16 +219,35 @@ class Expression:
         """Returns the slice of length 1 at that place."""
         return self.builder.op("red.slice", [self.view], replaced(self.shape, axis, ONE), axis=axis, start=place)
 
-    def gather(self, index: Expression, axis: int) -> Expression:
-        return self.builder.op("red.gather", [self.view, index.view], index.shape, axis=axis)
+    def gather(self, index: Expression, axis: int, **flags: Any) -> Expression:
+        return self.builder.op("red.gather", [self.view, index.view], index.shape, axis=axis, **flags)
 
-    def stored(self, reason: str) -> Expression:
+    def scatter(
+        self, kind: str, index: Expression, values: Expression, axis: int, *needed: Expression, **flags: Any
+    ) -> Expression:
+        """Returns a `red.scatter` into this."""
+        operands = [each.view for each in (self, index, values, *needed)]
+        return self.builder.op("red.scatter", operands, self.shape, kind=kind, axis=axis, **flags)
+
+    def grouped(self, kind: Reduction, ids: Expression, count: Extent, axis: int, **flags: Any) -> Expression:
+        """Returns the total of each of `count` groups."""
+        operands = [ids, Expression(self.builder, self.builder.extents.index(count)), self]
+        shape = replaced(self.shape, axis, count)
+        return self.builder.totals("red.group", operands, shape, kind, 1, axis=axis, **flags)[0]
+
+    def stored(self, reason: str, *needed: Expression) -> Expression:
         """Returns the same elements, which one kernel stores and later ones load."""
-        return self.builder.op("red.cut", [self.view], self.shape, reason=reason)
+        return self.builder.op("red.cut", [each.view for each in (self, *needed)], self.shape, reason=reason)
 
-    def scan(self, kind: Reduction, axis: int, is_reversed: bool = False) -> Expression:
+    def scan(
+        self, kind: Reduction, axis: int, is_reversed: bool = False, starts: Expression | None = None
+    ) -> Expression:
+        """Returns the running totals. They start again wherever `starts` holds."""
         direction = {"reverse": FLAG} if is_reversed else {}
-        return self.builder.op("red.scan", [self.view], self.shape, kind=kind.name, axes=(axis,), **direction)
+        if starts is None:
+            return self.builder.op("red.scan", [self.view], self.shape, kind=kind.name, axes=(axis,), **direction)
+        operands = [self.like(1).where(starts), self]
+        return self.builder.totals("red.scan", operands, self.shape, restarting(kind), 2, axes=(axis,), **direction)[1]
 
     def search(self, amount: Expression, weights: Expression, axis: int) -> list[Expression]:
         """Returns the results of a `red.search` of these bins, repeated to this shape."""

@@ -11,7 +11,7 @@ from redsched.passes.canonical.terms import TermGraph, View
 from redsched.dialect.function import Function
 from redsched.dialect.shapes.arguments import Given, Measurer, declare
 from redsched.dialect.shapes.equalities import Equalities
-from redsched.dialect.shapes.extents import Extent
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.shapes.formulas import formula
 from redsched.dialect.syntax import static_shape
 from redsched.plan import multiply
@@ -23,11 +23,28 @@ class Extents:
     def __init__(self, graph: TermGraph, function: Function, arguments: Mapping[ir.Value, View]) -> None:
         self._graph, self._arguments = graph, arguments
         self._measurer = Measurer(_given(function), formula, self._index_op, function.shapes.derived)
+        self._first_new, self._new = function.symbols, list[tuple[Extent, int, int]]()
 
     def index(self, extent: Extent) -> View:
         """Returns an extent as a scalar of type `index`."""
+        if new := [symbol for symbol in extent.symbols if symbol >= self._first_new]:
+            dividend, divisor, plus = self._new[new[0] - self._first_new]
+            rest = extent.over(Extent(1, (new[0],))) or ONE
+            value = self.index(dividend)
+            for name, operand in (("divui", Extent(divisor)), ("addi", Extent(plus)), ("muli", rest)):
+                is_needless = operand == (ZERO if name == "addi" else ONE)
+                value = value if is_needless else self._index_op(f"arith.{name}", value, self.index(operand))
+            return value
         given = next((name for name, (_, _, each) in self._measurer.places.items() if each == extent), None)
         return self._measurer.compute(given if given and extent.symbols else multiply([formula(extent)]))
+
+    def quotient(self, extent: Extent, divisor: int, plus: int) -> Extent:
+        """Returns `extent // divisor + plus`. If that is known only at run time, it is a new symbol."""
+        if extent.static is not None:
+            return Extent(extent.factor // divisor + plus)
+        if (key := (extent, divisor, plus)) not in self._new:
+            self._new.append(key)
+        return Extent(1, (self._first_new + self._new.index(key),))
 
     def count(self, extent: Extent, element: ir.Type) -> View:
         """Returns an extent as a scalar of the floating type `element`."""

@@ -114,7 +114,13 @@ class TermGraph:
             arguments = 0 if name == "tensor.dim" else reduce(or_, (each.term.arguments for each in operands), 0)
             depths = [operand.term.depth for operand in operands]
             depth = None
-            if None not in depths and name not in ("red.reduce", "red.partial", "red.cutoff", "red.search"):
+            if None not in depths and name not in (
+                "red.reduce",
+                "red.partial",
+                "red.cutoff",
+                "red.search",
+                "red.group",
+            ):
                 depth = max(filter(None, depths), default=0) + (name in ELEMENTWISE)
             results = self._known[key] = []
             details = is_scalar, self.location, results, arguments, depth

@@ -15,6 +15,8 @@ from redsched.dialect.shapes.extents import ONE, ZERO, is_ambiguous
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import create, static_shape
 
+_TAKE_EXTENTS = ("red.slice", "red.group", "red.owners")  # as scalars among their operands
+
 
 def write(builder: TermBuilder, results: Sequence[View]) -> None:
     """Replaces the ops of the builder's function by those of the terms that `results` need."""
@@ -72,7 +74,7 @@ class _TermWriter:
         view, is_elementwise = user.operands[number], user.name in ELEMENTWISE
         if user.name == "tensor.dim" and view == View.of(view.term):
             return self.term(view.term)
-        if view.term.is_scalar and not view.shape and (user.is_scalar or user.name == "red.slice"):
+        if view.term.is_scalar and not view.shape and (user.is_scalar or user.name in _TAKE_EXTENTS):
             return self.term(view.term)
         return self.tensor(view, tensor_type(view.shape, view.term.element), needs_extents=not is_elementwise)
 

@@ -13,6 +13,7 @@ from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.frame import Frame, Parameters
 from redsched.passes.emit.memory import stored_element
+from redsched.passes.emit.scatters import counting_in_block
 from redsched.passes.emit.scopes import RowScope
 from redsched.passes.emit.sweeps import Sweeper
 
@@ -97,7 +98,7 @@ def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions)
         frame = Frame(domain, target, given)
         if domain.overlaps:
             nvvm.wait_for_earlier_kernels()
-        with when(_has_work(frame)):
+        with when(_has_work(frame)), counting_in_block(frame):
             _Kernel(frame).emit()
         if domain.ending and scratch:
             emit_effect("red.grid_barrier", [scratch])
@@ -119,11 +120,11 @@ def _blocks_per_sm(domain: Domain, target: Target) -> int | None:
 
 
 def _has_work(frame: Frame) -> Condition:
-    """False, in every block alike, if each result is to keep the argument whose memory it has."""
+    """False, in every block alike, if no store matters, or each would keep the argument whose memory it has."""
     if frame.phase.predicate is None:
         return True
     work = RowScope(frame, constant(0, "i64")).value(frame.phase.predicate)
-    for store in frame.phase.stores:
+    for store in frame.phase.keeping:
         buffers = store.access.buffer, store.value.operands[2].detail.buffer
         new, old = (frame.buffers[buffer].cast("llvm.ptrtoint", "i64") for buffer in buffers)
         work |= new.ne(old)

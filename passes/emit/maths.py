@@ -73,7 +73,7 @@ def compute(node: Node, operands: Sequence[Val], target: Target, divisions: Divi
     """The value of an elementwise node."""
     if node.op in ("arith.select", "red.when"):
         return operands[0].select(operands[1], operands[2])
-    if node.op == "red.check":
+    if node.op in ("red.check", "red.only", "placed"):
         return operands[1]
     source, dtype = node.operands[0].dtype, node.dtype
     if node.op == "red.bitcast":

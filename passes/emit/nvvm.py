@@ -139,6 +139,14 @@ def add_in_shared(address: Val, amount: Val) -> None:
     _inline_effect(ptx.ADD_IN_SHARED, "r,r", [address, amount])
 
 
+def combine_in_memory(kind: str, pointer: Val, value: Val) -> None:
+    """An atomic operation on an integer in global memory."""
+    constraints = "l,l" if value.element == "i64" else "l,r"
+    _inline_effect(
+        ptx.COMBINE_IN_MEMORY[kind, value.element], constraints, [pointer.cast("llvm.ptrtoint", "i64"), value]
+    )
+
+
 def bulk_copy(target: Val, source: Val, size: Val, barrier: Val, names_own_block: bool) -> None:
     """`target` is in this block's shared memory. With `names_own_block` the instruction says so."""
     operands = [target if names_own_block else target.cast("llvm.addrspacecast", CLUSTER), source, barrier, size]

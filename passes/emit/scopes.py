@@ -6,8 +6,9 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Self
 
-from redsched.passes.emit import levels, maths, nvvm, random
+from redsched.passes.emit import levels, maths, nvvm, random, ranges, scatters
 from redsched.passes.emit.control import Condition, all_of, guarded, loop, when
 from redsched.passes.emit.floats import convert, typed_constant, widen
 from redsched.passes.emit.frame import Frame
@@ -18,7 +19,9 @@ from redsched.dialect.lowered.values import Val, constant, elements, emit_effect
 from redsched.dialect.ops import philox
 from redsched.dialect.ops.elementwise import FAILED_CHECK, INT_PREDICATES
 from redsched.dialect.ops.loops import CLUSTER_INDICES
+from redsched.dialect.reductions import BISECT
 from redsched.dialect.reductions.combiners import Portion
+from redsched.dialect.reductions.groups import SET
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dtypes import bool_
 from redsched.kernels.access import Access
@@ -60,6 +63,8 @@ class Scope(ABC):
             return self.linear(node.detail)
         if node.op == "loop":
             return loop_together([self], node)[0]
+        if node.op == "range":
+            return self._walk(node)
         operands = [self.known[operand] for operand in node.operands]
         if exponent := maths.exponent_beside_one(node):
             return exp(self.value(exponent), flush=True) + 1.0
@@ -70,6 +75,61 @@ class Scope(ABC):
         if node.op == "assertion":
             return self._assert(operands[0])
         return maths.compute(node, operands, self.frame.target, self.frame.divisions)
+
+    def within(self, axis: InnerAxis, known: dict[Node, Val]) -> Self:
+        """Returns the scope of one iteration of a loop along `axis`, in which these nodes are known too."""
+        inside = copy.copy(self)
+        inside.walked = self.walked | {axis}
+        inside.known = {node: value for node, value in self.known.items() if axis not in node.inner} | known
+        return inside
+
+    def lanes_of(self, node: Node) -> int:
+        """Returns the lanes of a value that a loop carries."""
+        is_vector = node.by_column if self.frame.alignment.along == "columns" else node.by_row or node.level
+        return self.vector if is_vector else 0
+
+    def _walk(self, node: Node) -> Val:
+        """Builds the loop of a fold over a range, which gives its other results too."""
+        (counter, *terms), (kind, result), alignment = node.operands, node.detail, self.frame.alignment
+        start, stop, extent = (self.known[each] for each in counter.operands)
+        if is_uniform := alignment.is_uniform(counter) and not (alignment.along == "rows" and counter.level):
+            start, stop = (elements(each)[0] if each.lanes else each for each in (start, stop))
+        lanes = 0 if is_uniform and alignment.is_uniform(node) and not node.level else self.lanes_of(node)
+        if not is_uniform or kind is BISECT:
+            start, stop = start.splat(lanes), stop.splat(lanes)
+
+        def terms_at(position: Val) -> tuple[Val, ...]:
+            values = map(self.within(counter.detail, {counter: position}).value, terms)
+            return tuple(elements(each)[0] if each.lanes > lanes else each.splat(lanes) for each in values)
+
+        if kind is BISECT:
+            return ranges.bisect(start.max(0), stop.min(extent), terms_at)[0]
+        combiner = kind.combiner([node.dtype.mlir] * len(terms), lanes)
+        at_once = (self.frame.domain.terms or 1) if counter.detail.extent > 2 else 1
+        totals = ranges.fold(combiner, start.max(0), stop.min(extent), terms_at, at_once)
+        for other in self.frame.phase.ranges:
+            if (other.operands, other.detail[0]) == (node.operands, kind):
+                self.known[other] = totals[other.detail[1]]
+        return totals[result]
+
+    def _scatter(self, store: Store, live: Condition, count: int) -> None:
+        """Stores each of so many lanes by itself."""
+        is_inside, value = (self.value(node) for node in store.value.operands)
+        parts = (
+            self.linear(store.access.offset),
+            to_stored(value),
+            is_inside & live if isinstance(live, Val) else is_inside,
+        )
+        for offset, element, is_wanted in list(zip(*(elements(each.splat(self.vector)) for each in parts)))[:count]:
+            with when(is_wanted):
+                scatters.put(self.frame, store, offset, element)
+
+    def _is_placed_whole(self, store: Store) -> Val | None:
+        """Returns whether a scatter's indices are in range, if all lanes have the same and are stored together."""
+        is_inside = store.value.operands[0]
+        if store.scatter != SET or self.frame.alignment.pattern(store.access) not in ("window", "run"):
+            return None
+        return elements(flags)[0] if (flags := self.value(is_inside)).lanes else flags
 
     @abstractmethod
     def _is_real(self) -> Condition:
@@ -166,8 +226,7 @@ class Scope(ABC):
 def loop_together(scopes: Sequence[Scope], node: Node) -> list[Val]:
     """Builds one loop for an inner fold of several tiles, which then share what they both load. Returns each total."""
     (start, carried, following), axis, first = node.operands, node.detail, scopes[0]
-    is_vector = node.by_column if first.frame.alignment.along == "columns" else node.by_row or node.level
-    lanes = first.vector if is_vector else 0
+    lanes = first.lanes_of(node)
     for scope in scopes:
         scope.value(start)
         scope.build(following)  # only what does not change from one iteration to the next
@@ -175,10 +234,7 @@ def loop_together(scopes: Sequence[Scope], node: Node) -> list[Val]:
     def iteration(index: Val, values: list[Val]) -> list[Val]:
         results = []
         for scope, value in zip(scopes, values):
-            inside = copy.copy(scope)
-            inside.walked = scope.walked | {axis}
-            inside.known = {each: known for each, known in scope.known.items() if axis not in each.inner}
-            inside.known |= {carried.operands[0]: index.resize("i64"), carried: value}
+            inside = scope.within(axis, {carried.operands[0]: index.resize("i64"), carried: value})
             results.append(inside.value(following).splat(lanes))
         return results
 
@@ -302,7 +358,10 @@ class RowScope(Scope):
                 self.known[node] = convert(totals[node.detail], node.dtype.compute, node.dtype, self.frame.target)
 
     def store(self, store: Store) -> None:
-        self._store(store.access, to_stored(self.value(store.value)), True)
+        if store.scatter:
+            self._scatter(store, True, self.vector // self.frame.alignment.columns)
+        else:
+            self._store(store.access, to_stored(self.value(store.value)), True)
 
 
 class TileScope(Scope):
@@ -373,7 +432,12 @@ class TileScope(Scope):
         )
 
     def store(self, store: Store) -> None:
-        self.write(store, self.value(store.value), self.row.live)
+        if not store.scatter:
+            self.write(store, self.value(store.value), self.row.live)
+        elif is_inside := self._is_placed_whole(store):
+            self.write(store, self.value(store.value), self.row.live & is_inside)
+        else:
+            self._scatter(store, self._is_real(), self.vector)
 
     def write(self, store: Store, value: Val, live: Val) -> None:
         value, tile = to_stored(value), self.tile

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,12 +16,14 @@ from redsched.passes.gradients.sums import Gradient
 from redsched.dialect.builder import Builder, add_function, as_helper
 from redsched.dialect.definition import ops_with
 from redsched.dialect.ops.record import Trait
-from redsched.dialect.reductions import ARGMIN, CUSTOM, SUM, Reduction
+from redsched.dialect.reductions import ARGMAX, ARGMIN, CUSTOM, MAX, MIN, SUM, Reduction
+from redsched.dialect.reductions.groups import SET
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced
 from redsched.dialect.shapes.numbering import Shapes
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import float64, int64
 
+_MOST_COMPARED = 8
 _REPEATABLE = ops_with(Trait.REPEATS | Trait.SAME_BITS) | {"argument", "arith.constant"}
 
 
@@ -60,25 +63,58 @@ class Reducing:
         return is_equal | self.is_at(self.total(position, self.x))
 
 
+class Grouping(Reducing):
+    """A `red.group`, for the rule of its kind. Each element sees the totals of its own group."""
+
+    def __init__(self, builder: TermBuilder, term: Term, later_orders: int) -> None:
+        self._builder, self._axes, self.later_orders = builder, (term.attribute("axis"),), later_orders
+        self._ids, self._count = Expression(builder, term.operands[0]), term.shape[self._axes[0]]
+        self._flags = _flags_of(term)
+        self.x, self.parameters = builder.read(term.operands[2]), []
+        self.results = [self.spread(Expression(builder, View.of(term)))]
+        ids = self._ids.astype(int64)
+        self.is_member = (ids >= 0) & (ids < builder.size(self._count, int64, ids.shape))
+
+    def spread(self, totals: Expression) -> Expression:
+        return totals.gather(self._ids, self._axes[0], ids=FLAG, **self._flags)
+
+    def total(self, kind: Reduction, value: Expression) -> Expression:
+        if kind.gives_index:
+            is_best = value.equals(self.total(MAX if kind is ARGMAX else MIN, value)) | value.differs_from(value)
+            return self.total(MIN, self._builder.positions(value.shape, self._axes).where(is_best, 2**62))
+        return self.spread(value.grouped(kind, self._ids, self._count, self._axes[0], **self._flags))
+
+
+def _flags_of(term: Term) -> dict[str, Any]:
+    """Returns what an op says about its ids."""
+    return {name: FLAG for name in ("sorted", "few") if term.attribute(name)}
+
+
 class Scanning:
     """A scan that is being differentiated. Its derivative takes and gives expressions, and no `Gradient`."""
 
     def __init__(self, builder: TermBuilder, term: Term, later_orders: int) -> None:
         self.later_orders = later_orders  # as for `Reducing`
         (self._axis,), self._is_reversed = term.attribute("axes"), term.attribute("reverse") is not None
-        self.x, self.result = builder.read(term.operands[0]), builder.read(View.of(term))
+        self.x, self.result = builder.read(term.operands[-1]), builder.read(View.of(term.siblings[-1]))
+        self._starts = self._ends = None
+        if term.attribute("restarts"):
+            self._starts = Expression(builder, term.operands[0]).differs_from(0)
+            following = builder.positions(self.x.shape, [self._axis]) + (-1 if self._is_reversed else 1)
+            self._ends = self._starts.gather(following, self._axis, ids=FLAG)
 
     def scan(self, kind: Reduction, value: Expression) -> Expression:
         """Returns another scan along the same axis, in the same direction."""
-        return value.scan(kind, self._axis, self._is_reversed)
+        return value.scan(kind, self._axis, self._is_reversed, self._starts)
 
     def scan_back(self, kind: Reduction, value: Expression) -> Expression:
-        return value.scan(kind, self._axis, not self._is_reversed)
+        return value.scan(kind, self._axis, not self._is_reversed, self._ends)
 
     def sum_back_to(self, is_start: Expression, value: Expression) -> Expression:
         """Returns the sum from each element on, in the direction of the scan, up to the next start."""
         builder, wide = value.builder, value.astype(float64)
-        run = self.scan(SUM, builder.number(1, int64, value.shape).where(is_start)).astype(float64)
+        run = builder.number(1, int64, value.shape).where(is_start).scan(SUM, self._axis, self._is_reversed)
+        run = run.astype(float64)
         attributes = {"kind": CUSTOM, "axes": (self._axis,), "reverse": None if self._is_reversed else FLAG}
         module, element = builder.function.op.parent, wide.view.term.element
         attributes["combine"] = as_helper(add_function(module, [element] * 4, _sum_by_key), "sum_by_key")
@@ -181,8 +217,13 @@ class Moving:
         return Gradient.of(gradient.value().gather(place.where(exists), self._axis)).where(exists)
 
     def scattered(self, gradient: Gradient) -> Gradient:
-        """Returns the gradient of a gather's source. Each of its elements compares its position with the indices."""
+        """Returns the gradient of a gather's source: a sum by the indices.
+
+        If those are few, each element of the source compares its position with them.
+        """
         builder, axis, shape = self._builder, self._axis, self._source
+        if self._term.attribute("ids"):
+            return self._summed_by(self.operands[1], gradient)
         index, same = self.operands[1].astype(int64), range(len(shape))
         positions, width = builder.positions(shape, [axis]), builder.size(shape[axis], int64, shape)
         if index.shape[axis] != ONE and (line := _as_line(index, axis)):
@@ -192,6 +233,8 @@ class Moving:
             targets = [positions, positions - width] if may_wrap else [positions]
             return functools.reduce(operator.add, (self._from_places(gradient, each - first, step) for each in targets))
         index = index.where(index >= 0, index + width.broadcast(same, index.shape))
+        if (product(index.shape[dim] for dim in self._sharing(index)).static or math.inf) > _MOST_COMPARED:
+            return self._summed_by(index, gradient)
         if index.shape[axis] == ONE:
             return gradient.broadcast(same, shape).where(positions.equals(index.broadcast(same, shape)))
         pairs, last = (*shape, index.shape[axis]), len(shape)  # every position, with every index
@@ -199,6 +242,55 @@ class Moving:
         matches = positions.broadcast(same, pairs).equals(index.broadcast(moved, pairs))
         total = gradient.broadcast(moved, pairs).where(matches).summed(frozenset([last]))
         return total.broadcast([*same, None], shape)
+
+    def _sharing(self, index: Expression) -> list[int]:
+        """Returns the dimensions along which the indices of a gather point into one line of its source."""
+        return sorted((index.varying - self.operands[0].varying) | {self._axis})
+
+    def _summed_by(self, ids: Expression, gradient: Gradient) -> Gradient:
+        """Where the source is repeated for many lines of indices, the first of them gets the gradients of all."""
+        builder, axis, shape, values = self._builder, self._axis, self._source, gradient.value()
+        sharing, flags = self._sharing(ids), _flags_of(self._term)
+        if sharing == [axis]:
+            return Gradient.of(values.grouped(SUM, ids, shape[axis], axis, **flags))
+        dims = [axis if dim == sharing[0] else dim for dim in range(len(shape)) if dim not in sharing[1:]]
+        total = values.merged(sharing).grouped(SUM, ids.merged(sharing), shape[axis], sharing[0])
+        summed = Gradient.of(total.broadcast(dims, shape))
+        for dim in (dim for dim in sharing if dim != axis):
+            summed = summed.where(builder.positions(shape, [dim]).equals(0))
+        return summed
+
+    def unscattered(self, gradient: Gradient) -> list[Gradient | None]:
+        """Returns the gradients of a scatter's operands. Elements that tie for a maximum or a minimum share theirs."""
+        term, axis, flags = self._term, self._axis, _flags_of(self._term)
+        dims, kind = term.attribute("across") or (axis,), term.attribute("kind")
+        base, index, values = map(self._builder.read, term.operands[:3])
+        base, whole, count = (
+            base.merged(dims),
+            gradient.value().merged(dims),
+            product(self._source[dim] for dim in dims),
+        )
+        is_inside = (index >= 0) & (index.astype(int64) < self._builder.size(count, int64, index.shape))
+
+        def picked(value: Expression) -> Expression:
+            return value.gather(index, axis, ids=FLAG, **flags)
+
+        if kind == SUM.name:
+            return [gradient, None, Gradient.of(picked(whole)).where(is_inside)]
+        if kind == SET:
+            positions = self._builder.positions(index.shape, [axis])
+            is_kept = is_inside & picked(positions.grouped(MAX, index, count, axis, **flags)).equals(positions)
+            rest = gradient.value().scatter(
+                SET, index, picked(whole).like(0), axis, across=term.attribute("across"), **flags
+            )
+            return [Gradient.of(rest), None, Gradient.of(picked(whole)).where(is_kept)]
+        result = self._builder.read(View.of(term)).merged(dims)
+        stays, wins = base.equals(result), self._builder.read(values.astype(term.dtype).view).equals(picked(result))
+        share = whole / (
+            base.like(1).where(stays) + values.like(1).where(wins).grouped(SUM, index, count, axis, **flags)
+        )
+        of_base = share.where(stays).split(dims, self._source)
+        return [Gradient.of(of_base), None, Gradient.of(picked(share)).where(wins & is_inside)]
 
 
 def _as_line(index: Expression, axis: int) -> tuple[int, Expression] | None:

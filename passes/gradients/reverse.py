@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from redsched.passes.canonical.expressions import Expression, TermBuilder
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.gradients.centres import needless_centres
-from redsched.passes.gradients.operations import Moving, Reducing, Scanning
+from redsched.passes.gradients.operations import Grouping, Moving, Reducing, Scanning
 from redsched.passes.gradients.sums import Gradient
 
 from redsched.dialect.definition import OPS
@@ -70,7 +70,11 @@ def _flows(builder: TermBuilder, shapes: Shapes, term: Term, own: list[Gradient]
     kind = REDUCTIONS.get(term.attribute("kind"))
     if term.name == "red.scan" and kind and kind.running_derivative:
         scan = Scanning(builder, term, later_orders)
-        return [(term.operands[0], Gradient.of(kind.running_derivative(scan, own[0].value())))]
+        return [(term.operands[-1], Gradient.of(kind.running_derivative(scan, own[-1].value())))]
+    if term.name == "red.group" and kind and kind.derivative:
+        groups = Grouping(builder, term, later_orders)
+        (of_values,) = kind.derivative(groups, Gradient.of(groups.spread(own[0].value())))
+        return [(term.operands[2], of_values.where(groups.is_member))]
     if term.name == "red.reduce" and kind and (derivative := kind.derivative):
         op = Reducing(builder, term, later_orders)
         of_input, *others = derivative(op, *(each.broadcast(op.kept, op.x.shape) for each in own))

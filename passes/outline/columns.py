@@ -30,6 +30,8 @@ def choose_columns(function: Function, segment: Segment, target: Target, may_sea
     """
     axes = segment.axes
     roots = [find_root(function, buffer) for buffer in segment.body.stored]
+    if any(root.scatter or root.is_ragged for root in roots):
+        may_search, roots = False, [root for root in roots if not root.scatter]
     if may_search and not any(root.axes for root in roots):
         axes = _fastest_axes(function, segment, roots, target)
     if axes is segment.axes and axes.column_dims == tuple(range(len(axes.row_dims), len(function.shape(axes.tensor)))):

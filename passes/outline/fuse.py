@@ -12,14 +12,13 @@ from mlir import ir
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.exactness import origin
 from redsched.dialect.function import Function
-from redsched.dialect.ops.elementwise import INT_PREDICATES
-from redsched.dialect.reductions import SEARCH, reduction_of
+from redsched.dialect.reductions import BISECT, SEARCH, reduction_of
 from redsched.dialect.reductions.ops import is_inner_fold
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
-from redsched.dtypes import bool_, int64
-from redsched.kernels.body import BodyBuilder, is_group
+from redsched.dtypes import int64
+from redsched.kernels.body import MOST_INNER_POINTS, BodyBuilder, is_group
 from redsched.kernels.digits import Index, extent_of, join, start_of, whole
 from redsched.kernels.graph import InnerAxis, Node
 from redsched.target import WARP
@@ -154,15 +153,16 @@ class Fuser(BodyBuilder):
                     return (yield operands[value.result_number], indices)
                 self.totals.add(value)
                 return (yield from self._scan(op, value, indices))
+            case "red.range" | "red.bisect":
+                return (yield from self._range(op, value, indices))
+            case "red.group" | "red.owners" | "red.scatter":
+                raise refuse(op, f"'{op.name}' is still there; run red-expand-groups and red-place-scatters first")
             case "red.cutoff" | "red.topk":
                 raise refuse(op, f"'{op.name}' is still there; run red-expand-selection first")
         nodes = []
         for operand in operands:
             nodes.append((yield operand, indices if self.function.shape(operand) else ()))
         return self.apply(op, nodes, origin(operands[1]) if op.name == "arith.divf" else None)
-
-    def _compare(self, predicate: str, a: Node, b: Node) -> Node:
-        return self.add("arith.cmpi", bool_, a, b, detail=INT_PREDICATES.index(predicate))
 
     def _concat(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
         """Computes both parts, each at some index within it, and chooses. Only the index's leading digits decide."""
@@ -182,7 +182,7 @@ class Fuser(BodyBuilder):
         if number.op == "constant" and counts[0].static is not None:
             side = int(number.detail >= counts[0].factor)
             return (yield part(side, self.constant(number.detail - side * counts[0].factor)))
-        is_first = self._compare("slt", number, boundary)
+        is_first = self.compare("slt", number, boundary)
         first = yield part(0, add("arith.minsi", int64, number, add("arith.subi", int64, boundary, self.constant(1))))
         second = yield part(1, add("arith.subi", int64, add("arith.maxsi", int64, number, boundary), boundary))
         return add("arith.select", dtype_of(op.result), is_first, first, second)
@@ -196,12 +196,41 @@ class Fuser(BodyBuilder):
         index = yield op.operands[1], indices
         index = index if index.dtype is int64 else add("arith.extsi", int64, index)
         zero, size = self.constant(0), self.extent(extent)
-        negative = self._compare("slt", index, zero)
-        index = add("arith.select", int64, negative, add("arith.addi", int64, index, size), index)
-        inside = self._compare("ult", index, size)
+        if "ids" not in op.attributes:
+            negative = self.compare("slt", index, zero)
+            index = add("arith.select", int64, negative, add("arith.addi", int64, index, size), index)
+        inside = self.compare("ult", index, size)
         index = add("arith.select", int64, inside, index, zero)
         picked = yield source, (*indices[:axis], whole(index, extent), *indices[axis + 1 :])
         return add("arith.select", dtype, inside, picked, missing)
+
+    def _range(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
+        axis, is_bisection = attribute(op, "axis"), op.name == "red.bisect"
+        sources = [op.operands[0]] if is_bisection else list(op.operands)[2:]
+        extent, bounds = self.function.shape(sources[0])[axis], []
+        if extent.static in (0, 1):
+            raise refuse(op, f"'{op.name}' needs an axis of at least two elements")
+        for bound in list(op.operands)[2:] if is_bisection else list(op.operands)[:2]:
+            number = yield bound, indices
+            bounds.append(number if number.dtype is int64 else self.add("arith.extsi", int64, number))
+        for index in filter(None, indices if is_bisection else ()):  # its steps differ wherever its result does
+            nothing = self.add("arith.muli", int64, self.number(index), self.constant(0))
+            bounds[0] = self.add("arith.addi", int64, bounds[0], nothing)
+        depth = len(
+            {each for node in (*bounds, *(d.source for index in indices for d in index)) for each in node.inner}
+        )
+        over = self.between(
+            bounds[0],
+            bounds[1],
+            extent,
+            InnerAxis(min(MOST_INNER_POINTS, max(2, attribute(op, "expected"))), -1 - depth),
+        )
+        terms = []
+        for source in sources:
+            terms.append((yield source, (*indices[:axis], over, *indices[axis + is_bisection :])))
+        if is_bisection:
+            return self.fold(BISECT, [self.compare("sge", terms[0], (yield op.operands[1], indices))], over, 0)
+        return self.fold(reduction_of(op), terms, over, value.result_number)
 
     def new_inner(self, extent: Extent, beside: tuple[Index, ...]) -> Index:
         """Returns an inner axis that these indices do not use. Folds that are not nested get the same one."""

@@ -7,9 +7,12 @@ from collections import defaultdict
 from redsched.passes.outline.fuse import NeedsCut
 from redsched.passes.outline.roots import Axes, Root, Segment, axes_of, find_root, fits, fuse_roots
 
+from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.reductions import SEARCH
+from redsched.dialect.reductions.groups import is_one_store
 from redsched.dialect.shapes.extents import ONE, Extent, product
+from redsched.dialect.syntax import producer
 from redsched.kernels.host import nonempty
 
 MANY_BUFFERS = 32  # for one kernel to load, or to store
@@ -17,15 +20,27 @@ MANY_BUFFERS = 32  # for one kernel to load, or to store
 
 def partition(function: Function) -> list[Segment]:
     """Groups the stores into kernels, in an order in which they can run. Raises NeedsCut."""
-    depths: dict[Buffer, int] = {}
+    depths, loads, bases = dict[Buffer, int](), dict[Buffer, set[Buffer]](), scatter_bases(function)
     roots, ordered = [], set[Buffer]()  # those with a scan or a search, which share no kernel with partials
     for buffer in nonempty(function.cuts + function.outputs):  # a cut comes before whatever loads it
         roots.append(find_root(function, buffer))
         body = fuse_roots(function, roots[-1:]).body
         if any(node.op == "scan" or node.detail is SEARCH for node in body.nodes):
             ordered.add(buffer)
-        loaded = body.loaded
-        depths[buffer] = max((depths[needed] + 1 for needed in loaded if needed in depths), default=0)
+        loads[buffer] = body.loaded
+        needs = [*loads[buffer], *(base for base, result in bases.items() if result is buffer)]
+        depths[buffer] = max((depths[needed] + 1 for needed in needs if needed in depths), default=0)
+
+    # A scatter into an argument comes after all that reads it, so that it can be done in place.
+    copies = {base: function.readable.get(function.source_of(base)) for base in bases}
+    changed = {result: copies.get(base) for base, result in bases.items() if result in function.outputs}
+    for result, argument in changed.items():
+        readers = [each for each in loads if argument in loads[each] and each not in (result, *changed)]
+        depths[result] = max([depths[result], *(depths[each] + 1 for each in readers)])
+
+    def may_share(root: Root, other: Root) -> bool:
+        """The copy of an argument has a kernel of its own, which is not launched if it would change nothing."""
+        return not copies.get(root.buffer) and changed.get(root.buffer) not in loads[other.buffer]
 
     def is_late_enough(root: Root, depth: int) -> bool:
         """Nothing waits for a result, so it may be stored later than it could be. A cut may not."""
@@ -33,7 +48,7 @@ def partition(function: Function) -> list[Segment]:
 
     def seniority(root: Root) -> tuple[bool, bool, int, tuple[int, int]]:
         """The roots with the least freedom found the groups."""
-        size = root.domain.width if root.domain else product(root.buffer.shape)
+        size = root.domain.width if root.domain else product(root.shape)
         return root.axes is not None, root.buffer in function.cuts, depths[root.buffer], size.magnitude
 
     groups: list[tuple[int, Axes, list[Root]]] = []
@@ -41,9 +56,10 @@ def partition(function: Function) -> list[Segment]:
     by_size: dict[Extent, list[tuple[int, Axes, list[Root]]]] = defaultdict(list)
     for root in sorted(roots, key=seniority, reverse=True):
         own = root.layout or root.axes
-        for depth, axes, members in by_size[own.rows * own.width if own else product(root.buffer.shape)]:
+        for depth, axes, members in by_size[own.rows * own.width if own else product(root.shape)]:
             together = [root, *members]
             clashes = any(each.fold for each in together) and any(each.buffer in ordered for each in together)
+            clashes = clashes or not all(may_share(root, each) and may_share(each, root) for each in members)
             has_room = (len(members) < MANY_BUFFERS or root.fold) and not clashes
             is_alike = has_room and fits(root, axes) and _runs_alike(function, root.axes, axes)
             if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, members, axes):
@@ -56,6 +72,20 @@ def partition(function: Function) -> list[Segment]:
                 by_size[size].append(groups[-1])
     groups.sort(key=lambda group: group[0])
     return [fuse_roots(function, sorted(members, key=lambda root: root.buffer.number)) for _, _, members in groups]
+
+
+def scatter_bases(function: Function) -> dict[Buffer, Buffer]:
+    """Returns, for each cut that a scatter starts from, the buffer of that scatter's result."""
+    scatters = {buffer: producer(function.source_of(buffer), "red.scatter") for buffer in function.stored}
+    bases = {}
+    for buffer, op in ((buffer, op) for buffer, op in scatters.items() if op):
+        base = function.readable.get(op.operands[0])
+        is_own = base in function.cuts and len(list(op.operands[0].uses)) == 1
+        if not is_one_store(op) or len(list(op.result.uses)) > 1 or not (is_own or "overwrites" in op.attributes):
+            raise refuse(op, "this scatter is not yet one store; run red-expand-groups and red-place-scatters first")
+        if base and is_own:
+            bases[base] = buffer
+    return bases
 
 
 def _runs_alike(function: Function, own: Axes | None, axes: Axes) -> bool:

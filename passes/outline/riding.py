@@ -15,7 +15,7 @@ from redsched.schedule.heuristics.inner_outer import partials_fit
 from redsched.target import Target
 
 NARROWEST_IN_GROUPS = 256  # a block then takes one row at a time, and a shorter one leaves it waiting for memory
-_APART = ("red.cut", "red.search", "red.scan")  # what comes from one of these has no kernel with partials
+_APART = ("red.cut", "red.search", "red.scan", "red.range")  # what comes from one of these has no kernel with partials
 
 
 class Matrix(NamedTuple):

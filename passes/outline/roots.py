@@ -13,11 +13,15 @@ from redsched.passes.outline.fuse import Fuser, Misfit, NeedsCut, Probe, split_i
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.reductions import Reduction, reduction_of
+from redsched.dialect.reductions.groups import scattered_dims
 from redsched.dialect.reductions.ops import MOST_INNER_TOTALS
-from redsched.dialect.shapes.extents import ONE, Extent, product
+from redsched.dialect.shapes.extents import ONE, Extent, product, without
+from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import attribute, producer
-from redsched.kernels.body import Body, is_group
-from redsched.kernels.digits import Index, extent_of, join
+from redsched.dtypes import int64
+from redsched.kernels.body import Body, Store, is_group
+from redsched.kernels.digits import Index, extent_of, join, whole
+from redsched.kernels.graph import Node, reachable
 
 _SHORTEST_PLAIN_ROW = 32
 _PACKINGS = (2, 4, 8)  # columns that may share one element of a result
@@ -65,6 +69,14 @@ class Root:
     row_groups: Extent = ONE  # how many groups of rows have partials of their own
     layout: Axes | None = None  # if no reduction feeds it, the rows and columns that `red.columns` gives it
     per_row: int = 1  # how many values of the whole row it holds, along an inner axis in place of the columns
+    scatter: ir.Operation | None = None  # if the buffer is the result of one. `value` is then what that puts there
+    updates: Shape | None = None  # and this the shape of those values
+    is_ragged: bool = False  # whether its elements walk ranges
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of what it stores."""
+        return self.buffer.shape if self.updates is None else self.updates
 
     @property
     def domain(self) -> Axes | None:
@@ -104,13 +116,41 @@ def fuse_roots(function: Function, roots: Sequence[Root], axes: Axes | None = No
         else:
             indices = _stored_indices(fuser, root, group + within)
             value = fuser.element(root.value, indices)
-        stores.append(fuser.store(root.buffer, indices, value, root.fold))
+        for needed in _conditions(function, root):
+            value = fuser.add("red.only", value.dtype, fuser.element(needed, ()), value)
+        if root.scatter:
+            stores.append(_scattered(fuser, root, root.scatter, indices, value))
+        else:
+            stores.append(fuser.store(root.buffer, indices, value, root.fold))
     return Segment(fuser.finish(stores), axes, fuser.totals)
+
+
+def _conditions(function: Function, root: Root) -> list[ir.Value]:
+    """Returns the `needed` operand of a root's scatter or cut, if it has one."""
+    if root.scatter:
+        return list(root.scatter.operands)[3:]
+    return list(root.buffer.value.owner.operands)[1:] if root.buffer in function.cuts and not root.fold else []
+
+
+def _scattered(fuser: Fuser, root: Root, op: ir.Operation, indices: tuple[Index, ...], value: Node) -> Store:
+    axis, kind, dims = attribute(op, "axis"), attribute(op, "kind"), scattered_dims(op)
+    extents = tuple(root.buffer.shape[dim] for dim in dims)
+    extent, index = product(extents), fuser.element(op.operands[1], indices)
+    index = index if index.dtype is int64 else fuser.add("arith.extsi", int64, index)
+    has_columns = any(digit.source.by_column for each in indices for digit in each)
+    if has_columns and not (index.by_column or value.by_column):  # it must still be done for each column
+        is_column = fuser.compare("sge", fuser.graph.column, fuser.constant(0))
+        value = fuser.add("arith.select", value.dtype, is_column, value, fuser.constant(0, value.dtype))
+    if not index.operands or index.op == "linear":  # a count, which would be taken to be in range
+        index = fuser.add("arith.minsi", int64, index, fuser.extent(extent))
+    own, others = iter(fuser.delinearize(whole(index, extent), extents)), iter(without(indices, [axis]))
+    places = tuple(next(own if dim in dims else others) for dim in range(len(root.buffer.shape)))
+    return fuser.scatter(kind, root.buffer, places, value)
 
 
 def _stored_indices(fuser: Fuser, root: Root, row: Index) -> tuple[Index, ...]:
     """Returns the element of a root that each point of the kernel stores."""
-    shape, pieces, column = root.buffer.shape, root.pieces, fuser.column
+    shape, pieces, column = root.shape, root.pieces, fuser.column
     if root.layout:
         ranks = {dim: rank for rank, dim in enumerate(root.layout.row_dims)}
         pieces = tuple((extent, ranks.get(dim)) for dim, extent in enumerate(shape))
@@ -138,28 +178,32 @@ def find_root(function: Function, buffer: Buffer) -> Root:
         shape = function.shape(source)
         axes = Axes.of(function, source, tuple(range(dims[-1] + 1, len(shape))), partial.location)
         return Root(buffer, source, axes, (), None, reduction_of(partial), product(shape[: dims[0]]))
-    probe = Probe(function, product(buffer.shape))
-    probe.element(value, probe.delinearize(probe.row, buffer.shape))
+    root = Root(buffer, value, None, ())
+    if scatter := producer(value, "red.scatter"):
+        root = replace(root, value=scatter.operands[2], scatter=scatter, updates=function.shape(scatter.operands[2]))
+    probe = Probe(function, product(root.shape))
+    indices = probe.delinearize(probe.row, root.shape)
+    nodes = [probe.element(each, indices) for each in (list(scatter.operands)[1:3] if scatter else [value])]
     if not probe.found:
-        given = function.column_dims(buffer)
+        given = None if scatter else function.column_dims(buffer)
         layout = None if given is None else Axes.of(function, value, given, value.location)
-        return Root(buffer, value, None, (), layout=layout)
+        return replace(root, layout=layout, is_ragged=any(node.op == "range" for node in reachable(nodes)))
 
     def beside(reduced: ir.Value, indices: tuple[Index, ...]) -> Root | Misfit:
-        return _root_beside(function, buffer, probe, reduced, join(split_inner(reduced.owner.operation, indices)[0]))
+        return _root_beside(function, root, probe, reduced, join(split_inner(reduced.owner.operation, indices)[0]))
 
     # The reduction with the most totals in use gives the rows.
-    root = beside(*max(probe.found, key=lambda found: extent_of(join(found[1])).magnitude))
-    if isinstance(root, Misfit):
-        others = (beside(*found) for found in probe.found if found[0] != root.value)
-        raise NeedsCut(*root, *(each for each in others if isinstance(each, Misfit)))
-    assert root.axes is not None
-    return _with_host(function, root) if is_group(root.axes.width) and root.per_row == 1 else root
+    found = beside(*max(probe.found, key=lambda found: extent_of(join(found[1])).magnitude))
+    if isinstance(found, Misfit):
+        others = (beside(*each) for each in probe.found if each[0] != found.value)
+        raise NeedsCut(*found, *(each for each in others if isinstance(each, Misfit)))
+    assert found.axes is not None
+    return _with_host(function, found) if is_group(found.axes.width) and found.per_row == 1 and not scatter else found
 
 
-def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.Value, digits: Index) -> Root | Misfit:
-    """Returns the root whose rows are those of a reduction. What these leave of its position must be the columns."""
-    op, total = producer(reduced), product(buffer.shape)
+def _root_beside(function: Function, root: Root, probe: Probe, reduced: ir.Value, digits: Index) -> Root | Misfit:
+    """Returns the root with the rows of a reduction. What these leave of its position must be the columns."""
+    op, total = producer(reduced), product(root.shape)
     assert op is not None
     width = function.reduced_width(op)
     if any(digit.source is not probe.graph.row for digit in digits):
@@ -175,14 +219,14 @@ def _root_beside(function: Function, buffer: Buffer, probe: Probe, reduced: ir.V
             pieces.append((digit.extent, digits.index(digit)))
             reached = digit.step * digit.extent
     uses = product(extent for extent, rank in pieces if rank is None)
-    is_short = uses != ONE and op.name == "red.reduce" and _are_values_of_a_row(probe, op, uses)
+    may_differ = op.name == "red.reduce" and not root.scatter
+    is_short = uses != ONE and may_differ and _are_values_of_a_row(probe, op, uses)
     is_packed = any(uses * Extent(count) == width for count in _PACKINGS) and pieces[0][0] == uses
-    is_packed = is_packed and op.name == "red.reduce" and function.divisor(width) % _ALIGNED == 0
+    is_packed = is_packed and may_differ and function.divisor(width) % _ALIGNED == 0
     if uses not in (ONE, width) and not is_short and not is_packed:
         return Misfit(reduced, f"each total comes from {width} elements, but goes into {uses}")
-    axes = Axes.of_reduction(function, op)
-    per_row = uses.factor if is_short else 1
-    return Root(buffer, function.source_of(buffer), axes, tuple(reversed(pieces)), per_row=per_row)
+    axes, per_row = Axes.of_reduction(function, op), uses.factor if is_short else 1
+    return replace(root, axes=axes, pieces=tuple(reversed(pieces)), per_row=per_row)
 
 
 def _are_values_of_a_row(probe: Probe, op: ir.Operation, count: Extent) -> bool:
@@ -214,9 +258,11 @@ def axes_of(function: Function, roots: Sequence[Root]) -> Axes:
     if layout := next((root.layout for root in roots if root.layout), None):
         return layout
     # Without a reduction, any cut into rows would do: the last dimensions of the largest store keep loads wide.
-    largest = max(roots, key=lambda root: product(root.buffer.shape).magnitude)
-    shape = largest.buffer.shape
+    largest = max(roots, key=lambda root: product(root.shape).magnitude)
+    shape = largest.shape
     first = max(0, len(shape) - 1)
+    if largest.is_ragged:  # each row has ranges of its own, and a lone axis has no columns
+        return Axes.of(function, largest.value, (first,) if first else (), largest.value.location)
     while first > 0 and shape[first - 1].static and product(shape[first:]).magnitude < (0, _SHORTEST_PLAIN_ROW):
         first -= 1
     return Axes.of(function, largest.value, tuple(range(first, len(shape))), largest.value.location)
@@ -227,8 +273,8 @@ def fits(root: Root, axes: Axes) -> bool:
     if root.layout:
         return (root.layout.rows, root.layout.width) == (axes.rows, axes.width)
     if own is None:
-        return product(root.buffer.shape) in (axes.rows, axes.rows * axes.width)
-    if (root.host or root.fold) and (root.host or own).width != axes.width:
+        return product(root.shape) in (axes.rows, axes.rows * axes.width)
+    if (root.host or root.fold or root.scatter) and (root.host or own).width != axes.width:
         return False
     if own.width == axes.width:
         return own.rows == axes.rows

@@ -38,9 +38,11 @@ from redsched.frontend.elementwise import (
     when,
     where,
 )
+from redsched.frontend.filled import full, full_like, ones, ones_like, zeros, zeros_like
 from redsched.frontend.functions import *  # noqa: F403
 from redsched.frontend.fusion import Fusion, fusion
 from redsched.frontend.gradients import value_and_grad, vjp
+from redsched.frontend.groups import groups, segments
 from redsched.frontend.indexing import arange, broadcast_to, reshape, take, take_along_axis
 from redsched.frontend.modes import is_batch_invariant, set_batch_invariant
 from redsched.frontend.products import einsum, matmul

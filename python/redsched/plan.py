@@ -170,6 +170,7 @@ class Step:
     traffic: tuple[Formula, ...]  # bytes read and written
     summary: str
     overlaps: bool = False  # whether it waits for earlier kernels itself, and so may start before they end
+    copies: tuple[int, ...] = ()  # two slots, if it only copies one to the other. It is needless where they are one
 
     def launch(self, symbols: Mapping[str, int]) -> Launch:
         x, y, z = (evaluate(size, symbols) for size in self.grid)

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 from redsched.dialect.ops.record import Kind, OpDefinition
-from redsched.dialect.reductions import CUSTOM, REDUCTIONS, SEARCH
+from redsched.dialect.reductions import BISECT, CUSTOM, REDUCTIONS, SEARCH
+from redsched.dialect.reductions.groups import ATOMIC_KINDS, SET
 from redsched.dialect.reductions.ops import FOLDS
 
 _COMBINER: dict[str, Kind] = {"combine": "function", "identity": "function"}
@@ -41,6 +42,14 @@ BODY_OPS = (
         {"index": "index"},
         {"extent": "extent"},
     ),
+    OpDefinition(
+        "between",
+        "An axis that each thread walks alone, from `start` up to `stop`, as far as those lie between 0 and `extent`. "
+        "`expected` is the usual number of steps.",
+        {"start": "i64", "stop": "i64"},
+        {"index": "index"},
+        {"extent": "extent", "expected": "few"},
+    ),
     OpDefinition("extent", "The value of an extent.", results={"number": "i64"}, required={"extent": "extent"}),
     OpDefinition(
         "load",
@@ -58,10 +67,11 @@ BODY_OPS = (
     OpDefinition(
         "fold",
         "Combines `values` as a `red.reduce` or a `red.search` does, `over` all columns, over their last digit if "
-        "that is a power of two up to 256, or over an inner axis. The totals no longer vary along it.",
+        "that is a power of two up to 256, over an inner axis, or over a `red.between`. The totals no longer vary "
+        "along it. Over the last, `bisect` gives the first position from which on its one value is true.",
         {"values": "variadic any", "over": "index"},
         {"totals": "variadic any"},
-        {"kind": (*REDUCTIONS, SEARCH.name, CUSTOM)},
+        {"kind": (*REDUCTIONS, SEARCH.name, BISECT.name, CUSTOM)},
         _COMBINER,
     ),
     OpDefinition(
@@ -70,14 +80,23 @@ BODY_OPS = (
         {"values": "variadic any", "over": "index"},
         {"totals": "variadic any"},
         {"kind": (*FOLDS, CUSTOM)},
-        {"reverse": "flag", **_COMBINER},
+        {"reverse": "flag", "restarts": "flag", **_COMBINER},
+    ),
+    OpDefinition(
+        "only",
+        "`value`, for a store that does not matter unless `needed` holds. A kernel does nothing if all its stores have "
+        "the same one, and that is false for the whole launch.",
+        {"needed": "any", "value": "any"},
+        {"result": "any"},
     ),
     OpDefinition(
         "store",
         "Writes one element of a result or a cut. With `fold`, the values of many rows go to one element and are "
         "combined. Each resident block or cluster then has a part of its own, which is the buffer's first dimension "
-        "and takes no index.",
+        "and takes no index. With `scatter`, it changes a buffer that earlier kernels may have stored, at computed "
+        "indices, and is skipped where one of those is out of range. A `set` must not repeat an index. The other "
+        "kinds combine integers atomically.",
         {"buffer": "tensor", "value": "any", "indices": "variadic index"},
-        optional={"fold": FOLDS},
+        optional={"fold": FOLDS, "scatter": (SET, *ATOMIC_KINDS)},
     ),
 )

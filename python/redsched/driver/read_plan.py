@@ -52,6 +52,8 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
         attrs = attributes(op)
         if "kernel" not in attrs or any(not 0 <= n < len(arguments) + len(stored) for n in attrs["buffers"]):
             raise refuse(op, "a lowered launch names a kernel, and 'buffers' that are arguments or allocations")
+        if "copies" in attrs and attrs["copies"] != attrs["buffers"]:
+            raise refuse(op, "'copies' names the two 'buffers' of its launch")
         grid = formulas(op, attrs, "grid")
         resident = formulas(op, attrs, "resident") if "resident" in attrs else None
         if resident:
@@ -77,6 +79,7 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
                 traffic=formulas(op, attrs, "traffic") if "traffic" in attrs else (),
                 summary=attrs.get("summary", ""),
                 overlaps="overlaps" in attrs,
+                copies=attrs.get("copies", ()),
             )
         )
     results, workspaces = tuple(stored[: len(returned)]), tuple(stored[len(returned) :])

@@ -15,11 +15,12 @@ from redsched.dialect.shapes.extents import ZERO, product, without
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, float64, int32, int64, uint64
 from redsched.errors import TraceError
+from redsched.frontend.elementwise import where
 from redsched.frontend.emit import TracedFunction
 from redsched.frontend.indexing import broadcast_to
 from redsched.frontend.promotion import astype, common_shape, convert, lift, stretch, view, with_unit_axes
-from redsched.frontend.reductions import Axis, normalise_axes, reduced_count
-from redsched.frontend.scans import one_axis, with_type
+from redsched.frontend.reductions import Axis, membership, normalise_axes, reduced_count
+from redsched.frontend.scans import one_axis, restart_flags, with_type
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import Record, Shape, Trace, current, error
 
@@ -28,7 +29,13 @@ _MOST_ENTRIES = 16
 
 
 def reduce(
-    combine: Combine, values: Sequence[Any], identity: Sequence[Any], axis: Axis = -1, keepdims: bool = False
+    combine: Combine,
+    values: Sequence[Any],
+    identity: Sequence[Any],
+    axis: Axis = -1,
+    keepdims: bool = False,
+    *,
+    by: Any = None,
 ) -> tuple[Tensor, ...]:
     """Returns the tuple that is left when `combine(a, b)` has made one of all tuples of `values` along `axis`.
 
@@ -36,6 +43,10 @@ def reduce(
     """
     tuples = _Tuples(combine, values, identity)
     first = tuples.values[0]
+    if by is not None:
+        members = membership(by, first, axis)
+        totals = tuples.entries(members.record(tuples.operands, **tuples.attributes))
+        return tuple(map(members.spread, totals, identity)) if keepdims else tuple(totals)
     axes = normalise_axes(first, axis)
     reduced_count(first, axes)
     if product(first.extents[dim] for dim in axes) == ZERO:
@@ -47,7 +58,13 @@ def reduce(
 
 
 def scan(
-    combine: Combine, values: Sequence[Any], identity: Sequence[Any], axis: int = -1, reverse: bool = False
+    combine: Combine,
+    values: Sequence[Any],
+    identity: Sequence[Any],
+    axis: int = -1,
+    reverse: bool = False,
+    *,
+    by: Any = None,
 ) -> tuple[Tensor, ...]:
     """Returns the inclusive scan of the tuples of `values` along `axis`. `combine` must be associative.
 
@@ -55,6 +72,14 @@ def scan(
     """
     tuples = _Tuples(combine, values, identity)
     first = tuples.values[0]
+    if by is not None:
+        members, operands = membership(by, first, axis, is_scanned=True), tuples.operands
+        operands.insert(0, restart_flags(members, reverse, operands[0]))
+        attrs = tuples.attributes | {"axes": (members.axis,), "reverse": FLAG if reverse else None, "restarts": FLAG}
+        totals = tuples.entries(
+            first.trace.record("red.scan", operands, first.extents, operands[0].element, **attrs), 1
+        )
+        return tuple(where(members.is_member, each, astype(empty, each.dtype)) for each, empty in zip(totals, identity))
     axes = (one_axis(first, axis),)
     return tuple(tuples.record("red.scan", first.extents, axes=axes, reverse=FLAG if reverse else None))
 
@@ -88,13 +113,23 @@ class _Tuples:
         value = Tensor(record, self._carrier)
         return astype(view(value, int64) if self._carrier.is_float and not dtype.is_float else value, dtype)
 
+    @property
+    def operands(self) -> list[Record]:
+        return [stretch(self._packed(each, dtype), each.extents) for each, dtype in zip(self.values, self._types)]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        count = len(self.values)
+        combine = self._traced(2 * count, lambda entries: self._combine(entries[:count], entries[count:]))
+        return {"kind": CUSTOM, "combine": combine, "identity": self._traced(0, lambda entries: self._identity)}
+
     def record(self, name: str, shape: Shape, **attrs: Any) -> list[Tensor]:
-        trace, count = current(), len(self.values)
-        operands = [stretch(self._packed(each, dtype), each.extents) for each, dtype in zip(self.values, self._types)]
-        attrs["combine"] = self._traced(2 * count, lambda entries: self._combine(entries[:count], entries[count:]))
-        attrs["identity"] = self._traced(0, lambda entries: self._identity)
-        op = trace.record(name, operands, shape, self._carrier, kind=CUSTOM, **attrs)
-        entries = [trace.record("entry", [op], shape, self._carrier, number=number) for number in range(count)]
+        return self.entries(current().record(name, self.operands, shape, self._carrier, **self.attributes, **attrs))
+
+    def entries(self, op: Record, first: int = 0) -> list[Tensor]:
+        """Returns the results of an op from number `first` on, in the types of the values."""
+        places = range(first, first + len(self.values))
+        entries = [current().record("entry", [op], op.shape, self._carrier, number=number) for number in places]
         results = map(self._unpacked, entries, self._types)
         return [with_type(result.record, value.dtype) for result, value in zip(results, self.values)]
 

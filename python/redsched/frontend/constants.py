@@ -57,6 +57,11 @@ def as_numpy(value: Any) -> np.ndarray:
 
 def subscript_with_constants(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, where the key may hold lists and NumPy arrays. A constant mask stands for its true positions."""
+    return subscript(x, with_constants(x, key))
+
+
+def with_constants(x: Tensor, key: Any) -> tuple[Any, ...]:
+    """Returns the items of a key, with its lists and NumPy arrays as traced values."""
     items: list[Any] = []
     given = key if isinstance(key, tuple) else (key,)
     for place, item in enumerate(given):
@@ -70,7 +75,7 @@ def subscript_with_constants(x: Tensor, key: Any) -> Tensor:
             items += map(constant_array, array.nonzero())
         else:
             items.append(constant_array(array if array.size else array.astype(np.int64)) if array.ndim else array[()])
-    return subscript(x, tuple(items))
+    return tuple(items)
 
 
 def _check_mask(x: Tensor, mask: np.ndarray, before: tuple[Any, ...], rest: tuple[Any, ...]) -> None:

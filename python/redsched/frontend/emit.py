@@ -112,9 +112,13 @@ class _Emitter(Builder):
             return self.integer(self._index(attrs["extent"]))
         if name == "entry":  # of an op that has several results
             return operands[0].owner.results[attrs["number"]]
+        count = len(operands) - (name == "red.group")  # of the results, if it combines tuples
+        if name in ("red.group", "red.owners"):
+            operands.insert(1, self._index(sizes[attrs.get("axis", 0)]))
         if "combine" in attrs:
             attrs |= {key: as_helper(_Emitter(self._module, attrs[key]).add(), key) for key in ("combine", "identity")}
-            return self.create(name, operands, [self.type(shape, record.element)] * len(operands), **attrs)
+        if "combine" in attrs or "restarts" in attrs:
+            return self.create(name, operands, [self.type(shape, record.element)] * count, **attrs)
         if name == "red.gradient":  # after the variable, it has each value and then that value's gradient
             operands[1:] = map(self._seed, operands[1::2], operands[2::2])
         if name == "red.slice":

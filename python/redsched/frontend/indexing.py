@@ -20,7 +20,8 @@ def _integer(value: Any) -> Extent:
     return value.extent if isinstance(value, Size) else Extent(int(value))
 
 
-def _extent(size: Any, what: str) -> Extent:
+def as_extent(size: Any, what: str) -> Extent:
+    """Returns a size that the function `what` was given."""
     if not isinstance(size, numbers.Integral | Size) or not current().assume(_integer(size)):
         raise error(f"{what} takes sizes that are integers of 0 or more, not {size!r}")
     return current().as_extent(_integer(size))
@@ -56,7 +57,7 @@ def reshape(x: Any, shape: Any) -> Tensor:
     value, trace = lift(x), current()
     sizes = list(shape) if isinstance(shape, Iterable) else [shape]
     unknown = [dim for dim, size in enumerate(sizes) if isinstance(size, numbers.Integral) and size == -1]
-    extents = [ONE if dim in unknown[:1] else _extent(size, "reshape") for dim, size in enumerate(sizes)]
+    extents = [ONE if dim in unknown[:1] else as_extent(size, "reshape") for dim, size in enumerate(sizes)]
     total = product(value.extents)
     if unknown:
         if (missing := trace.divide_exactly(total, product(extents))) is None:
@@ -71,7 +72,7 @@ def reshape(x: Any, shape: Any) -> Tensor:
 def broadcast_to(array: Any, shape: Any) -> Tensor:
     """Returns `array` repeated to the given `shape`, by NumPy's rules. Nothing is copied."""
     x = lift(array)
-    extents = tuple(_extent(size, "broadcast_to") for size in (shape if isinstance(shape, Iterable) else [shape]))
+    extents = tuple(as_extent(size, "broadcast_to") for size in (shape if isinstance(shape, Iterable) else [shape]))
     whole = common_shape([extents, x.extents])
     if len(whole) > len(extents) or not all(map(x.trace.equate, whole, extents)):
         raise error(f"cannot broadcast {x.trace.show(x.extents)} to {x.trace.show(extents)}")
@@ -90,7 +91,7 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor:
     return Tensor(x.trace.record("red.reshape", [stretch(x.record, x.extents)], shape, x.record.element), x.dtype)
 
 
-def _indices(indices: Any) -> Tensor:
+def as_indices(indices: Any) -> Tensor:
     value = lift(indices)
     if value.dtype.kind != "i":
         raise error(f"indices must be integers, not {value.dtype}; to mask values, use rs.where")
@@ -113,8 +114,14 @@ def _filled(picked: Tensor, index: Tensor, extent: Extent, fill_value: Any) -> T
         if fill.dtype.is_float and not picked.dtype.is_float:
             raise error(f"fill_value must be an integer for an array of {picked.dtype}, not {fill_value!r}")
         return where(is_inside, picked, fill if picked.dtype.is_float and fill.weak else astype(fill, picked.dtype))
-    operands = [stretch(is_inside.record, picked.extents), picked.record]
-    return Tensor(picked.trace.record("red.check", operands, picked.extents, picked.record.element), picked.dtype)
+    return checked(is_inside, picked)
+
+
+def checked(holds: Tensor, value: Tensor) -> Tensor:
+    """Returns a value that is not floating. Using it is an error wherever `holds` is false."""
+    shape = common_shape([holds.extents, value.extents])
+    operands = [stretch(holds.record, shape), stretch(value.record, shape)]
+    return Tensor(value.trace.record("red.check", operands, shape, value.record.element), value.dtype)
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1, *, fill_value: Any = None) -> Tensor:
@@ -122,7 +129,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1, *, fill_value
 
     A negative index wraps. One out of range gives `fill_value`; without that NaN, or for other types an error.
     """
-    x, index = (reshape(arr, -1) if axis is None else lift(arr)), _indices(indices)
+    x, index = (reshape(arr, -1) if axis is None else lift(arr)), as_indices(indices)
     if index.ndim != x.ndim:
         raise error(f"take_along_axis needs indices with {x.ndim} dimensions, not {index.ndim}; try indices[..., None]")
     at = normalise_axis(axis or 0, x.ndim)
@@ -136,7 +143,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, fill_value: Any = Non
 
     A negative index wraps. One out of range gives `fill_value`; without that NaN, or for other types an error.
     """
-    x, index = (reshape(a, -1) if axis is None else lift(a)), _indices(indices)
+    x, index = (reshape(a, -1) if axis is None else lift(a)), as_indices(indices)
     at = normalise_axis(axis or 0, x.ndim)
     return _filled(_take(x, index, at), index[(..., *[None] * (x.ndim - at - 1))], x.extents[at], fill_value)
 
@@ -152,24 +159,121 @@ def _take(x: Tensor, index: Tensor, at: int) -> Tensor:
     return _reshaped(result, (*before, *index.extents, *after))
 
 
-def subscript(x: Tensor, key: Any) -> Tensor:
-    """`x[...]` with None, an ellipsis, integers, slices, and at most one array of indices."""
+def items_of(x: Tensor, key: Any) -> list[Any]:
+    """Returns the items of a key, with a whole slice for each axis that it leaves out. An ellipsis stays among them."""
     items = list(key) if isinstance(key, tuple) else [key]
     named = sum(item is not None and item is not Ellipsis for item in items)
     ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
     if named > x.ndim or len(ellipses) > 1:
         raise error(f"too many indices for a value with {x.ndim} dimensions")
-    picks = [item for item in items if item is not None and item is not Ellipsis and not isinstance(item, slice)]
+    place = ellipses[0] if ellipses else len(items)
+    return [*items[:place], *[slice(None)] * (x.ndim - named), *items[place:]]
+
+
+def _is_pick(item: Any) -> bool:
+    return item is not None and item is not Ellipsis and not isinstance(item, slice)
+
+
+def subscript(x: Tensor, key: Any) -> Tensor:
+    """`x[...]` with None, an ellipsis, integers, slices and arrays of indices, by NumPy's rules."""
+    items = items_of(x, key)
+    picks = list(filter(_is_pick, items))
     if len(picks) > 1 and any(isinstance(item, Tensor) for item in picks):
-        raise error("an array of indices cannot be combined with other indices; use rs.take_along_axis")
-    if ellipses:
-        items[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (x.ndim - named)
+        return _picked_together(x, items)
     dim = 0
-    for item in items:
+    for item in (item for item in items if item is not Ellipsis):
         rank = x.ndim
         x = _subscript_at(x, dim, item)
         dim += x.ndim - rank + (item is not None)
     return x
+
+
+class Layout:
+    """Where the axes of x go in `x[items]`. With `drops`, an integer need not be in range."""
+
+    def __init__(self, x: Tensor, items: list[Any], drops: bool = False) -> None:
+        self.picks: dict[int, Tensor] = {}  # the integers and the arrays of indices, by the axis of x
+        self.slices: dict[int, slice] = {}
+        others: list[int | None] = []  # the dimensions of the result that are not picked: an axis of x, or a new one
+        for item in (item for item in items if item is not Ellipsis):
+            axis = len(self.picks) + len(self.slices)
+            if _is_pick(item):
+                is_free = isinstance(item, Tensor) or (drops and isinstance(item, numbers.Integral | Size))
+                self.picks[axis] = as_indices(item if is_free else Size.of(x.trace, _position(item, x.extents[axis])))
+                continue
+            others.append(None if item is None else axis)
+            self.slices |= {} if item is None else {axis: item}
+        places = [place for place, item in enumerate(items) if _is_pick(item)]
+        is_adjacent = bool(places) and places[-1] - places[0] == len(places) - 1
+        first = sum(item is not Ellipsis for item in items[: places[0]]) if is_adjacent else 0
+        picked = common_shape([each.extents for each in self.picks.values()] or [()])
+        self.picked_dims = list(range(first, first + len(picked)))
+        self.sliced = {axis: dim + len(picked) * (dim >= first) for dim, axis in enumerate(others) if axis is not None}
+        lengths = [ONE if axis is None else _subscript_at(x, axis, self.slices[axis]).extents[axis] for axis in others]
+        self.shape = tuple(Size.of(x.trace, each) for each in (*lengths[:first], *picked, *lengths[first:]))
+
+    def is_whole(self, axis: int) -> bool:
+        item = self.slices[axis]
+        return item.start is item.stop is item.step is None
+
+
+def flat_index(x: Tensor, indices: dict[int, Tensor], wraps: bool = True) -> tuple[Tensor, Tensor]:
+    """Returns the row-major position that indices name within their axes of x, and whether all are in range."""
+    position = is_inside = None
+    for axis in sorted(indices):
+        index, size = astype(indices[axis], int64), x.shape[axis]
+        index = where(index < 0, index + size, index) if wraps else index
+        fits = (index >= 0) & (index < size)
+        position, is_inside = (index, fits) if position is None else (position * size + index, is_inside & fits)
+    assert position is not None and is_inside is not None
+    return position, is_inside
+
+
+def _picked_together(x: Tensor, items: list[Any]) -> Tensor:
+    """One gather from the picked axes, merged. An axis whose index is its own range stays, as in `take_along_axis`."""
+    layout, trace = Layout(x, items), x.trace
+    for axis, item in layout.slices.items():
+        x = _subscript_at(x, axis, item)
+    first, rank, dims = (layout.picked_dims or [0])[0], len(layout.picked_dims), dict(layout.sliced)
+    for axis, index in layout.picks.items():
+        own = _counted_dim(index, x.extents[axis])
+        if own is not None and len(dims) < x.ndim - 1 and (dim := first + rank - index.ndim + own) not in dims.values():
+            dims[axis] = dim
+    merged = [axis for axis in layout.picks if axis not in dims]
+    position, is_inside = flat_index(x, {axis: layout.picks[axis] for axis in merged})
+    order, count = [*sorted(dims), *merged], product(x.extents[axis] for axis in merged)
+    turned = stretch(x.record, x.extents)
+    if order != sorted(order):
+        places = tuple(map(order.index, range(x.ndim)))
+        turned = trace.record(
+            "red.broadcast", [turned], tuple(x.extents[a] for a in order), turned.element, dims=places
+        )
+    flat = _reshaped(Tensor(turned, x.dtype), (*(x.extents[axis] for axis in sorted(dims)), count))
+    shape = tuple(as_extent(size, "an index") for size in layout.shape)
+    index = where(is_inside, position, Size.of(trace, count))[(..., *[None] * (len(shape) - first - rank + 1))]
+    source_dims = [*(dims[axis] for axis in sorted(dims)), len(shape)]
+    picked = _gather(flat, (*shape, count), source_dims, index, (*shape, ONE), len(shape))
+    return _reshaped(_filled(picked, index, count, None), shape)
+
+
+def _counted_dim(index: Tensor, extent: Extent) -> int | None:
+    """Returns the dimension of an index that counts from 0 up to `extent`, if that is all that the index does."""
+    record, dim = index.record, 0
+    if record.name == "red.broadcast" and len(record.attributes["dims"]) == 1:
+        record, dim = record.operands[0], record.attributes["dims"][0]
+    if record.name != "red.iota" or ONE in (extent, length := index.trace.resolve((record.shape or ())[0])):
+        return None
+    is_known = None not in map(index.trace.example, (length, extent))
+    return dim if length == extent or (is_known and index.trace.equate(length, extent)) else None
+
+
+def _position(item: Any, size: Extent) -> Extent:
+    """Returns an integer index, counted from the start."""
+    trace, is_integer = current(), isinstance(item, numbers.Integral | Size) and not isinstance(item, bool)
+    index = _wrapped(item, size) if is_integer else Extent(-1)
+    if not (trace.assume(index) and trace.assume(trace.subtract(size, trace.add(index, ONE)))):
+        raise error(f"{item!r} is not an index into an axis of size {trace.example(size)}")
+    return index
 
 
 def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
@@ -199,11 +303,7 @@ def _subscript_at(x: Tensor, dim: int, item: Any) -> Tensor:
             blocks = _reshaped(x, (*x.extents[:dim], count, Extent(step), *x.extents[dim + 1 :]))
             return _reshaped(_slice(blocks, dim + 1, start, ONE), replaced(x.extents, dim, count))
         return _take(x, arange(Size.of(trace, start), Size.of(trace, stop), step), dim)
-    is_integer = isinstance(item, numbers.Integral | Size) and not isinstance(item, bool)
-    index = _wrapped(item, size) if is_integer else Extent(-1)
-    if not (trace.assume(index) and trace.assume(trace.subtract(size, trace.add(index, ONE)))):
-        raise error(f"{item!r} is not an index into an axis of size {trace.example(size)}")
-    return _reshaped(_slice(x, dim, index, ONE), without(x.extents, [dim]))
+    return _reshaped(_slice(x, dim, _position(item, size), ONE), without(x.extents, [dim]))
 
 
 def _wrapped(index: Any, size: Extent) -> Extent:

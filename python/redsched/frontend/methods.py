@@ -4,17 +4,21 @@ from redsched.frontend import (
     constants,
     elementwise,
     functions,
+    groups,
     indexing,
     products,
     promotion,
     reductions,
     scans,
     structure,
+    updates,
 )
 from redsched.frontend.numpy_api import dispatch
 from redsched.frontend.trace import OPERATIONS
 
 for _module in (
+    groups,
+    updates,
     dispatch,
     constants,
     products,

@@ -31,7 +31,13 @@ def _operator(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 def _as_method(name: str) -> Callable[..., Any]:
     """Returns NumPy's function of that name as a method."""
-    return lambda self, *args, **kwargs: OPERATIONS["call_by_name"](name, self, *args, **kwargs)
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if "by" in kwargs and name in OPERATIONS:  # NumPy has no groups
+            return OPERATIONS[name](self, *args, **kwargs)
+        return OPERATIONS["call_by_name"](name, self, *args, **kwargs)
+
+    return method
 
 
 class Tensor:
@@ -113,6 +119,11 @@ class Tensor:
         return self.transpose()
 
     @property
+    def at(self) -> Any:
+        """For `x.at[index].set(values)`, and likewise `add`, `max` and `min`."""
+        return OPERATIONS["Indexer"](self)
+
+    @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
@@ -132,7 +143,7 @@ class Tensor:
         return (self[row] for row in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise error("a traced value cannot be assigned into; build a new one with rs.where")
+        raise error("a traced value cannot be assigned into; write x = x.at[index].set(values), or use rs.where")
 
     def __round__(self, digits: Any = None) -> NoReturn:
         raise error("round() does not work on a traced value; write np.round(x, decimals)")

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from redsched.dialect.ops.elementwise import ELEMENTWISE
@@ -20,7 +21,7 @@ from redsched.kernels.graph import COLUMN, ROW, Node, reachable
 from redsched.kernels.phase import Phase
 
 WIDEST_ACCESS = 16  # bytes
-_MOST_INDEX_NODES = 24  # a longer computation of an index is not looked into
+_BY_LANE = ELEMENTWISE | {"between", "range", "assertion", "red.when"}  # equal operands give equal lanes
 
 
 class Nearby(NamedTuple):
@@ -48,7 +49,9 @@ class Alignment:
         """`period` divides the number of clusters that walk the rows, if they keep column partials."""
         # Stores lead, since a misaligned one has no cheap remedy.
         plain = cls(phase, vector, along)
-        stores = [store.access for store in phase.stores if store.access.is_contiguous and not store.fold]
+        stores = [
+            store.access for store in phase.stores if store.access.is_contiguous and not (store.fold or store.scatter)
+        ]
         leader = next(iter(stores + phase.matrices), None)
         # A shift changes which thread takes which column: a total's last bits, and where blocks of columns lie.
         has_blocks = phase.groups or any(store.every > 1 for store in phase.stores)
@@ -169,10 +172,21 @@ class Alignment:
 
     def is_uniform(self, node: Node) -> bool:
         """Whether a value is the same in all lanes of a vector, as one that depends only on `column / 64` is."""
-        if not (node.by_column if self.along == "columns" else node.by_row):
-            return True
-        if node.op == "column" or len(reachable([node])) > _MOST_INDEX_NODES:
-            return False
+        known = self._uniform
+        if node not in known:
+            for each in reachable([node], stop=lambda each: each in known or not self._varies(each)):
+                if each not in known:
+                    known[each] = not self._varies(each) or self._is_uniform(each)
+        return known[node]
+
+    @cached_property
+    def _uniform(self) -> dict[Node, bool]:
+        return {}
+
+    def _varies(self, node: Node) -> bool:
+        return node.by_column if self.along == "columns" else node.by_row
+
+    def _is_uniform(self, node: Node) -> bool:
         if node.op == "linear" and not self.leader:
             steps = ((digit.source, self.phase.function.divisor(digit.step)) for digit, _ in node.detail)
             return all(
@@ -180,7 +194,7 @@ class Alignment:
             )
         if node.op == "load":
             return self.pattern(node.detail) == "same"
-        return node.op in ELEMENTWISE and all(map(self.is_uniform, node.operands))
+        return node.op in _BY_LANE and all(map(self.is_uniform, node.operands))
 
     def is_transposed(self, access: Access, run: int) -> bool:
         """Whether, with vectors across rows, each lane can move `run` columns of it in aligned accesses."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from mlir import ir
 
 from redsched.dialect.function import DEFAULT_ALIGN, Buffer, Signature
 from redsched.dialect.methods import METHODS, method_of
+from redsched.dialect.ops.elementwise import INT_PREDICATES
 from redsched.dialect.reductions import Reduction, prefix_of
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.shapes.numbering import Shape
@@ -30,16 +31,24 @@ class Store:
     value: Node
     indices: tuple[Index, ...]
     fold: Reduction | None = None  # how a block's rows are combined, if it is stored once after all of them
+    scatter: str | None = None  # its kind, if its indices are data. Its value is then a `placed`
 
     @cached_property
     def every(self) -> int:
         """The columns that share one of its elements; 0 if a whole row does."""
+        if self.scatter:
+            return int(self.value.by_column or bool(self.access.column_part))
         steps = [digit.step.magnitude for digit in axis_digits(self.indices) if digit.source.op == "column"]
         return min(steps)[1] if steps else int(self.fold is not None)
 
     @property
     def by_column(self) -> bool:
         return self.every > 0
+
+    @property
+    def given(self) -> Node:
+        """The value as it was given to `BodyBuilder.store`."""
+        return self.value.operands[1] if self.scatter else self.value
 
 
 @dataclass(frozen=True)
@@ -117,6 +126,14 @@ class BodyBuilder:
     def inner(self, axis: InnerAxis) -> Index:
         return whole(self.add("inner", int64, detail=axis), Extent(axis.extent))
 
+    def between(self, start: Node, stop: Node, extent: Extent, axis: InnerAxis) -> Index:
+        """Returns an index that runs from `start` up to `stop`, within `extent`."""
+        counter = self.add("between", int64, start, stop, self.extent(extent), detail=axis)
+        return whole(counter, extent)
+
+    def compare(self, predicate: str, a: Node, b: Node) -> Node:
+        return self.add("arith.cmpi", bool_, a, b, detail=INT_PREDICATES.index(predicate))
+
     def number(self, index: Index) -> Node:
         """Returns the value of an index."""
         terms = weigh([index], [ONE])
@@ -179,10 +196,12 @@ class BodyBuilder:
         return self.add(name, dtype, *operands, detail=Division(detail, divisor) if name == "arith.divf" else detail)
 
     def fold(self, kind: Reduction, operands: Sequence[Node], over: Index, result: int) -> Node:
-        """Returns one result of a reduction over all columns, over their last digit, or over an inner axis."""
+        """Returns one result of a reduction over all columns, their last digit, an inner axis or a range."""
         dtype = kind.result_type(operands[0].dtype)
         if over and over[0].source.op == "inner":
             return self.add("inner fold", dtype, *operands, detail=(kind, over[0].source.detail, result))
+        if over and over[0].source.op == "between":
+            return self.add("range", dtype, over[0].source, *operands, detail=(kind, result))
         if over != self.column:
             return self.add("group", dtype, *operands, detail=(kind, extent_of(over).factor, result))
         return self.add("total", dtype, self.add("reduce", operands[0].dtype, *operands, detail=kind), detail=result)
@@ -202,3 +221,12 @@ class BodyBuilder:
         parts = product(buffer.shape).over(self.width) or ONE
         part = self.delinearize(whole(self.graph.cluster, parts) + self.column, buffer.shape)
         return Store(self.access(buffer, part), value, indices, fold)
+
+    def scatter(self, kind: str, buffer: Buffer, indices: tuple[Index, ...], value: Node) -> Store:
+        """Returns a store that is skipped where a computed index is not below its extent."""
+        computed = [each for index in indices for each in index if each.source.operands and each.source.op != "linear"]
+        tests = [self.compare("ult", digit.source, self.extent(digit.total)) for digit in computed]
+        is_inside = reduce(partial(self.add, "arith.andi", bool_), tests) if tests else self.constant(1, bool_)
+        return Store(
+            self.access(buffer, indices), self.add("placed", value.dtype, is_inside, value), indices, None, kind
+        )

@@ -16,7 +16,10 @@ ROW, COLUMN = "row", "column"
 
 
 class InnerAxis(NamedTuple):
-    """A short axis that each thread walks by itself. `number` tells apart those of one extent."""
+    """A short axis that each thread walks by itself. `number` tells apart those of one extent.
+
+    It is negative for an axis whose bounds are data, and `extent` is then only the usual one.
+    """
 
     extent: int
     number: int
@@ -53,10 +56,13 @@ class Node:
     | terms | the Reduction, the count and the result of an unrolled inner fold, whose terms are the operands |
     | loop | an InnerAxis; its operands are a start, a carried value, and the next value that is made from that |
     | carried | a number that tells it from others; its operand is the loop's axis |
+    | between | its InnerAxis, with the usual number of steps; its operands are the start, the stop and a bound |
+    | range | the Reduction and the result of a fold over its first operand, which is a `between` |
+    | placed | none; its operands are whether a scatter's indices are in range, and its value |
     | scan | which entry of the tuple; its operands are the totals of a `Prefix`, and then that prefix's operands |
     | total | which of its operand's values |
     | assertion | none; it is its operand, and an error where that is false |
-    | red.when, red.check | |
+    | red.when, red.check, red.only | |
     | arith.divf | a Division |
     | math.exp, arith.truncf | its method |
     | another upstream op's name | a comparison's predicate |
@@ -96,12 +102,13 @@ class Graph:
         key = op, dtype, operands, repr(detail) if op == "constant" else detail  # 0.0 == -0.0, and NaN != NaN
         if key not in self._nodes:
             level = max((node.level for node in operands), default=0) + (op == "reduce")
-            axes = _axes_of(op, frozenset().union(*(node.axes for node in operands)), detail)
+            axes = _axes_of(op, operands, detail)
             self._nodes[key] = Node(len(self._nodes), op, dtype, operands, detail, location, axes, level)
         return self._nodes[key]
 
 
-def _axes_of(op: str, of_operands: frozenset[Axis], detail: Any) -> frozenset[Axis]:
+def _axes_of(op: str, operands: tuple[Node, ...], detail: Any) -> frozenset[Axis]:
+    of_operands = frozenset[Axis]().union(*(node.axes for node in operands))
     match op:
         case "row" | "register":
             return frozenset([ROW])
@@ -113,6 +120,10 @@ def _axes_of(op: str, of_operands: frozenset[Axis], detail: Any) -> frozenset[Ax
             return of_operands - {COLUMN}
         case "inner fold":
             return of_operands - {detail[1]}
+        case "between":
+            return of_operands | {detail}
+        case "range":
+            return of_operands - {operands[0].detail}
         case "loop":
             return of_operands - {detail}
     return of_operands

@@ -60,6 +60,9 @@ class Host(Signature):
                 raise refuse(call, "a kernel has a body, returns nothing, and is called once")
             self.kernels[name] = BodyReader(self, self.functions[name], [buffers[v] for v in call.operands]).read()
         stored = check_order(self, list(self.kernels.values()), calls)
+        # A scatter fills no result.
+        whole = {store.access.buffer for body in self.kernels.values() for store in body.stores if not store.scatter}
+        stored -= set(self.outputs) - whole
         for buffer in (buffer for buffer in nonempty(self.stored) if buffer not in stored):
             raise refuse(buffer.value, f"no kernel stores {buffer.name}")
 
@@ -84,8 +87,9 @@ def check_order(function: Signature, bodies: Sequence[Body], places: Sequence[ir
     for body, place in zip(bodies, places):
         for buffer in body.loaded.intersection(function.cuts) - stored:
             raise refuse(place, f"a kernel loads {buffer.name}, which no earlier kernel stores")
+        scattered = {store.access.buffer for store in body.stores if store.scatter}
         for buffer in body.stored:
-            if buffer in stored:
+            if buffer in stored and (buffer not in scattered or buffer in body.loaded):
                 raise refuse(place, f"{buffer.name} is stored twice")
             stored.add(buffer)
     return stored

@@ -23,7 +23,11 @@ def masked_loads(nodes: Sequence[Node], stored: Sequence[Node]) -> dict[Access, 
     """Returns the mask of each load that has one. `nodes` is a phase's graph, and `stored` are its stores' values."""
     masks: dict[Node, frozenset[Mask]] = dict.fromkeys(stored, frozenset())  # those on every way from it to a store
     for node in reversed(nodes):
-        own = masks[node] if node.by_column and node.op not in ("group", "scan", "assertion", "loop") else frozenset()
+        own = (
+            masks[node]
+            if node.by_column and node.op not in ("group", "scan", "assertion", "loop", "range")
+            else frozenset()
+        )
         is_choice = node.op == "arith.select" and _is_bound(node.operands[0])
         for place, operand in enumerate(node.operands):
             way = own | {Mask(node.operands[0], place == 1)} if is_choice and place else own
@@ -38,5 +42,5 @@ def _is_bound(condition: Node) -> bool:
     if not condition.by_column or condition.level or condition.inner:
         return False
     nodes = [node for node in reachable([condition], stop=lambda node: not node.by_column) if node.by_column]
-    is_indexed = not any(node.op in ("load", "random", "group", "loop") for node in nodes)
+    is_indexed = not any(node.op in ("load", "random", "group", "loop", "range") for node in nodes)
     return is_indexed and any(node.op == "arith.cmpi" and node.detail in _BOUNDS for node in nodes)

@@ -75,6 +75,7 @@ class Phase:
         self.reductions = [node for node in self.nodes if node.op == "reduce"]
         self.groups = [node for node in self.nodes if node.op == "group"]
         self.scans = [node for node in self.nodes if node.op == "scan"]
+        self.ranges = [node for node in self.nodes if node.op == "range"]
         self.searches = [node for node in self.reductions if node.detail is SEARCH]
         self.loads: list[Access] = [node.detail for node in self.nodes if node.op == "load"]
 
@@ -116,8 +117,11 @@ class Phase:
 
     @cached_property
     def predicate(self) -> Node | None:
-        """A value of the whole launch without which every store would only copy an argument, element for element."""
-        predicates = {store.value.operands[0] if _may_keep(store) else None for store in self.stores}
+        """A value of the whole launch without which each store would not matter, or only copy an argument."""
+        predicates = {
+            store.given.operands[0] if store.given.op == "red.only" or _may_keep(store) else None
+            for store in self.stores
+        }
         predicate = predicates.pop()
         is_fixed = predicate and not (predicate.level or predicate.by_row or predicate.by_column)
         return predicate if is_fixed and not predicates else None
@@ -128,7 +132,22 @@ class Phase:
         if self.predicate is None:
             return set()
         needed = reachable(node for store in self.stores for node in store.value.operands[:2])
-        return {store.value.operands[2].detail for store in self.stores if store.value.operands[2] not in needed}
+        return {store.value.operands[2].detail for store in self.keeping if store.value.operands[2] not in needed}
+
+    @property
+    def keeping(self) -> list[Store]:
+        """The stores that copy an argument where the predicate is false."""
+        return list(filter(_may_keep, self.stores))
+
+    @cached_property
+    def copied(self) -> tuple[Buffer, Buffer] | None:
+        """An argument and a result, if all that the kernel does is to copy one to the other."""
+        (store, *others), function = self.stores, self.function
+        if others or store.value.op != "load" or store.value.detail.indices != store.indices:
+            return None
+        source, target = store.value.detail.buffer, store.access.buffer
+        is_whole = source in function.inputs and target in function.outputs and source.shape == target.shape
+        return (source, target) if is_whole else None
 
     @cached_property
     def masks(self) -> dict[Access, Mask]:

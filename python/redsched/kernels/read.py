@@ -12,12 +12,13 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Signature, check_elementwise
 from redsched.dialect.methods import DIVISOR
 from redsched.dialect.ops.elementwise import ELEMENTWISE
-from redsched.dialect.reductions import CUSTOM, REDUCTIONS, SEARCH, Reduction, reduction_of
+from redsched.dialect.reductions import BISECT, CUSTOM, REDUCTIONS, SEARCH, Reduction, reduction_of
+from redsched.dialect.reductions.groups import SET
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.shapes.formulas import to_extents
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, splat_value
-from redsched.dtypes import bool_, int32
+from redsched.dtypes import bool_, int32, int64
 from redsched.kernels.body import MOST_INNER_POINTS, Body, BodyBuilder, Store, axis_digits, is_group
 from redsched.kernels.digits import Index, extent_of, join, merged, start_of, whole
 from redsched.kernels.graph import COLUMN, InnerAxis, Node, iterations, reachable
@@ -96,6 +97,11 @@ class BodyReader:
                 if number.op == "constant" and not 0 <= number.detail < (extent.static or MAX_ELEMENTS):
                     raise refuse(op, f"{number.detail} is not an index below {extent}")
                 return whole(number, extent)
+            case "red.between":
+                start, stop, extent = *map(self._node, operands), self._extent(op, "extent")
+                if not 1 < (expected := attribute(op, "expected")) <= MOST_INNER_POINTS:
+                    raise refuse(op, f"'expected' is from 2 to {MOST_INNER_POINTS}, not {expected}")
+                return builder.between(start, stop, extent, InnerAxis(expected, -1 - len(self._indices)))
             case "arith.constant" if isinstance(op.result.type, ir.IndexType):
                 return builder.shift((), Extent(splat_value(op))) if splat_value(op) else ()
         return None
@@ -118,6 +124,8 @@ class BodyReader:
                 shape = to_extents(op, attribute(op, "shape"), self._function.symbols)
                 seed, offset = map(self._node, operands[:2])
                 return builder.draw(seed, offset, shape, self._element(op, operands[2:], shape))
+        if op.name == "red.only" and dtype_of(operands[0]) is bool_:
+            return builder.add(op.name, dtype_of(operands[1]), *map(self._node, operands))
         if op.name not in ELEMENTWISE and op.name != "red.when":
             raise refuse(op, f"'{op.name}' cannot stand in a kernel, which has arith, math and red ops on scalars")
         check_elementwise(op)
@@ -170,6 +178,10 @@ class BodyReader:
         *values, over = op.operands
         builder, operands, over = self._builder, list(map(self._node, values)), join([self._digits(op, over)])
         kind, is_scan = self._kind(op, operands), op.name == "red.prefix"
+        is_range = len(over) == 1 and over[0].source.op == "between" and over[0].extent == over[0].total
+        if is_range or kind is BISECT:
+            self._fold_range(op, kind, operands, over if is_range and not is_scan else ())
+            return
         is_plain = len(operands) == 1 and not (is_scan or kind.definition)
         is_block = [(digit.source.op, digit.step) for digit in over] == [("column", ONE)] and is_group(extent_of(over))
         is_inner = len(over) == 1 and over[0].source.op == "inner" and over == builder.inner(over[0].source.detail)
@@ -192,13 +204,25 @@ class BodyReader:
             else:
                 self._nodes[result] = builder.fold(kind, operands, over, number)
 
+    def _fold_range(self, op: ir.Operation, kind: Reduction, operands: list[Node], over: Index) -> None:
+        dtype = operands[0].dtype
+        is_wide = dtype is dtype.compute and dtype is not bool_
+        if not over or not (kind is BISECT or (is_wide and (kind.is_fold or kind.definition))):
+            raise refuse(op, "a red.between is folded by a bisection, or by one operation on 32 or 64 bits")
+        varying = reachable(operands, stop=lambda each: over[0].source.detail not in each.inner)
+        if any(each.op in ("reduce", "group") and over[0].source.detail in each.inner for each in varying):
+            raise refuse(op, "threads walk a red.between apart, so no fold over columns can change along it")
+        for number, result in enumerate(op.results):
+            self._nodes[result] = self._builder.fold(kind, operands, over, number)
+
     def _kind(self, op: ir.Operation, operands: list[Node]) -> Reduction:
         """Returns the kind of a fold or a prefix, whose operands and results must suit it."""
         is_custom = attribute(op, "kind") == CUSTOM
         if ("combine" in op.attributes, "identity" in op.attributes) != (is_custom, is_custom):
             raise refuse(op, f"'combine' and 'identity' go together, and only with the kind '{CUSTOM}'")
-        kind = SEARCH if attribute(op, "kind") == SEARCH.name else reduction_of(op)
-        count = 3 if kind is SEARCH else len(kind.accumulators) if kind.definition else 1 + kind.has_parameter
+        kind = {SEARCH.name: SEARCH, BISECT.name: BISECT}.get(attribute(op, "kind")) or reduction_of(op)
+        is_tuple = kind.definition or kind.restarted
+        count = 3 if kind is SEARCH else len(kind.accumulators) if is_tuple else 1 + kind.has_parameter
         if len(operands) != count or len(op.results) not in kind.results:
             raise refuse(op, f"a '{kind}' takes {count} value(s), and has {max(kind.results)} result(s)")
         dtype, is_wide = operands[0].dtype, kind is SEARCH or op.name == "red.prefix" or bool(kind.definition)
@@ -224,6 +248,11 @@ class BodyReader:
         if bool(fold) != buffer.is_partial:
             raise refuse(op, f"a store to {buffer.name} has a 'fold' if and only if it holds partials")
         indices = self._element(op, list(op.operands)[2:], buffer.shape[bool(fold) :])
+        if kind := attribute(op, "scatter"):
+            store = builder.scatter(kind, buffer, indices, value)
+            if fold or store.value.inner or (kind != SET and value.dtype not in (int32, int64)):
+                raise refuse(op, "a scatter has no 'fold' and no inner axis, and combines only i32 or i64")
+            return store
         store = builder.store(buffer, indices, value, fold)
         digits = [digit for digit in axis_digits(indices) if digit.source.op != "constant"]
         inner = {digit.source.detail: digit for digit in digits if digit.source.op == "inner"}
@@ -263,13 +292,18 @@ class BodyReader:
             raise refuse(self._op, "this kernel stores nothing")
         counts: dict[Buffer, Counter[Extent]] = {}
         places = set()
+        plain = {op: store for op, store in self._stores.items() if not store.scatter}
+        buffers = Counter(store.access.buffer for store in self._stores.values())
         for op, store in self._stores.items():
+            if store.scatter and buffers[store.access.buffer] > 1:
+                raise refuse(op, f"a kernel that scatters into {store.access.buffer.name} cannot store it again")
+        for op, store in plain.items():
             if (place := store.access) in places:
                 raise refuse(op, f"these elements of {place.buffer.name} are stored twice")
             places.add(place)
             digits = [digit for digit in axis_digits(store.indices) if digit.source.op != "constant"]
             counts.setdefault(place.buffer, Counter())[extent_of(digits)] += 1
-        for op, store in self._stores.items():
+        for op, store in plain.items():
             buffer = store.access.buffer
             written = [size * Extent(count) for size, count in counts[buffer].items()]
             if written != [wanted := product(buffer.shape[bool(store.fold) :])]:

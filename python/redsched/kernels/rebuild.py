@@ -28,8 +28,10 @@ class Rebuilder(BodyBuilder):
         self._copies: dict[tuple[Node, frozenset[tuple[Axis, Index]]], Node] = {}
 
     def copy_store(self, store: Store, point: Point) -> Store:
-        value = self.copy(store.value, point)
-        return self.store(store.access.buffer, self._indices(store.indices, point), value, store.fold)
+        value, indices = self.copy(store.given, point), self._indices(store.indices, point)
+        if store.scatter:
+            return self.scatter(store.scatter, store.access.buffer, indices, value)
+        return self.store(store.access.buffer, indices, value, store.fold)
 
     def copy(self, node: Node, point: Point) -> Node:
         """Returns the value of a node at a point. What varies along other inner axes is left to their folds."""
@@ -43,6 +45,8 @@ class Rebuilder(BodyBuilder):
         return self._copies[key(node)]
 
     def _rebuilt(self, node: Node, point: Point) -> Node:
+        if node.op == "range":  # its own axis stays as it is
+            point = {**point, node.operands[0].detail: ()}
         operands, detail = [self.copy(each, point) for each in node.operands], node.detail
         indices = self._indices(detail.indices, point) if node.op in ("load", "random") else ()
         self.location = node.location

@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Signature
 from redsched.dialect.reductions import SUM, Reduction
+from redsched.dialect.reductions.groups import identity_of
 from redsched.dialect.shapes.extents import Extent
 from redsched.kernels.body import Body, Store, axis_digits
 from redsched.kernels.digits import Index, whole
@@ -72,11 +71,8 @@ class _Unroller(Rebuilder):
         return self.add("loop", value.dtype, self._identity(kind, value), carried, following, detail=own)
 
     def _identity(self, kind: Reduction, value: Node) -> Node:
-        assert kind.identity is not None
-        if value.dtype.is_float or np.isfinite(kind.identity):
-            return self.constant(-0.0 if kind is SUM else kind.identity, value.dtype)  # -0 + x is x, even for x = -0
-        limits = np.iinfo(value.dtype.numpy)
-        return self.constant(limits.max if kind.identity > 0 else limits.min, value.dtype)
+        is_sum = kind is SUM and value.dtype.is_float  # -0 + x is x, even for x = -0
+        return self.constant(-0.0 if is_sum else identity_of(kind, value.dtype), value.dtype)
 
     def _chain(self, kind: Reduction, total: Node, fold: Node, places: Sequence[Point]) -> Node:
         """Returns `total` after it has taken the fold's terms at these places."""

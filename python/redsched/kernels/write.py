@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from mlir import ir
@@ -25,9 +25,15 @@ _WRITTEN_AT_FIRST_USE = ("row", "column", "inner", "constant", "extent", "scalar
 
 
 class BodyWriter:
-    """Writes one body, whose operations keep the order of their nodes. `divisor` numbers the divisors of a function."""
+    """Writes one body, whose operations keep the order of their nodes.
 
-    def __init__(self, function: Function, body: Body, divisor: Callable[[Hashable], int]) -> None:
+    `divisor` numbers the divisors of a function. `homes` gives, for the base of a scatter, the buffer that holds it.
+    """
+
+    def __init__(
+        self, function: Function, body: Body, divisor: Callable[[Hashable], int], homes: Mapping[Buffer, Buffer]
+    ) -> None:
+        self._homes = homes
         self._function, self._body, self._divisor = function, body, divisor
         self._arguments: dict[Buffer, ir.Value] = {}
         self._values: dict[Node, Any] = {}  # a value, or the results of a fold
@@ -60,13 +66,13 @@ class BodyWriter:
             self._axes[counter] = [
                 (self._index_op("red.index", role=role, extent=extent), extent) for extent in axes if extent != ONE
             ]
-        self._write_nodes(body.nodes)
+        self._write_nodes(reachable(store.given for store in body.stores))
         for store in body.stores:
             buffer = store.access.buffer
             indices = self._element(buffer, store.indices)
-            operands = [self._argument(buffer), self._value(store.value), *indices]
+            operands = [self._argument(self._homes.get(buffer, buffer)), self._value(store.given), *indices]
             with store.value.location:
-                create("red.store", operands, [], {"fold": store.fold and store.fold.name})
+                create("red.store", operands, [], {"fold": store.fold and store.fold.name, "scatter": store.scatter})
 
     def _write_nodes(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -84,6 +90,8 @@ class BodyWriter:
             self._values[node] = self._leaf(node)
         elif node not in self._values:  # only an index needs it
             self._write_nodes(reachable([node], stop=self._values.__contains__))
+        if node.op == "between":
+            return create("arith.index_cast", [self._values[node]], ["i64"]).result
         return self._values[node]
 
     def _leaf(self, node: Node) -> ir.Value:
@@ -120,6 +128,11 @@ class BodyWriter:
             case "inner fold":
                 kind, axis, result = detail
                 return self._fold(kind, node.operands, self._inner(axis))[result]
+            case "between":
+                attrs = {"extent": _spelled(node.operands[2].detail), "expected": detail.extent}
+                return create("red.between", list(map(self._value, node.operands[:2])), ["index"], attrs).result
+            case "range":
+                return self._fold(detail[0], node.operands[1:], self._values[node.operands[0]])[detail[1]]
             case "total":
                 return self._values[node.operands[0]][detail]
             case "scan":
@@ -173,6 +186,9 @@ class BodyWriter:
         """Returns a digit as some of the kernel's axes, or else as a `red.digit` of as few of them as possible."""
         if digit.source.op in ("row", "column", "inner") and digit.total == self._total(digit.source):
             axes = self._parts(digit.source)[::-1]
+        elif digit.source.op == "between" and digit.total == digit.source.operands[2].detail:
+            self._write_nodes(reachable([digit.source], stop=self._values.__contains__))
+            axes = [(self._values[digit.source], digit.total)]
         else:
             axes = [(self._index_op("red.as_index", self._value(digit.source), extent=digit.total), digit.total)]
         steps = list(itertools.accumulate((extent for _, extent in axes), operator.mul, initial=ONE))

@@ -42,11 +42,13 @@ def _may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> b
             return False
         if not all(_comes_first(domain, load, store) for load in loads for store in stores):
             return False
-        overwritten |= bool(stores)
+        overwritten |= bool(stores) and domain.phase.copied != (argument, result)
     return True
 
 
 def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
+    if store.scatter:
+        return False
     access: Access = load.detail
     level = domain.phase.store_level
     offset = _with_strides_of(access.buffer, store.access)

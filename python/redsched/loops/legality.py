@@ -11,6 +11,7 @@ from mlir import ir
 from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.function import Buffer
 from redsched.dialect.ops.loops import BINDINGS, BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
+from redsched.dialect.reductions import BISECT
 from redsched.dialect.shapes.extents import ONE
 from redsched.dialect.shapes.formulas import from_map
 from redsched.dialect.syntax import attribute, to_attribute
@@ -155,6 +156,9 @@ def _check_vector(domain: Domain) -> None:
     phase, vector = domain.phase, domain.vector
     if domain.alignment.along == "rows" and phase.function.divisor(phase.rows) % vector:
         raise refuse(domain.op, f"a vector of {vector} rows does not divide {phase.rows} rows; use a smaller one")
+    for node in (node for node in phase.ranges if node.detail[0] is BISECT):
+        if domain.alignment.is_uniform(node.operands[0]) and not domain.alignment.is_uniform(node):
+            raise refuse(node.location, "the start of a bisection must change along each axis that its value does")
     innermost = [loop for loop in domain.columns if loop.to != "vector" and loop.extent != 1][-1:]
     for node in phase.groups:
         size = node.detail[1]

@@ -48,7 +48,17 @@ def summary(domain: Domain) -> str:
     for access in shared_layout(domain).spans:
         lines.append(f"{access.buffer.name} is gathered in shared memory, and a block's rows are stored as one span")
     if phase.predicate:
-        lines.append("the launch does nothing if its predicate is false and the results are already in place")
+        in_place = " and the results are already in place" if phase.keeping else ""
+        lines.append(f"the launch does nothing if its predicate is false{in_place}")
+    if phase.copied:
+        lines.append(f"it is not launched where {phase.copied[1].name} is written over {phase.copied[0].name}")
+    for store in (store for store in phase.stores if store.scatter):
+        where = ", counted in shared memory first" if store.access.buffer in shared_layout(domain).counters else ""
+        lines.append(f"{store.access.buffer.name} takes a {store.scatter} at computed indices{where}")
+    for node in phase.ranges:
+        lines.append(
+            f"a {node.detail[0]} is a loop whose bounds are data, of about {node.operands[0].detail.extent} steps"
+        )
     for node in phase.groups:
         lines.append(f"{node.detail[0]} over each block of {node.detail[1]} columns stays within a warp")
     for node in (node for node in phase.nodes if node.op == "loop"):

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from redsched.dialect.function import Buffer
 from redsched.dialect.ops.loops import THREAD_INDICES
 from redsched.dialect.ops.selection import HISTOGRAM_BYTES, TOTALS_BYTES
-from redsched.dialect.shapes.extents import round_up
+from redsched.dialect.shapes.extents import product, round_up
 from redsched.dialect.syntax import attribute
+from redsched.dtypes import int32
 from redsched.kernels.access import Access
 from redsched.kernels.alignment import WIDEST_ACCESS
 from redsched.kernels.graph import Node
@@ -21,6 +23,7 @@ from redsched.target import WARP
 
 BARRIER_BYTES = 8
 SHORT_ROW_BYTES = 1100
+_MOST_COUNTERS = 2048  # which leaves them room beside any slabs
 _ROOM_FOR_SPANS = 48 * 1024  # which every GPU gives a block
 
 
@@ -124,6 +127,10 @@ class SharedLayout:
         self.partial_slots = self._take("column partials", 2 * pitch if widest and senders > 1 else 0)
         self.partial_pitch = pitch
 
+        self.counters = {
+            buffer: Region(self._take(f"counters of {buffer.name}", size), size)
+            for buffer, size in _small_tables(domain)
+        }
         self.spans: dict[Access, Region] = {}
         for access in _short_results(domain):
             size = domain.rows_per_block * domain.phase.width * access.buffer.dtype.itemsize
@@ -193,6 +200,24 @@ def grid_crossings(phase: Phase) -> list[Node | int]:
     for level, sweep in enumerate(phase.sweeps):
         crossings += [level, *sweep.prefixes] if sweep.merged else sweep.prefixes
     return crossings
+
+
+def _small_tables(domain: Domain) -> Iterator[tuple[Buffer, int]]:
+    """Yields each table that a block adds many integers to, and so had better count in by itself, with its bytes."""
+    room = min(_MOST_COUNTERS, domain.slab * domain.rows_per_block // 2)
+    for store in domain.phase.stores:
+        buffer, count = store.access.buffer, product(store.access.buffer.shape).static or math.inf
+        fits_a_word = buffer.dtype is int32 or _is_count(store.given)
+        if store.scatter == "sum" and fits_a_word and buffer.dense and count <= room and not domain.joins:
+            room -= int(count)
+            yield buffer, 4 * int(count)
+
+
+def _is_count(node: Node) -> bool:
+    """Whether a value is 0 or 1."""
+    while node.op in ("arith.extsi", "arith.extui"):
+        node = node.operands[0]
+    return node.dtype.kind == "b" or (node.op == "constant" and node.detail in (0, 1))
 
 
 def _short_results(domain: Domain) -> Iterator[Access]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from redsched.frontend import reductions
-from redsched.frontend.elementwise import isinf, where
+from redsched.frontend.elementwise import isinf, stop_gradient, where
 from redsched.frontend.functions import exp, log
 from redsched.frontend.fusion import fusion
 from redsched.frontend.tensor import Tensor
@@ -16,30 +17,48 @@ def _is_empty(x: Tensor, axis: int) -> bool:
     return bool(floating_rows("x", x).shape[reductions.normalise_axis(axis, x.ndim)] == 0)
 
 
-@fusion
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """Returns exp(x) / sum(exp(x)) along `axis`. A row that is all -inf, or holds +inf or NaN, gives NaN."""
+def _peak(x: Tensor, axis: int, by: Any, keepdims: bool = True) -> Tensor:
+    """No gradient depends on it. The compiler sees that for a row, and is told so for groups."""
+    peak = reductions.max(x, axis, keepdims=keepdims, by=by)
+    return peak if by is None else stop_gradient(peak)
+
+
+def _in_groups(value: Tensor, axis: int, by: Any, otherwise: float) -> Tensor:
+    """Returns the value, with `otherwise` and no gradient for the elements that are in no group."""
+    return value if by is None else where(reductions.membership(by, value, axis).is_member, value, otherwise)
+
+
+def _shifted(x: Tensor, axis: int, by: Any) -> Tensor:
+    return _in_groups(x - _peak(x, axis, by), axis, by, -math.inf)
+
+
+@fusion(dynamic="by")
+def softmax(x: Tensor, axis: int = -1, by: Any = None) -> Tensor:
+    """Returns exp(x) / sum(exp(x)) along `axis`, or within each of the groups `by`.
+
+    A row that is all -inf, or holds +inf or NaN, gives NaN. An element that is in no group gives 0.
+    """
     if _is_empty(x, axis):
         return x
-    terms = exp(x - x.max(axis, keepdims=True))
-    return terms / terms.sum(axis, keepdims=True)
+    terms = exp(_shifted(x, axis, by))
+    return _in_groups(terms / reductions.sum(terms, axis, keepdims=True, by=by), axis, by, 0.0)
 
 
-@fusion
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """Returns x - log(sum(exp(x))) along `axis`, in the type of x."""
+@fusion(dynamic="by")
+def log_softmax(x: Tensor, axis: int = -1, by: Any = None) -> Tensor:
+    """Returns x - log(sum(exp(x))) along `axis` or within each of the groups `by`, in the type of x."""
     if _is_empty(x, axis):
         return x
-    shifted = x - x.max(axis, keepdims=True)
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    shifted = _shifted(x, axis, by)
+    return _in_groups(shifted - log(reductions.sum(exp(shifted), axis, keepdims=True, by=by)), axis, by, -math.inf)
 
 
-@fusion
-def logsumexp(x: Tensor, axis: int = -1) -> Tensor:
-    """Returns log(sum(exp(x))) along `axis`, without overflow."""
+@fusion(dynamic="by")
+def logsumexp(x: Tensor, axis: int = -1, by: Any = None) -> Tensor:
+    """Returns log(sum(exp(x))) along `axis` or for each of the groups `by`, without overflow."""
     if _is_empty(x, axis):
-        return x.sum(axis) - math.inf
-    total, peak = exp(x - x.max(axis, keepdims=True)).sum(axis), x.max(axis)
+        return reductions.sum(x, axis, by=by) - math.inf
+    total, peak = reductions.sum(exp(_shifted(x, axis, by)), axis, by=by), _peak(x, axis, by, keepdims=False)
     return where(isinf(peak), peak, peak + log(total))
 
 

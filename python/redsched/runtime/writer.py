@@ -151,7 +151,9 @@ class LaunchWriter:
             used = (*each.step.buffers, *range(len(slots), len(buffer)))
             self.name(pointers := (ctypes.c_void_p * len(used))(*(ctypes.addressof(buffer) + 8 * n for n in used)))
             arguments = f"{config}, {self.name(each.handle)}, {ctypes.addressof(pointers)}, 0"
-            self.lines.append(" " + self._driver_call("cuLaunchKernelEx", arguments))
+            if each.step.copies:
+                self.lines.append(" if {} != {}:".format(*(slots[number] for number in each.step.copies)))
+            self.lines.append(("  " if each.step.copies else " ") + self._driver_call("cuLaunchKernelEx", arguments))
 
     def _driver_call(self, function: str, arguments: str) -> str:
         """Returns a line that calls the driver. A thread with no context fails, and tries again in the GPU's."""

@@ -49,6 +49,8 @@ def is_clearly_faster(microseconds: float, than: float, gain: float = CLEAR_GAIN
 def default_terms(body: Body) -> int | None:
     """Returns the terms in each iteration of a body's inner folds, or None if they are short enough to unroll."""
     longest = max((node.detail[1].extent for node in body.nodes if node.op == "inner fold"), default=0)
+    if any(node.op == "range" for node in body.nodes):
+        longest = max(longest, UNROLLED_TERMS + 1)
     affordable = max(1, UNROLLED_NODES // max(1, sum(bool(node.inner) for node in body.nodes)))
     most = min(UNROLLED_TERMS, affordable)
     return most if longest > most else None
@@ -60,10 +62,11 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     first = Choice(schedule, why, estimate(counter.demand(schedule), target))
     floor, usual = target.machine.time_to_move(counter.least_bytes), first.estimate.microseconds
     gain = CLEAR_GAIN_WITH_PARTIALS if phase.partials else SCHEDULE_GAIN
-    # The estimate knows too little of searches to choose by it.
+    # The estimate knows too little of searches and of ranges to choose by it.
     if (
         given.given()
         or phase.searches
+        or phase.ranges
         or not (first.estimate.spills or is_clearly_faster(floor, usual, gain * CLEAR_GAIN))
     ):
         return first

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from redsched.dialect.lowered import ptx
+from redsched.dialect.reductions import REDUCTIONS
 from redsched.simulator.accesses import add_in_shared
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.block import Block, Waiting, as_bytes, take
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction
 from redsched.simulator.memory import Array, Fault, Touch, buffer_at
 from redsched.target import WARP
+
+_ATOMICS: dict[str, Any] = {text: REDUCTIONS[kind].ufunc for (kind, _), text in ptx.COMBINE_IN_MEMORY.items()}
 
 
 def _init(block: Block, instruction: Instruction, active: Array, pointer: Array, count: Array) -> None:
@@ -100,6 +103,9 @@ def _inline(block: Block, instruction: Instruction, active: Array, *operands: Ar
         return _grid_barrier(block, instruction, active, *operands)
     if text == ptx.ADD_IN_SHARED:
         return add_in_shared(block, instruction, active, *operands)
+    if text in _ATOMICS:
+        addresses, values = (take(operand, active) for operand in operands)
+        return buffer_at(block.cluster.buffers, int(addresses[0])).combine(addresses, values, _ATOMICS[text])
     if text == ptx.WAIT_FOR_EARLIER_KERNELS:  # simulated kernels run one after another
         return None
     if text == ptx.PREFETCH:

@@ -63,7 +63,8 @@ class SimulatedExecutor(Executor):
                 host_bytes(address, 4 * slot.zeroed)[:] = 0
         with np.errstate(all="ignore"):
             for step, launch in self.call.launches:
-                self._run(step, launch, values)
+                if not step.copies or len({values[slot] for slot in step.copies}) > 1:
+                    self._run(step, launch, values)
 
     def _run(self, step: Step, launch: Launch, values: list[int]) -> None:
         if launch.kernel not in self._kernels:

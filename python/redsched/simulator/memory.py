@@ -82,6 +82,13 @@ class GlobalBuffer:
             raise Fault(f"race: another thread also uses element {elements[clashes][0]} of {self.name}")
         _cells(self.data, skip, size)[(offsets - skip) // size] = cells
 
+    def combine(self, addresses: Array, values: Array, operation: np.ufunc) -> None:
+        """Atomic operations. No kernel also loads or stores such a buffer."""
+        offsets, size = self.check(addresses, values.itemsize, "atomic access"), values.itemsize
+        if not self._writable or self._writers is not None:
+            raise Fault(f"atomic access to {self.name}, which is an argument, or which this launch also stores")
+        operation.at(_cells(self.data, 0, size).view(values.dtype), offsets // size, values)
+
     def counter(self, address: Array) -> Array:
         """A view of the word at an address."""
         start = int(self.check(address, 4, "atomic access")[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +14,14 @@ from redsched.dialect.methods import SATURATING
 from redsched.dialect.ops import philox, selection
 from redsched.dialect.ops.elementwise import COMPARISONS, FAILED_CHECK, evaluated_as, meaning_of, with_bits_of
 from redsched.dialect.ops.record import Array
-from redsched.dialect.reductions import SEARCH, Prefix, Reduction
+from redsched.dialect.reductions import BISECT, REDUCTIONS, SEARCH, Prefix, Reduction
+from redsched.dialect.reductions.groups import totals_of
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import table_value
 from redsched.errors import ArgumentError
-from redsched.kernels.body import Body
+from redsched.kernels.body import Body, Store
 from redsched.kernels.digits import Index, Linear, weigh
-from redsched.kernels.graph import Node, reachable
+from redsched.kernels.graph import InnerAxis, Node, reachable
 from redsched.kernels.host import Host
 from redsched.kernels.unroll import unrolled
 
@@ -38,6 +40,7 @@ class _Evaluation:
     def __init__(self, body: Body, arrays: dict[ir.Value, Array], symbols: Sequence[int]) -> None:
         self._body, self._arrays, self._symbols = body, arrays, symbols
         self._shape = rows, columns = [product(axes).evaluate(symbols) for axes in (body.row_axes, body.column_axes)]
+        self._walked = frozenset[InnerAxis]()
         self._values: dict[Node, Any] = {
             body.graph.row: np.arange(rows)[:, None],
             body.graph.column: np.arange(columns),
@@ -46,21 +49,61 @@ class _Evaluation:
     def run(self) -> None:
         for store in self._body.stores if self._shape[0] else ():
             target, value = self._arrays[store.access.buffer.value], self._whole(store.value)
-            if store.fold:
+            if store.scatter:
+                self._scatter(store, target)
+            elif store.fold:
                 by_group = value.reshape(-1, target.size).T
                 target[...] = store.fold.meaning(by_group)[0].reshape(target.shape)
             elif value.size or not store.by_column:
                 *indices, value = np.broadcast_arrays(*self._indices(store.indices), self._value(store.value))
                 target[tuple(indices)] = value if indices else value.reshape(())
 
+    def _scatter(self, store: Store, target: Array) -> None:
+        shape = self._shape[0], self._shape[1] if store.by_column else 1
+        parts = *self._indices(store.indices), *map(self._value, store.value.operands)
+        *indices, is_inside, value = (np.broadcast_to(each, shape) for each in parts)
+        places, kind = tuple(each[is_inside] for each in indices), REDUCTIONS.get(str(store.scatter))
+        if kind and kind.ufunc:
+            kind.ufunc.at(target, places, value[is_inside])
+        else:
+            target[places] = value[is_inside]
+
+    def _walk(self, node: Node) -> Array:
+        """Returns a fold over a range, whose steps are taken by all points at once."""
+        (counter, *terms), (kind, result) = node.operands, node.detail
+        start, stop, extent = map(self._value, counter.operands)
+        start, stop = np.maximum(start, 0), np.minimum(stop, extent)
+
+        def terms_at(position: Array) -> list[Array]:
+            inside = copy.copy(self)
+            inside._walked = self._walked | {counter.detail}
+            inside._values = {each: v for each, v in self._values.items() if counter.detail not in each.inner}
+            inside._values[counter] = np.clip(position, 0, extent - 1)
+            return list(map(inside._value, terms))
+
+        if kind is BISECT:
+            while (is_open := start < stop).any():
+                (holds,) = terms_at(middle := (start + stop) // 2)
+                start, stop = np.where(is_open & ~holds, middle + 1, start), np.where(is_open & holds, middle, stop)
+            return start
+        state = totals_of(kind, node.dtype, [np.zeros(0, evaluated_as(node.dtype))] * len(terms))
+        for step in range(int(np.max(stop - start))):
+            pairs = (np.stack(list(map(self._spread, pair)), -1) for pair in zip(state, terms_at(start + step)))
+            state = [np.where(start + step < stop, new, old) for new, old in zip(kind.meaning(*pairs), state)]
+        return np.asarray(state[result]).astype(evaluated_as(node.dtype))
+
+    def _spread(self, value: Array) -> Array:
+        return np.broadcast_to(value, self._shape)
+
     def _value(self, node: Node) -> Any:
         for each in reachable([node], stop=self._values.__contains__):
-            if each not in self._values:
-                self._values[each] = self._compute(each, [self._values[operand] for operand in each.operands])
+            if each not in self._values and each.inner <= self._walked:
+                operands = [] if each.op == "range" else [self._values[operand] for operand in each.operands]
+                self._values[each] = self._compute(each, operands)
         return self._values[node]
 
     def _whole(self, node: Node) -> Array:
-        return np.broadcast_to(self._value(node), self._shape)
+        return self._spread(self._value(node))
 
     def _linear(self, terms: Linear) -> Array:
         total = np.zeros((1, 1), np.int64)
@@ -101,13 +144,15 @@ class _Evaluation:
                 if fold.has_parameter:
                     rows[1] = rows[1][..., 0]
                 return fold.meaning(*rows)[result]
+            case "range":
+                return self._walk(node)
             case "total":
                 return operands[0][detail]
             case "scan":
                 return self._values[node.operands[0].operands[0]][detail]
             case "assertion" if not np.all(operands[0]):
                 raise ArgumentError(f"{Diagnostic.at(node.location, '').place}: {FAILED_CHECK}")
-            case "assertion" | "red.check":
+            case "assertion" | "red.check" | "red.only" | "placed":
                 return operands[-1]
             case "red.when":
                 return np.where(*operands)

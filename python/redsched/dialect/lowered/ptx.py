@@ -16,6 +16,12 @@ TO_FP8 = {
 PREFETCH = "prefetch.global.L2 [$0];"  # LLVM aborts on `nvvm.prefetch` below sm_90
 WAIT_FOR_EARLIER_KERNELS = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
 ADD_IN_SHARED = "red.shared.add.u32 [$0], $1;"
+# By the kind and the type. The operands are the address and the value.
+COMBINE_IN_MEMORY = {
+    (kind, f"i{bits}"): f"red.relaxed.gpu.global.{operation}{bits} [$0], $1;"
+    for kind, operation in (("sum", "add.u"), ("max", "max.s"), ("min", "min.s"))
+    for bits in (32, 64)
+}
 ARRIVE_AT_GRID = "red.release.gpu.global.add.u32 [$0], 1;"
 # Spins until the counter at $0 has reached $1.
 WAIT_FOR_GRID = (

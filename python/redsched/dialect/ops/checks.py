@@ -7,7 +7,7 @@ from mlir import ir
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.ops.record import check_dims
 from redsched.dialect.syntax import dtype_of, static_shape
-from redsched.dtypes import float32, float64, int32, int64
+from redsched.dtypes import bool_, float32, float64, int32, int64
 
 Sizes = tuple[int | None, ...]  # the shape that a type gives, with None for `?`
 
@@ -21,6 +21,13 @@ def check_same_type(op: ir.Operation) -> None:
 def check_wide(op: ir.Operation, value: ir.Value) -> None:
     if dtype_of(value) not in (float32, float64, int32, int64):
         raise refuse(op, f"'{op.name}' takes f32, f64, i32 or i64, not {dtype_of(value).mlir}; convert the input first")
+
+
+def check_needed(op: ir.Operation, values: list[ir.Value]) -> None:
+    """Checks the optional operand that says whether any later kernel reads an op's result."""
+    for value in values:
+        if static_shape(value) or dtype_of(value) is not bool_:
+            raise refuse(op, f"'needed' must be a tensor<i1>, not {value.type}")
 
 
 def one_axis(op: ir.Operation) -> tuple[int, Sizes]:

@@ -25,7 +25,7 @@ FLOAT_PREDICATES = (
 INT_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 COMPARISONS = {"arith.cmpf": FLOAT_PREDICATES, "arith.cmpi": INT_PREDICATES}
 LOGIC = ("arith.andi", "arith.ori", "arith.xori")
-FAILED_CHECK = "an index is out of range, or an assertion does not hold"
+FAILED_CHECK = "an index is out of range, offsets or sorted ids decrease, or an assertion does not hold"
 UNCHANGED = "unchanged"  # in place of an op, for the types on which a function does nothing
 
 _ORDER = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}

@@ -125,7 +125,8 @@ SCHEDULE_OPS = (
         "The launch of a phase or, once that is lowered, of a `kernel`. `grid` and `rows` are functions of the "
         "run-time extents; `max_grid` caps the grid and `max_rows` guards the rows. A run-time `width` "
         "is guarded by `widths`: the least, the most, and a divisor. `resident` gives the extent that counts "
-        "resident clusters, and the most that are of use; `min_grid` guards the blocks that an elision assumed.",
+        "resident clusters, and the most that are of use; `min_grid` guards the blocks that an elision assumed. "
+        "A kernel that only `copies` the first of two buffers to the second is not launched where they are one array.",
         {"phase": "optional phase"},
         required={"grid": "map", "block": "triple", "shared_bytes": "size", "binds": "strings"},
         optional={
@@ -142,6 +143,7 @@ SCHEDULE_OPS = (
             "overlaps": "flag",
             "resident": "map",
             "min_grid": "count",
+            "copies": "integers",
             "traffic": "map",
             "summary": "string",
         },

@@ -10,7 +10,7 @@ from mlir import ir
 
 from redsched.dialect.diagnostics import Diagnostic, refuse
 from redsched.dialect.ops import philox
-from redsched.dialect.ops.checks import agree, check_same_type, show
+from redsched.dialect.ops.checks import agree, check_needed, check_same_type, show
 from redsched.dialect.ops.elementwise import FAILED_CHECK, evaluated_as, with_bits_of
 from redsched.dialect.ops.loops import REGISTERS
 from redsched.dialect.ops.record import Array, OpDefinition, Trait, check_dims, verify_unchanged
@@ -92,7 +92,7 @@ def _gather(op: ir.Operation, shape: tuple[int, ...], source: Array, index: Arra
     axis, missing = attribute(op, "axis"), np.nan if source.dtype.kind == "f" else 0
     if source.shape[axis] == 0:
         return np.full(shape, missing, source.dtype)
-    inside = (-source.shape[axis] <= index) & (index < source.shape[axis])
+    inside = (index >= (0 if "ids" in op.attributes else -source.shape[axis])) & (index < source.shape[axis])
     return np.where(inside, np.take_along_axis(source, np.where(inside, index, 0), axis), missing).astype(source.dtype)
 
 
@@ -210,6 +210,11 @@ def _verify_when(op: ir.Operation) -> None:
         raise refuse(op, f"both choices must have the result's type, {op.result.type}")
 
 
+def _verify_cut(op: ir.Operation) -> None:
+    verify_unchanged(op)
+    check_needed(op, list(op.operands)[1:])
+
+
 MOVING_OPS = (
     OpDefinition(
         "broadcast",
@@ -245,10 +250,12 @@ MOVING_OPS = (
     OpDefinition(
         "gather",
         "Picks from `source` along `axis`, as `take_along_axis` does. A negative index wraps; one out of range "
-        "gives NaN, or 0 for integers. A `red.check` makes that an error.",
+        "gives NaN, or 0 for integers. A `red.check` makes that an error. With `ids`, a negative index is out of "
+        "range too, and `sorted` and `few` are as for the `red.group` that is its gradient.",
         {"source": "tensor", "index": "tensor"},
         {"result": "tensor"},
         {"axis": "size"},
+        {"ids": "flag", "sorted": "flag", "few": "flag"},
         derivative=lambda op, g: [op.scattered(g)],
         verify=_verify_gather,
         shape=_shape_of_gather,
@@ -334,13 +341,14 @@ MOVING_OPS = (
     ),
     OpDefinition(
         "cut",
-        "Its input, stored by one kernel and loaded by later ones.",
-        {"input": "tensor"},
+        "Its input, stored by one kernel and loaded by later ones. Where `needed` is false, no element of it "
+        "matters, and that kernel may do nothing.",
+        {"input": "tensor", "needed": "optional tensor"},
         {"result": "tensor"},
         optional={"reason": "string"},
         derivative=lambda op, g: [g],
-        verify=verify_unchanged,
-        meaning=lambda op, shape, x: x,
+        verify=_verify_cut,
+        meaning=lambda op, shape, x, *needed: x,
         traits=Trait.REPEATS,
     ),
     OpDefinition(

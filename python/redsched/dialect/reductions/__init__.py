@@ -6,6 +6,7 @@ merge, and the results. Every kind of kernel builds its warp, block, cluster and
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -21,8 +22,8 @@ from redsched.dialect.lowered.values import Val, bit_width, exp
 from redsched.dialect.ops.record import Array
 from redsched.dialect.reductions import combiners
 from redsched.dialect.reductions.combiners import Combine, Combiner, Fold
-from redsched.dialect.reductions.programs import Custom, ScalarFunction, scan_arrays
-from redsched.dialect.syntax import attribute, children
+from redsched.dialect.reductions.programs import Custom, Restarting, ScalarFunction, scan_arrays
+from redsched.dialect.syntax import FLAG, attribute, children
 from redsched.dtypes import DType, bool_, int32, int64
 
 REDUCTIONS: dict[str, Reduction] = {}  # by name, which is the `kind` of a `red.reduce`
@@ -45,6 +46,7 @@ class Reduction:
     gives_index: bool = False  # whether the result is an int64 position, and not a value of the input's type
     empty: float | None = None  # the result for no elements, if there is one
     identity: float | None = None  # if it is one commutative operation, the element that changes no total
+    ufunc: np.ufunc | None = None  # and that operation in NumPy
     combining_ops: tuple[str, ...] = ()  # the upstream ops that spell it in the body of a linalg reduction
     has_special_functions: bool = False  # whether each element costs an exponential or the like
     picked_results: tuple[int, ...] = ()  # the results that are one of the elements, as a maximum is
@@ -56,6 +58,9 @@ class Reduction:
     running_derivative: Callable[..., Any] | None = None  # as `derivative`, from a `Scanning`
     definition: tuple[str, ...] = ()  # a user's own has the names of its two functions, and no entry in the table
     element: str = ""  # and the type of the scalars that they take
+    combine: ScalarFunction | None = None  # and those functions
+    neutral: ScalarFunction | None = None
+    restarted: Reduction | None = None  # for a scan that starts again at flags, the kind that runs between them
 
     def __post_init__(self) -> None:
         if self.summary:
@@ -72,6 +77,8 @@ class Reduction:
     @property
     def attributes(self) -> dict[str, Any]:
         """The attributes of an op of this kind."""
+        if self.restarted:
+            return self.restarted.attributes | {"restarts": FLAG}
         return {"kind": self.name} | dict(zip(("combine", "identity"), self.listed if self.definition else ()))
 
     @property
@@ -113,13 +120,45 @@ def prefix_of(kind: Reduction, is_reversed: bool) -> Prefix:
 
 # What a `red.search` is in a kernel.
 SEARCH = Reduction("search", "", "i", (), _has_no_combiner, _has_no_combiner, results=(2,))
+# And a `red.bisect`: the first position at which a condition holds, if it holds from there on.
+BISECT = Reduction("bisect", "", "b", (), _has_no_combiner, _has_no_combiner, gives_index=True)
 
 
 def reduction_of(op: ir.Operation) -> Reduction:
     """Returns the reduction that an op's `kind` names, or for a custom one its `combine` and `identity`."""
     if (name := attribute(op, "kind")) != CUSTOM:
-        return REDUCTIONS[name]
-    return custom(op, op.attributes["combine"], op.attributes["identity"])
+        kind = REDUCTIONS[name]
+    else:
+        kind = custom(op, op.attributes["combine"], op.attributes["identity"])
+    return restarting(kind) if "restarts" in op.attributes else kind
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def restarting(kind: Reduction) -> Reduction:
+    """Returns the scan of a flag and the values of `kind`, which starts again wherever that flag is 1."""
+
+    def running(flags: Array, *values: Array) -> list[Array]:
+        assert kind.running is not None
+        results = [np.array(each) for each in values]
+        for row in np.ndindex(flags.shape[:-1]):
+            for start, stop in itertools.pairwise([0, *np.flatnonzero(flags[row]), flags.shape[-1]]):
+                for result, totals in zip(results, kind.running(*(each[row][start:stop] for each in values))):
+                    result[row][start:stop] = totals
+        return [np.maximum.accumulate(flags, -1), *results]
+
+    return Reduction(
+        f"restarting {kind}",
+        "",
+        kind.takes,
+        ("value", *kind.accumulators),
+        lambda types, lanes: Restarting(kind.combiner(types[1:], lanes)),
+        _has_no_combiner,
+        results=(1 + len(kind.accumulators),),
+        running=running,
+        definition=kind.definition,
+        element=kind.element,
+        restarted=kind,
+    )
 
 
 def custom(op: ir.Operation, *symbols: ir.Attribute | None) -> Reduction:
@@ -171,6 +210,8 @@ def _read_custom(*functions: ir.Operation) -> Reduction:
         running=partial(scan_arrays, combine),
         definition=tuple(attribute(each, "sym_name") for each in functions),
         element=str(entries[0]),
+        combine=combine,
+        neutral=identity,
     )
 
 
@@ -208,6 +249,7 @@ def fold(
         lambda x: [ufunc.reduce(x, -1).astype(x.dtype)],
         empty=None if math.isinf(identity) else identity,
         identity=identity,
+        ufunc=ufunc,
         combining_ops=combining_ops,
         picked_results=(0,) if picks else (),
         running=lambda x: [ufunc.accumulate(x, -1).astype(x.dtype)],

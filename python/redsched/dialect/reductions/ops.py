@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from mlir import ir
@@ -20,22 +21,23 @@ MOST_INNER_TERMS = 128
 MOST_INNER_TOTALS = 16  # values of a whole row that each of its threads may keep, such as its best few elements
 
 
-def _checked_kind(op: ir.Operation) -> Reduction:
+def checked_kind(op: ir.Operation, values: Sequence[ir.Value]) -> Reduction:
+    """Returns the kind of an op that combines these values. Refuses values that a user's combiner cannot take."""
     is_custom = attribute(op, "kind") == CUSTOM
     if ("combine" in op.attributes, "identity" in op.attributes) != (is_custom, is_custom):
         raise refuse(op, f"'combine' and 'identity' go together, and only with the kind '{CUSTOM}'")
     kind = reduction_of(op)
-    if is_custom:
-        check_wide(op, op.operands[0])
-        if any(value.type != op.operands[0].type for value in op.operands):
-            raise refuse(op, f"the entries of a tuple must all have one type, such as {op.operands[0].type}")
-        if (len(op.operands), dtype_of(op.operands[0]).mlir) != (len(kind.accumulators), kind.element):
+    if is_custom and values:
+        check_wide(op, values[0])
+        if any(value.type != values[0].type for value in values):
+            raise refuse(op, f"the entries of a tuple must all have one type, such as {values[0].type}")
+        if (len(values), dtype_of(values[0]).mlir) != (len(kind.accumulators), kind.element):
             raise refuse(op, f"its combiner takes tuples of {len(kind.accumulators)} {kind.element}, so it must too")
     return kind
 
 
 def _verify_reduce(op: ir.Operation) -> None:
-    kind, shape, dtype = _checked_kind(op), static_shape(op.operands[0]), dtype_of(op.operands[0])
+    kind, shape, dtype = checked_kind(op, list(op.operands)), static_shape(op.operands[0]), dtype_of(op.operands[0])
     axes = check_dims(op, "axes", len(shape))
     if not axes or list(axes) != sorted(axes):
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
@@ -71,7 +73,7 @@ def is_swept(op: ir.Operation) -> bool:
 
 def _verify_scan(op: ir.Operation) -> None:
     one_axis(op)
-    kind, types = _checked_kind(op), [value.type for value in op.operands]
+    kind, types = checked_kind(op, list(op.operands)), [value.type for value in op.operands]
     if [value.type for value in op.results] != types or len(types) != len(kind.accumulators):
         raise refuse(op, f"a '{kind}' scan takes and gives {len(kind.accumulators)} tensor(s), all of one type")
     if dtype_of(op.operands[0]).kind not in kind.takes:
@@ -123,11 +125,12 @@ REDUCING_OPS = (
     OpDefinition(
         "scan",
         "Each element is the total of those up to it along the one axis in `axes`, or with `reverse` from it to the "
-        "end. A `custom` one is as for `red.reduce`. Its first tuple is that which the scan meets first.",
+        "end. A `custom` one is as for `red.reduce`. Its first tuple is that which the scan meets first. With "
+        "`restarts`, the first input is 1 where the scan starts again and else 0, and the totals follow its result.",
         {"inputs": "variadic tensor"},
         {"results": "variadic tensor"},
         {"kind": (*FOLDS, CUSTOM), "axes": "integers"},
-        {"reverse": "flag", "combine": "function", "identity": "function"},
+        {"reverse": "flag", "restarts": "flag", "combine": "function", "identity": "function"},
         verify=_verify_scan,
         shape=shape_of_totals,
         meaning=_scan,

@@ -56,7 +56,8 @@ class ScalarFunction:
             numbers[op.result] = len(numbers)
         return cls(tuple(steps), tuple(numbers[each] for each in end.operands))
 
-    def _run(self, arguments: Sequence[Any], apply: Callable[[ScalarOp, list[Any]], Any]) -> list[Any]:
+    def run(self, arguments: Sequence[Any], apply: Callable[[ScalarOp, list[Any]], Any]) -> list[Any]:
+        """Returns its results, where `apply` makes each step of its operands."""
         values = list(arguments)
         for step in self.steps:
             values.append(apply(step, [values[number] for number in step.operands]))
@@ -73,7 +74,7 @@ class ScalarFunction:
                 return elementwise.with_bits_of(operands[0], *step.types)
             return elementwise.meaning_of(step.name, wide, step.detail)(*operands)
 
-        return self._run(arguments, lambda step, operands: np.asarray(apply(step, operands)))
+        return self.run(arguments, lambda step, operands: np.asarray(apply(step, operands)))
 
     def on_values(self, arguments: Sequence[Val], lanes: int) -> State:
         """Builds it in a kernel, on scalars or on vectors of so many lanes."""
@@ -88,7 +89,7 @@ class ScalarFunction:
                 return operands[0].max(0 - operands[0])
             return operands[0].apply(step.name, *operands[1:], result=element, predicate=step.detail)
 
-        return tuple(self._run(arguments, apply))
+        return tuple(self.run(arguments, apply))
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,27 @@ class Custom(Combiner):
 
         own = packed(reduce(self.pair, states))
         return unpacked(across_lanes(own, lambda a, b: packed(self.pair(unpacked(a), unpacked(b)))))
+
+
+@dataclass(frozen=True)
+class Restarting(Combiner):
+    """A scan that starts again at each element whose flag is 1. The flag comes before the accumulators of `inner`."""
+
+    inner: Combiner
+
+    def identity(self) -> State:
+        state = self.inner.identity()
+        return state[0].like(0), *state
+
+    def pair(self, earlier: State, later: State) -> State:
+        totals = map(later[0].ne(0).select, later[1:], self.inner.pair(earlier[1:], later[1:]))
+        return earlier[0].max(later[0]), *totals
+
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
+        raise TypeError("it only scans")
+
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        raise TypeError("it only scans")
 
 
 def masked(term: Portion, identity: State) -> State:

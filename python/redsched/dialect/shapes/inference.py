@@ -96,9 +96,9 @@ class Inference:
         self.unify(op, self.open_extents(op.result), given)
         self.assumed += given
 
-    def extent_operands(self, op: ir.Operation, first: int) -> list[Extent]:
-        """Returns the operands from number `first` on, as extents."""
-        values = list(op.operands)[first:]
+    def extent_operands(self, op: ir.Operation, first: int, count: int | None = None) -> list[Extent]:
+        """Returns the operands from number `first` on, or `count` of them, as extents."""
+        values = list(op.operands)[first:][:count]
         if any(value not in self.integers for value in values):
             sources = "tensor.dim results, integer arguments and constants"
             raise refuse(op, f"an extent operand must be a sum, product or quotient of {sources}")

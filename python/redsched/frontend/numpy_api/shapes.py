@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from redsched.frontend import indexing, structure
+from redsched.frontend import filled, indexing, structure
 from redsched.frontend.axes import along, as_array, as_tuple, axes_in_order, is_one, moved, shape_of_all, with_new_axes
 from redsched.frontend.indexing import broadcast_to, reshape
 from redsched.frontend.numpy_api.table import Topic
-from redsched.frontend.promotion import astype, lift
+from redsched.frontend.promotion import lift
 from redsched.frontend.reductions import normalise_axis
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
@@ -113,11 +113,6 @@ def _rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Tensor:
     return m
 
 
-@offer("full_like")
-def _constant_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
-    x = as_array(a)
-    return broadcast_to(astype(fill_value, x.dtype if dtype is None else dtype), x.shape if shape is None else shape)
-
-
-offer("zeros_like")(lambda a, dtype=None, *, shape=None: _constant_like(a, 0, dtype, shape=shape))
-offer("ones_like")(lambda a, dtype=None, *, shape=None: _constant_like(a, 1, dtype, shape=shape))
+offer("full_like")(filled.full_like)
+offer("zeros_like")(filled.zeros_like)
+offer("ones_like")(filled.ones_like)

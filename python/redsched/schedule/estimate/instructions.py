@@ -18,7 +18,7 @@ from redsched.kernels.phase import Phase, Sweep
 _COSTS: dict[str, tuple[float, float]] = {
     **{name: (op.cost.instructions, op.cost.special) for name, op in ELEMENTWISE_OPS.items()},
     **dict.fromkeys(("constant", "scalar", "extent", "total", "row", "load", "reduce", "inner", "carried"), (0, 0)),
-    **dict.fromkeys(("red.bitcast", "red.check"), (0, 0)),
+    **dict.fromkeys(("red.bitcast", "red.check", "red.only", "placed"), (0, 0)),
     "column": (0.5, 0),  # one instruction for the whole vector
     "random": (14, 0),
     "linear": (3, 0),

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 from redsched.dialect.shapes.extents import ONE
 from redsched.kernels.phase import Phase
-from redsched.schedule.heuristics.inner import InnerChooser
+from redsched.schedule.classes import power_of_two
+from redsched.schedule.heuristics.inner import BLOCK_THREADS, InnerChooser
 from redsched.schedule.heuristics.inner_outer import InnerOuterChooser
 from redsched.schedule.heuristics.invariant import InvariantChooser
 from redsched.schedule.heuristics.outer import OuterChooser, transposed_columns
 from redsched.schedule.heuristics.searches import SearchChooser
 from redsched.schedule.options import Schedule
-from redsched.target import Target
+from redsched.target import MAX_GRID, MAX_THREADS, WARP, Target
 
 
 def complete(phase: Phase, target: Target, given: Schedule, is_users: bool = True) -> tuple[Schedule, str]:
@@ -20,9 +24,29 @@ def complete(phase: Phase, target: Target, given: Schedule, is_users: bool = Tru
     if phase.searches:
         return SearchChooser(phase, target, given).complete(is_users)
     along = given.along or ("rows" if (given.run or 1) > 1 else None) or _contiguous_role(phase, given)
+    if any(node.by_column for node in phase.ranges) and not given.given() and not phase.scans:
+        return _for_ranges(phase, target, along)
     if given.batch_invariant and along == "columns" and phase.reductions:
         return InvariantChooser(phase, target, given).complete(is_users)
     return (InnerChooser if along == "columns" else OuterChooser)(phase, target, given).complete(is_users)
+
+
+def _for_ranges(phase: Phase, target: Target, along: str) -> tuple[Schedule, str]:
+    """A thread walks one range after another, so each gets one vector if it can. Its loop has the loads in flight."""
+    chooser = InnerChooser if along == "columns" else OuterChooser
+    usual, why = chooser(phase, target, Schedule(along=along)).complete(is_users=False)
+    vectors = math.ceil(phase.width / ((usual.vector or 1) if along == "columns" else 1))
+    if along == "rows" and (not phase.reductions or vectors > WARP):
+        return usual, why
+    most = MAX_THREADS // 2 if phase.reductions else BLOCK_THREADS
+    threads = max(min(most, power_of_two(vectors)), WARP if phase.groups else 1)
+    spread = 1 if phase.reductions else min(MAX_GRID[1], math.ceil(vectors / threads))
+    wanted = Schedule(along=along, vector=usual.vector, threads=threads, unroll=1, memory="streamed", cluster=0)
+    rows = max(1, (BLOCK_THREADS if along == "columns" else 2 * BLOCK_THREADS) // threads)
+    wanted = replace(wanted, rows_per_block=rows, spread=spread if spread > 1 else None)
+    if vectors > 4 * threads * spread:
+        return usual, why
+    return chooser(phase, target, wanted).complete(is_users=False)[0], "each thread walks the ranges of one vector"
 
 
 def _contiguous_role(phase: Phase, given: Schedule) -> str:
