@@ -8,26 +8,36 @@ from redsched.passes.canonical.expressions import Expression
 from redsched.passes.canonical.reader import Reader
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.groups import repeats
+from redsched.passes.groups.atomics import atomic_totals
 from redsched.passes.groups.balanced import combined, run_totals
 from redsched.passes.groups.lines import Line, widened
 from redsched.passes.groups.repeats import Patch
-from redsched.passes.groups.runs import ByKeys, ByOffsets, Runs
+from redsched.passes.groups.runs import ByKeys, ByOffsets, IfInOrder, Runs
 
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import SUM, Reduction, reduction_of
-from redsched.dialect.reductions.groups import ATOMIC_KINDS, FEW, SET, identity_of, is_one_store, scattered_dims
+from redsched.dialect.reductions.groups import (
+    ATOMIC_KINDS,
+    FEW,
+    SET,
+    SPARSE,
+    identity_of,
+    is_one_store,
+    prefers_atomics,
+    scattered_dims,
+)
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product, replaced
 from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import attribute, children
-from redsched.dtypes import int32, int64
-
-_SPARSE = 64  # groups for each element, from which only those that have any are visited
+from redsched.dtypes import float32, int32, int64
 
 
 @module_pass("red-expand-groups")
 def expand_groups(module: ir.Operation) -> None:
-    """Writes `red.group`, `red.owners` and `red.scatter` as work that gives the same bits on every run.
+    """Writes `red.group`, `red.owners` and `red.scatter` as ranges, sorts and plain stores.
+
+    They give the same bits on every run, unless they say `any_order`.
 
     | Indices | Become |
     |---|---|
@@ -35,6 +45,7 @@ def expand_groups(module: ir.Operation) -> None:
     | Of a sum, a maximum or a minimum of integers | Atomic operations |
     | At most 128 | Comparisons of all pairs, and a store by one of each set of equal ones |
     | Others, of a `set` | The last position of each, by an atomic maximum |
+    | Others of narrow rows, with `any_order` | Runs if they turn out to be in order, and else atomic operations |
     | Others | Runs, after a counting sort that is skipped if they are in order |
 
     Where there are far more groups than elements, the totals are stored over a constant. Elementwise work on that is
@@ -110,9 +121,16 @@ class _Expander(Reader):
         is_ordered = "sorted" in op.attributes or ids.view.term in self._offsets
         if not (is_ordered or kind.definition):
             empty = self.builder.number(identity_of(kind, dtype), dtype, shape)
+            if "any_order" in op.attributes and _suits_atomics(op, line, kind, values[0], shape):
+                runs: Runs = (in_order := IfInOrder(line, own.astype(int64)))
+                (totals,) = run_totals(runs, kind, values, *runs.bounds(count), is_short=False)
+                mixed = atomic_totals(kind, ids, values[0], axis, shape, in_order.is_mixed)
+                results = [mixed.where(in_order.is_mixed.broadcast((), shape), totals)]
+                self._costly.add(results[0].view.term)
+                return results
             may_be_atomic = count != ONE and (own.view, axis, count) not in self._sorts
             if may_be_atomic and not dtype.is_float and kind.name in ATOMIC_KINDS:
-                return [empty.scatter(kind.name, ids, values[0], axis)]
+                return [atomic_totals(kind, ids, values[0], axis, shape)]
             if may_be_atomic and kind is SUM and axis not in values[0].varying:  # it only counts
                 ones, none = (
                     self.builder.number(n, int64, line.at(each)) for n, each in ((1, line.length), (0, count))
@@ -203,7 +221,14 @@ def _is_few(op: ir.Operation, line: Line) -> bool:
 
 
 def _is_sparse(line: Line, count: Extent) -> bool:
-    return line.length.static is not None and count.factor >= _SPARSE * line.length.factor
+    return line.length.static is not None and count.factor >= SPARSE * line.length.factor
+
+
+def _suits_atomics(op: ir.Operation, line: Line, kind: Reduction, values: Expression, shape: Shape) -> bool:
+    width = product(values.shape).over(product(line.shape)) or ONE
+    is_possible = kind.name in ATOMIC_KINDS and values.dtype in (float32, int32, int64) and shape[line.axis] != ONE
+    is_plain = not (_is_few(op, line) or _is_sparse(line, shape[line.axis]))
+    return is_possible and is_plain and prefers_atomics(width.static, product(shape).static)
 
 
 def _cannot_repeat(op: ir.Operation, line: Line, index: Expression) -> bool:

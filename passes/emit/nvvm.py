@@ -140,8 +140,8 @@ def add_in_shared(address: Val, amount: Val) -> None:
 
 
 def combine_in_memory(kind: str, pointer: Val, value: Val) -> None:
-    """An atomic operation on an integer in global memory."""
-    constraints = "l,l" if value.element == "i64" else "l,r"
+    """An atomic operation in global memory."""
+    constraints = "l," + {"i64": "l", "i32": "r", "f32": "f"}[value.element]
     _inline_effect(
         ptx.COMBINE_IN_MEMORY[kind, value.element], constraints, [pointer.cast("llvm.ptrtoint", "i64"), value]
     )

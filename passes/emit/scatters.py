@@ -1,4 +1,4 @@
-"""Integers that many threads combine in memory, and the counters in shared memory that a small table gets."""
+"""Values that many threads combine in memory, and the counters in shared memory that a small table gets."""
 
 from __future__ import annotations
 

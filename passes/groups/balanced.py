@@ -49,7 +49,7 @@ def run_totals(
     inner = product(shape[line.axis + 1 :]).static or _SECTOR
     lanes = max(1, min(_SECTOR // power_of_two(inner), power_of_two(typical) // 4))  # so that they share sectors
     size = _STEPS if lanes == 1 else _STEPS_OF_A_LANE * lanes
-    levels = _levels(runs, kind, _Level(values, runs.source), size, lanes, length)
+    levels = _levels(runs, kind, _Level(values, runs.source), size, lanes, length, typical)
 
     if count and (others := product(without(shape, [line.axis])).static):  # few runs take more threads each
         lanes = max(lanes, min(WARP, power_of_two(_BUSY // (count * others) + 1) // 2, power_of_two(typical) // 8))
@@ -72,7 +72,9 @@ def combined(kind: Reduction, a: Sequence[Expression], b: Sequence[Expression]) 
     return [a[0].apply(kind.combining_op(a[0].dtype), b[0])]
 
 
-def _levels(runs: Runs, kind: Reduction, first: _Level, size: int, lanes: int, length: int) -> list[_Level]:
+def _levels(
+    runs: Runs, kind: Reduction, first: _Level, size: int, lanes: int, length: int, typical: int
+) -> list[_Level]:
     line, levels = runs.line, [first]
     while length > 2 * size ** len(levels):
         chunks = line.builder.extents.quotient(line.length, size ** len(levels), plus=1)
@@ -81,7 +83,10 @@ def _levels(runs: Runs, kind: Reduction, first: _Level, size: int, lanes: int, l
             stop = (start + size).where(runs.are_whole(chunks, size), start)
         else:
             stop = (start + size).apply("arith.minsi", line.size(levels[-1].values[0].shape[line.axis], start))
-        totals = _across_lanes(line, kind, _by_lanes(line, kind, levels[-1], start, stop, lanes, Extent(size), size))
+        expected = size if len(levels) > 1 or typical >= 2 * size else 4 * lanes
+        totals = _across_lanes(
+            line, kind, _by_lanes(line, kind, levels[-1], start, stop, lanes, Extent(size), expected)
+        )
         levels.append(_Level([each.stored("long groups are added up in chunks") for each in totals]))
     return levels
 

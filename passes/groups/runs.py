@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 
 from redsched.passes.canonical.expressions import Expression
 from redsched.passes.groups.lines import Line
-from redsched.passes.groups.sorting import Sorted
+from redsched.passes.groups.sorting import Sorted, any_falls
 
 from redsched.dialect.shapes.extents import Extent
 from redsched.dtypes import int32, int64
@@ -92,3 +92,18 @@ class ByKeys(Runs):
         line, first = self.line, self.line.positions(chunks) * size
         is_same = line.take(self.keys, first).equals(line.take(self.keys, first + (size - 1)))
         return is_same & (first + size <= line.size(line.length, first))
+
+
+class IfInOrder(ByKeys):
+    """The runs of keys that may happen to be in order. Where they are not, `is_mixed` holds, and all runs are empty."""
+
+    def __init__(self, line: Line, keys: Expression) -> None:
+        super().__init__(line, keys)
+        self.is_mixed = any_falls(line, keys)
+
+    def bounds(self, count: Extent) -> tuple[Expression, Expression]:
+        start, stop = super().bounds(count)
+        return start, start.where(self.is_mixed.broadcast((), start.shape), stop)
+
+    def are_whole(self, chunks: Extent, size: int) -> Expression:
+        return super().are_whole(chunks, size) & ~self.is_mixed.broadcast((), self.line.at(chunks))

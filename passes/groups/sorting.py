@@ -22,13 +22,19 @@ _POSITION_BITS = 32
 _REASON = "a sort moves it"
 
 
+def any_falls(line: Line, keys: Expression) -> Expression:
+    """Returns whether any key is below the one before it, as one stored value."""
+    positions = line.positions(line.length)
+    falls = (line.take(keys, positions - 1) > keys) & (positions > 0)
+    return falls.reduce(ANY, range(len(line.shape))).broadcast([None] * len(line.shape), ()).stored("later kernels ask")
+
+
 class Sorted:
     """The `keys` of a line, which lie from 0 to `most`, in rising order."""
 
     def __init__(self, line: Line, keys: Expression, most: Extent) -> None:
         self._line, self._keys, positions = line, _within_limits(line, keys, most), line.positions(line.length)
-        falls = line.take(self._keys, positions - 1) > self._keys
-        self._needed = falls.reduce(ANY, range(len(line.shape))).broadcast([None] * len(line.shape), ()).stored(_REASON)
+        self._needed = any_falls(line, self._keys)
         self._chunks = line.builder.extents.quotient(line.length, _CHUNK, plus=1)
         self._pairs = ((self._keys << _POSITION_BITS) | positions).stored(_REASON, self._needed)
         for shift, mask, radix in self._digits(most):

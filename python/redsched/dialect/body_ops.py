@@ -95,7 +95,7 @@ BODY_OPS = (
         "combined. Each resident block or cluster then has a part of its own, which is the buffer's first dimension "
         "and takes no index. With `scatter`, it changes a buffer that earlier kernels may have stored, at computed "
         "indices, and is skipped where one of those is out of range. A `set` must not repeat an index. The other "
-        "kinds combine integers atomically.",
+        "kinds are atomic.",
         {"buffer": "tensor", "value": "any", "indices": "variadic index"},
         optional={"fold": FOLDS, "scatter": (SET, *ATOMIC_KINDS)},
     ),

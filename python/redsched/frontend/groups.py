@@ -10,7 +10,7 @@ import numpy as np
 from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.reductions.groups import FEW, identity_of
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent, replaced
+from redsched.dialect.shapes.extents import ZERO, Extent, replaced
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, int32, int64, uint64
 from redsched.frontend.elementwise import clip, where
@@ -53,89 +53,96 @@ def has_few(length: Extent) -> object:
     return FLAG if is_known and trace.is_at_least_zero(trace.subtract(Extent(FEW), length)) else None
 
 
+def members_of(by: Any, x: Tensor, axis: Any, is_scanned: bool = False, trusts: bool = False) -> Membership:
+    """Returns the groups `by` of the elements of x along one axis. `trusts` leaves out the checks of offsets."""
+    is_groups = isinstance(by, tuple | list) and by and isinstance(by[0], str)
+    if not is_groups or (by[0], len(by)) not in ((_SEGMENTS, 2), (_IDS, 4)):
+        raise error(f"by= takes rs.segments(offsets) or rs.groups(ids, count), not a {type(by).__name__}")
+    if isinstance(axis, tuple | list) and len(axis) == 1:
+        (axis,) = axis
+    if isinstance(axis, tuple | list) or (axis is None and x.ndim != 1):
+        raise error(f"by= needs one axis, along which the groups lie, not axis={axis}")
+    at, numbers, is_sorted = normalise_axis(axis or 0, x.ndim), as_indices(by[1]), by[0] == _IDS and by[3]
+    if numbers.ndim != 1:
+        raise error(f"the {'ids' if by[0] == _IDS else 'offsets'} of groups have one dimension, not {numbers.ndim}")
+    if by[0] == _SEGMENTS:
+        ids, count = _owners(astype(numbers, int64), x.extents[at], trusts, is_scanned)
+    elif is_scanned and not is_sorted:
+        raise error("a scan takes segments, or groups with sorted=True; order the elements by group first")
+    else:
+        count = as_extent(by[2], "groups")
+        ids = _checked_ids(numbers, x.extents[at], Size.of(x.trace, count), is_sorted)
+    return Membership(_along(ids, at, x.ndim), count, at, is_sorted)
+
+
+def _owners(offsets: Tensor, length: Extent, trusts: bool, checks_all: bool) -> tuple[Tensor, Extent]:
+    """Returns each element's group, and their count. A reduction reads every offset, and checks each as it does."""
+    trace = offsets.trace
+    if offsets.extents[0] == ZERO:
+        raise error("segments need at least one offset, since there is one more than there are groups")
+    count = as_extent(offsets.shape[0] - 1, "segments")
+    if not trusts:
+        is_valid = (offsets >= maximum(_before(offsets), 0)) & (offsets <= Size.of(trace, length))
+        offsets = checked(is_valid.all() if checks_all else is_valid, offsets)
+    return Tensor(trace.record("red.owners", [offsets.record], (length,), int32), int32), count
+
+
+def _checked_ids(ids: Tensor, length: Extent, count: Any, is_sorted: bool) -> Tensor:
+    trace = ids.trace
+    if not trace.equate(ids.extents[0], length):
+        raise error(f"there are {trace.example(ids.extents[0])} ids for an axis of {trace.example(length)}")
+    is_valid = (ids >= -1) & (astype(ids, int64) < count)
+    if not is_sorted or trace.resolve(length) == ZERO:
+        return checked(is_valid, ids)
+    ids = where((ids < 0) & (take(ids, lift(0), fill_value=0) >= 0), count, astype(ids, int64))  # padding at the end
+    return checked((is_valid & (ids >= _before(ids))).all(), ids)
+
+
+def _along(line: Tensor, axis: int, rank: int) -> Tensor:
+    return line[(*[None] * axis, slice(None), *[None] * (rank - 1 - axis))]
+
+
 class Membership:
-    """The groups `by` of the elements of x along one axis. `trusts` leaves out the checks of offsets."""
+    """Which of `count` groups each element along `axis` is in. `ids` has 1 for dimensions along which that is fixed.
 
-    def __init__(self, by: Any, x: Tensor, axis: Any, is_scanned: bool = False, trusts: bool = False) -> None:
-        is_groups = isinstance(by, tuple | list) and by and isinstance(by[0], str)
-        if not is_groups or (by[0], len(by)) not in ((_SEGMENTS, 2), (_IDS, 4)):
-            raise error(f"by= takes rs.segments(offsets) or rs.groups(ids, count), not a {type(by).__name__}")
-        if isinstance(axis, tuple | list) and len(axis) == 1:
-            (axis,) = axis
-        if isinstance(axis, tuple | list) or (axis is None and x.ndim != 1):
-            raise error(f"by= needs one axis, along which the groups lie, not axis={axis}")
-        self.axis, self._rank, self._trace = normalise_axis(axis or 0, x.ndim), x.ndim, x.trace
-        self._length, numbers = x.extents[self.axis], as_indices(by[1])
-        if numbers.ndim != 1:
-            raise error(
-                f"the {'offsets' if by[0] == _SEGMENTS else 'ids'} of groups have one dimension, not {numbers.ndim}"
-            )
-        self._flags = {"few": has_few(self._length), "sorted": FLAG if by[0] == _IDS and by[3] else None}
-        if by[0] == _SEGMENTS:
-            self._ids = self._owners(astype(numbers, int64), trusts, is_scanned)
-        elif is_scanned and not by[3]:
-            raise error("a scan takes segments, or groups with sorted=True; order the elements by group first")
-        else:
-            self.count = as_extent(by[2], "groups")
-            self._ids = self._given_ids(numbers, by[3])
+    `any_order` lets the last bits of a sum differ from run to run.
+    """
 
-    def _owners(self, offsets: Tensor, trusts: bool, checks_all: bool) -> Tensor:
-        """A reduction reads every offset, and so can check each as it does. A scan does not."""
-        trace = self._trace
-        if offsets.extents[0] == ZERO:
-            raise error("segments need at least one offset, since there is one more than there are groups")
-        self.count = as_extent(Size.of(trace, trace.subtract(offsets.extents[0], ONE)), "segments")
-        if not trusts:
-            is_valid = (offsets >= maximum(_before(offsets), 0)) & (offsets <= Size.of(trace, self._length))
-            offsets = checked(is_valid.all() if checks_all else is_valid, offsets)
-        return Tensor(trace.record("red.owners", [offsets.record], (self._length,), int32), int32)
-
-    def _given_ids(self, ids: Tensor, is_sorted: bool) -> Tensor:
-        trace, count = self._trace, Size.of(self._trace, self.count)
-        if not trace.equate(ids.extents[0], self._length):
-            raise error(f"there are {trace.example(ids.extents[0])} ids for an axis of {trace.example(self._length)}")
-        is_valid = (ids >= -1) & (astype(ids, int64) < count)
-        if not is_sorted or trace.resolve(self._length) == ZERO:
-            return checked(is_valid, ids)
-        ids = where(
-            (ids < 0) & (take(ids, lift(0), fill_value=0) >= 0), count, astype(ids, int64)
-        )  # padding at the end
-        return checked((is_valid & (ids >= _before(ids))).all(), ids)
-
-    def _along(self, line: Tensor) -> Tensor:
-        return line[(..., *[None] * (self._rank - 1 - self.axis))][(*[None] * self.axis, ...)]
+    def __init__(self, ids: Tensor, count: Extent, axis: int, is_sorted: bool = False, any_order: bool = False) -> None:
+        self._ids, self.count, self.axis, self._trace, self._length = ids, count, axis, ids.trace, ids.extents[axis]
+        self._flags = {"few": has_few(self._length), "sorted": FLAG if is_sorted else None}
+        self._order = {"any_order": FLAG if any_order else None}
 
     @property
     def is_member(self) -> Tensor:
-        return self._along((self._ids >= 0) & (astype(self._ids, int64) < Size.of(self._trace, self.count)))
+        return (self._ids >= 0) & (astype(self._ids, int64) < Size.of(self._trace, self.count))
 
     def starts(self, is_reversed: bool) -> Tensor:
         """Returns whether a scan meets each element as the first of its group."""
-        other = take(self._ids, maximum(arange(self._ids.shape[0]) + (1 if is_reversed else -1), 0), fill_value=-2)
-        return self._along(other != self._ids)
+        neighbours = maximum(arange(self._ids.shape[self.axis]) + (1 if is_reversed else -1), 0)
+        return take(self._ids, neighbours, self.axis, fill_value=-2) != self._ids
 
     def record(self, operands: list[Record], **attrs: Any) -> Record:
         """Records the `red.group` of these values."""
         shape = tuple(map(self._trace.resolve, operands[0].shape or ()))
-        operands = [stretch(self._ids.record, shape, [self.axis]), *operands]
+        operands = [stretch(self._ids.record, shape), *operands]
         result = replaced(shape, self.axis, self.count)
         return self._trace.record(
-            "red.group", operands, result, operands[1].element, axis=self.axis, **attrs, **self._flags
+            "red.group", operands, result, operands[1].element, axis=self.axis, **attrs, **self._flags, **self._order
         )
 
     def spread(self, totals: Tensor, empty: Any) -> Tensor:
         """Returns, for each element, the total of its own group. One that is in none gets that of an `empty` group."""
         shape = replaced(totals.extents, self.axis, self._length)
-        operands = [totals.record, stretch(self._ids.record, shape, [self.axis])]
+        operands = [totals.record, stretch(self._ids.record, shape)]
         record = self._trace.record(
             "red.gather", operands, shape, totals.record.element, axis=self.axis, ids=FLAG, **self._flags
         )
         return where(self.is_member, Tensor(record, totals.dtype), astype(empty, totals.dtype))
 
     def sizes(self) -> Tensor:
-        """Returns the number of elements in each group, with 1 for the other dimensions."""
-        ones = broadcast_to(1, replaced([1] * self._rank, self.axis, Size.of(self._trace, self._length)))
-        return self.reduce(table.SUM, ones, int64)
+        """Returns the number of elements in each group."""
+        return self.reduce(table.SUM, broadcast_to(1, self._ids.shape), int64)
 
     def reduce(self, kind: Reduction, x: Tensor, dtype: DType, keepdims: bool = False) -> Tensor:
         """Returns the totals of x, as the type `dtype`."""
@@ -165,7 +172,7 @@ class Membership:
     def _positions(self, extreme: Reduction, x: Tensor, dtype: DType) -> Tensor:
         x = x if x.dtype is dtype else astype(x, dtype)
         is_best = (x == self.reduce(extreme, x, dtype, keepdims=True)) | (x != x)
-        positions = where(is_best, self._along(arange(x.shape[self.axis])), _NO_POSITION)
+        positions = where(is_best, _along(arange(x.shape[self.axis]), self.axis, x.ndim), _NO_POSITION)
         first = self.reduce(table.MIN, positions, int64)
         return where(first == _NO_POSITION, -1, first)
 

@@ -47,7 +47,7 @@ def reduced_count(x: Tensor, axis: Axis) -> Any:
 
 def membership(by: Any, x: Tensor, axis: Any, is_scanned: bool = False) -> Any:
     """Returns a `Membership`. Its module needs this one, so it cannot be imported here."""
-    return OPERATIONS["Membership"](by, x, axis, is_scanned)
+    return OPERATIONS["members_of"](by, x, axis, is_scanned)
 
 
 def _reduce(kind: Reduction, x: Tensor, axis: Axis, keepdims: bool, by: Any, dtype: DType | None = None) -> Tensor:

@@ -13,12 +13,12 @@ from redsched.dialect.function import Buffer, Signature, check_elementwise
 from redsched.dialect.methods import DIVISOR
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import BISECT, CUSTOM, REDUCTIONS, SEARCH, Reduction, reduction_of
-from redsched.dialect.reductions.groups import SET
+from redsched.dialect.reductions.groups import SET, is_atomic
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.shapes.formulas import to_extents
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape
 from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, splat_value
-from redsched.dtypes import bool_, int32, int64
+from redsched.dtypes import bool_, int32
 from redsched.kernels.body import MOST_INNER_POINTS, Body, BodyBuilder, Store, axis_digits, is_group
 from redsched.kernels.digits import Index, extent_of, join, merged, start_of, whole
 from redsched.kernels.graph import COLUMN, InnerAxis, Node, iterations, reachable
@@ -250,8 +250,10 @@ class BodyReader:
         indices = self._element(op, list(op.operands)[2:], buffer.shape[bool(fold) :])
         if kind := attribute(op, "scatter"):
             store = builder.scatter(kind, buffer, indices, value)
-            if fold or store.value.inner or (kind != SET and value.dtype not in (int32, int64)):
-                raise refuse(op, "a scatter has no 'fold' and no inner axis, and combines only i32 or i64")
+            if fold or store.value.inner or not (kind == SET or is_atomic(kind, value.dtype)):
+                raise refuse(
+                    op, "a scatter has no 'fold' and no inner axis, and combines only i32, i64 or a sum of f32"
+                )
             return store
         store = builder.store(buffer, indices, value, fold)
         digits = [digit for digit in axis_digits(indices) if digit.source.op != "constant"]

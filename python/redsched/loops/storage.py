@@ -207,7 +207,7 @@ def _small_tables(domain: Domain) -> Iterator[tuple[Buffer, int]]:
     room = min(_MOST_COUNTERS, domain.slab * domain.rows_per_block // 2)
     for store in domain.phase.stores:
         buffer, count = store.access.buffer, product(store.access.buffer.shape).static or math.inf
-        fits_a_word = buffer.dtype is int32 or _is_count(store.given)
+        fits_a_word = buffer.dtype is int32 or (not buffer.dtype.is_float and _is_count(store.given))
         if store.scatter == "sum" and fits_a_word and buffer.dense and count <= room and not domain.joins:
             room -= int(count)
             yield buffer, 4 * int(count)

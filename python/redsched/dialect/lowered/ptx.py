@@ -21,7 +21,7 @@ COMBINE_IN_MEMORY = {
     (kind, f"i{bits}"): f"red.relaxed.gpu.global.{operation}{bits} [$0], $1;"
     for kind, operation in (("sum", "add.u"), ("max", "max.s"), ("min", "min.s"))
     for bits in (32, 64)
-}
+} | {("sum", "f32"): "red.relaxed.gpu.global.add.f32 [$0], $1;"}
 ARRIVE_AT_GRID = "red.release.gpu.global.add.u32 [$0], 1;"
 # Spins until the counter at $0 has reached $1.
 WAIT_FOR_GRID = (

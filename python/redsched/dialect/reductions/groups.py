@@ -8,6 +8,7 @@ import numpy as np
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
+from redsched.dialect.lowered.ptx import COMBINE_IN_MEMORY
 from redsched.dialect.ops.checks import agree, check_needed, check_same_type, check_wide, show
 from redsched.dialect.ops.record import Array, OpDefinition, check_dims
 from redsched.dialect.reductions import CUSTOM, REDUCTIONS, Reduction, reduction_of
@@ -21,6 +22,13 @@ SET = "set"  # the kind of a scatter that replaces elements
 ATOMIC_KINDS = ("sum", "max", "min")  # by which a kernel can combine integers in memory
 _KINDS = tuple(name for name in FOLDS if REDUCTIONS[name].combining_ops)  # of a group
 FEW = 128  # indices that are compared pair by pair, and not sorted
+SPARSE = 64  # groups for each element, from which only those that have any are visited
+_WIDE, _CROWDED = 32, 2**14  # elements that share an index, and totals in all
+
+
+def prefers_atomics(width: int | None, totals: int | None) -> bool:
+    """Whether unsorted indices are better combined atomically than sorted. None stands for a run-time number."""
+    return (width or _WIDE) < _WIDE and (totals or _CROWDED) >= _CROWDED
 
 
 def identity_of(kind: Reduction, dtype: DType) -> float:
@@ -156,13 +164,19 @@ def _scatter(op: ir.Operation, shape: tuple[int, ...], base: Array, index: Array
     return (dtype.round(result, saturates_infinity=False) if dtype.is_narrow else result).astype(base.dtype)
 
 
+def is_atomic(kind: str, dtype: DType) -> bool:
+    """Whether many threads can combine such values in memory."""
+    return (kind, dtype.mlir) in COMBINE_IN_MEMORY
+
+
 def is_one_store(op: ir.Operation) -> bool:
-    """Whether a kernel can do a scatter as it is, and give the same bits in whatever order its threads run."""
+    """Whether a kernel can do a scatter as it is, in whatever order its threads run."""
     if all(static_shape(op.result)[dim] in (0, 1) for dim in scattered_dims(op)) or 0 in static_shape(op.operands[1]):
         return False  # it has no index to compute
     if attribute(op, "kind") == SET:
         return "unique" in op.attributes
-    return attribute(op, "kind") in ATOMIC_KINDS and dtype_of(op.result) in (int32, int64)
+    dtype = dtype_of(op.result)
+    return is_atomic(attribute(op, "kind"), dtype) and (not dtype.is_float or "any_order" in op.attributes)
 
 
 def _verify_range(op: ir.Operation) -> None:
@@ -221,11 +235,12 @@ GROUPING_OPS = (
         "group",
         "Combines the `values` that have the same one of the `ids`, along `axis`, where the result has `count` totals. "
         "Other ids belong to no group, and an empty group has the identity. With `sorted`, the ids never fall along "
-        f"the axis. `few` says that the axis is expected to have at most {FEW} elements.",
+        f"the axis. `few` says that the axis is expected to have at most {FEW} elements. `any_order` lets the last "
+        "bits of a sum differ from run to run.",
         {"ids": "tensor", "count": "index", "values": "variadic tensor"},
         {"totals": "variadic tensor"},
         {"kind": (*_KINDS, CUSTOM), "axis": "size"},
-        {"sorted": "flag", "few": "flag", "combine": "function", "identity": "function"},
+        {"sorted": "flag", "few": "flag", "any_order": "flag", "combine": "function", "identity": "function"},
         verify=_verify_group,
         shape=_shape_of_group,
         meaning=_group,
@@ -246,11 +261,12 @@ GROUPING_OPS = (
         "that is negative or too large is skipped, and of equal ones a `set` keeps the last. A fold's values have the "
         "type that `base` is computed in. `unique` promises that no index repeats, and `overwrites` that no element "
         "which is left from `base` matters. With `across`, the index counts the elements of all those dimensions of "
-        "`base`, of which it has only the first. `few` is as for `red.group`, and `needed` as for `red.cut`.",
+        "`base`, of which it has only the first. `few` and `any_order` are as for "
+        "`red.group`, and `needed` as for `red.cut`.",
         {"base": "tensor", "index": "tensor", "values": "tensor", "needed": "optional tensor"},
         {"result": "tensor"},
         {"kind": (SET, *ATOMIC_KINDS), "axis": "size"},
-        {"across": "integers", "unique": "flag", "overwrites": "flag", "few": "flag"},
+        {"across": "integers", "unique": "flag", "overwrites": "flag", "few": "flag", "any_order": "flag"},
         derivative=lambda op, g: op.unscattered(g),
         verify=_verify_scatter,
         shape=_shape_of_scatter,

@@ -12,14 +12,20 @@ from collections.abc import Hashable
 
 from torch import fx
 
+from redsched.dialect.reductions.groups import SPARSE, prefers_atomics
 from redsched.target import WARP, Target
 from redsched.torch.backend import nodes, regions
 from redsched.torch.backend.encoding import EncodedRegion
-from redsched.torch.backend.nodes import elements, is_reduction, name_of, stored_bytes, value_of
+from redsched.torch.backend.indexed_rules import BAGS, GATHERS, PUTS, SEGMENTED
+from redsched.torch.backend.nodes import elements, grouped, is_grouping, is_reduction, name_of, stored_bytes, value_of
 from redsched.torch.backend.rules import GENERATORS, OF_LISTS, SELECTIONS, VIEWS
 from redsched.torch.backend.sizes import hint
 
 _FREE = (*VIEWS, *GENERATORS, "clone", "getitem")  # any other operation takes an instruction or more for each element
+# In microseconds, from Inductor's kernels on an H200: an atomic operation on a float of 32 bits, and what it takes more
+# if all go to one address.
+_ATOMIC, _CROWDING = 2.2e-6, 0.05
+_SORT, _SLACK = 5e-5, 1.2  # for one index and pass, by the estimate; and over Inductor's least time, for the rest
 _LONGEST_UNSPLIT_ROW = 8192  # Inductor splits longer rows among blocks, if they are too few for the GPU
 
 
@@ -58,12 +64,58 @@ def boundary_microseconds(region: EncodedRegion, bandwidth: float) -> float:
 
 def moved_bytes(region: EncodedRegion) -> int:
     """Returns the bytes of the region's inputs and results, which any code for it must move."""
-    return sum(map(stored_bytes, region.inputs + region.outputs))
+    return _read_bytes(set(region.members)) + sum(map(stored_bytes, region.outputs))
+
+
+def _read_bytes(steps: set[fx.Node]) -> int:
+    """A table that is only gathered from counts no more than what is taken of it."""
+    total = 0.0
+    for node in regions.inputs_of(steps):
+        readers = [user for user in node.users if user in steps]
+        is_table = all(name_of(user) in (*GATHERS, *BAGS) and user.args[0] is node for user in readers)
+        taken = sum(map(regions.work_of, readers)) * value_of(node).itemsize if is_table else math.inf
+        total += min(stored_bytes(node), taken)
+    return int(total)
+
+
+def grouping_microseconds(region: EncodedRegion, launches: int) -> tuple[float, float]:
+    """Returns rough times for a region with groupings: its own if the indices are in no order, and Inductor's.
+
+    Made-up indices would say little of real ones, so such a region is never timed.
+    """
+    machine, groupings = region.target.machine, list(filter(is_grouping, region.members))
+    theirs = inductor_microseconds(region, machine.bandwidth)
+    ours, are_sparse = theirs, True
+    for node in groupings:
+        (values, indices), name, options = grouped(node), name_of(node), nodes.arguments(node)
+        count = max((stored_bytes(each) // value_of(each).itemsize for each in indices), default=1)
+        are_sparse &= elements(node) >= SPARSE * elements(values) and nodes.is_made(node.args[0])
+        is_plain_store = name == "scatter" or (name in PUTS and not options.get("accumulate", True))
+        if (
+            name in ("histc", *BAGS)
+            or is_plain_store
+            or (not nodes.is_made(node.args[0]) and _is_updated(node.args[0]))
+        ):
+            return math.inf, theirs  # Inductor's or ATen's kernel does no more than it must
+        crowding = _CROWDING / elements(node)
+        theirs += elements(values) * (_ATOMIC * (4 if value_of(node).itemsize < 4 else 1) + crowding)
+        is_sorted = (
+            value_of(node).is_floating_point() and name not in SEGMENTED and elements(node) < SPARSE * elements(values)
+        )
+        if is_sorted and not prefers_atomics(max(1, elements(values) // count), elements(node)):
+            ours += count * _SORT * math.ceil((elements(node) * count // elements(values)).bit_length() / 8)
+    ours = moved_bytes(region) / machine.bandwidth if are_sparse else ours
+    return _SLACK * ours + launches * machine.launch, theirs
+
+
+def _is_updated(node: fx.Node) -> bool:
+    """Whether it is an input that the graph changes, which Inductor then does in place."""
+    return any(nodes.operator_name(user) == "copy_" and user.args[0] is node for user in node.users)
 
 
 def _ends_kernel(node: fx.Node, target: Target) -> bool:
     """Whether it is ATen's, or a reduction that is not over the last axes, or whose rows are too few for the GPU."""
-    if not is_reduction(node) or name_of(node) in SELECTIONS | OF_LISTS:
+    if not is_reduction(node) or name_of(node) in SELECTIONS | OF_LISTS or is_grouping(node):
         return is_reduction(node)
     x, dims = value_of(node.args[0]), nodes.arguments(node).get("dim")
     dims = range(x.dim()) if dims is None or dims == [] else [dims] if isinstance(dims, int) else dims
@@ -78,7 +130,7 @@ def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: T
     machine, steps = target.machine, regions.ancestors(roots, available)
     # ATen selects by radix: it reads a row once for each byte of an element, and once more to collect the chosen.
     passes = max(value_of(node).itemsize + 1 if name_of(node) in SELECTIONS else 1 for node in roots)
-    moved = passes * sum(map(stored_bytes, regions.inputs_of(steps))) + sum(map(stored_bytes, roots))
+    moved = passes * _read_bytes(steps) + sum(map(stored_bytes, roots))
     instructions = sum(regions.work_of(node) for node in steps if name_of(node) not in _FREE)
     launches = 2 if any(_ends_kernel(node, target) for node in roots) else 1  # a split reduction has two stages
     return launches * machine.launch + max(moved / bandwidth, instructions / (WARP * machine.issue_rate * target.sms))

@@ -13,13 +13,16 @@ from torch._inductor import config
 
 import redsched as rs
 from redsched.driver.kernel import default_target
+from redsched.frontend import modes
 from redsched.schedule.selection import Choice
 from redsched.torch.backend import lineage, program, regions, rounding
 from redsched.torch.backend.fixed_sizes import setting
+from redsched.torch.backend.indexed_rules import SCATTERS
 from redsched.torch.backend.layouts import Layouts, has_gaps
 from redsched.torch.backend.nodes import (
     add_call,
     arguments,
+    is_grouping,
     is_tensor,
     is_view,
     name_of,
@@ -29,7 +32,7 @@ from redsched.torch.backend.nodes import (
 )
 from redsched.torch.backend.paths import move_users_after
 from redsched.torch.backend.rules import GENERATORS, RESHAPES
-from redsched.torch.backend.sizes import Sizes, Sources, Unsupported, constant_value, hint
+from redsched.torch.backend.sizes import Sizes, Sources, Unsupported, always_equal, constant_value, hint
 from redsched.tuning.shortlist import Choices
 
 aten = torch.ops.aten
@@ -92,6 +95,14 @@ class EncodedRegion:
             args[0] = None
         elif _is_fp8_cast_in_range(node):
             name = "cast in range"
+        elif is_grouping(node):
+            kwargs["any_order"] = not (
+                torch.are_deterministic_algorithms_enabled() or config.deterministic or modes.is_batch_invariant()
+            )
+            if name in SCATTERS:
+                kwargs["repeated"] = [
+                    dim for dim, step in enumerate(value_of(args[2]).stride()) if always_equal(step, 0)
+                ]
         kwargs = {key: self._encode(item) for key, item in kwargs.items()}
         is_rounded = rounding.is_rounded(node, is_stored=node in self.outputs)
         return program.AtenStep(name, shape, dtype, self._encode(args), kwargs, str(node.target), is_rounded)

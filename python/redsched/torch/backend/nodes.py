@@ -12,6 +12,7 @@ import torch
 from torch import fx
 from torch._inductor import lowering
 
+from redsched.torch.backend.indexed_rules import GROUPINGS
 from redsched.torch.backend.rules import REDUCTIONS, RESHAPES, VIEWS, rule_name
 from redsched.torch.backend.sizes import always_equal, hint
 
@@ -95,7 +96,28 @@ def forward_nodes(graph: fx.Graph) -> set[fx.Node]:
 
 
 def is_reduction(node: fx.Node) -> bool:
-    return name_of(node) in REDUCTIONS
+    return name_of(node) in REDUCTIONS or is_grouping(node)
+
+
+def is_grouping(node: fx.Node) -> bool:
+    """Whether it combines or places elements by an index. One element for each line is only a choice."""
+    name = name_of(node)
+    if name in ("scatter", "scatter_add") and is_tensor(node.args[2]) and (index := value_of(node.args[2])).dim():
+        return not always_equal(index.shape[node.args[1]], 1)
+    return name in GROUPINGS
+
+
+def grouped(node: fx.Node) -> tuple[fx.Node, list[fx.Node]]:
+    """Returns the elements that a grouping takes, and its indices, or offsets."""
+    options = arguments(node)
+    values = next(
+        each
+        for key in ("src", "source", "values", "data", "index", "indices", "self")
+        if isinstance(each := options.get(key), fx.Node)
+    )
+    indices = [options.get(key) for key in ("index", "indices", "lengths", "offsets")]
+    flat = [each for item in indices for each in (item if isinstance(item, list | tuple) else [item])]
+    return values, [each for each in flat if each is not None]
 
 
 def regroups(node: fx.Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -10,7 +11,17 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from redsched.dtypes import BY_NAME
 from redsched.torch import library
-from redsched.torch.backend.nodes import arguments, is_random, is_reduction, is_tensor, name_of, value_of
+from redsched.torch.backend.indexed_rules import BAGS, GROUPINGS, PUTS, SCATTERS, SEGMENTED
+from redsched.torch.backend.nodes import (
+    arguments,
+    grouped,
+    is_grouping,
+    is_random,
+    is_reduction,
+    is_tensor,
+    name_of,
+    value_of,
+)
 from redsched.torch.backend.rules import NORM_ORDERS, OF_LISTS, SCANS, SELECTIONS, STRUCTURAL, VIEWS
 from redsched.torch.backend.sizes import always_equal, constant_value
 
@@ -59,7 +70,11 @@ def obstacle(node: fx.Node) -> str | None:
         return "its order is not 1, 2 or infinity, or its tensors are of several types, or too many"
     if name in SELECTIONS and not _has_fixed_rank(node):
         return "its k or its width varies, or k is out of range"
-    return _index_obstacle(node) if name.startswith(("gather", "scatter")) else None
+    if name in GROUPINGS and is_grouping(node) and (value.dtype is torch.bool or not value.dim()):
+        return "it combines booleans, or has no axis"
+    if name in ("gather", *SCATTERS):
+        return _index_obstacle(node)
+    return _grouping_obstacle(node, name) if name in ("index", *GROUPINGS) else None
 
 
 def _are_plain_norms(node: fx.Node) -> bool:
@@ -97,7 +112,30 @@ def _index_obstacle(node: fx.Node) -> str | None:
         return all(always_equal(a, b) for at, (a, b) in enumerate(zip(index.shape, other.shape)) if at != dim % x.dim())
 
     tensors = [each for each in (x, *source) if isinstance(each, torch.Tensor)]
-    if not all(each.dim() for each in (index, *tensors)) or (source and not always_equal(index.shape[dim], 1)):
-        return "it does not put one element in each line"
-    is_whole = all(map(agree, tensors)) and all(always_equal(each.shape[dim], 1) for each in tensors[1:])
+    if not all(each.dim() for each in (index, *tensors)):
+        return "it has no axis to work along"
+    is_whole = all(map(agree, tensors)) and all(always_equal(each.shape[dim], index.shape[dim]) for each in tensors[1:])
     return None if is_whole else "its index covers only a part of its operands"
+
+
+def _grouping_obstacle(node: fx.Node, name: str) -> str | None:
+    options = arguments(node)
+    if name in ("index", *PUTS):
+        axes = [axis for axis, each in enumerate(options["indices"]) if each is not None]
+        if any(value_of(options["indices"][axis]).dtype not in (torch.int32, torch.int64) for axis in axes):
+            return "it takes a mask"
+        return "its indices are not adjacent" if name in PUTS and axes[-1] - axes[0] >= len(axes) else None
+    if name in SEGMENTED:
+        has_one_line = not options["axis"] and all(value_of(each).dim() == 1 for each in grouped(node)[1])
+        is_known = options["reduce"] in ("sum", "mean") or name == "segment_reduce"
+        is_plain = options.get("indices") is None and (options["initial"] is None or options["reduce"] != "mean")
+        return None if has_one_line and is_known and is_plain else "its axis, its kind or its initial value has no rule"
+    if name in BAGS:
+        is_plain = options["padding_idx"] < 0 and all(user.args[1] == 0 for user in node.users)
+        return None if is_plain else "it has a padding index, or ATen's gradient needs its other results"
+    if name == "histc":
+        is_wide = value_of(node).dtype in (torch.float32, torch.float64)
+        is_fixed = all(isinstance(options[key], int | float) for key in ("bins", "min", "max"))
+        is_plain = is_wide and is_fixed and -math.inf < options["min"] < options["max"] < math.inf
+        return None if is_plain else "its range follows the data, or that is not of wide floats"
+    return None

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from redsched.torch import library
 from redsched.torch.backend import program
+from redsched.torch.backend.indexed_rules import SCATTERS
 from redsched.torch.backend.layouts import promised_layouts
 from redsched.torch.backend.nodes import (
     Undo,
@@ -43,7 +44,7 @@ def guard_on_whole_indices(graph: fx.Graph) -> None:
     if not any(map(is_reduction, graph.nodes)):
         return
     for node in graph.nodes:
-        if name_of(node) in ("gather", "scatter", "scatter_add") and library.runs_on(value_of(node).device):
+        if name_of(node) in ("gather", *SCATTERS) and library.runs_on(value_of(node).device):
             x, dim, index = value_of(node.args[0]), node.args[1], value_of(node.args[2])
             for at, (a, b) in enumerate(zip(x.shape, index.shape)):
                 if at != dim % x.dim() and hint(a) == hint(b):

@@ -34,10 +34,11 @@ from redsched.frontend.fusion import Fusion
 from redsched.frontend.promotion import lift
 from redsched.torch import library
 from redsched.torch.backend.fixed_sizes import FixedSizes, ResultLayout, Tuned, strides_in_order
+from redsched.torch.backend.indexed_rules import CHECKED, SCATTERS
 from redsched.torch.backend.rules import GENERATORS, RESHAPES, RULES, Result
 
 Size = list[int]
-_TAKE_INDICES = ("gather", "scatter", "scatter_add")  # of x, dim and index
+_OWN_KEYWORDS = ("any_order", "repeated")  # which ATen does not take
 _ANY_BOUND = 100
 _MOST_REGIONS = 4096  # A graph does not say when it is dropped, so the regions that were used last are kept.
 
@@ -62,7 +63,7 @@ class RegionProgram:
         self._has_atoms = data["atoms"] > 0
         self._padding = {int(number): count for number, count in data["padding"].items()}
         self._is_dense = not self._padding and all(order == sorted(order) for _, order in self.outputs)
-        self.checks_indices = any(step.rule in _TAKE_INDICES for step in self.steps)
+        self.checks_indices = any(step.rule in CHECKED for step in self.steps)
         # An atom that is the extent of an input is read from that input.
         self._extents = {
             size[1]: (number, dim)
@@ -101,8 +102,12 @@ class RegionProgram:
     def index_bound(self, sizes: Sequence[int]) -> int:
         """The integers below this are valid indices in every step that takes any."""
         shapes = [*self.inputs, *(step.shape for step in self.steps)]
-        indexed = [step.args for step in self.steps if step.rule in _TAKE_INDICES]
-        return int(min((_shape(shapes[x["value"]], sizes)[dim] for x, dim, *_ in indexed), default=_ANY_BOUND))
+        bounds: list[Any] = []
+        for step in self.steps:
+            bounds += (
+                _shape(shapes[step.args[0]["value"]], sizes)[dim] for dim, _, _ in _indices_in(step.rule, step.args)
+            )
+        return int(min(bounds, default=_ANY_BOUND))
 
     def _trace(self, arguments: Sequence[Any]) -> list[Any]:
         """The outputs, and then, if any step takes indices, whether they are all in range."""
@@ -183,9 +188,8 @@ class RegionProgram:
         values = list(tensors)
         for step in self.steps:
             args, kwargs = _arguments(step, values, numbers)
-            if clamps_indices and step.rule in _TAKE_INDICES:
-                x, dim, index = args[:3]
-                args[2] = index.clamp_min(0).clamp_max(x.shape[dim] - 1)
+            for dim, holder, place in _indices_in(step.rule, args) if clamps_indices else ():
+                holder[place] = holder[place].clamp_min(0).clamp_max(args[0].shape[dim] - 1)
             values.append(_call_aten(step, _shape(step.shape, sizes), device, args, kwargs))
         return [values[number] for number, _ in self.outputs]
 
@@ -194,6 +198,15 @@ class RegionProgram:
     ) -> list[Tensor]:
         results = self.run_steps(tensors, sizes, numbers, device, clamps_indices=False)
         return [out.copy_(result) for out, result in zip(self.allocate(device, sizes), results)]
+
+
+def _indices_in(rule: str, args: list[Any]) -> list[tuple[int, list[Any], int]]:
+    """Returns each index of a step that may be timed, as the dimension that it points into, its list and its place."""
+    if rule == "index":
+        return [(dim, args[1], dim) for dim, each in enumerate(args[1]) if each is not None]
+    if rule == "embedding":
+        return [(0, args, 1)]
+    return [(args[1], args, 2)] if rule in ("gather", *SCATTERS) else []
 
 
 def _shape(shape: list[Size], atoms: Any) -> tuple[Any, ...]:
@@ -221,6 +234,7 @@ def _call_aten(step: AtenStep, shape: tuple[int, ...], device: torch.device, arg
         return args[0].expand(shape) if step.rule == "expand" else args[0].reshape(shape)
     if step.rule in GENERATORS:
         args[0], kwargs["device"] = {"full": shape, "iota": math.prod(shape)}.get(step.rule, args[0]), device
+    kwargs = {key: item for key, item in kwargs.items() if key not in _OWN_KEYWORDS}
     return operator.attrgetter(step.target)(torch.ops)(*args, **kwargs)
 
 

@@ -10,6 +10,8 @@ from torch import fx
 from redsched.torch.backend.nodes import (
     closure,
     elements,
+    grouped,
+    is_grouping,
     is_made,
     is_random,
     is_reduction,
@@ -43,6 +45,8 @@ def worked_on(node: fx.Node) -> list[fx.Node]:
     """The tensors that a reduction reduces. For any other node, the node itself."""
     if not is_reduction(node):
         return [node]
+    if is_grouping(node):
+        return [max(node, grouped(node)[0], key=elements)]
     return list(node.args[0]) if name_of(node) in OF_LISTS else [node.args[0]]
 
 
@@ -57,6 +61,8 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
     def fits(node: fx.Node) -> bool:
         if is_refused(node) or obstacle(node) or stretches.of(node) != stretch or name_of(node) in OF_LISTS:
             return False
+        if is_grouping(node) and not is_grouping(seed):  # its region could not be timed
+            return False
         return work_of(node) <= size and value_of(node).device == device
 
     @functools.cache
@@ -65,7 +71,7 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
 
     def shares_data(reduction: fx.Node) -> bool:
         """Whether a reduction reads large data that the region reads too. If not, it would gain nothing there."""
-        seen, pending = set[fx.Node](), [reduction.args[0]]
+        seen, pending = set[fx.Node](), [grouped(reduction)[0] if is_grouping(reduction) else reduction.args[0]]
         while pending:
             if (node := pending.pop()) not in seen and is_large(node):
                 if node in used:

@@ -18,6 +18,7 @@ from redsched.torch.backend.encoding import EncodedRegion
 from redsched.torch.backend.layouts import Layouts, has_gaps
 from redsched.torch.backend.nodes import (
     elements,
+    is_grouping,
     is_made,
     is_random,
     is_reduction,
@@ -80,7 +81,7 @@ def expected_members(graph: fx.Graph, seeds: Iterable[fx.Node], take: str | None
 
 
 def _largest_first(seeds: Iterable[fx.Node]) -> list[fx.Node]:
-    return sorted(seeds, key=regions.work_of, reverse=True)
+    return sorted(seeds, key=lambda seed: (regions.work_of(seed), is_grouping(seed)), reverse=True)
 
 
 def _log_the_rest(graph: fx.Graph) -> None:
@@ -175,6 +176,7 @@ class _Rewriter:
             lambda node: has_symbolic_sizes(node) and elements(node) < size,
             lambda node: has_symbolic_sizes(node) or name_of(node) in STRUCTURAL,
             lambda node: is_reduction(node) and elements(node) != elements(seed),
+            lambda node: is_grouping(seed) and is_reduction(node) and not is_grouping(node),
             lambda node: is_random(seed) and node is not seed,
         ):
             while dropped := set(filter(is_left_out, members)):

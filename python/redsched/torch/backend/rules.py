@@ -17,6 +17,7 @@ from redsched.dialect.ops.elementwise import PUBLIC_OPS
 from redsched.dialect.shapes.extents import replaced
 from redsched.frontend.promotion import lift, result_type
 from redsched.frontend.tensor import Tensor
+from redsched.torch.backend.indexed_rules import GATHERS, GROUPINGS
 
 
 class Result(NamedTuple):
@@ -172,17 +173,6 @@ def _kth_value(result: Result, x: Any, k: int, dim: int = -1, keepdim: bool = Fa
     return rs.cutoff(x, rank, axis=dim, keepdims=keepdim), rs.argmax(is_there.astype(rs.int32), dim, keepdims=keepdim)
 
 
-def _gather(result: Result, x: Any, dim: int, index: Any, *, sparse_grad: bool = False) -> Any:
-    result.checks.append((index >= 0) & (index < x.shape[dim]))
-    return rs.take_along_axis(x, index, dim, fill_value=None if x.dtype.is_float else 0)  # that check reports it
-
-
-def _scatter(result: Result, x: Any, dim: int, index: Any, source: Any) -> Any:
-    """One element of each line along `dim`, as in the gradient of a gather."""
-    result.checks.append((index >= 0) & (index < x.shape[dim]))
-    return _where(result, _places(x, dim) == index, source, x)
-
-
 def _reshape(result: Result, x: Any, units: list[bool] | None) -> Any:
     """`units` is given if the reshape only adds axes of 1, and says which axes of the result those are."""
     if units is None:
@@ -282,9 +272,6 @@ _ELEMENTWISE: dict[str, Rule] = {
     "convert_element_type": _cast,
     "inductor_lookup_seed": lambda result, seeds, index: _select(result, seeds, 0, index),
     "inductor_random": lambda result, size, seed, mode, **options: rs.random_uniform(result.shape, seed),
-    "gather": _gather,
-    "scatter": _scatter,
-    "scatter_add": lambda result, x, dim, index, source: _scatter(result, x, dim, index, x + source),
 }
 RESHAPES = ("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "alias")
 # Those that move elements to other places.
@@ -335,7 +322,7 @@ REDUCTIONS: dict[str, Rule] = {
     "var_mean": _variance_and_mean,
 }
 RULES: dict[str, Rule] = {
-    **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS),
+    **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS | GATHERS | GROUPINGS),
     "getitem": lambda result, x, at: x[at],
     "cast in range": lambda result, x, dtype: x.astype(result.dtype),  # of numbers that are known not to overflow
 }
@@ -345,6 +332,7 @@ _PRIMS = ("convert_element_type", "iota", "fma", "rev", "inductor_lookup_seed", 
 _OTHERS = (
     *("div.Tensor_mode", "div.Scalar_mode", "view.dtype", "max.other", "min.other", "where.default", "round.decimals"),
     *("var.default", "var.dim", "var_mean.default", "var_mean.dim", "scatter.reduce", "scatter.value_reduce"),
+    *("index.Tensor_hacked_twin", "index_put.hacked_twin"),
 )
 
 

@@ -10,6 +10,7 @@ import torch
 from redsched.schedule.selection import total_microseconds
 from redsched.torch.backend import competition, program, timing
 from redsched.torch.backend.encoding import EncodedRegion
+from redsched.torch.backend.nodes import is_grouping
 from redsched.torch.backend.trials import Trial
 
 log = logging.getLogger("redsched.torch.backend")
@@ -45,6 +46,9 @@ class Judge:
         if machine.launch + call > slack * least:
             raise Declined(f"it is too short to gain anything: {least:.0f} us with Inductor, by the estimate")
         choices = region.forecast()
+        if any(map(is_grouping, region.members)):
+            ours, theirs = competition.grouping_microseconds(region, len(choices))
+            return _compare(ours + call, theirs, f"{ours:.0f} us by a rough count, against {theirs:.0f}")
         if self._may_time and total_microseconds(choices) >= _LEAST_TIMED and timing.is_allowed(region.device):
             try:
                 if times := self._approve_by_timing(region, must_win):
