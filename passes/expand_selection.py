@@ -12,14 +12,16 @@ from redsched.passes.canonical.terms import Term, View
 from redsched.passes.selection import cutoffs, top
 
 from redsched.dialect.function import Function, fusions
+from redsched.dialect.ops.selection import MOST_STEPS
 from redsched.dialect.reductions import reduction_of
-from redsched.dialect.shapes.extents import ONE
+from redsched.dialect.shapes.extents import ONE, product
 from redsched.dialect.syntax import attribute, children
 from redsched.dtypes import float64
+from redsched.schedule.classes import ROW_CLASSES
 from redsched.schedule.options import Schedule, triple
 from redsched.target import WARP
 
-SEARCHED_FROM = 1024  # a shorter row has fewer elements than a block has threads and counters for
+_LARGE = 2**24  # elements
 
 
 @module_pass("red-expand-selection", needs=["red-choose-arithmetic"])
@@ -33,7 +35,8 @@ def expand_selection(module: ir.Operation) -> None:
 
     A top-k of a few takes the largest key below the one before it, k times, and later reductions over those k are
     written out, so that one kernel does it all. A longer one finds the k-th key as a cutoff, numbers the chosen ones by
-    a scan, collects them by bisection, and sorts them by counting. One whose only use is one value is just a cutoff.
+    a scan, stores each at its number, and sorts them by counting. One whose only use is one value is just a cutoff.
+    In a large tensor with long rows, it first finds the chunks that can hold the best, and then looks only at those.
     """
     for op in fusions(module):
         if any(child.name in ("red.cutoff", "red.topk") for child in children(op)):
@@ -56,7 +59,7 @@ class _Expander(Reader):
 
     def _line(self, x: View, axis: int) -> cutoffs.Line:
         most = self.function.widths(x.shape[axis]).most
-        return cutoffs.Line(axis, most, self._allows_searches and most >= SEARCHED_FROM)
+        return cutoffs.Line(axis, most, self._allows_searches and most >= cutoffs.SEARCHED_FROM)
 
     def read(self, op: ir.Operation, operands: list[View]) -> list[View]:
         values, shape = [Expression(self.builder, each) for each in operands], self.function.shape(op.results[0])
@@ -66,11 +69,14 @@ class _Expander(Reader):
             return [cutoffs.cutoff(x, amount, next(iter(weights), None), self._line(x.view, axis)).without(axis).view]
         if op.name == "red.topk":
             (axis,) = attribute(op, "axes")
-            request = top.TopK(values[0], shape, "smallest" in op.attributes, self._line(operands[0], axis))
+            is_smallest, is_sorted = "smallest" in op.attributes, "unsorted" not in op.attributes
+            size, line = product(values[0].shape), self._line(operands[0], axis)
+            rows = attribute(self.function.op, "red.batch", ROW_CLASSES[-1]) if size.symbols else 1
+            request = top.TopK(values[0], shape, is_smallest, is_sorted, line, size.factor * rows >= _LARGE)
             positions = request.positions().view
             if request.is_few:
                 self._few.add(positions.term)
-            else:
+            elif is_sorted:
                 self._long[positions.term] = request
             return [positions]
         if op.name == "red.slice" and (value := self._one_of_the_best(op, operands[0])):
@@ -86,7 +92,7 @@ class _Expander(Reader):
     def _term_by_term(self, op: ir.Operation, x: Expression) -> list[View] | None:
         kind, (axis, *others) = reduction_of(op), attribute(op, "axes")
         count = x.shape[axis].static
-        if others or not kind.combining_ops or not count or count > top.MOST_STEPS or x.dtype.is_narrow:
+        if others or not kind.combining_ops or not count or count > MOST_STEPS or x.dtype.is_narrow:
             return None
         terms = [x.element(axis, place) for place in range(count)]
         return [functools.reduce(lambda a, b: a.apply(kind.combining_op(x.dtype), b), terms).without(axis).view]

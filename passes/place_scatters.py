@@ -23,10 +23,12 @@ def place_scatters(module: ir.Operation) -> None:
             for number in (1, 2):
                 if not producer(source) and _reads(op.operands[number], source):
                     op.operands[number] = _cut(op, op.operands[number], [], "it is read from the array that it changes")
+            users = [use.owner.operation.name for use in op.result.uses]
+            if users == ["func.return"] and "overwrites" in op.attributes:  # a result is never left to chance
+                del op.attributes["overwrites"]
             if "overwrites" not in op.attributes and not (producer(base, "red.cut") and len(list(base.uses)) == 1):
                 op.operands[0] = _cut(op, base, needed, "a scatter changes it")
-            users = [use.owner.operation for use in op.result.uses]
-            if [each.name for each in users] not in (["func.return"], ["red.cut"]):
+            if users not in (["func.return"], ["red.cut"]):
                 stored = _cut(op, op.result, [], "it is the result of a scatter").owner.operation
                 stored.move_after(op)
                 op.result.replace_all_uses_except(stored.result, stored)

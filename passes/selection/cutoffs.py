@@ -14,6 +14,7 @@ from redsched.dialect.ops.selection import BINS
 from redsched.dialect.reductions import MAX, MIN, SUM
 from redsched.dtypes import float32, float64, int32, int64
 
+SEARCHED_FROM = 1024  # a shorter row has fewer elements than a block has threads and counters for
 _SEARCHED_BITS, _SUMMED_BITS = BINS.bit_length() - 1, 2  # that one sweep settles
 _FINER_BITS = 4  # that the first search settles besides, near the greatest key
 _TOTAL_BITS = 30  # of the sum of a histogram's weights. Their roundings have the rest of an int32.

@@ -51,6 +51,7 @@ func.func @a_few_are_taken_one_by_one(%x: tensor<4x60xf32>) -> tensor<4x3xi64> {
 // CHECK-LABEL: @many_are_counted_by_a_scan
 // CHECK: "red.search"
 // CHECK: "red.scan"
+// CHECK: "red.scatter"
 // CHECK-NOT: red.topk
 func.func @many_are_counted_by_a_scan(%x: tensor<4x5000xf32>) -> tensor<4x100xi64> {
   %at = "red.topk"(%x) {axes = array<i64: 1>, smallest} : (tensor<4x5000xf32>) -> tensor<4x100xi64>

@@ -1,5 +1,7 @@
 """`topk` and `cutoff`, and the samplers and the router that are written with them."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -57,13 +59,42 @@ def test_topk(run, width, k, dtype, largest, schedule):
     np.testing.assert_array_equal(f64(values), np.take_along_axis(f64(x), places, -1))
 
 
+@pytest.mark.parametrize(("width", "k"), [(60, 3), (60, 17), pytest.param(5000, 4096, marks=pytest.mark.slow)])
+def test_an_unsorted_topk_has_the_same_elements(run, width, k):
+    x = awkward(width)
+    values, places = run(rs.fusion(lambda x: rs.topk(x, k, sorted=False)), x)
+    assert np.sort(places).tolist() == [sorted(best_first(row)[:k]) for row in f64(x)]
+    np.testing.assert_array_equal(values, np.take_along_axis(x, places, -1))
+
+
+def test_a_topk_has_no_workspace_of_the_size_of_its_input():
+    fusion = rs.fusion(lambda x: rs.topk(x, 2048, sorted=False))
+    kernel = fusion.compile(rs.Spec((4, 16384), rs.float32), target="sm_90a")
+    assert all(np.prod(slot.shape) <= 4 * 2048 for slot in kernel.plan.workspaces)
+
+
+@pytest.mark.sweep("width", one_in=2)
+@pytest.mark.parametrize(
+    ("width", "k", "dtype", "largest", "is_sorted"),
+    [(2600, 9, np.float32, True, True), (5120, 20, bf16, False, True), (5001, 17, np.int32, True, False)],
+)
+def test_a_topk_of_many_long_rows_looks_only_at_the_best_chunks(launch, width, k, dtype, largest, is_sorted):
+    fusion, x = rs.fusion(lambda x: rs.topk(x, k, -1, largest, is_sorted)[1]), awkward(width, dtype)
+    text = fusion.compile(rs.Spec((None, width), dtype), target="sm_90a").ir()
+    kernel = rs.compile(re.sub(r"red.batch = \d+", "red.batch = 8192", text))
+    assert "a top-k looks at these again" in kernel.ir("red-expand-selection")
+    x[0, -1] = 99 if largest else -99
+    want = [best_first(row, largest)[:k] for row in f64(x)]
+    assert launch(kernel, x).tolist() == (want if is_sorted else list(map(sorted, want)))
+
+
 @pytest.mark.parametrize("k", [3, 20])
 def test_topk_along_the_first_axis(run, k):
     x = awkward(90).T.copy()
     assert run(best, x, k, 0)[1].T.tolist() == [best_first(row)[:k] for row in f64(x.T)]
 
 
-@pytest.mark.parametrize(("k", "cause"), [(1025, "from 0 to 1024.*rs.cutoff"), (9, "9 elements from an axis of 8")])
+@pytest.mark.parametrize(("k", "cause"), [(4097, "from 0 to 4096.*rs.cutoff"), (9, "9 elements from an axis of 8")])
 def test_topk_refuses(k, cause):
     with pytest.raises(rs.TraceError, match=cause):
         best.compile(normal((2, 8)), k, target="sm_90a")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from redsched.dialect.ops.selection import MOST_SELECTED
+from redsched.dialect.ops.selection import MOST_SELECTED, MOST_STEPS
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, replaced, without
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import float64, int64
@@ -17,10 +17,11 @@ from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
 
 
-def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+def topk(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """Returns the k largest elements along `axis`, or the smallest, and their int64 positions, best first.
 
-    Of equal elements the earlier comes first. k is compiled in, and is at most 1024.
+    Of equal elements the earlier comes first. k is compiled in, and is at most 4096. Without `sorted`, the same
+    elements come in any order, which is faster for a large k.
     """
     x = lift(x)
     at, trace, k = one_axis(x, axis), x.trace, k.number() if isinstance(k, Size) else k
@@ -30,7 +31,8 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, 
     if not trace.assume(trace.subtract(x.extents[at], Extent(k))):
         raise error(f"topk cannot take {k} elements from an axis of {trace.example(x.extents[at])}")
     source, shape = widened(x), replaced(x.extents, at, Extent(k))
-    positions = trace.record("red.topk", [source], shape, int64, axes=(at,), smallest=None if largest else FLAG)
+    flags = {"smallest": None if largest else FLAG, "unsorted": None if sorted or k <= MOST_STEPS else FLAG}
+    positions = trace.record("red.topk", [source], shape, int64, axes=(at,), **flags)
     values = trace.record("red.gather", [source, positions], shape, source.element, axis=at)
     return with_type(values, x.dtype), Tensor(positions, int64)
 

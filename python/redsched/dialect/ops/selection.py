@@ -17,7 +17,8 @@ BINS = 256  # of a `red.search`
 COUNTERS_OF_A_BIN = 8  # in a block's shared memory
 TOTALS_BYTES = 4 * BINS
 HISTOGRAM_BYTES = 4 * (BINS * COUNTERS_OF_A_BIN + 32)  # with a counter for each lane, for the weights of no bin
-MOST_SELECTED = 1024  # by a `red.topk`
+MOST_SELECTED = 4096  # by a `red.topk`
+MOST_STEPS = 16  # of one that takes its elements one by one, each in a sweep
 
 
 def _best_first(x: Array) -> Array:
@@ -43,7 +44,8 @@ def _shape_of_topk(known: Inference, op: ir.Operation) -> None:
 def _topk(op: ir.Operation, shape: tuple[int, ...], x: Array) -> Array:
     (axis,), (x,) = attribute(op, "axes"), as_rows(op, x)
     order = np.argsort(x, axis=-1, kind="stable") if "smallest" in op.attributes else _best_first(x)
-    return np.moveaxis(order[..., : shape[axis]].astype(np.int64), -1, axis)
+    best = order[..., : shape[axis]].astype(np.int64)
+    return np.moveaxis(np.sort(best) if "unsorted" in op.attributes else best, -1, axis)
 
 
 def _verify_weighing(op: ir.Operation) -> None:
@@ -85,11 +87,12 @@ SELECTING_OPS = (
     OpDefinition(
         "topk",
         "The i64 positions of as many of the largest elements, or the `smallest`, as the result has along the one axis "
-        "in `axes`, best first. Of equal elements the earlier is better, and NaN is the largest.",
+        "in `axes`, best first, or if `unsorted` lowest first. Of equal elements the earlier is better, and NaN is the "
+        "largest.",
         {"input": "tensor"},
         {"positions": "tensor"},
         {"axes": "integers"},
-        {"smallest": "flag"},
+        {"smallest": "flag", "unsorted": "flag"},
         verify=_verify_topk,
         shape=_shape_of_topk,
         meaning=_topk,

@@ -301,7 +301,7 @@ SCANS: dict[str, Rule] = {
     **{name: _records(getattr(rs, name)) for name in ("cummax", "cummin")},
 }
 SELECTIONS: dict[str, Rule] = {
-    "topk": lambda result, x, k, dim=-1, largest=True, sorted=True: rs.topk(x, k, dim, largest),
+    "topk": lambda result, x, k, dim=-1, largest=True, sorted=True: rs.topk(x, k, dim, largest, sorted),
     "kthvalue": _kth_value,
 }
 OF_LISTS: dict[str, Rule] = {"_foreach_norm": _norms}
