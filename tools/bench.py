@@ -24,6 +24,7 @@ _MODES = {
     "training": "time cross-entropy through autograd, with its memory",
     "host": "time first calls and later ones on the host",
     "graphs": "time plain PyTorch code with the backend and Inductor",
+    "beyond": "time windows, groups and reduced products likewise",
     "models": "train whole models with the backend and Inductor",
     "gradients": "time derived gradients, chunked losses and patch()",
     "selection": "time top-k, top-p, sampling, routing and scans",
@@ -41,7 +42,7 @@ def _parser() -> Parser:
         "--random", dest="seeds", metavar="FIRST:END", help="time the reductions of these seeds, without END, likewise"
     )
     parser.add_argument(
-        "--jobs", type=int, default=8, help="processes that compile for --graphs and --random (default: 8)"
+        "--jobs", type=int, default=8, help="processes that compile for --graphs, --beyond and --random (default: 8)"
     )
     parser.add_argument("--peers", help="names with commas between, or 'none' (default: all that are installed)")
     add_schedule_flag(parser)
@@ -57,7 +58,7 @@ def _check(options: argparse.Namespace) -> None:
     """Before anything is measured, so that no figures are lost at the end."""
     if (options.load and not options.plot) or (options.plot and options.mode not in (None, "sweep")):
         raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
-    if options.case and options.mode in ("graphs", "random", "models", "gradients", "selection"):
+    if options.case and options.mode in ("graphs", "beyond", "random", "models", "gradients", "selection"):
         raise ArgumentError(f"--{options.mode} runs its own cases, and takes no --case; see --{options.mode} --list")
     if options.mode == "models" and not options.list and not all(map(find_spec, ("timm", "transformers"))):
         raise ArgumentError("--models needs timm and transformers; install redsched with its [bench] extra")
@@ -100,6 +101,7 @@ def _run(options: argparse.Namespace) -> int:
             raise ArgumentError(f"{options.load} does not hold bandwidths; write it with --json") from None
         return 0
     from redsched.bench import (
+        beyond_cases,
         gradients,
         graph_cases,
         graphs,
@@ -121,6 +123,7 @@ def _run(options: argparse.Namespace) -> int:
         "training": (workloads.TRAINING, partial(ways.run, ways_of=gradients.training_steps)),
         "host": (workloads.TABLE, host.run),
         "graphs": (graph_cases.CASES, partial(graphs.run, jobs=options.jobs)),
+        "beyond": (beyond_cases.CASES, partial(graphs.run, jobs=options.jobs)),
         "random": (
             map(random_cases.draw, _seeds("0" if options.seeds is None else options.seeds)),
             partial(random_graphs.run, jobs=options.jobs, save=partial(_save, options=options)),

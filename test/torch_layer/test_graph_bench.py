@@ -7,23 +7,26 @@ import torch
 from redsched.tools import bench
 
 import redsched as rs
-from redsched.bench import graph_cases, graph_fusions, graphs, random_cases
+from redsched.bench import beyond_cases, graph_cases, graphs, random_cases
 
 
 def test_every_case_runs_and_its_results_match_its_reference_in_shape(monkeypatch):
     monkeypatch.setattr(graphs, "DEVICE", "meta")
-    for case in graph_cases.CASES:
+    for case in (*graph_cases.CASES, *beyond_cases.CASES):
         results, reference = graphs.step_for(case, "eager")(), graphs.reference_for(case)
         assert [each.shape for each in results] == [each.shape for each in reference], case
         assert not {each.dtype for each in reference} & {torch.bfloat16, torch.float32}, case
         assert len(results) > 1 or not case.trains, case
 
 
-@pytest.mark.parametrize("name", graph_fusions.FUSIONS)
-def test_a_case_written_as_a_fusion_has_the_same_results_in_shape_and_type(name):
-    (case,) = (each for each in graph_cases.CASES if str(each) == name)
+@pytest.mark.parametrize(
+    "case",
+    [case for case in (*graph_cases.CASES, *beyond_cases.CASES) if graphs.fusion_for(case) and not case.trains],
+    ids=str,
+)
+def test_a_case_written_as_a_fusion_has_the_same_results_in_shape_and_type(case):
     function, inputs = case.build("meta")
-    kernel = graph_fusions.FUSIONS[name].compile(*(rs.Spec(each.shape, each.dtype) for each in inputs))
+    kernel = graphs.fusion_for(case).compile(*(rs.Spec(each.shape, each.dtype) for each in inputs))
     results = graphs.make_step(function, inputs, trains=False)()
     assert [(slot.shape, f"torch.{slot.dtype}") for slot in kernel.plan.results] == [
         (each.shape, str(each.dtype)) for each in results

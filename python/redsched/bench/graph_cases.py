@@ -16,18 +16,19 @@ from redsched.bench import graph_formulas as formulas
 
 @dataclass(frozen=True)
 class Input:
-    """A random tensor. Floats are normal with deviation `scale`, and integers lie below it."""
+    """A random tensor. Floats are normal with deviation `scale`, and integers lie below it. `finish` may change it."""
 
     shape: tuple[int, ...]
     dtype: torch.dtype
     scale: int = 1
     memory_format: torch.memory_format = torch.contiguous_format
+    finish: Callable[[Tensor], Tensor] = lambda values: values
 
     def make(self, device: str) -> Tensor:
         if not self.dtype.is_floating_point:
             return torch.randint(self.scale, self.shape, device=device)
         values = torch.randn(self.shape, dtype=self.dtype, device=device).mul_(self.scale)
-        return values.contiguous(memory_format=self.memory_format)
+        return self.finish(values.contiguous(memory_format=self.memory_format))
 
 
 def bf16(*shape: int) -> Input:
@@ -51,7 +52,7 @@ class GraphCase:
     name: str
     function: Callable[..., Any]  # for a block, this takes nothing and makes the module
     inputs: tuple[Input, ...]
-    kind: str  # "small", "selection" or "block"; the summary has a mean for each
+    kind: str  # such as "small" or "block"; the summary has a mean for each
     trains: bool = False  # whether the backward pass is run too
 
     def __str__(self) -> str:

@@ -16,9 +16,8 @@ from torch._dynamo.utils import counters
 from torch._inductor import config
 from torch.utils._pytree import tree_leaves
 
-from redsched.bench import measure
+from redsched.bench import beyond_cases, beyond_fusions, graph_fusions, measure
 from redsched.bench.graph_cases import CASES, GraphCase
-from redsched.bench.graph_fusions import FUSIONS
 from redsched.bench.random_cases import RandomCase
 from redsched.bench.summary import OURS
 from redsched.bench.ways import error
@@ -77,6 +76,13 @@ def reference_for(case: GraphCase | RandomCase) -> list[Tensor]:
     return make_step(function, [each.double() if each.is_floating_point() else each for each in inputs], case.trains)()
 
 
+def fusion_for(case: GraphCase) -> Any:
+    """The same work as a fusion, or None."""
+    if case.kind == "group":
+        return beyond_fusions.FUSIONS.get(case.function.__name__)
+    return graph_fusions.FUSIONS.get(str(case))
+
+
 def _wall_seconds(steps: dict[str, Step]) -> dict[str, float]:
     """The median over rounds. The ways take turns, so that a host whose speed drifts treats them alike."""
     rounds: dict[str, list[float]] = {way: [] for way in steps}
@@ -105,8 +111,8 @@ def _measure(case: GraphCase) -> dict[str, Any]:
             row[way] |= {"regions": counters["inductor"][TAKEN], "declined": counters["inductor"][DECLINED]}
     for way, seconds in _wall_seconds(steps).items():
         row[way]["wall_us"] = seconds * 1e6
-    if str(case) in FUSIONS:
-        step = make_step(FUSIONS[str(case)], case.build(DEVICE)[1], trains=False)
+    if fusion := fusion_for(case):
+        step = make_step(fusion, case.build(DEVICE)[1], case.trains)
         row[FUSION] = {"error": reference and error(step(), reference)}
         row[FUSION]["device_us"] = measure.device_seconds(step) * 1e6
     return row
@@ -122,7 +128,7 @@ def fill_caches(case: GraphCase | RandomCase, way: str) -> None:
 
 def _fill_caches_for_name(name: str, way: str) -> None:
     """A case that holds a lambda cannot be sent to a worker."""
-    fill_caches(next(case for case in CASES if str(case) == name), way)
+    fill_caches(next(case for case in (*CASES, *beyond_cases.CASES) if str(case) == name), way)
 
 
 def speedup(row: dict[str, Any], clock: str) -> float | None:
