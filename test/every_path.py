@@ -93,6 +93,29 @@ def best(x, weight, axis):
     return *rs.topk(x, 4, axis), *rs.topk(-x, 40, axis)
 
 
+def _ids(x, count):
+    """In no order, with one large group."""
+    return (x[:, 0].astype(rs.float32) ** 2 * (count / 4)).astype(rs.int64).clip(0, count - 1)
+
+
+@rs.fusion
+def segmented(x, weight, axis):
+    rows, z = x.shape[0], x.astype(rs.float32)
+    parts = rs.segments(rs.minimum(rs.arange(40) * rs.arange(40) * rs.arange(40), rows))
+    return z.sum(axis, by=parts), rs.ops.softmax(z, axis, by=parts), z.cumsum(axis, by=parts)
+
+
+@rs.fusion
+def grouped(x, weight, axis):
+    return (x.astype(rs.float32).sum(axis, by=rs.groups(_ids(x, 500), 500)),)
+
+
+@rs.fusion
+def updated(x, weight, axis):
+    counts = rs.zeros(64, rs.int32).at[_ids(x, 64)].add(1)
+    return counts, x[:99].at[_ids(x, 99)].set(x), x.at[_ids(x, 9)[:8]].max(x[8:16])
+
+
 PATHS = {
     "warp": (normalise, (37, 101), -1, ""),
     "spans, stages": (normalise, (20000, 257), -1, "stages=2,rows_per_block=2,threads=32,vector=8"),
@@ -133,6 +156,9 @@ PATHS = {
     "searches, cluster": (filtered, (5, 50257), -1, ""),
     "searches, stages": (filtered, (700, 3001), -1, "cluster=2,memory=shared,stages=2"),
     "top-k": (best, (20, 3001), -1, ""),
+    "segments": (segmented, (3000, 8), 0, ""),
+    "unsorted groups": (grouped, (3000, 8), 0, ""),
+    "indexed stores": (updated, (3000, 8), 0, ""),
 }
 
 

@@ -62,6 +62,15 @@ def test_the_cross_entropy_example(capsys):
 
 
 @pytest.mark.slow
+def test_the_graph_attention_example(capsys, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr("sys.argv", ["graph_attention.py"])
+    runpy.run_module("redsched.examples.graph_attention", run_name="__main__")  # which compares the two itself
+    losses = [float(each) for each in re.findall(r"loss (\S+) with the fusion", capsys.readouterr().out)]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.slow
 def test_the_training_example(capsys, monkeypatch):
     pytest.importorskip("transformers")
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import generator
+import group_generator
 import mutator
 import pytest
 
@@ -17,6 +18,15 @@ def test_random_fusions(first_seed, batch, gpu, report):
     outcomes = [generator.attempt((first_seed + 20 * batch + number, gpu)) for number in range(20)]
     assert not [each for each in outcomes if isinstance(each[1], str)]
     report(generator.summary([kinds for _, kinds in outcomes]))
+
+
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
+@pytest.mark.parametrize("number", range(64))
+@pytest.mark.sweep("number", one_in=8)
+def test_random_groups(first_seed, number, gpu):
+    if gpu:
+        pytest.importorskip("cupy")
+    group_generator.run_case(first_seed + number, gpu)
 
 
 @pytest.mark.parametrize("batch", range(40))

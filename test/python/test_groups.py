@@ -34,6 +34,7 @@ def expected(name, x, ids, count, axis=0, keepdims=False, empty=None):
     return np.moveaxis(totals[ids] if keepdims else totals[:-1], 0, axis)
 
 
+@pytest.mark.sweep("kind", "keepdims")
 @pytest.mark.parametrize("kind", ["segments", "unsorted"])
 @pytest.mark.parametrize("keepdims", [False, True])
 @pytest.mark.parametrize("name", EMPTY)
@@ -59,7 +60,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.sweep("shape", one_in=3)
+@pytest.mark.sweep("shape", one_in=6)
 @pytest.mark.parametrize(("shape", "axis", "count"), SHAPES, ids=str)
 def test_any_shape_and_any_sizes_of_groups(run, shape, axis, count, kind):
     x, (ids, numbers) = normal(shape, bf16), draw(kind, shape[axis], count)
@@ -67,6 +68,7 @@ def test_any_shape_and_any_sizes_of_groups(run, shape, axis, count, kind):
     assert_close(run(fusion, x, numbers), expected("sum", f64(x), ids, count, axis), slack=10)
 
 
+@pytest.mark.sweep("features")
 @pytest.mark.parametrize("kind", KINDS[:3])
 @pytest.mark.parametrize("features", [(), (8,)])
 def test_the_sizes_are_known_only_at_run_time(launch, kind, features):
@@ -77,6 +79,7 @@ def test_the_sizes_are_known_only_at_run_time(launch, kind, features):
         assert np.array_equal(launch(kernel, x, numbers, count), expected("max", x, ids, count))
 
 
+@pytest.mark.sweep("kind")
 @pytest.mark.parametrize("kind", ["segments", "unsorted"])
 @pytest.mark.parametrize(
     ("name", "dtype", "empty"),
@@ -104,6 +107,7 @@ def test_a_histogram_counts_in_shared_memory(run, dtype):
     assert "counted in shared memory" in fusion.compile(ids, target="sm_90a").explain()
 
 
+@pytest.mark.sweep("shape")
 @pytest.mark.parametrize("kind", KINDS[:3])
 @pytest.mark.parametrize("shape", [(90, 8), (1500,)], ids=str)
 def test_a_users_reduction(run, kind, shape):
@@ -119,6 +123,7 @@ def test_a_users_reduction(run, kind, shape):
     assert np.array_equal(sizes, expected("sum", np.ones(shape, int), ids, 6))
 
 
+@pytest.mark.sweep("kind")
 @pytest.mark.parametrize("kind", KINDS[:3])
 def test_softmax_and_its_relatives(run, kind):
     x, (ids, numbers) = normal((300, 8), scale=30), draw(kind, 300, 50)
@@ -148,6 +153,7 @@ def test_gathers_and_maths_fuse_with_the_totals(run):
 SCANS = {"cumsum": np.add, "cumprod": np.multiply, "cummax": np.maximum, "logcumsumexp": np.logaddexp}
 
 
+@pytest.mark.sweep("name", one_in=2)
 @pytest.mark.parametrize("name", SCANS)
 @pytest.mark.parametrize(("kind", "shape", "step"), [("segments", (5000,), 1), ("sorted", (300, 8), -1)], ids=str)
 def test_scans_start_again_in_each_group(run, name, kind, shape, step):
@@ -183,6 +189,7 @@ def test_no_elements_or_no_groups(run, kind, length, count):
         assert np.array_equal(got, expected("max", x, ids, count, keepdims=keepdims))
 
 
+@pytest.mark.sweep("name", "length")
 @pytest.mark.parametrize("length", [4, 400])
 @pytest.mark.parametrize("name", ["sum", "cumsum"])
 @pytest.mark.parametrize(
@@ -225,6 +232,7 @@ def test_mistakes_are_named(body, message):
         rs.fusion(body).compile(normal((4, 3)), np.zeros(4, np.int64), target="sm_90a")
 
 
+@pytest.mark.sweep("after", one_in=2)
 @pytest.mark.parametrize("after", ["red-expand-groups", "red-segment", "red-outline-kernels", "red-split-domains"])
 def test_every_stage_can_be_printed_evaluated_and_resumed(after):
     x, (ids, _) = normal((200, 2)), draw("unsorted", 200, 9)

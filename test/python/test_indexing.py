@@ -41,6 +41,7 @@ def test_subscripts_follow_numpy(run, name):
     assert np.array_equal(run(rs.fusion(lambda x, i, j: x[KEYS[name](i, j)] * 1), x, I, J), x[KEYS[name](I, J)])
 
 
+@pytest.mark.sweep("method")
 @pytest.mark.parametrize("method", ["set", "add"])
 @pytest.mark.parametrize("name", KEYS)
 def test_updates_follow_numpy(run, name, method):
@@ -65,7 +66,7 @@ def test_one_index_out_of_range_among_several(run):
 
 
 @pytest.mark.parametrize("method", ["set", *UFUNCS])
-@pytest.mark.sweep("dtype", one_in=3)
+@pytest.mark.sweep("dtype", "method", one_in=6)
 @pytest.mark.parametrize("dtype", [np.float32, bf16, np.int32, np.int8, np.uint8, bool])
 @pytest.mark.parametrize(("rows", "count"), [(1, 5), (50, 1), (50, 70), (20, 300), (900, 300)])
 def test_indices_that_repeat_or_are_dropped(run, rows, count, dtype, method):
@@ -171,6 +172,7 @@ DIFFERENTIATED = {
 }
 
 
+@pytest.mark.sweep("name", one_in=2)
 @pytest.mark.parametrize("name", DIFFERENTIATED)
 def test_gradients_match_differences(run, name):
     def loss(x, ids, offsets):

@@ -62,7 +62,7 @@ def with_gradients(function, x, w, *indices):
 
 
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.sweep("dynamic", one_in=2)
+@pytest.mark.sweep("name", one_in=4)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("name", CASES)
 def test_each_operation_with_its_gradient(device, name, dynamic):
@@ -75,6 +75,7 @@ def test_each_operation_with_its_gradient(device, name, dynamic):
     assert not [each for each in left if any(word in each for word in ("index", "scatter", "segment", "embed", "hist"))]
 
 
+@pytest.mark.sweep("how", one_in=2)
 @pytest.mark.parametrize("is_sorted", [False, True])
 @pytest.mark.parametrize("how", ["sum", "amax"])
 def test_narrow_rows_take_atomics_only_where_that_is_allowed(device, how, is_sorted, request):
@@ -104,6 +105,7 @@ def types(graph):
     return [each.meta["val"].dtype for each in call.args[1]]
 
 
+@pytest.mark.sweep("name", one_in=3)
 @pytest.mark.parametrize("name", ["index", "embedding", "index_add", "scatter_reduce mean", "embedding_bag"])
 def test_an_index_out_of_range_is_an_error(monkeypatch, name):
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")
