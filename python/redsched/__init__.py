@@ -61,6 +61,17 @@ def _recorded_calls() -> Any:
     return RecordedCalls
 
 
-# PyTorch is registered here, so that a program need not import `redsched.torch` to use fusions with it.
+def _holds(kind: type, value: Any) -> Any:
+    return isinstance(value, kind) or (type(value) in (list, tuple) and any(_holds(kind, each) for each in value))
+
+
+def _transformed_call(values: tuple[Any, ...]) -> Any:
+    if (core := sys.modules.get("jax.core")) and _holds(core.Tracer, values):
+        return import_module("redsched.jax").call
+    return None
+
+
+# The frameworks are registered here, so that a program need import nothing more to use fusions with them.
+frameworks.transformed_call = _transformed_call
 frameworks.is_compiling = _is_compiling
 frameworks.compiled_calls, frameworks.recorded_calls = _compiled_calls, _recorded_calls

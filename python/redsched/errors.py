@@ -62,4 +62,4 @@ def at_user(message: str) -> str:
 
 def _is_ours(frame: FrameType) -> bool:
     parts = str(frame.f_globals.get("__name__", "")).split(".")
-    return parts[0] in ("redsched", "contextlib", "torch", "numpy") and "examples" not in parts
+    return parts[0] in ("redsched", "contextlib", "torch", "numpy", "jax") and "examples" not in parts

@@ -63,6 +63,9 @@ class FusionParameters:
                 self._array_defaults.append((position, name, each.default))
         self.has_array_defaults = bool(self._array_defaults)
 
+    def is_static(self, name: str) -> bool:
+        return name in self._static
+
     def with_array_defaults(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Returns the keyword arguments with each array that is left to its default, so that shortcuts see it."""
         return {name: array for position, name, array in self._array_defaults if position >= len(args)} | kwargs

@@ -60,6 +60,7 @@ class Fusion:
         self._array_defaults = [each.default for each in self.parameters.names.values() if _holds_array(each.default)]
         self.has_array_defaults = bool(self._array_defaults)  # in lists too
         self.derived: list[Any] = []  # what the framework has made of it, which is freed with it
+        self.transformed: Any = None  # likewise, for what `frameworks.transformed_call` keeps
         self.key = f"fusion{next(self._numbers)}"  # how a graph that the framework is tracing refers to it
         self.by_key[self.key] = self
         modes.call_caches.add(self._calls)
@@ -88,6 +89,8 @@ class Fusion:
             if out is not None:
                 raise TraceError(at_user("out= cannot be used inside a fusion"))
             return self.parameters.function(*args, **kwargs)
+        if transformed := frameworks.transformed_call((*args, *kwargs.values())):
+            return transformed(self, args, kwargs, out)
         arguments = self.read_call(args, kwargs)
         views = _views(arguments)
         if not self._recorder and views and views[0].kind.gradient_check([view.array for view in views]):

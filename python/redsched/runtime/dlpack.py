@@ -96,9 +96,8 @@ def _borrow(array: Any) -> tuple[Any, _DLTensor, int]:
     except Exception as error:  # each library has its own
         name, cause = type(array).__name__, str(error).strip().partition("\n")[0]
         if "Tracer" in name:
-            raise ArgumentError(
-                at_user("a fusion cannot be called inside jax.jit, grad or vmap; call it outside")
-            ) from None
+            cause = "only a call of the fusion itself works inside jax.jit, grad or vmap"
+            raise ArgumentError(at_user(f"{cause}; compile, tune and call kernels outside them")) from None
         raise ArgumentError(at_user(f"this {name} does not lend its memory ({cause}); pass a plain array")) from error
 
 
