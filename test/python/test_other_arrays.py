@@ -64,12 +64,12 @@ def test_each_type_goes_through_dlpack_and_back(jax, name):
     assert corner.shape == () and np.asarray(corner) == x[1, 2]
 
 
-def test_a_jax_array_is_never_written_and_a_traced_one_is_refused(jax):
+def test_a_jax_array_is_never_written_and_a_kernel_refuses_a_traced_one(jax):
     x = jax.numpy.ones((2, 8))
     with pytest.raises(rs.ArgumentError, match="out= is a read-only jax"):
         rs.ops.softmax(x, out=x)
     with pytest.raises(rs.ArgumentError, match=r"inside jax\.jit"):
-        jax.jit(rs.ops.softmax)(x)
+        jax.jit(rs.ops.softmax.compile(x))(x)
     with pytest.raises(rs.ArgumentError, match="the type complex64 is not supported"):
         rs.ops.softmax(x.astype("complex64"))
     assert rs.ops.softmax(x[:0]).shape == (0, 8) and x.sum() == 16
