@@ -1,4 +1,4 @@
-"""Recognising a body that gives its accumulator combined with a term, such as `acc - x` or an add under a mask.
+"""Recognising a body that combines its accumulator with a term, such as `acc - x`, or that keeps the first it finds.
 
 Such a body gives that term if the accumulator is the identity, so the term need not be picked out of it.
 """
@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mlir import ir
+from redsched.passes.linalg.constants import repeated_number
 
+from redsched.dialect.ops.elementwise import INT_PREDICATES
 from redsched.dialect.reductions import MAX, MIN, REDUCTIONS
-from redsched.dialect.syntax import descendants
+from redsched.dialect.syntax import attribute, descendants, producer
 
 FOLDS = {name: each for each in REDUCTIONS.values() if each not in (MAX, MIN) for name in each.combining_ops}
 # Ops that add something to one of their operands: the number of that operand, and the op that would do the adding.
@@ -54,3 +56,17 @@ def combining_op(before: ir.Value, after: ir.Value, steps: Sequence[ir.Operation
     names = found.get(after) or ()
     asserts = [op for step in steps for op in descendants(step, "cf.assert") if op.operands[0] in found]
     return next(iter(names)) if len(names) == 1 and not asserts else None
+
+
+def mark_of_nothing(before: ir.Value, after: ir.Value) -> float | None:
+    """Returns the constant for "nothing yet", if a body changes its accumulator only while that equals this constant.
+
+    torch-mlir finds the position of a window's maximum so, beginning with -1.
+    """
+    choice = producer(after, "arith.select")
+    test = choice and producer(choice.operands[0], "arith.cmpi")
+    if not (choice and test) or before not in list(test.operands):
+        return None
+    kept = {"eq": 2, "ne": 1}.get(INT_PREDICATES[attribute(test, "predicate")])  # the choice for any other value
+    other = test.operands[int(test.operands[0] == before)]
+    return repeated_number(other) if kept and choice.operands[kept] == before else None

@@ -12,11 +12,11 @@ from redsched.passes.linalg import extremes
 from redsched.passes.linalg.bodies import LoopBody, Values, body_ops
 from redsched.passes.linalg.constants import repeated_number
 from redsched.passes.linalg.extremes import Accumulator, Extreme
-from redsched.passes.linalg.folds import FOLDS, combining_op
+from redsched.passes.linalg.folds import FOLDS, combining_op, mark_of_nothing
 from redsched.passes.linalg.reading import Reading
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.reductions import ANY, ARGMAX, ARGMIN, MAX, MIN
+from redsched.dialect.reductions import ANY, ARGMAX, ARGMIN, MAX, MIN, SUM
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.syntax import descendants, dtype_of, is_tensor
 from redsched.dtypes import DType, bool_, int32, int64
@@ -107,6 +107,8 @@ class Nest:
             return {group[0]: self._fold(name, group[0], steps)}
         if extreme := extremes.recognise(steps, group):
             return self._find_extreme(extreme)
+        if len(group) == 1 and (nothing := mark_of_nothing(*group[0])) is not None:
+            return {group[0]: self._find_first(nothing, group[0], steps)}
         raise refuse(
             steps[-1] if steps else self._op,
             f"a reduction must combine its accumulator once, by {', '.join(FOLDS)}, perhaps under a mask, or keep the "
@@ -122,15 +124,38 @@ class Nest:
             term = self._body.result(next(each for each in steps[0].operands if each != accumulator.before))
         else:
             identity = -0.0 if name == "arith.addf" else kind.identity or 0  # which leaves even -0 as it is
-            self._body.known[accumulator.before] = builder.number(identity, dtype)
-            self._body.run(steps)
-            term = self._body.result(accumulator.after)
+            term = self._term(identity, accumulator, steps)
         start = self._start(accumulator)
         wide = dtype if kind.takes == "b" else _wide(dtype)
         total = builder.reduce(kind, builder.convert(term, wide), self._axes)
         if repeated_number(start) not in (kind.identity, -1 if dtype is bool_ and kind.identity else kind.identity):
             total = builder.apply(name, total, builder.convert(start, wide))
         return builder.convert(total, dtype)
+
+    def _term(self, identity: float, accumulator: Accumulator, steps: list[ir.Operation]) -> ir.Value:
+        """Returns what the body makes of each element, if its accumulator holds the identity."""
+        self._body.known[accumulator.before] = self._builder.number(identity, dtype_of(accumulator.before))
+        self._body.run(steps)
+        return self._body.result(accumulator.after)
+
+    def _find_first(self, nothing: float, accumulator: Accumulator, steps: list[ir.Operation]) -> ir.Value:
+        """Returns the first term that is not `nothing`, unless the accumulator begins with another value."""
+        builder, start = self._builder, self._start(accumulator)
+        if any(builder.equalities.resolve(self._loops[axis]) == ZERO for axis in self._axes):
+            return start
+        term = self._term(nothing, accumulator, steps)
+        is_found = builder.convert(builder.compare("ne", term, nothing), int32, is_signed=False)
+        place = builder.spread(builder.reduce(ARGMAX, is_found, self._axes), self._loops, self._kept)
+        chosen = builder.select(builder.compare("eq", self._position(), place), builder.convert(term, int64), 0)
+        first = builder.convert(builder.reduce(SUM, chosen, self._axes), dtype_of(term))
+        return builder.select(builder.compare("eq", start, nothing), first, start)
+
+    def _position(self) -> ir.Value:
+        """Returns each element's row-major position within the reduced loops."""
+        position = self._builder.iota(self._loops, self._axes[0])
+        for axis in self._axes[1:]:
+            position = self._builder.row_major(position, self._loops[axis], self._builder.iota(self._loops, axis))
+        return position
 
     def _find_extreme(self, extreme: Extreme) -> dict[Accumulator, ir.Value]:
         builder, dtype, is_signed = self._builder, dtype_of(extreme.term), extreme.is_signed
@@ -190,9 +215,7 @@ class Nest:
 
         is_best, given = where_equal(x, best), builder.convert(given, int64)
         if extreme.tie in ("first", "last") and not is_position:
-            position = builder.iota(self._loops, self._axes[0])
-            for axis in self._axes[1:]:
-                position = builder.row_major(position, self._loops[axis], builder.iota(self._loops, axis))
+            position = self._position()
             is_best = where_equal(position, among(is_best, position, takes_least))
         return builder.convert(among(is_best, given, takes_least), dtype)
 

@@ -59,6 +59,16 @@ FUNCTIONS = {
 }
 
 
+def test_the_positions_of_a_poolings_maxima(device):
+    def pool(x):
+        return functional.max_pool2d(x, 3, 2, 1, return_indices=True)
+
+    x = torch.randint(4, (2, 3, 9, 8)).float()  # with ties
+    torch.testing.assert_close(
+        rs.compile(exported(pool, (x,)))(x.to(device)), tuple(each.to(device) for each in pool(x))
+    )
+
+
 @pytest.mark.parametrize("way", ["linalg-on-tensors", "varying", "tosa", "stablehlo"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_results_are_those_of_eager_pytorch(device, name, way):
