@@ -317,6 +317,11 @@ def _(d):
     return call(x, d.int(0, 3), d.axis(x), prepend=d.pick(..., ..., 0, d.like(x)), append=d.pick(..., ..., 0.5))
 
 
+calls("unwrap")(
+    lambda d: call(x := d.array(None, FLOATS, low=-9, high=9), d.pick(None, 5), d.axis(x), period=d.maybe(4))
+)
+calls("vander")(lambda d: call(d.array(d.shape(1, 1)), d.pick(None, 0, 3), d.flag()))
+calls("linalg.matrix_power")(lambda d: call(d.array((*d.shape(0, 1), 3, 3), low=-1, high=1), d.int(0, 5)))
 calls("ediff1d")(lambda d: call(x := d.array(), d.pick(None, 1), d.pick(None, d.like(x, (2,)))))
 
 

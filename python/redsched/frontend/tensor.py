@@ -162,7 +162,7 @@ class Tensor:
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise error(
             "a traced value cannot become a NumPy array. Leave out np.asarray(x); write x.astype(t) for a cast, "
-            "np.stack([a, b]) for a list of traced values, and rs.take(table, i, axis=0) for table[i]"
+            "np.stack or np.concatenate for several traced values, and rs.take(table, i, axis=0) for table[i]"
         )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ from redsched.frontend.axes import (
     with_new_axes,
 )
 from redsched.frontend.elementwise import where
-from redsched.frontend.indexing import arange, reshape
+from redsched.frontend.indexing import arange, broadcast_to, reshape
 from redsched.frontend.numpy_api.floats import as_floats
 from redsched.frontend.numpy_api.table import Topic
 from redsched.frontend.products import contract, einsum, matmul
@@ -43,6 +43,27 @@ offer("linalg.multi_dot")(lambda arrays, *, out=None: functools.reduce(matmul, a
 @offer("einsum", note="The subscripts are a string. `optimize` changes nothing.")
 def _einsum(subscripts: str, *operands: Any, out: None = None, dtype: Any = None, optimize: Any = False) -> Tensor:
     return einsum(subscripts, *(each if dtype is None else astype(each, dtype) for each in operands))
+
+
+@offer("linalg.matrix_power", note="The exponent is 0 or more.")
+def _matrix_power(a: Tensor, n: int) -> Tensor:
+    if a.ndim < 2 or not are_equal(a.shape[-1:], a.shape[-2:-1]):
+        raise error(f"matrix_power takes square matrices, not the shape {a.shape}")
+    if not isinstance(n, numbers.Integral) or n < 0:
+        raise error(f"the exponent must be a constant of 0 or more, not {n!r}; invert a matrix outside the fusion")
+    if n < 2:
+        return a if n else broadcast_to(astype(_diagonal_numbers(*a.shape[-2:]) == 0, a.dtype), a.shape)
+    power = _matrix_power(matmul(a, a), n // 2)
+    return matmul(power, a) if n % 2 else power
+
+
+@offer("vander")
+def _vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    if x.ndim != 1:
+        raise error(f"vander takes a vector, not the shape {x.shape}")
+    base, count = x if x.dtype.is_float else astype(x, "int64"), len(x) if N is None else N
+    powers = [base**exponent for exponent in range(count)]
+    return stack(powers if increasing else powers[::-1], 1) if powers else base[:, None][:, :0]
 
 
 @offer("tensordot", "linalg.tensordot")

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from redsched.dtypes import bool_
-from redsched.frontend import functions, reductions
+from redsched.frontend import functions, reductions, scans
 from redsched.frontend.axes import along, are_equal, as_array, axes_in_order, is_at_least, is_size, moved
 from redsched.frontend.elementwise import where
 from redsched.frontend.indexing import arange, broadcast_to, reshape
@@ -45,6 +45,17 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
         later, earlier = _part(x, at, 1, None), _part(x, at, None, -1)
         x = later != earlier if x.dtype is bool_ else later - earlier
     return x
+
+
+@offer("unwrap")
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Tensor:
+    x = as_floats(p)
+    at, half = normalise_axis(axis, x.ndim), period / 2
+    steps = _diff(x, axis=at)
+    short = (steps + half) % period - half
+    short = where((short == -half) & (steps > 0), half, short)
+    corrections = where(abs(steps) < (half if discont is None else discont), 0, short - steps)
+    return x + scans.cumsum(pad(corrections, {at: (1, 0)}), at)
 
 
 @offer("ediff1d")
