@@ -62,7 +62,9 @@ def _recorded_calls() -> Any:
 
 
 def _holds(kind: type, value: Any) -> Any:
-    return isinstance(value, kind) or (type(value) in (list, tuple) and any(_holds(kind, each) for each in value))
+    if type(value) in (list, tuple):  # in this module, `any` and `bool` may be redsched's
+        return True in (_holds(kind, each) for each in value)
+    return isinstance(value, kind)
 
 
 def _transformed_call(values: tuple[Any, ...]) -> Any:

@@ -59,6 +59,11 @@ def test_a_call_is_one_custom_call(platform):
     assert calls_in(jitted.lower(x).as_text()) == 1
 
 
+def test_the_packages_own_names_do_not_disturb_it(platform):
+    assert rs.any is not any and rs.all is not all  # which puts them among the package's globals
+    assert_close(np.asarray(jax.jit(rs.ops.softmax)(X)), helpers.softmax(X))
+
+
 def test_lists_numbers_and_narrowed_results(platform):
     def body(parts, scale, axis):
         return [part * scale for part in parts], parts[0].argmax(axis), (parts[1] > 0).sum(), parts[0] * np.ones(64)
