@@ -20,6 +20,7 @@ from redsched.testing.reference import evaluate
 
 FLOATS, INTEGERS = (np.float32, np.float64), (np.int32, np.int64, np.int8, np.uint8, np.uint16, np.uint64)
 NUMBERS, ANY = (*FLOATS, *FLOATS, np.int32, np.int64), (*FLOATS, *FLOATS, *INTEGERS, np.bool_)
+WIDE = (*FLOATS, np.int64)  # where NumPy makes an array of a number, and so widens other integers
 TARGET = rs.Target.named("sm_90a")
 
 
@@ -313,7 +314,7 @@ def _(d):
 
 @calls("diff")
 def _(d):
-    x = d.array()
+    x = d.array(None, WIDE)
     return call(x, d.int(0, 3), d.axis(x), prepend=d.pick(..., ..., 0, d.like(x)), append=d.pick(..., ..., 0.5))
 
 
@@ -395,7 +396,7 @@ def parts(d):
 calls("concatenate")(lambda d: call(each := parts(d), d.pick(None, d.axis(each[0]))))
 calls("stack")(lambda d: call(each := parts(d), d.axis(each[0])))
 calls("hstack vstack dstack column_stack")(lambda d: call(parts(d)))
-calls("append")(lambda d: call(x := d.array(), *d.pick([1], [0.5], [d.like(x)], [d.like(x), d.axis(x)])))
+calls("append")(lambda d: call(x := d.array(None, WIDE), *d.pick([1], [0.5], [d.like(x)], [d.like(x), d.axis(x)])))
 calls("split")(lambda d: call(d.array((6, 12)), d.pick(2, 3, [1, 4], [2, 99]), d.int(-2, 1)))
 calls("array_split")(lambda d: call(x := d.array(), d.pick(2, 3, [1]), d.axis(x)))
 calls("vsplit hsplit dsplit")(lambda d: call(d.array((4, 2, 6)), d.pick(2, [1])))

@@ -106,6 +106,8 @@ def _vecdot(a: Any, b: Any, *, axis: int = -1) -> Tensor:
 
 @offer("kron")
 def _kron(a: Any, b: Any) -> Tensor:
+    if not (lift(a).ndim and lift(b).ndim):
+        return functions.multiply(a, b)
     rank = max(lift(a).ndim, lift(b).ndim)
     a, b = (with_new_axes(as_array(each), range(rank - lift(each).ndim)) for each in (a, b))
     blocks = with_new_axes(a, range(1, 2 * rank, 2)) * with_new_axes(b, range(0, 2 * rank, 2))
