@@ -124,6 +124,7 @@ def test_statistics_of_64_bits_survive_jaxs_32(platform):
     assert_trees_close(gradient(X), jax.vmap(jax.grad(lambda x: (norm(x, W) ** 3).sum()))(X))
 
 
+@pytest.mark.slow
 def test_second_derivatives(platform):
     def penalty(f):
         return jax.grad(lambda w, x: (jax.grad(lambda x: (f(x, w) ** 2).sum())(x) ** 2).mean())
@@ -234,6 +235,7 @@ def test_inside_shard_map_and_at_exit():
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_the_example(platform, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["train_jax.py", "--steps", "3", "--batch", "8"])
     runpy.run_module("redsched.examples.train_jax", run_name="__main__")

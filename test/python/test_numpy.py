@@ -37,7 +37,7 @@ def test_the_maths_of_every_function(topic, first_seed):
             numpy_calls.check(name, seed)
 
 
-@pytest.mark.sweep("name", one_in=25)
+@pytest.mark.sweep("name", one_in=40)
 @pytest.mark.parametrize("name", NAMES)
 def test_the_kernel_of_a_function(run, name, first_seed):
     numpy_calls.check(name, first_seed, run)

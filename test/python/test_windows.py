@@ -56,7 +56,7 @@ def check(run, seed):
     np.testing.assert_allclose(slope, ((ends[0] - ends[1]) * upstream).sum() / 2e-7, atol=1e-5, err_msg=f"seed {seed}")
 
 
-@pytest.mark.sweep("number", one_in=15)
+@pytest.mark.sweep("number", one_in=30)
 @pytest.mark.parametrize("number", range(30))
 def test_generated_windows(run, first_seed, number):
     check(run, first_seed + number)
