@@ -81,12 +81,16 @@ def _after_patterns(graph: fx.Graph) -> None:
     settle_values(graph)
 
 
+def check_take(take: Any) -> None:
+    if take is not None and take not in _CHOICES:
+        raise ArgumentError(f"the option '{TAKE}' must be 'faster', 'all' or 'none', not {take!r}")
+
+
 def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = None) -> dict[str, Any]:
     """The changes to Inductor's configuration that make it this backend: the user's, and redsched's graph passes."""
     patches = list_mode_options(mode or "default") | {key.replace("-", "_"): v for key, v in (options or {}).items()}
     take = patches.pop(TAKE, None)
-    if take is not None and take not in _CHOICES:
-        raise ArgumentError(f"the option '{TAKE}' must be 'faster', 'all' or 'none', not {take!r}")
+    check_take(take)
     if unknown := [key for key in patches if key.startswith("redsched")]:
         raise ArgumentError(f"the backend has no option '{unknown[0]}'; its own is '{TAKE}', and others are Inductor's")
     # The first two run on the joint forward and backward ATen graph, and the last on each of them after partitioning.
