@@ -38,7 +38,7 @@ class Forward(NamedTuple):
     wanted: tuple[int, ...]  # the numbers of the arguments that need a gradient
 
     def backward(self, given: Sequence[int], uses_statistics: bool = True, with_results: bool = False) -> str:
-        """Returns the IR of a function that gives the wanted gradients, after the given results if `with_results`.
+        """Returns the IR of a function that gives the wanted gradients, after the fusion's results if `with_results`.
 
         It takes the forward function's arguments, then the statistics if it uses them, and then the gradients of the
         results whose numbers are `given`.
@@ -49,7 +49,7 @@ class Forward(NamedTuple):
             statistics = function.results[self.results :] if uses_statistics else []
             results = [function.results[number] for number in given]
             gradients = _add_gradients(function, self.wanted, results, statistics)
-            _return(function.op, results + gradients if with_results else gradients)
+            _return(function.op, function.results[: self.results] + gradients if with_results else gradients)
             return str(module.operation.get_asm(enable_debug_info=True))
 
 
@@ -72,6 +72,12 @@ def add_statistics(module: ir.Module, wanted: tuple[int, ...]) -> None:
         except CompileError:  # it is reported if the backward pass ever runs
             stored = []
         _return(function.op, results + [value for value, argument in zip(candidates, stored) if any(argument.uses)])
+
+
+def drop_statistics(module: ir.Module, results: int) -> None:
+    """Makes a forward function return only the fusion's own results, of which there are so many."""
+    function = Function(entry_function(module.operation), with_gradients=True)
+    _return(function.op, function.results[:results])
 
 
 def _row_values(function: Function) -> list[ir.Value]:

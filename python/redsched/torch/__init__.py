@@ -12,9 +12,9 @@ from redsched.torch.linear_losses import linear_cross_entropy
 from redsched.torch.losses import cross_entropy
 from redsched.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
 from redsched.torch.norms import layer_norm, rms_norm
-from redsched.torch.row_losses import linear_loss
+from redsched.torch.row_losses import linear_apply, linear_loss
 from redsched.torch.softmaxes import log_softmax, softmax
-from redsched.torch.tokens import token_logprobs_and_entropy
+from redsched.torch.tokens import linear_logprobs_and_entropy, token_logprobs_and_entropy
 
 __all__ = [
     "CrossEntropyLoss",
@@ -26,7 +26,9 @@ __all__ = [
     "disable",
     "enable",
     "layer_norm",
+    "linear_apply",
     "linear_cross_entropy",
+    "linear_logprobs_and_entropy",
     "linear_loss",
     "log_softmax",
     "patch",

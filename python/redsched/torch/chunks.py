@@ -18,8 +18,7 @@ _ROW_BYTES = 128  # rows of logits begin at multiples of this, or the matrix pro
 _FULL_SPEED_ROWS = 2048  # with fewer, the products wait for the weight and for the sum of its gradient
 _TILE_ROWS = 128
 
-# From an upstream gradient, or None for 1, and which gradients are wanted; to the loss and those gradients.
-Evaluate = Callable[[Tensor | None, Sequence[bool]], tuple[Tensor, Sequence[Tensor | None]]]
+Upstream = dict[int, Tensor]  # the gradients of some results, by their numbers
 
 
 def check_layer(x: Tensor, weight: Tensor, bias: Tensor | None, chunk_rows: int | None) -> None:
@@ -122,26 +121,42 @@ class ChunkedLoss(torch.autograd.Function):
     """If `is_early`, the gradients are made with the loss, and scaled later. Otherwise the logits are made twice."""
 
     @staticmethod
-    def forward(ctx: Any, evaluator: Callable[..., Evaluate], is_early: bool, *tensors: Tensor | None) -> Tensor:
-        """`evaluator` takes the tensors."""
-        wanted = [is_early and each for each in ctx.needs_input_grad[2:]]
-        loss, gradients = evaluator(*tensors)(None, wanted)
-        ctx.evaluator, ctx.gradients = evaluator, gradients if is_early else None
+    def forward(
+        ctx: Any,
+        evaluate: Callable[..., list[Tensor]],
+        flowing: Sequence[bool],
+        is_early: bool,
+        *tensors: Tensor | None,
+    ) -> tuple[Tensor, ...]:
+        """`flowing` says of each result whether it has a gradient.
+
+        `evaluate` takes an `Upstream`, which of the tensors want a gradient, and the tensors. It gives those gradients.
+        If the `Upstream` is empty, the results come first, and the gradients are for an upstream 1 of the first.
+        """
+        made = evaluate({}, [is_early and each for each in ctx.needs_input_grad[3:]], *tensors)
+        results = made[: len(flowing)]
+        ctx.evaluate, ctx.flowing, ctx.gradients = evaluate, flowing, made[len(flowing) :] if is_early else None
+        ctx.mark_non_differentiable(*(each for each, flows in zip(results, flowing) if not flows))
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors)
-        return loss
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if not library.takes_gradients(upstream):
+    def backward(ctx: Any, *of_results: Tensor | None) -> tuple[Tensor | None, ...]:
+        upstream = {number: each for number, each in enumerate(of_results) if each is not None and ctx.flowing[number]}
+        if not library.takes_gradients(*upstream.values()):
             cause = "a loss that is computed in chunks has no second derivative and no batch of gradients"
             raise rs.ArgumentError(at_user(f"{cause}; call the loss on F.linear(x, weight) instead"))
         # Autograd copies a gradient that anything else refers to. A second backward pass makes its own.
-        gradients, ctx.gradients = ctx.gradients, None
+        gradients, ctx.gradients, wanted = ctx.gradients, None, ctx.needs_input_grad[3:]
+        if not upstream:
+            return (None,) * len(ctx.needs_input_grad)
         if gradients is None:
-            return None, None, *ctx.evaluator(*ctx.saved_tensors)(upstream, ctx.needs_input_grad[2:])[1]
-        if type(upstream) is not Tensor:  # a compiled graph may not write to what its forward pass saved
-            return None, None, *(each if each is None else each * upstream for each in gradients)
-        for each in gradients:
-            if each is not None:
-                loss_operators.rescale(each, upstream)
-        return None, None, *gradients
+            gradients = ctx.evaluate(upstream, wanted, *ctx.saved_tensors)
+        elif type(upstream[0]) is not Tensor:  # a compiled graph may not write to what its forward pass saved
+            gradients = [each * upstream[0] for each in gradients]
+        else:
+            for each in gradients:
+                loss_operators.rescale(each, upstream[0])
+        made = iter(gradients)
+        return None, None, None, *(next(made) if each else None for each in wanted)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,6 +48,26 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
     return register
 
 
+def composite(schema: str) -> Callable[[Callable[..., Any]], Any]:
+    """Defines an operator that calls others, in an autograd function. A graph with it may be cached or exported."""
+
+    def register(function: Callable[..., Any]) -> Any:
+        name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _library.impl(name, function, "CompositeImplicitAutograd")
+        return getattr(torch.ops.redsched, name).default
+
+    return register
+
+
+def pack_text(text: str) -> str:
+    """Returns IR as an operator's argument. Inductor puts that in comments and strings of C++, and escapes nothing."""
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def unpack_text(packed: str) -> str:
+    return zlib.decompress(base64.b64decode(packed)).decode()
+
+
 def differentiate(op: Any, save: Callable[..., None], backward: Callable[..., Any]) -> None:
     torch.library.register_autograd(op, backward, setup_context=save, lib=_library)
 
@@ -69,16 +91,17 @@ def takes(x: Any, *others: Any) -> bool:
     tensors = [each for each in (x, *others) if each is not None]
     if not all(is_plain(each) and each.dtype in FLOATS and each.device == x.device for each in tensors):
         return False
-    return runs_on(x.device) and not (_is_transformed() or torch.jit.is_tracing()) and x.numel() > 0
+    return runs_on(x.device) and not (is_transformed() or torch.jit.is_tracing()) and x.numel() > 0
 
 
 def takes_gradients(*upstream: Tensor | None) -> bool:
     """Whether a backward pass runs its kernel. It uses PyTorch's operations if it is differentiated or batched."""
     tensors = [each for each in upstream if each is not None]
-    return not (torch.is_grad_enabled() or _is_transformed()) and all(map(is_plain, tensors))
+    return not (torch.is_grad_enabled() or is_transformed()) and all(map(is_plain, tensors))
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode AD is active."""
     return bool(torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0)
 
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 import redsched as rs
 from redsched.errors import at_user
 from redsched.torch import inductor, library, loss_operators, losses
-from redsched.torch.chunks import ChunkedLoss, Evaluate, Layer, check_layer, may_underflow, product_type
+from redsched.torch.chunks import ChunkedLoss, Layer, Upstream, check_layer, may_underflow, product_type
 
 
 def linear_cross_entropy(
@@ -33,11 +33,15 @@ def linear_cross_entropy(
     divisor: float | Tensor | None = None,
     inplace: bool = True,
     grad_in_forward: bool | None = None,
+    skip_ignored: bool = False,
 ) -> Tensor:
     """`cross_entropy(F.linear(x, weight, bias), target, ...)` with the classes last, `chunk_rows` rows at a time.
 
     `class_weight` is the `weight` of `cross_entropy`, and the other keywords are its own. The logits are always
     overwritten, whatever `inplace` says.
+
+    skip_ignored: leaves the rows whose target is `ignore_index` out of the matrix products. Counting them waits once
+        for the device, so it is not done while a CUDA graph is captured.
     """
     check_layer(x, weight, bias, chunk_rows)
     if target.shape != x.shape[:-1] and not target.is_floating_point():
@@ -54,7 +58,8 @@ def linear_cross_entropy(
             not may_underflow(logits, x, weight, bias) if grad_in_forward is None else grad_in_forward
         )
         settings = logits, chunk_rows, reduction, dtype, ignore_index, label_smoothing, z_loss, softcap or 0.0
-        loss = _apply_cross_entropy(settings, is_early, rows, weight, bias, labels, class_weight, divisor)
+        kept = (labels != ignore_index).sum().cpu() if skip_ignored and not _is_capturing(x) else None
+        loss = _apply_cross_entropy(rows, weight, bias, labels, class_weight, divisor, kept, is_early, *settings)
     else:
         extras: dict[str, Any] = {"z_loss": z_loss, "softcap": softcap, "dtype": dtype, "divisor": divisor}
         options = class_weight, None, ignore_index, None, reduction, label_smoothing
@@ -62,17 +67,23 @@ def linear_cross_entropy(
     return loss.view(x.shape[:-1]) if reduction == "none" else loss
 
 
-@torch.compiler.allow_in_graph
-def _apply_cross_entropy(settings: tuple[Any, ...], is_early: bool, *tensors: Tensor | None) -> Tensor:
-    def evaluator(*tensors: Tensor | None) -> Evaluate:
-        def evaluate(upstream: Tensor | None, wanted: Sequence[bool]) -> tuple[Tensor, list[Tensor | None]]:
-            loss, *gradients = _cross_entropy(*tensors, upstream, list(wanted[:3]), *settings)
-            made = iter(gradients)
-            return loss, [next(made) if each else None for each in wanted]
+def _is_capturing(x: Tensor) -> bool:
+    return bool(x.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing())
 
-        return evaluate
 
-    return ChunkedLoss.apply(evaluator, is_early and torch.is_grad_enabled(), *tensors)
+_TENSORS = "Tensor x, Tensor weight, Tensor? bias, Tensor target, Tensor? class_weight, Tensor? divisor"
+_SETTINGS = f"ScalarType logits, int? chunk_rows, str reduction, ScalarType dtype, {loss_operators.OPTIONS_SCHEMA}"
+
+
+@library.composite(f"apply_linear_cross_entropy({_TENSORS}, Tensor? kept, bool is_early, {_SETTINGS}) -> Tensor")
+def _apply_cross_entropy(*arguments: Any) -> Tensor:
+    tensors, (is_early, *settings) = arguments[:7], arguments[7:]
+
+    def evaluate(upstream: Upstream, wanted: Sequence[bool], *tensors: Tensor | None) -> list[Tensor]:
+        made = _cross_entropy(*tensors[:6], upstream.get(0), list(wanted[:3]), *settings, tensors[6])
+        return made[1:] if upstream else made
+
+    return ChunkedLoss.apply(evaluate, [True], is_early and torch.is_grad_enabled(), *tensors)[0]
 
 
 def _fake_cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, *rest: Any) -> list[Tensor]:
@@ -83,18 +94,28 @@ def _fake_cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: 
 
 
 @library.operator(
-    "linear_cross_entropy(Tensor x, Tensor weight, Tensor? bias, Tensor target, Tensor? class_weight, Tensor? divisor, "
-    "Tensor? upstream, bool[] wanted, ScalarType logits, int? chunk_rows, str reduction, ScalarType dtype, "
-    f"{loss_operators.OPTIONS_SCHEMA}) -> Tensor[]",
+    f"linear_cross_entropy({_TENSORS}, Tensor? upstream, bool[] wanted, {_SETTINGS}, Tensor? kept=None) -> Tensor[]",
     fake=_fake_cross_entropy,
 )
 def _cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, *rest: Any) -> list[Tensor]:
-    """The loss, and the wanted gradients of x, weight and bias. With `upstream`, the loss is not computed."""
-    class_weight, divisor, upstream, wanted, logits_type, chunk_rows, reduction, dtype, *options = rest
-    wide = library.wide_type(logits_type)
+    """The loss, and the wanted gradients of x, weight and bias. With `upstream`, the loss is not computed.
+
+    `kept` is on the host, and counts the rows that are not ignored. With it, only those are multiplied.
+    """
+    class_weight, divisor, upstream, wanted, logits_type, chunk_rows, reduction, dtype = rest[:8]
+    options, kept = rest[8:12], rest[12:]  # PyTorch leaves out a last argument that is None
+    wide, rows, places = library.wide_type(logits_type), len(x), None
     count = loss_operators.checked_count(target, class_weight, len(weight), options[0], wide, divisor)
     count = count if reduction == "mean" or divisor is not None else None
+    if kept and int(kept[0]) < rows:
+        # If all rows are ignored the first stays, so that no product is empty.
+        places = torch.nonzero_static(target != options[0], size=max(1, int(kept[0])), fill_value=0)[:, 0]
+        x, target = x[places] if kept[0] else torch.zeros_like(x[:1]), target[places]
+        upstream = upstream[places] if upstream is not None and upstream.dim() else upstream
     of_rows = x.new_empty(target.shape, dtype=dtype if reduction == "none" else wide)
+
+    def for_all_rows(values: Tensor) -> Tensor:
+        return values if places is None else values.new_zeros(rows, *values.shape[1:]).index_copy_(0, places, values)
 
     def loss(logits: Tensor, rows: slice) -> None:
         known = logits, target[rows], class_weight, count
@@ -107,5 +128,6 @@ def _cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tenso
             )
 
     gradients = Layer(x, weight, bias, logits_type, chunk_rows).run(loss, wanted)
-    total = of_rows if reduction == "none" else loss_operators.total(of_rows, count, dtype)
+    gradients[0] = None if gradients[0] is None else for_all_rows(gradients[0])
+    total = for_all_rows(of_rows) if reduction == "none" else loss_operators.total(of_rows, count, dtype)
     return inductor.never_alone([total, *(each for each in gradients if each is not None)])

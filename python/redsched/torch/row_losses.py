@@ -1,11 +1,11 @@
-"""`linear_loss`: a linear layer and a loss of the user's, some rows at a time wherever that gives the same result."""
+"""`linear_loss` and `linear_apply`: a linear layer and a fusion, in chunks of rows wherever that changes nothing."""
 
 from __future__ import annotations
 
-import functools
+import math
 import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,69 +14,122 @@ from torch.nn import functional
 import redsched as rs
 from redsched.dialect.context import mlir_context
 from redsched.dialect.function import Function
-from redsched.dialect.syntax import dtype_of
 from redsched.driver.compiler import entry_function
 from redsched.driver.kernel import default_target
-from redsched.driver.training import Forward
+from redsched.driver.training import drop_statistics
 from redsched.errors import at_user, warn_user
 from redsched.frontend import lists, modes
 from redsched.frontend.arguments import Argument, Static, family_key
-from redsched.frontend.tracing import Recording
-from redsched.schedule.classes import row_class
-from redsched.torch import library
-from redsched.torch.chunks import ChunkedLoss, Evaluate, Layer, check_layer, may_underflow, product_type
-from redsched.torch.fusions import DerivedKernels, wanted_gradients
-from redsched.torch.separate_rows import why_rows_mix
+from redsched.runtime.shortcuts import Packing, pack
+from redsched.torch import dynamo, library, stand_ins
+from redsched.torch.chunks import Layer, check_layer, product_type
+from redsched.torch.row_functions import RowFunction, apply_in_graph
+from redsched.torch.separate_rows import pairs_rows, why_rows_mix
 
 _MOST_TRACES = 16  # that a fusion keeps
 
 
-@torch.compiler.disable
 def linear_loss(
-    fusion: Callable[..., Any], x: Tensor, weight: Tensor, *row_args: Any, chunk_rows: int | None = None, **kwargs: Any
-) -> Tensor:
-    """The sum of `fusion(F.linear(x, weight), *row_args, **kwargs)`, which gives one loss a row, some rows at a time.
+    fusion: Callable[..., Any],
+    x: Tensor,
+    weight: Tensor,
+    *row_args: Any,
+    linear_bias: Tensor | None = None,
+    chunk_rows: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    """The sum of `fusion(F.linear(x, weight, linear_bias), *row_args, **kwargs)`, some rows at a time.
 
-    The fusion gets a matrix of logits, and those rows of each tensor in `row_args`. It gets the keywords whole. Any
-    tensor among them may require a gradient too. If a row's loss depends on other rows, all are taken at once.
+    The fusion gets a matrix of logits, and those rows of each tensor in `row_args`, and gives one loss a row. It gets
+    the keywords whole. Any tensor among them may require a gradient too. If a row's loss depends on other rows, all are
+    taken at once. Further results are metrics: they follow the sum, with one value a row and without gradients.
     """
-    check_layer(x, weight, None, chunk_rows)
-    fusion, leading = _as_fusion(fusion), x.shape[:-1]
+    return _call(fusion, True, x, weight, linear_bias, chunk_rows, row_args, kwargs)
+
+
+def linear_apply(
+    fusion: Callable[..., Any],
+    x: Tensor,
+    weight: Tensor,
+    *row_args: Any,
+    linear_bias: Tensor | None = None,
+    chunk_rows: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    """What `fusion(F.linear(x, weight, linear_bias), *row_args, **kwargs)` gives, some rows at a time.
+
+    Each result has one value a row, and a gradient, for which the logits are made again. The arguments are as for
+    `linear_loss`.
+    """
+    return _call(fusion, False, x, weight, linear_bias, chunk_rows, row_args, kwargs)
+
+
+def _call(
+    function: Callable[..., Any],
+    sums: bool,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    chunk_rows: int | None,
+    row_args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    check_layer(x, weight, bias, chunk_rows)
+    leading, logits_type = x.shape[:-1], product_type(x, weight)
     for number, each in enumerate(row_args):
         if isinstance(each, Tensor) and each.shape[: len(leading)] != leading:
             shapes = f"must begin with the rows of x, {list(leading)}, and is {list(each.shape)}"
             raise rs.ArgumentError(at_user(f"row_args[{number}] {shapes}; pass it by keyword if all rows share it"))
-    layer = Layer(x.reshape(leading.numel(), x.shape[-1]), weight, None, product_type(x, weight), chunk_rows)
-    with_rows: list[Tensor] = []
-    args = [_with_one_axis_of_rows(each, leading, with_rows) for each in row_args]
+    described = sums, x, weight, logits_type, chunk_rows, row_args, tuple(kwargs.items())
+    if torch.compiler.is_dynamo_compiling():
+        plan = dynamo.while_tracing(_plan, dynamo.Same(function), True, *described)
+        if plan is None:
+            return dynamo.outside_graph(_call, function, sums, x, weight, bias, chunk_rows, row_args, kwargs)
+    else:
+        plan = _plan(function, stand_ins.is_tracing(), *described)
+    row_function, packing, tensors, numbers, by_row = plan
+    if row_function is None:
+        return _on_all_logits(function, sums, x, weight, bias, row_args, kwargs)
 
-    # This stands for the logits, which never exist all at once.
-    logits = torch.empty(0, len(weight), dtype=layer.dtype, device=x.device)
-    logits.requires_grad = x.requires_grad or weight.requires_grad
-    flat = fusion.parameters.flatten((logits, *args), kwargs)
-    identities = set(map(id, [logits, *with_rows]))
-    by_row = {name for name, value in flat.items() if id(value) in identities}
-    try:
-        loss = _RowLoss.of(fusion, flat, by_row, x.device)
-        obstacle = loss.obstacle
-    except rs.TraceError as error:  # If the open extent is not the cause, the call on all rows reports it again.
-        obstacle = f"it needs the number of rows ({error})"
-    if obstacle is None and len(layer.x):
-        values = [flat[name] for name in loss.names[1:]]
-        tensors = [each for each in values if isinstance(each, Tensor)]
-        numbers = [None if isinstance(each, Tensor) else each for each in values]
-        is_early = torch.is_grad_enabled() and not may_underflow(layer.dtype, x, weight, *tensors)
-        evaluator = functools.partial(loss.evaluator, layer.dtype, chunk_rows, numbers)
-        return ChunkedLoss.apply(evaluator, is_early, layer.x, weight, *tensors)
+    tensors = [_flat(each, leading) if number in by_row else each for number, each in enumerate(tensors)]
+    arguments = _flat(x, leading), weight, bias, tensors, list(numbers), list(by_row), sums, logits_type, chunk_rows
+    made = apply_in_graph(row_function, *arguments) if isinstance(row_function, str) else row_function.apply(*arguments)
+    return pack([each.view(leading) if each.dim() else each for each in made], packing)
 
-    losses = fusion(functional.linear(layer.x, weight), *args, **kwargs)
-    if not isinstance(losses, Tensor) or losses.shape != layer.x.shape[:1]:
-        given = list(losses.shape) if isinstance(losses, Tensor) else "a tuple"
-        raise rs.TraceError(at_user(f"linear_loss needs one loss a row, and {fusion!r} gives {given}"))
-    if len(layer.chunks(weight.requires_grad)) > 1:
-        cause = f"linear_loss holds all the logits at once, since {fusion!r} cannot take chunks: {obstacle}"
-        warn_user(at_user(f"{cause}. To save memory, compute that outside and pass it in"), UserWarning)
-    return losses.sum()
+
+def _flat(value: Any, leading: torch.Size) -> Any:
+    """Merges the leading axes of each tensor that begins with them, in lists too."""
+    if type(value) in (list, tuple):
+        return type(value)([_flat(item, leading) for item in value])
+    if not isinstance(value, Tensor) or value.shape[: len(leading)] != leading:
+        return value
+    return value.reshape(math.prod(leading), *value.shape[len(leading) :])
+
+
+def _on_all_logits(
+    function: Callable[..., Any],
+    sums: bool,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    row_args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    fusion, leading = _as_fusion(function), x.shape[:-1]
+    if sums:
+        x, row_args = _flat(x, leading), _flat(row_args, leading)
+    results = fusion(functional.linear(x, weight, bias), *row_args, **kwargs)
+    items = results if isinstance(results, tuple) else (results,)
+    packing = tuple(len(item) if isinstance(item, list) else None for item in items) if items is results else None
+    arrays = [each for item in items for each in (item if isinstance(item, list) else [item])]
+    if any(each.shape != x.shape[:-1] for each in arrays) or (sums and isinstance(items[0], list)):
+        needed = "linear_loss needs one loss a row, and one value a row in any other result"
+        needed = needed if sums else "linear_apply needs one value a row in each result"
+        given = "a list first" if isinstance(items[0], list) else ", ".join(str(list(each.shape)) for each in arrays)
+        raise rs.TraceError(at_user(f"{needed}, but {fusion!r} gives {given}"))
+    if not sums:
+        return results
+    return pack([arrays[0].sum(), *(each.detach().view(leading) for each in arrays[1:])], packing)
 
 
 def _as_fusion(function: Callable[..., Any]) -> rs.Fusion:
@@ -89,89 +142,116 @@ def _as_fusion(function: Callable[..., Any]) -> rs.Fusion:
     return kept["_fusion"]
 
 
-def _with_one_axis_of_rows(value: Any, leading: torch.Size, found: list[Tensor]) -> Any:
-    """Merges the leading axes of each tensor that begins with them, in lists too. Each is a new object in `found`."""
+class _Plan(NamedTuple):
+    """How to make a call in chunks. Without a function, it is made on all the logits."""
+
+    function: RowFunction | str | None = None  # for a graph, its packed IR
+    packing: Packing = None
+    tensors: Sequence[Tensor] = ()  # the function's run-time arguments after the logits
+    numbers: Sequence[Any] = ()
+    by_row: Sequence[int] = ()  # the numbers of the tensors that begin with the rows
+
+
+def _plan(
+    function: Callable[..., Any],
+    for_graph: bool,
+    sums: bool,
+    x: Tensor,
+    weight: Tensor,
+    logits_type: torch.dtype,
+    chunk_rows: int | None,
+    row_args: tuple[Any, ...],
+    keywords: tuple[tuple[str, Any], ...],
+) -> _Plan:
+    fusion, leading = _as_fusion(function), x.shape[:-1]
+    if not math.prod(leading):
+        return _Plan()
+
+    def trace(axes: int) -> tuple[_Trace, list[Any]]:
+        """Traces the fusion with so many axes of rows. Also returns its run-time arguments after the logits."""
+        logits = rs.Spec((*[None] * axes, int(weight.shape[0])), logits_type)
+        args = [_described(each, leading, axes) for each in row_args]
+        arguments, values = stand_ins.read(fusion, (logits, *args), {k: _described(v) for k, v in keywords})
+        return _Trace.of(fusion, arguments, x.device), values[1:]
+
+    chosen, values = trace(1)
+    if not sums and len(leading) > 1:
+        # The fusion is meant for x's own axes, unless it makes sense only for a matrix, as `tokens[:, None]` does.
+        own, _ = trace(len(leading))
+        if chosen.obstacle or own.is_meaningful:
+            chosen = own
+    if chosen.watch and not chosen.watch.is_constant:
+        dynamo.guard_on(chosen.watch.holds, f"what {fusion.parameters.name} reads from outside is unchanged")
+    tensors = [each for each in values if isinstance(each, Tensor)]
+    obstacle = chosen.obstacle
+    if library.is_transformed() or not all(map(library.is_plain, [x, weight, *tensors])):
+        obstacle = "chunks take only plain tensors, outside torch.func transforms"
+    if chosen.function is None or obstacle or (sums and chosen.packing and chosen.packing[0] is not None):
+        rows = torch.empty(stand_ins.hint(math.prod(leading)), stand_ins.hint(x.shape[-1]), device="meta")
+        if obstacle and len(Layer(rows, weight, None, logits_type, chunk_rows).chunks(weight.requires_grad)) > 1:
+            name = "linear_loss" if sums else "linear_apply"
+            cause = f"{name} holds all the logits at once, since {fusion!r} cannot take chunks: {obstacle}"
+            warn_user(at_user(f"{cause}. To save memory, compute that outside and pass it in"), UserWarning)
+        return _Plan()
+    numbers = [each for each in values if not isinstance(each, Tensor)]
+    return _Plan(
+        chosen.function.packed if for_graph else chosen.function, chosen.packing, tensors, numbers, chosen.by_row
+    )
+
+
+def _described(value: Any, leading: torch.Size | None = None, axes: int = 0) -> Any:
+    """Describes each tensor, in lists too. One that begins with `leading` has so many open axes in their place."""
     if lists.is_list(value):
-        return type(value)(_with_one_axis_of_rows(item, leading, found) for item in value)
-    if not isinstance(value, Tensor) or value.shape[: len(leading)] != leading:
+        return type(value)(_described(item, leading, axes) for item in value)
+    if not isinstance(value, Tensor):
         return value
-    found.append(value.reshape(leading.numel(), *value.shape[len(leading) :]))
-    return found[-1]
+    if leading is None or value.shape[: len(leading)] != leading:
+        return stand_ins.Described(value, map(int, value.shape))
+    return stand_ins.Described(value, [*[None] * axes, *map(int, value.shape[len(leading) :])])
 
 
-class _RowLoss:
-    """One trace of a loss, for any number of rows. Every chunk of both passes runs this very IR, unless `obstacle`.
+class _Trace:
+    """One trace of a fusion, for any number of rows. It has a `function` unless there is an `obstacle` to chunks."""
 
-    So a captured value that changes before the backward pass does not change the gradient.
-    """
-
-    def __init__(
-        self, key: Hashable, trace: tuple[Any, Recording], names: list[str], by_row: set[str], wanted: tuple[int, ...]
-    ) -> None:
-        module, recording = trace
-        self.key, self.names, self._watch, self._derived = key, names, recording.watch, DerivedKernels()
-        self._by_row = [number for number, name in enumerate(names) if name in by_row]
+    def __init__(self, key: Hashable, fusion: rs.Fusion, arguments: dict[str, Argument], device: torch.device) -> None:
+        self.key, self.function, self.watch, self.packing = key, None, None, None
+        self.obstacle: str | None = None
+        self.is_meaningful = False  # whether it gives one value a row, and does not set each row against each other
+        self._is_general = False  # whether it serves other values of the run-time ints
+        run_time = [each for each in arguments.values() if not isinstance(each, Static)]
+        specs = [each for each in run_time if isinstance(each, rs.Spec)]
+        self.by_row = [number for number, each in enumerate(specs[1:]) if None in each.shape]
+        try:
+            module, recording = fusion.trace_only(arguments, (0,), default_target(device.index))
+        except rs.TraceError as error:  # If the open extent is not the cause, the call on all rows reports it again.
+            self.obstacle = f"it needs the number of rows ({error})"
+            return
+        self.watch, self.packing = recording.watch, recording.packing
         with mlir_context():
+            drop_statistics(module, recording.results)
             function = Function(entry_function(module.operation), with_gradients=True)
-            self.obstacle, result = why_rows_mix(function, self._by_row), function.results[0]
-            if recording.packing is not None or function.shape(result) != function.shape(function.arguments[0])[:1]:
-                self.obstacle = self.obstacle or "its result is not one loss for each row of the logits"
-            self._forward = Forward(module.operation.get_asm(enable_debug_info=True), 1, wanted)
-            self._has_sizes = bool(function.shapes.sizes)
-            self._result_type = getattr(torch, dtype_of(result).name)
+            rows = function.shape(function.arguments[0])[:-1]
+            by_row = [number for number, each in enumerate(run_time) if None in getattr(each, "shape", ())]
+            self.obstacle = why_rows_mix(function, by_row, len(rows))
+            has_rows = all(function.shape(result) == rows for result in function.results)
+            if not has_rows:
+                self.obstacle = self.obstacle or "it does not give one value for each row of the logits"
+            self.is_meaningful = has_rows and not pairs_rows(function, rows)
+            self._is_general = not function.shapes.sizes
+            text = module.operation.get_asm(enable_debug_info=True)
+        self.function = None if self.obstacle else RowFunction(text)
 
     @classmethod
-    def of(cls, fusion: rs.Fusion, flat: dict[str, Any], by_row: set[str], device: torch.device) -> _RowLoss:
-        """Returns the trace for a call's flattened arguments, of which the logits are the first."""
-        arguments: dict[str, Argument] = {
-            name: rs.Spec((None, *value.shape[1:]) if name in by_row else tuple(value.shape), value.dtype)
-            if isinstance(value, Tensor)
-            else fusion.parameters.classify(name, value)
-            for name, value in flat.items()
-        }
-        names = [name for name, each in arguments.items() if not isinstance(each, Static)]
-        wanted = wanted_gradients([flat[name] for name in names])
-        key = device, modes.is_batch_invariant(), wanted, *((name, _key(each)) for name, each in arguments.items())
+    def of(cls, fusion: rs.Fusion, arguments: dict[str, Argument], device: torch.device) -> _Trace:
+        """Returns the trace for a call's arguments, of which the logits are the first."""
+        key = device, modes.is_batch_invariant(), *((name, _key(each)) for name, each in arguments.items())
         for known in fusion.derived:
-            if known.key == key and known._watch.holds():
+            if known.key == key and known.watch.holds():
                 return known
-        loss = cls(key, fusion.trace_only(arguments, wanted, default_target(device.index)), names, by_row, wanted)
-        if not loss._has_sizes:  # or else an int's value matters
-            fusion.derived[:] = [loss, *fusion.derived[: _MOST_TRACES - 1]]
-        return loss
-
-    def evaluator(
-        self, dtype: torch.dtype, chunk_rows: int | None, numbers: list[Any], x: Tensor, weight: Tensor, *rest: Tensor
-    ) -> Evaluate:
-        """`numbers` are the run-time arguments after the logits, with None for each of the tensors in `rest`."""
-        tensors = iter(rest)
-        values = [None, *(next(tensors) if number is None else number for number in numbers)]
-        return functools.partial(self._evaluate, Layer(x, weight, None, dtype, chunk_rows), values)
-
-    def _evaluate(
-        self, layer: Layer, values: list[Any], upstream: Tensor | None, wanted: Sequence[bool]
-    ) -> tuple[Tensor, list[Tensor | None]]:
-        derived, forward = self._derived, self._forward
-        wanted = [each and self._result_type.is_floating_point for each in wanted]
-        numbers, text = forward.wanted if any(wanted) else (), forward.text
-        totals = {n: torch.zeros_like(values[n], dtype=library.wide_type(values[n].dtype)) for n in numbers if n}
-        of_rows = layer.x.new_empty(len(layer.x), dtype=self._result_type)
-        by_row = {*self._by_row, len(values)}  # the last is the gradient of the losses
-        if numbers:
-            text = derived.backward(forward, (0,), uses_statistics=False, with_results=True)
-            values = [*values, torch.empty_like(of_rows).fill_(1 if upstream is None else upstream)]
-
-        def loss(logits: Tensor, rows: slice) -> None:
-            parts = [logits, *(each[rows] if n in by_row else each for n, each in enumerate(values) if n)]
-            kernel = derived.kernel(text, row_class(len(logits)))
-            out = [of_rows[rows], logits] if 0 in numbers else [of_rows[rows]]
-            results = kernel(*parts, out=out + [None] * (len(kernel.plan.results) - len(out)))
-            for (number, total), gradient in zip(totals.items(), results[len(out) :]):
-                (total[rows] if number in by_row else total).add_(gradient)
-
-        of_x, of_weight, _ = layer.run(loss, [*wanted[:2], False])
-        tensors = [(n, each) for n, each in enumerate(values[: len(self.names)]) if isinstance(each, Tensor)]
-        return of_rows.sum(), [of_x, of_weight, *(totals[n].to(t.dtype) if n in totals else None for n, t in tensors)]
+        trace = cls(key, fusion, arguments, device)
+        if trace._is_general:
+            fusion.derived[:] = [trace, *fusion.derived[: _MOST_TRACES - 1]]
+        return trace
 
 
 def _key(argument: Argument) -> Hashable:

@@ -13,7 +13,7 @@ from mlir import ir
 from redsched.dialect.diagnostics import Diagnostic
 from redsched.dialect.function import Function
 from redsched.dialect.ops.elementwise import ELEMENTWISE
-from redsched.dialect.shapes.extents import product
+from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.syntax import attribute, is_tensor
 from redsched.plan import Formula, symbols_in
 
@@ -25,12 +25,22 @@ _ALONG_AXES = {"red.reduce", "red.scan", "red.topk", "red.cutoff", "red.gather",
 _TAKE_EXTENTS = {"red.broadcast", "red.reshape", "red.iota"}
 
 
-def why_rows_mix(function: Function, by_row: Sequence[int]) -> str | None:
+def why_rows_mix(function: Function, by_row: Sequence[int], axes: int) -> str | None:
     """Returns why a row's results may depend on other rows, or on its place among them. None means that they cannot.
 
-    `by_row` numbers the arguments whose first axis counts the rows. They must have been traced with that extent open.
+    `by_row` numbers the arguments whose first `axes` count the rows. They must have been traced with those open.
     """
-    symbols = [function.shape(function.arguments[number])[0].lone_symbol for number in by_row]
+    return next(filter(None, (_why_axis_mixes(function, by_row, axis) for axis in range(axes))), None)
+
+
+def pairs_rows(function: Function, rows: Sequence[Extent]) -> bool:
+    """Whether a value has one of these extents twice, so that it sets each row against each other."""
+    shapes = (function.shape(value) for op in function.ops for value in op.results if is_tensor(value))
+    return any(shape.count(extent) > 1 for shape in shapes for extent in rows)
+
+
+def _why_axis_mixes(function: Function, by_row: Sequence[int], axis: int) -> str | None:
+    symbols = [function.shape(function.arguments[number])[axis].lone_symbol for number in by_row]
     if None in symbols:
         return "it matches the rows with a fixed size, such as that of a keyword argument"
     rows = _Rows(function, {symbol for symbol in symbols if symbol is not None})
@@ -90,5 +100,5 @@ class _Rows:
         return [product(self._function.shape(value)[:axis]) for axis in self._axes(value)]
 
     def _is_count(self, value: ir.Value) -> bool:
-        """Whether a value is the number of rows, which is the only extent of an argument that is open."""
+        """Whether a value counts rows, as every open extent of an argument does."""
         return getattr(value.owner, "name", None) == "tensor.dim"
