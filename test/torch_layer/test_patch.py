@@ -42,7 +42,8 @@ def test_each_family_has_its_own_loss_and_gradients(device, family):
     want, keys = step(model, **batch), list(model.state_dict())
     names = rt.patch(model)
     norms = [name for name, module in model.named_modules() if "Norm" in type(module).__name__]
-    assert sorted(names) == sorted([*norms, "lm_head", "loss_function"]) and list(model.state_dict()) == keys
+    blocks = [] if family == "gpt2" else ["model.layers.0.self_attn", "model.layers.0.mlp"]
+    assert sorted(names) == sorted([*norms, *blocks, "lm_head", "loss_function"]) and list(model.state_dict()) == keys
     assert model(**batch).logits is None
     torch.testing.assert_close(step(model, **batch), want, rtol=1e-4, atol=1e-5)
 
@@ -103,14 +104,16 @@ def test_checkpointing_and_a_whole_graph(device):
 
 def test_what_is_not_recognised_is_left_and_reported(device):
     model, batch = make("llama", device)
-    model.model.norm.__class__ = type("LlamaRMSNorm", (type(model.model.norm),), {})
+    model.model.norm.__class__ = type(
+        "LlamaRMSNorm", (type(model.model.norm),), {"forward": lambda self, x: x * self.weight}
+    )
     model.lm_head.register_forward_hook(lambda module, args, logits: 2 * logits)
     want = step(model, **batch)
     with pytest.warns(UserWarning, match="leaves alone, these parts of LlamaForCausalLM: lm_head, model.norm$"):
         assert not {"lm_head", "model.norm"} & set(rt.patch(model))
     torch.testing.assert_close(step(model, **batch), want, rtol=1e-4, atol=1e-5)
     with pytest.warns(UserWarning, match="of Sequential: 0, the loss$"):
-        assert rt.patch(torch.nn.Sequential(torch.nn.LayerNorm(4))) == []
+        assert rt.patch(torch.nn.Sequential(torch.nn.GroupNorm(2, 4), torch.nn.LayerNorm(4))) == ["1"]
 
 
 def test_the_trainer_accumulates_the_same_gradients(device, tmp_path):

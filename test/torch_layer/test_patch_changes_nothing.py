@@ -15,7 +15,7 @@ from torch import nn
 import redsched as rs
 import redsched.torch as rt
 
-pytestmark = pytest.mark.filterwarnings("ignore:redsched does not recognise")
+pytestmark = pytest.mark.filterwarnings("ignore:redsched (does not recognise|cannot fuse)")
 
 
 def assert_same(got, want):

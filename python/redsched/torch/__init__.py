@@ -7,11 +7,11 @@ if find_spec("torch") is None:
 
 from redsched.torch.default_backend import disable, enable
 from redsched.torch.distributed import vocab_parallel_cross_entropy
-from redsched.torch.hugging_face import patch, unpatch
 from redsched.torch.linear_losses import linear_cross_entropy
 from redsched.torch.losses import cross_entropy
 from redsched.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
 from redsched.torch.norms import layer_norm, rms_norm
+from redsched.torch.patching import patch, unpatch
 from redsched.torch.row_losses import linear_apply, linear_loss
 from redsched.torch.softmaxes import log_softmax, softmax
 from redsched.torch.tokens import linear_logprobs_and_entropy, token_logprobs_and_entropy

@@ -75,7 +75,7 @@ def _object_of(variable: Any) -> Any:
         install_guard(variable.source.make_guard(GuardBuilder.ID_MATCH))
         if isinstance(variable, variables.UserDefinedObjectVariable):
             return variable.value
-    if variable.python_type() is types.FunctionType and variable.is_python_constant():
+    if issubclass(variable.python_type(), types.FunctionType | type) and variable.is_python_constant():
         return variable.as_python_constant()
     raise _NotInGraph(f"this {variable.python_type().__name__} must be made outside the compiled code")
 

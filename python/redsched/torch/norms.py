@@ -63,7 +63,7 @@ def _fake_norm(
     "ScalarType dtype, ScalarType sum_dtype) -> (Tensor, Tensor, Tensor?, Tensor?)",
     fake=_fake_norm,
 )
-def _norm(
+def norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, residual: Tensor | None, *options: Any
 ) -> tuple[Tensor | None, ...]:
     """Returns y, rstd, the mean or None, and x + residual or None."""
@@ -118,7 +118,7 @@ def _gradients(ctx: Any, dy: Tensor | None, drstd: None, dmean: None, dh: Tensor
     return dx, dweight, dbias, dx if is_shared else dresidual, *unused
 
 
-library.differentiate(_norm, _save, _gradients)
+library.differentiate(norm, _save, _gradients)
 
 
 def _plain(
@@ -167,7 +167,7 @@ def _apply(
         y = _plain(h, shape, weight, bias, centred, eps, offset).to(dtype)
         return y if residual is None else (y, h)
     flat = [None if each is None else each.flatten(-count) for each in (x, weight, bias, residual)]
-    y, _, _, h = _norm(*flat, centred, eps, offset, dtype, sum_dtype)
+    y, _, _, h = norm(*flat, centred, eps, offset, dtype, sum_dtype)
     results = [each if count == 1 else each.view(x.shape) for each in (y, h) if each is not None]
     return results[0] if residual is None else tuple(results)
 

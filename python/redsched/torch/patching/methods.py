@@ -53,6 +53,27 @@ class Method:
         return Method, (self.make, self.__self__)
 
 
+def with_signature_of(original: Function, function: Function) -> Function:
+    """Returns a method that calls `function`, and has the signature of `original`, which the Trainer reads."""
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return function(self, *args, **kwargs)
+
+    forward.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
+    forward.is_redscheds = True  # type: ignore[attr-defined]
+    return forward
+
+
+def is_free(module: nn.Module, name: str) -> bool:
+    """Whether the module has no method of that name but its class's, or one of ours."""
+    own = vars(module).get(name)
+    if own is None or type(own) is Method:
+        return True
+    # When Accelerate takes a wrapper off, it leaves a bound method of what was there.
+    function = own.__func__ if type(own) is types.MethodType and own.__self__ is module else None
+    return function is getattr(type(module), name) or hasattr(function, "is_redscheds")
+
+
 def attach(module: nn.Module, name: str, make: Maker) -> None:
     """Gives the module a method, which its copies and its replicas get too."""
     _with_methods(module, {name: make, "__reduce_ex__": _reducer, "_replicate_for_data_parallel": _replicator})

@@ -9,8 +9,6 @@ import torch
 from torch import nn
 from torch.nn.modules import module as every_module
 
-from redsched.torch import library
-
 _found: dict[str, Any] = {}  # the functions that have proved to be stock, by their full names
 
 
@@ -30,17 +28,24 @@ def is_stock(function: Any, module: str, name: str) -> bool:
     return False
 
 
-def has_hooks(hooks: dict[int, Any]) -> bool:
-    """Whether a module's hooks hold any but those of `torch.distributed`, which only move tensors."""
+def is_from_transformers(module: nn.Module) -> bool:
+    """Whether the `forward` of a module's class is as transformers has it."""
+    cls = type(module)
+    owner = next(each for each in cls.__mro__ if "forward" in each.__dict__)
+    if not owner.__module__.startswith("transformers."):
+        return False
+    return is_stock(cls.forward, owner.__module__, f"{owner.__name__}.forward")
+
+
+def has_hooks(hooks: dict[int, Any], but_those_of: str) -> bool:
+    """Whether a module's hooks hold any from outside that package."""
     owners = [getattr(hook, "__module__", None) or "" for hook in hooks.values()]
-    return not all(owner.startswith("torch.distributed.") for owner in owners)
+    return not all(owner.startswith(f"{but_those_of}.") for owner in owners)
 
 
-def is_bare_linear(layer: nn.Module) -> bool:
-    """Whether calling the layer is only `F.linear` of its parameters: there is no adapter, quantisation or hook."""
-    own = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
+def hooks_of(module: nn.Module) -> dict[int, Any]:
+    """Returns all the hooks that a call of the module runs, the global ones included."""
+    own = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
     of_all = every_module._global_forward_hooks, every_module._global_forward_pre_hooks
     of_all_backward = every_module._global_backward_hooks, every_module._global_backward_pre_hooks
-    if type(layer) is not nn.Linear or "forward" in vars(layer) or any(map(len, own + of_all + of_all_backward)):
-        return False
-    return is_stock(nn.Linear.forward, "torch.nn.modules.linear", "Linear.forward") and library.is_plain(layer.weight)
+    return {key: hook for hooks in own + of_all + of_all_backward for key, hook in hooks.items()}
