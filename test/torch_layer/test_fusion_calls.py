@@ -83,10 +83,12 @@ def test_a_tensor_without_memory_is_refused(device, kind):
             call(make(device))
 
 
-def test_transforms_are_refused(device):
+def test_forward_mode_and_a_transformed_kernel_are_refused(device):
     double, x = warmed(device), torch.ones(4, 8, device=device)
     with pytest.raises(rs.ArgumentError, match=r"torch\.func transforms"):
-        torch.vmap(double)(x[None])
+        torch.vmap(double.compile(x))(x[None])
+    with pytest.raises(rs.ArgumentError, match="no forward-mode gradient"):
+        torch.func.jvp(double, (x,), (x,))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(rs.ArgumentError, match="forward-mode gradient"):
         double(torch.autograd.forward_ad.make_dual(x, x))
 

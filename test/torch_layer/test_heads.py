@@ -1,5 +1,6 @@
 """The heads for post-training, against the same maths on all the logits."""
 
+import io
 import math
 import runpy
 import warnings
@@ -181,7 +182,8 @@ def test_a_graph_follows_captures_and_holds_rows_that_mix(device):
 def test_the_heads_are_exported_with_their_gradients(device):
     module = type("Heads", (torch.nn.Module,), {"forward": lambda self, *args: every_head(*args)})()
     x, weight, bias, _, advantage = arguments = inputs(device)
-    exported = torch.export.export(module, tuple(each.detach() for each in arguments)).module()
+    torch.export.save(torch.export.export(module, tuple(each.detach() for each in arguments)), saved := io.BytesIO())
+    exported = torch.export.load(io.BytesIO(saved.getvalue())).module()
     assert_same(exported(*arguments), every_head(*arguments), [x, weight, bias, advantage], (0, 1, 2))
 
 

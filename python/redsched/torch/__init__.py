@@ -5,6 +5,7 @@ from importlib.util import find_spec
 if find_spec("torch") is None:
     raise ModuleNotFoundError("redsched.torch needs PyTorch; install redsched with its [torch] extra", name="torch")
 
+from redsched.torch import fusion_operators  # noqa: F401 (a program that was exported needs them)
 from redsched.torch.default_backend import disable, enable
 from redsched.torch.distributed import vocab_parallel_cross_entropy
 from redsched.torch.linear_losses import linear_cross_entropy

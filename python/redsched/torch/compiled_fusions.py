@@ -1,201 +1,148 @@
-"""A fusion's call inside `torch.compile`, as one operator in each of the forward and the backward graph.
-
-The operator holds the function's IR as text, so a graph that has it may be cached.
-"""
+"""A fusion's call on tensors that stand for others: in `torch.compile`, `torch.export` and `torch.func`."""
 
 from __future__ import annotations
 
-import base64
-import functools
-import math
-import zlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._dynamo.comptime import comptime
-from torch._dynamo.source import GlobalStateSource
 
-from redsched.driver.kernel import Kernel, default_target
-from redsched.driver.training import Forward
-from redsched.dtypes import DType, as_dtype
+from redsched.driver.kernel import default_target
 from redsched.errors import ArgumentError, at_user
-from redsched.frontend.arguments import Argument, Static
 from redsched.frontend.fusion import Fusion
-from redsched.frontend.spec import Spec
-from redsched.plan import Plan, evaluate
+from redsched.frontend.kernels import Traced
 from redsched.runtime import guards
-from redsched.runtime.shortcuts import pack
-from redsched.schedule.classes import row_class
-from redsched.torch import inductor, library
-from redsched.torch.backend.sizes import hint
-from redsched.torch.fusions import DerivedKernels, Recorded, compile_text, wanted_gradients
+from redsched.runtime.shortcuts import Packing, pack
+from redsched.torch import dynamo, fusion_operators, library, stand_ins
+from redsched.torch.derived import DerivedKernels
+from redsched.torch.dynamo import outside_graph
+from redsched.torch.fusions import wanted_gradients
+from redsched.torch.transforms import Transformed
 
-_OURS = "redsched."  # before the name of a DType, which a graph cannot hold as it is
+__all__ = ["call", "call_method", "outside_graph"]
 
 
 def call(fusion: Fusion, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    """Calls a fusion while Dynamo traces. With `out=`, or arguments that no graph can hold, it is a graph break."""
-    if not _is_traceable(fusion, out, [*args, *kwargs.values()]):
-        return outside_graph(Fusion.__call__, fusion, *args, out=out, **kwargs)
-    return _call_in_graph(fusion.key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
+    """Calls a fusion. While Dynamo traces, arguments that no graph can hold make a graph break."""
+    if not torch.compiler.is_dynamo_compiling():
+        return outside_graph(_call_directly, fusion, args, kwargs, out)
+    plan = dynamo.while_tracing(_plan, dynamo.Same(fusion), args, tuple(kwargs.items()), out)
+    return outside_graph(Fusion.__call__, fusion, *args, out=out, **kwargs) if plan is None else _in_graph(*plan)
 
 
 def call_method(method: Fusion, instance: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    """As `call`, for a method that its instance has not yet used. Taking the `id` guards the graph on the instance."""
-    if not (hasattr(instance, "__dict__") and _is_traceable(method, out, [*args, *kwargs.values()])):
-        return outside_graph(_call_bound, method, instance, *args, out=out, **kwargs)
-    comptime(_bind)
-    key = f"{method.key} of {id(instance)}"
-    return _call_in_graph(key, _encoded(args), {name: _encoded(value) for name, value in kwargs.items()})
-
-
-@torch.compiler.disable
-def outside_graph(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Makes a call that breaks the graph."""
-    return function(*args, **kwargs)
+    """As `call`, for a method that its instance has not yet used."""
+    same = dynamo.Same(method), dynamo.Same(instance)
+    plan = dynamo.while_tracing(_plan_of_method, *same, args, tuple(kwargs.items()), out)
+    return outside_graph(_call_bound, method, instance, *args, out=out, **kwargs) if plan is None else _in_graph(*plan)
 
 
 def _call_bound(method: Fusion, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
     return method.__get__(instance)(*args, **kwargs)
 
 
-def _bind(context: Any) -> None:
-    """Runs while Dynamo traces `call_method`. The method's own attribute stays unset: the graph is guarded on that."""
-    method, instance = (
-        context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().value
-        for name in ("method", "instance")
-    )
-    Fusion.by_key[f"{method.key} of {id(instance)}"] = method.bound_to(instance, f"_compiled_{method.__name__}")
+def _call_directly(fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    if stand_ins.is_tracing():
+        return _in_graph(*_plan(fusion, args, tuple(kwargs.items()), out))
+    arguments, values = stand_ins.read(fusion, args, kwargs)
+    _refuse_out(out)
+    traced = fusion.trace_call(arguments, stand_ins.floating(values))
+    derived = traced.kernel.derived = traced.kernel.derived or DerivedKernels()
+    text = derived.without_statistics(traced.kernel.source, traced.results)
+    return pack(Transformed.apply(text, derived, *values), traced.packing)
 
 
-def _is_traceable(fusion: Fusion, out: Any, values: list[Any]) -> bool:
-    return out is None and not fusion.has_array_defaults and _fits_in_graph(values)
+def _refuse_out(out: Any) -> None:
+    if out is not None:
+        raise ArgumentError(
+            at_user("out= cannot be used under a torch.func transform; leave it out, and take the result")
+        )
 
 
-def _fits_in_graph(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(_fits_in_graph(item) for item in value)
-    return value is None or isinstance(value, (Tensor, int, float, str, torch.dtype, DType))
+class _Plan(NamedTuple):
+    """What a call puts in a graph."""
+
+    ir: str  # packed
+    values: Sequence[Any]  # the run-time arguments
+    rows: Sequence[int]
+    results: int
+    packing: Packing
+    out: Sequence[Tensor | None] | None
 
 
-def _encoded(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)([_encoded(item) for item in value])
-    return _OURS + value.name if isinstance(value, DType) else value
+def _plan_of_method(method: Fusion, instance: Any, *call: Any) -> _Plan:
+    """The method's own attribute stays unset, since the graph is guarded on that."""
+    name = f"_compiled_{method.parameters.name}"
+    return _plan(getattr(instance, "__dict__", {}).get(name) or method.bound_to(instance, name), *call)
 
 
-def _decoded(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_decoded, value))
-    if isinstance(value, Tensor):
-        return _Described(value)
-    if isinstance(value, str) and value.startswith(_OURS):
-        return as_dtype(value.removeprefix(_OURS))
-    return float(value) if isinstance(value, torch.SymFloat) else value
-
-
-class _Described(Spec):
-    """A traced tensor, as the array that it is in the call that is being compiled."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        super().__init__([hint(size) for size in tensor.shape], tensor.dtype)
-        object.__setattr__(self, "tensor", tensor)
-
-    tensor: Tensor
-
-
-@torch.compiler.allow_in_graph
-def _call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Runs on fake tensors, when Dynamo and then AOTAutograd trace the graph."""
-    fusion = Fusion.by_key[key]
-    parameters, arguments, values = fusion.parameters, dict[str, Argument](), list[Any]()
-    for name, value in parameters.flatten(_decoded(args), {k: _decoded(v) for k, v in kwargs.items()}).items():
-        if isinstance(value, torch.SymInt):  # unless it is a run-time scalar, the graph is guarded on its value
-            is_static = isinstance(parameters.classify(name, hint(value)), Static)
-            arguments[name] = Static(int(value)) if is_static else hint(value)
-        elif isinstance(value, _Described):
-            arguments[name], value = Spec(value.shape, value.dtype), value.tensor
-        else:
-            arguments[name] = parameters.classify(name, value)
-        if not isinstance(arguments[name], Static):
-            values.append(value)
-    devices = list(dict.fromkeys(value.device for value in values if isinstance(value, Tensor)))
+def _plan(fusion: Fusion, args: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...], out: Any) -> _Plan:
+    """Traces a fusion for the fake tensors of a graph."""
+    arguments, values = stand_ins.read(fusion, args, dict(keywords))
+    name, tensors = fusion.parameters.name, fusion_operators.by_kind(values)[0]
+    devices = list(dict.fromkeys(each.device for each in tensors))
     if len(devices) != 1:
-        raise ArgumentError(at_user(f"in compiled code, {parameters.name} needs tensors on one device, not {devices}"))
-
+        raise ArgumentError(at_user(f"in compiled code, {name} needs tensors on one device, not {devices}"))
     shapes = [getattr(value, "shape", ()) for value in values]
     varying = {
         (n, dim) for n, shape in enumerate(shapes) for dim, size in enumerate(shape) if not isinstance(size, int)
     }
-    wanted, target = wanted_gradients(values), default_target(devices[0].index)
-    traced = fusion.trace_in_graph(arguments, wanted, target, varying)
+    # An exported graph or an outer transform may later ask for any gradient.
+    is_open = out is None and (torch.compiler.is_exporting() or library.is_transformed())
+    wanted, target = (
+        stand_ins.floating(values) if is_open else wanted_gradients(values),
+        default_target(devices[0].index),
+    )
+    key = "graph", wanted, target, frozenset(varying), stand_ins.exact_key(arguments)
+    traced = stand_ins.remembered(fusion, key, lambda: fusion.trace_in_graph(arguments, wanted, target, varying))
+
     # Testing a symbolic size makes the answer a guard of the graph.
-    is_served = guards.all_hold(guards.extent_guards(traced.kernel.plan), _extents(traced.kernel.plan, values))
+    plan = traced.kernel.plan
+    is_served = guards.all_hold(guards.extent_guards(plan), fusion_operators.extents_of(plan, values))
     assert is_served, "it was traced for these very sizes"
     if not traced.watch.is_constant:
-        _guard_on(traced.watch.holds, f"what {parameters.name} reads from outside is unchanged")
-
+        dynamo.guard_on(traced.watch.holds, f"what {name} reads from outside is unchanged")
     among_tensors = [number for number, value in enumerate(values) if isinstance(value, Tensor)].index
     rows = [each for number, dim in traced.row_dimensions if traced.batch for each in (among_tensors(number), dim)]
-    derived, forward = _InGraph(rows), Forward(traced.kernel.source, traced.results, wanted)
-    results = Recorded.apply(forward, derived, *values) if wanted else derived.launch(forward.text, values)
-    return pack(results, traced.packing)
+    for number, slot in enumerate(plan.arguments):
+        if slot.is_seed and isinstance(values[number], int) and 2**63 <= values[number] < 2**64:
+            values[number] -= 2**64  # the same bits, in the range of an operator's ints
+    outs = None if out is None else _checked_out(out, traced, values)
+    return _Plan(library.pack_text(traced.kernel.source), values, rows, traced.results, traced.packing, outs)
 
 
-def _extents(plan: Plan, values: Sequence[Any]) -> dict[str, Any]:
-    """Returns the plan's extents in terms of the graph's sizes."""
-    measured = {f"value{number}": value for number, value in enumerate(values) if not isinstance(value, Tensor)}
-    for number, value in enumerate(values):
-        measured |= {f"shape{number}_{dim}": size for dim, size in enumerate(getattr(value, "shape", ()))}
-    return guards.apply_definitions(guards.define_extents(plan), measured)
+def _checked_out(out: Any, traced: Traced, values: list[Any]) -> list[Tensor | None]:
+    """Returns a tensor, or None, for each result."""
+    if library.is_transformed():
+        _refuse_out(out)
+    items = out if isinstance(out, tuple | list) else [out]
+    outs = [each for item in items for each in (item if isinstance(item, tuple | list) else [item])]
+    if len(outs) != traced.results or not all(each is None or isinstance(each, Tensor) for each in outs):
+        raise ArgumentError(at_user(f"out= takes a tensor, or None, for each of the {traced.results} results"))
+    if wanted_gradients([*values, *outs]):
+        cause = "a tensor requires a gradient, and autograd cannot record a call with out="
+        raise ArgumentError(at_user(f"{cause}; call the fusion without out=, or else use torch.no_grad()"))
+    for each, (shape, dtype) in zip(outs, fusion_operators.result_types(traced.kernel.plan, values)):
+        if each is not None and (list(each.shape), each.dtype) != (shape, dtype):
+            raise ArgumentError(
+                at_user(f"out= needs {dtype}{shape} for this result, not {each.dtype}{list(each.shape)}")
+            )
+    return outs
 
 
-def _guard_on(holds: Callable[[], bool], description: str) -> None:
-    def add(builder: Any, guard: Any) -> None:
-        builder.guard_manager.root.add_lambda_guard(lambda _: holds(), [description], None)
-
-    if context := torch._guards.TracingContext.try_get():
-        context.guards_context.dynamo_guards.add(GlobalStateSource().make_guard(add), collect_debug_stack=False)
-
-
-class _InGraph(DerivedKernels):
-    """Puts the operator in the graph, in place of a launch."""
-
-    def __init__(self, rows: list[int]) -> None:
-        super().__init__()
-        self._rows = rows
-
-    def launch(self, text: str, values: Sequence[Any]) -> Any:
-        tensors, numbers = ([each for each in values if isinstance(each, Tensor) == kind] for kind in (True, False))
-        packed = base64.b64encode(zlib.compress(text.encode())).decode()
-        return _run(packed, tensors, numbers, self._rows)[: len(_kernel_of(packed).plan.results)]
+def _in_graph(ir: str, values: Any, rows: Any, results: int, packing: Packing, out: Any) -> Any:
+    """Calls the operator. Dynamo traces this."""
+    kinds = fusion_operators.by_kind(values)
+    if out is not None:
+        return pack(fusion_operators.apply_into(ir, *kinds, list(rows), out), packing)
+    if library.is_transformed():
+        return pack(_transformed(ir, results, *values), packing)
+    return pack(fusion_operators.apply(ir, *kinds, list(rows), results), packing)
 
 
-@functools.lru_cache(maxsize=512)  # A graph does not say when it is dropped, so those that were used last are kept.
-def _kernel_of(packed: str, batch: int | None = None) -> Kernel:
-    """The IR is packed because Inductor puts it in comments and in strings of C++, and escapes nothing."""
-    return compile_text(zlib.decompress(base64.b64decode(packed)).decode(), batch)
-
-
-def _in_order(plan: Plan, tensors: list[Tensor], numbers: list[Any]) -> list[Any]:
-    arrays, scalars = iter(tensors), iter(numbers)
-    return [next(scalars if slot.shape is None else arrays) for slot in plan.arguments]
-
-
-def _allocate(text: str, tensors: list[Tensor], numbers: list[Any], rows: list[int]) -> list[Tensor]:
-    plan = _kernel_of(text).plan
-    extents = _extents(plan, _in_order(plan, tensors, numbers))
-    shapes = [[evaluate(extent, extents) for extent in slot.shape or ()] for slot in plan.results]
-    dtypes = [getattr(torch, slot.dtype) for slot in plan.results]
-    return inductor.never_alone([tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes)])
-
-
-@library.operator("fusion(str ir, Tensor[] tensors, Scalar[] numbers, int[] rows) -> Tensor[]", fake=_allocate)
-def _run(text: str, tensors: list[Tensor], numbers: list[Any], rows: list[int]) -> list[Tensor]:
-    """`rows` holds pairs of a tensor's number and a dimension. Their sizes choose the size class, if there are any."""
-    count = math.prod(tensors[number].shape[dim] for number, dim in zip(rows[::2], rows[1::2])) if rows else 0
-    kernel = _kernel_of(text, row_class(count) if count else None)
-    with torch.no_grad():
-        return inductor.never_alone(list(kernel(*_in_order(kernel.plan, tensors, numbers))))
+@torch.compiler.allow_in_graph
+def _transformed(ir: str, results: int, *values: Any) -> tuple[Tensor, ...]:
+    """PyTorch's transforms do not reach an autograd function within an operator."""
+    derived = fusion_operators.in_graph(())
+    return tuple(Transformed.apply(derived.without_statistics(library.unpack_text(ir), results), derived, *values))

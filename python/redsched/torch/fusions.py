@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -10,53 +9,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from redsched.dialect.context import mlir_context
-from redsched.dialect.syntax import to_attribute
-from redsched.driver.compiler import Program, entry_function
-from redsched.driver.kernel import Kernel
-from redsched.driver.training import Forward, add_statistics
+from redsched import frameworks
+from redsched.driver.training import Forward
 from redsched.frontend import lists, modes
 from redsched.frontend.arguments import FusionParameters, Static, family_key
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.kernels import Traced
 from redsched.runtime.shortcuts import pack
 from redsched.runtime.table import Table
-from redsched.text.parser import parse
+from redsched.torch.derived import DerivedKernels
+from redsched.torch.transforms import Transformed
 
-_MOST_DERIVED, _MOST_SHAPES = 64, 4096  # that are kept for one forward function, and for one fusion
-
-
-def compile_text(text: str, batch: int | None = None) -> Kernel:
-    """Returns a kernel that takes the IR's arguments by position, and gives a tuple. `batch` is a row class."""
-    with mlir_context():
-        module = parse(text)
-        if batch:
-            entry_function(module.operation).attributes["red.batch"] = to_attribute(batch)
-        program = Program(module.operation)
-    scalars = [number for number, slot in enumerate(program.plan.arguments) if slot.shape is None]
-    return Kernel(program, packing=(None,) * len(program.plan.results), dynamic=scalars)
-
-
-def _as_forward(text: str, results: int, wanted: tuple[int, ...]) -> Forward:
-    module = parse(text)
-    add_statistics(module, wanted)
-    return Forward(module.operation.get_asm(enable_debug_info=True), results, wanted)
-
-
-class DerivedKernels:
-    """Derives functions from a forward one and runs them. Each is made once, and is freed with this object."""
-
-    def __init__(self) -> None:
-        cached = functools.lru_cache(maxsize=_MOST_DERIVED)
-        self.kernel, self.backward, self.as_forward = (
-            cached(compile_text),
-            cached(Forward.backward),
-            cached(_as_forward),
-        )
-
-    def launch(self, text: str, values: Sequence[Any]) -> Any:
-        """Runs some IR on its arguments, and returns its results."""
-        return self.kernel(text)(*values)
+_MOST_SHAPES = 4096  # that are kept for one fusion
+_is_transformed = torch._C._are_functorch_transforms_active
 
 
 def wanted_gradients(values: Sequence[Any]) -> tuple[int, ...]:
@@ -87,6 +52,8 @@ class Recorded(torch.autograd.Function):
         cotangents = [upstream[number] for number in given]
         if not given:
             gradients: Sequence[Tensor] = ()
+        elif _is_transformed():  # as by a vmap of torch.autograd.grad
+            gradients = Transformed.apply(derived.backward(forward, given, False), derived, *values, *cotangents)
         elif wanted := wanted_gradients(values + cotangents):
             # With create_graph=True the statistics are computed again, so that gradients flow through them too.
             second = derived.as_forward(derived.backward(forward, given, False), len(forward.wanted), wanted)
@@ -120,8 +87,10 @@ class RecordedCalls:
         if self._defaults and not wanted_gradients(list(flat.values())):  # the call has replaced those defaults
             return None
         key = modes.is_batch_invariant(), *((name, self._key(name, value)) for name, value in flat.items())
-        known = self._known.get(key)
+        known = None if _is_transformed() else self._known.get(key)
         if known is None or (traced := known.traced()) is None or not traced.watch.holds():
+            if frameworks.has_stand_ins(flat.values()):
+                return frameworks.compiled_calls().call(fusion, *args, **kwargs)
             arguments = fusion.read_call(args, kwargs)
             names = [name for name, each in arguments.items() if not isinstance(each, Static)]
             wanted = wanted_gradients([flat[name] for name in names])
@@ -133,9 +102,9 @@ class RecordedCalls:
         forward = Forward(traced.kernel.source, traced.results, known.wanted)
         return pack(Recorded.apply(forward, traced.kernel.derived, *map(flat.get, known.names)), traced.packing)
 
-    def _key(self, name: str, value: Any) -> Hashable:
+    def _key(self, name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
-            return value.dtype, value.shape, value.device, value.requires_grad
+            return type(value), value.dtype, value.shape, value.device, value.requires_grad
         return family_key(self._parameters.classify(name, value))
 
 

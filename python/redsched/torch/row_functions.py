@@ -19,12 +19,12 @@ from redsched.schedule.classes import row_class
 from redsched.text.parser import parse
 from redsched.torch import inductor, library
 from redsched.torch.chunks import ChunkedLoss, Layer, Upstream, may_underflow
-from redsched.torch.fusions import DerivedKernels
+from redsched.torch.derived import DerivedKernels
 
 # The last arguments of each operator. `by_row` numbers those of the `tensors` that have an entry for each row of x.
 _SCHEMA = (
-    "str ir, Tensor x, Tensor weight, Tensor? bias, Tensor[] tensors, Scalar[] numbers, int[] by_row, bool sums, "
-    "ScalarType logits, int? chunk_rows"
+    "str ir, Tensor x, Tensor weight, Tensor? bias, Tensor[] tensors, float[] floats, SymInt[] ints, int[] by_row, "
+    "bool sums, ScalarType logits, int? chunk_rows"
 )
 
 
@@ -40,7 +40,9 @@ class RowFunction:
             module = parse(text)
             function = Function(entry_function(module.operation), with_gradients=True)
             self.result_types = [getattr(torch, dtype_of(each).name) for each in function.results]
-            self._are_tensors = [is_tensor(each) for each in function.arguments[1:]]
+            self._kinds = [
+                Tensor if is_tensor(v) else float if dtype_of(v).is_float else int for v in function.arguments[1:]
+            ]
             # If it counts the rows along several axes, all but the last get one entry.
             self._lift = (None,) * (len(function.shape(function.arguments[0])) - 2)
 
@@ -52,7 +54,8 @@ class RowFunction:
         weight: Tensor,
         bias: Tensor | None,
         tensors: Sequence[Tensor],
-        numbers: Sequence[Any],
+        floats: Sequence[float],
+        ints: Sequence[int],
         by_row: Sequence[int],
         sums: bool,
         logits_type: torch.dtype,
@@ -77,8 +80,8 @@ class RowFunction:
         def run_chunk(logits: Tensor, rows: slice) -> None:
             part = *self._lift, rows
             arrays = (each[part] if number in by_row else each for number, each in enumerate(tensors))
-            scalars, logits = iter(numbers), logits[(*self._lift, ...)]
-            arguments = [next(arrays if is_array else scalars) for is_array in self._are_tensors]
+            by_kind: dict[type, Any] = {Tensor: arrays, float: iter(floats), int: iter(ints)}
+            logits, arguments = logits[(*self._lift, ...)], [next(by_kind[kind]) for kind in self._kinds]
             out = [each[part] for each in results] + ([logits] if of_logits else [])
             kernel = self._derived.kernel(text, row_class(rows.stop - rows.start))
             made = kernel(logits, *arguments, *(each[part] for each in cotangents), out=out + [None] * len(totals))
@@ -92,7 +95,7 @@ class RowFunction:
         return [*results, *(each for each in of_layer if each is not None), *of_tensors]
 
     def _with_gradients(self, given: tuple[int, ...], of_logits: bool, tensors: list[int], with_results: bool) -> str:
-        places = [number for number, is_array in enumerate(self._are_tensors, 1) if is_array]
+        places = [number for number, kind in enumerate(self._kinds, 1) if kind is Tensor]
         wanted = ([0] if of_logits else []) + [places[number] for number in tensors]
         return self._derived.backward(
             Forward(self.text, len(self.result_types), tuple(wanted)), given, False, with_results
@@ -108,7 +111,7 @@ class RowFunction:
         as_operator: bool = False,
     ) -> list[Tensor]:
         """Returns the results, which autograd follows. The arguments are the last ones of `evaluate`."""
-        _, _, sums, logits_type, _ = settings
+        *_, sums, logits_type, _ = settings
 
         def evaluate(upstream: Upstream, wanted: Sequence[bool], *all_tensors: Any) -> list[Tensor]:
             arguments: Any = *all_tensors[:3], list(all_tensors[3:]), *settings
@@ -131,7 +134,7 @@ def _unpacked(packed: str) -> RowFunction:
 
 
 def _allocate(upstream: list[Tensor], given: list[int], wanted: list[bool], ir: str, *arguments: Any) -> list[Tensor]:
-    x, weight, bias, tensors, _, _, sums, _, _ = arguments
+    x, weight, bias, tensors, *_, sums, _, _ = arguments
     results = [] if given else [x.new_empty(x.shape[:1], dtype=each) for each in _unpacked(ir).result_types]
     if results and sums:
         results[0] = results[0].sum()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,15 +18,14 @@ from redsched.driver.compiler import entry_function
 from redsched.driver.kernel import default_target
 from redsched.driver.training import drop_statistics
 from redsched.errors import at_user, warn_user
-from redsched.frontend import lists, modes
-from redsched.frontend.arguments import Argument, Static, family_key
+from redsched.frontend import lists
+from redsched.frontend.arguments import Argument, Static
 from redsched.runtime.shortcuts import Packing, pack
 from redsched.torch import dynamo, library, stand_ins
 from redsched.torch.chunks import Layer, check_layer, product_type
+from redsched.torch.fusion_operators import by_kind
 from redsched.torch.row_functions import RowFunction, apply_in_graph
 from redsched.torch.separate_rows import pairs_rows, why_rows_mix
-
-_MOST_TRACES = 16  # that a fusion keeps
 
 
 def linear_loss(
@@ -44,7 +43,8 @@ def linear_loss(
     the keywords whole. Any tensor among them may require a gradient too. If a row's loss depends on other rows, all are
     taken at once. Further results are metrics: they follow the sum, with one value a row and without gradients.
     """
-    return _call(fusion, True, x, weight, linear_bias, chunk_rows, row_args, kwargs)
+    call = _call if torch.compiler.is_dynamo_compiling() else _call_outside_graph
+    return call(fusion, True, x, weight, linear_bias, chunk_rows, row_args, kwargs)
 
 
 def linear_apply(
@@ -61,7 +61,8 @@ def linear_apply(
     Each result has one value a row, and a gradient, for which the logits are made again. The arguments are as for
     `linear_loss`.
     """
-    return _call(fusion, False, x, weight, linear_bias, chunk_rows, row_args, kwargs)
+    call = _call if torch.compiler.is_dynamo_compiling() else _call_outside_graph
+    return call(fusion, False, x, weight, linear_bias, chunk_rows, row_args, kwargs)
 
 
 def _call(
@@ -84,17 +85,21 @@ def _call(
     if torch.compiler.is_dynamo_compiling():
         plan = dynamo.while_tracing(_plan, dynamo.Same(function), True, *described)
         if plan is None:
-            return dynamo.outside_graph(_call, function, sums, x, weight, bias, chunk_rows, row_args, kwargs)
+            return _call_outside_graph(function, sums, x, weight, bias, chunk_rows, row_args, kwargs)
     else:
         plan = _plan(function, stand_ins.is_tracing(), *described)
-    row_function, packing, tensors, numbers, by_row = plan
+    row_function, packing, values, by_row = plan
     if row_function is None:
         return _on_all_logits(function, sums, x, weight, bias, row_args, kwargs)
 
+    tensors, floats, ints = by_kind(values)
     tensors = [_flat(each, leading) if number in by_row else each for number, each in enumerate(tensors)]
-    arguments = _flat(x, leading), weight, bias, tensors, list(numbers), list(by_row), sums, logits_type, chunk_rows
+    arguments = _flat(x, leading), weight, bias, tensors, floats, ints, list(by_row), sums, logits_type, chunk_rows
     made = apply_in_graph(row_function, *arguments) if isinstance(row_function, str) else row_function.apply(*arguments)
     return pack([each.view(leading) if each.dim() else each for each in made], packing)
+
+
+_call_outside_graph = torch.compiler.disable(_call)
 
 
 def _flat(value: Any, leading: torch.Size) -> Any:
@@ -147,8 +152,7 @@ class _Plan(NamedTuple):
 
     function: RowFunction | str | None = None  # for a graph, its packed IR
     packing: Packing = None
-    tensors: Sequence[Tensor] = ()  # the function's run-time arguments after the logits
-    numbers: Sequence[Any] = ()
+    values: Sequence[Any] = ()  # the function's run-time arguments after the logits
     by_row: Sequence[int] = ()  # the numbers of the tensors that begin with the rows
 
 
@@ -172,7 +176,8 @@ def _plan(
         logits = rs.Spec((*[None] * axes, int(weight.shape[0])), logits_type)
         args = [_described(each, leading, axes) for each in row_args]
         arguments, values = stand_ins.read(fusion, (logits, *args), {k: _described(v) for k, v in keywords})
-        return _Trace.of(fusion, arguments, x.device), values[1:]
+        key = "rows", x.device, stand_ins.exact_key(arguments)
+        return stand_ins.remembered(fusion, key, lambda: _Trace(fusion, arguments, x.device)), values[1:]
 
     chosen, values = trace(1)
     if not sums and len(leading) > 1:
@@ -193,10 +198,7 @@ def _plan(
             cause = f"{name} holds all the logits at once, since {fusion!r} cannot take chunks: {obstacle}"
             warn_user(at_user(f"{cause}. To save memory, compute that outside and pass it in"), UserWarning)
         return _Plan()
-    numbers = [each for each in values if not isinstance(each, Tensor)]
-    return _Plan(
-        chosen.function.packed if for_graph else chosen.function, chosen.packing, tensors, numbers, chosen.by_row
-    )
+    return _Plan(chosen.function.packed if for_graph else chosen.function, chosen.packing, values, chosen.by_row)
 
 
 def _described(value: Any, leading: torch.Size | None = None, axes: int = 0) -> Any:
@@ -213,11 +215,10 @@ def _described(value: Any, leading: torch.Size | None = None, axes: int = 0) -> 
 class _Trace:
     """One trace of a fusion, for any number of rows. It has a `function` unless there is an `obstacle` to chunks."""
 
-    def __init__(self, key: Hashable, fusion: rs.Fusion, arguments: dict[str, Argument], device: torch.device) -> None:
-        self.key, self.function, self.watch, self.packing = key, None, None, None
+    def __init__(self, fusion: rs.Fusion, arguments: dict[str, Argument], device: torch.device) -> None:
+        self.function, self.watch, self.packing = None, None, None
         self.obstacle: str | None = None
         self.is_meaningful = False  # whether it gives one value a row, and does not set each row against each other
-        self._is_general = False  # whether it serves other values of the run-time ints
         run_time = [each for each in arguments.values() if not isinstance(each, Static)]
         specs = [each for each in run_time if isinstance(each, rs.Spec)]
         self.by_row = [number for number, each in enumerate(specs[1:]) if None in each.shape]
@@ -237,24 +238,5 @@ class _Trace:
             if not has_rows:
                 self.obstacle = self.obstacle or "it does not give one value for each row of the logits"
             self.is_meaningful = has_rows and not pairs_rows(function, rows)
-            self._is_general = not function.shapes.sizes
             text = module.operation.get_asm(enable_debug_info=True)
         self.function = None if self.obstacle else RowFunction(text)
-
-    @classmethod
-    def of(cls, fusion: rs.Fusion, arguments: dict[str, Argument], device: torch.device) -> _Trace:
-        """Returns the trace for a call's arguments, of which the logits are the first."""
-        key = device, modes.is_batch_invariant(), *((name, _key(each)) for name, each in arguments.items())
-        for known in fusion.derived:
-            if known.key == key and known.watch.holds():
-                return known
-        trace = cls(key, fusion, arguments, device)
-        if trace._is_general:
-            fusion.derived[:] = [trace, *fusion.derived[: _MOST_TRACES - 1]]
-        return trace
-
-
-def _key(argument: Argument) -> Hashable:
-    if isinstance(argument, rs.Spec):
-        return argument.shape, argument.dtype
-    return family_key(argument)

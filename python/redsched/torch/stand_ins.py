@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from redsched.frontend.arguments import Argument, Static
+from redsched.frontend import modes
+from redsched.frontend.arguments import Argument, Static, family_key
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.spec import Spec
+
+Trace = TypeVar("Trace")
+_MOST_TRACES = 16  # that a fusion keeps
 
 
 def is_tracing() -> bool:
@@ -51,3 +55,30 @@ def read(fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple
         if not isinstance(arguments[name], Static):
             values.append(value)
     return arguments, values
+
+
+def floating(values: Sequence[Any]) -> tuple[int, ...]:
+    """Returns the numbers of the values that could have a gradient."""
+    return tuple(number for number, each in enumerate(values) if isinstance(each, Tensor) and each.is_floating_point())
+
+
+def exact_key(arguments: dict[str, Argument]) -> Hashable:
+    """Returns what is equal for calls that differ only in their data and their run-time floats."""
+
+    def key(argument: Argument) -> Hashable:
+        if isinstance(argument, Spec):
+            return argument.shape, argument.dtype
+        return argument if isinstance(argument, int) else family_key(argument)
+
+    return modes.is_batch_invariant(), *((name, key(each)) for name, each in arguments.items())
+
+
+def remembered(fusion: Fusion, key: Hashable, trace: Callable[[], Trace]) -> Trace:
+    """Returns an earlier trace with this key if its `watch` still holds, or else a new one, which the fusion keeps."""
+    for known_key, known in fusion.derived:
+        if known_key == key and known.watch.holds():
+            return known
+    new: Any = trace()
+    if new.watch is not None:
+        fusion.derived[:] = [(key, new), *fusion.derived[: _MOST_TRACES - 1]]
+    return new
