@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
 import numbers
 import operator
 import sys
 import types
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, overload
+from typing import Any, overload
 
 from redsched import frameworks
 from redsched.driver.kernel import Kernel, target_of
@@ -37,9 +35,6 @@ Names = Sequence[str]
 class Fusion:
     """A function of arrays that runs as GPU kernels. `rs.fusion` makes one. A call may add `out=` for the results."""
 
-    by_key: ClassVar[weakref.WeakValueDictionary[str, Fusion]] = weakref.WeakValueDictionary()
-    _numbers = itertools.count()
-
     def __init__(
         self,
         function: Callable[..., Any],
@@ -58,11 +53,8 @@ class Fusion:
         self._takes_lists = False  # until it is given one, calls are spared the search
         self._recorder: Any = None  # likewise, until it is given an array that requires a gradient
         self._array_defaults = [each.default for each in self.parameters.names.values() if _holds_array(each.default)]
-        self.has_array_defaults = bool(self._array_defaults)  # in lists too
         self.derived: list[Any] = []  # what the framework has made of it, which is freed with it
         self.transformed: Any = None  # likewise, for what `frameworks.transformed_call` keeps
-        self.key = f"fusion{next(self._numbers)}"  # how a graph that the framework is tracing refers to it
-        self.by_key[self.key] = self
         modes.call_caches.add(self._calls)
 
     def __repr__(self) -> str:
@@ -91,6 +83,8 @@ class Fusion:
             return self.parameters.function(*args, **kwargs)
         if transformed := frameworks.transformed_call((*args, *kwargs.values())):
             return transformed(self, args, kwargs, out)
+        if frameworks.has_stand_ins([*args, *kwargs.values()]):
+            return frameworks.compiled_calls().call(self, *args, out=out, **kwargs)
         arguments = self.read_call(args, kwargs)
         views = _views(arguments)
         if not self._recorder and views and views[0].kind.gradient_check([view.array for view in views]):

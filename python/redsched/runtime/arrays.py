@@ -214,7 +214,7 @@ def _flaw_of_tensor(tensor: Any) -> str | None:
     if name == "DTensor":
         return "a DTensor has no memory of its own; pass its to_local() or its full_tensor()"
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._C._functorch.is_legacy_batchedtensor(tensor):
-        return "a fusion does not work under torch.func transforms; call it outside them, or use redsched.torch"
+        return "a compiled kernel does not work under torch.func transforms; call the fusion itself"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or torch._is_functional_tensor(tensor):
         return f"a {name} stands for other data, or for none; pass a plain tensor"
     if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout != torch.strided or tensor.is_nested:
