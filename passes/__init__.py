@@ -20,6 +20,7 @@ from redsched.passes.segment import segment
 from redsched.passes.select_schedule import select_schedule
 from redsched.passes.simplify import simplify
 from redsched.passes.split_domains import split_domains
+from redsched.passes.split_ranks import split_ranks
 from redsched.passes.stage_reductions import stage_reductions
 from redsched.passes.unroll_reductions import unroll_reductions
 from redsched.passes.validate_clusters import validate_clusters
@@ -32,6 +33,7 @@ PIPELINE: tuple[Pass, ...] = (
     choose_arithmetic,  # before selections are expanded, while their comparisons can be told from the user's
     expand_selection,
     simplify,
+    split_ranks,  # after the running forms are found, since each of those needs only one exchange
     place_scatters,
     unroll_reductions,
     stage_reductions,

@@ -53,14 +53,17 @@ class Forward(NamedTuple):
             return str(module.operation.get_asm(enable_debug_info=True))
 
 
-def add_statistics(module: ir.Module, wanted: tuple[int, ...]) -> None:
-    """Makes a function return, after its results, the statistics that the gradients of these arguments will read."""
+def add_statistics(module: ir.Module, wanted: tuple[int, ...], of_any_size: bool = False) -> None:
+    """Makes a function return, after its results, the statistics that the gradients of these arguments will read.
+
+    They are much smaller than an argument, unless `of_any_size`.
+    """
     with mlir_context():
         function = Function(entry_function(module.operation), with_gradients=True)
         choose_shared_divisions(function)  # or a saved maximum might not be that of the elements computed again
         results = function.results
         given = [number for number, value in enumerate(results) if dtype_of(value).is_float]
-        if not (given and (candidates := _row_values(function))):
+        if not (given and (candidates := _row_values(function, 2 if of_any_size else _LEAST_SHRINKAGE))):
             return
         _return(function.op, results + candidates)
         backward = parse(
@@ -80,13 +83,13 @@ def drop_statistics(module: ir.Module, results: int) -> None:
     _return(function.op, function.results[:results])
 
 
-def _row_values(function: Function) -> list[ir.Value]:
+def _row_values(function: Function, least_shrinkage: int) -> list[ir.Value]:
     """Returns the small totals of reductions, and what is computed from them and then spread over the rows again."""
     sizes = [product(function.shape(value)) for value in function.arguments]
 
     def is_small(value: ir.Value) -> bool:
         ratios = filter(None, (size.over(product(function.shape(value))) for size in sizes))
-        return is_tensor(value) and any(ratio.symbols or ratio.factor >= _LEAST_SHRINKAGE for ratio in ratios)
+        return is_tensor(value) and any(ratio.symbols or ratio.factor >= least_shrinkage for ratio in ratios)
 
     after_totals, found = set[ir.Value](), list[ir.Value]()
     for op in function.ops:

@@ -1,4 +1,4 @@
-"""A fusion's call on tensors that stand for others: in `torch.compile`, `torch.export` and `torch.func`."""
+"""A fusion's call on tensors that stand for others: in compiled and exported graphs, transforms and DTensors."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from torch import Tensor
 
 from redsched.driver.kernel import default_target
 from redsched.errors import ArgumentError, at_user
+from redsched.frontend.arguments import Argument
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.kernels import Traced
 from redsched.runtime import guards
 from redsched.runtime.shortcuts import Packing, pack
-from redsched.torch import dynamo, fusion_operators, library, stand_ins
+from redsched.torch import dynamo, fusion_operators, library, ranks, sharded, stand_ins
 from redsched.torch.derived import DerivedKernels
 from redsched.torch.dynamo import outside_graph
 from redsched.torch.fusions import wanted_gradients
@@ -47,6 +48,8 @@ def _call_directly(fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]
         return _in_graph(*_plan(fusion, args, tuple(kwargs.items()), out))
     arguments, values = stand_ins.read(fusion, args, kwargs)
     _refuse_out(out)
+    if any(map(ranks.is_dtensor, values)):
+        return sharded.call(fusion, arguments, values)
     traced = fusion.trace_call(arguments, stand_ins.floating(values))
     derived = traced.kernel.derived = traced.kernel.derived or DerivedKernels()
     text = derived.without_statistics(traced.kernel.source, traced.results)
@@ -56,7 +59,7 @@ def _call_directly(fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]
 def _refuse_out(out: Any) -> None:
     if out is not None:
         raise ArgumentError(
-            at_user("out= cannot be used under a torch.func transform; leave it out, and take the result")
+            at_user("out= cannot be used with DTensors or under torch.func; leave it out, and take the result")
         )
 
 
@@ -84,6 +87,9 @@ def _plan(fusion: Fusion, args: tuple[Any, ...], keywords: tuple[tuple[str, Any]
     devices = list(dict.fromkeys(each.device for each in tensors))
     if len(devices) != 1:
         raise ArgumentError(at_user(f"in compiled code, {name} needs tensors on one device, not {devices}"))
+    if any(map(ranks.is_dtensor, values)):
+        _refuse_out(out)
+        return _plan_for_dtensors(fusion, arguments, values)
     shapes = [getattr(value, "shape", ()) for value in values]
     varying = {
         (n, dim) for n, shape in enumerate(shapes) for dim, size in enumerate(shape) if not isinstance(size, int)
@@ -112,6 +118,17 @@ def _plan(fusion: Fusion, args: tuple[Any, ...], keywords: tuple[tuple[str, Any]
     return _Plan(library.pack_text(traced.kernel.source), values, rows, traced.results, traced.packing, outs)
 
 
+def _plan_for_dtensors(fusion: Fusion, arguments: dict[str, Argument], values: list[Any]) -> _Plan:
+    traced = sharded.trace(fusion, arguments, values, list(map(ranks.MeshRanks(values).cuts_of, values)))
+    for value, shape in zip(values, traced.shapes):
+        for size, fixed in zip(getattr(value, "shape", ()), shape):
+            if fixed is not None:
+                int(size)  # which guards the graph on it
+    if not traced.watch.is_constant:
+        dynamo.guard_on(traced.watch.holds, f"what {fusion.parameters.name} reads from outside is unchanged")
+    return _Plan(library.pack_text(traced.text), values, (), traced.results, traced.packing, None)
+
+
 def _checked_out(out: Any, traced: Traced, values: list[Any]) -> list[Tensor | None]:
     """Returns a tensor, or None, for each result."""
     if library.is_transformed():
@@ -136,6 +153,8 @@ def _in_graph(ir: str, values: Any, rows: Any, results: int, packing: Packing, o
     kinds = fusion_operators.by_kind(values)
     if out is not None:
         return pack(fusion_operators.apply_into(ir, *kinds, list(rows), out), packing)
+    if any(ranks.is_dtensor(each) for each in values):
+        return pack(_sharded(ir, results, *values), packing)
     if library.is_transformed():
         return pack(_transformed(ir, results, *values), packing)
     return pack(fusion_operators.apply(ir, *kinds, list(rows), results), packing)
@@ -146,3 +165,12 @@ def _transformed(ir: str, results: int, *values: Any) -> tuple[Tensor, ...]:
     """PyTorch's transforms do not reach an autograd function within an operator."""
     derived = fusion_operators.in_graph(())
     return tuple(Transformed.apply(derived.without_statistics(library.unpack_text(ir), results), derived, *values))
+
+
+@torch.compiler.allow_in_graph
+def _sharded(ir: str, results: int, *values: Any) -> list[Tensor]:
+    """This is no operator, since a cache would then give one rank the graph of another."""
+    mesh, text = ranks.MeshRanks(values), library.unpack_text(ir)
+    return sharded.Call(text, results, fusion_operators.in_graph(()), mesh, tuple(map(mesh.cuts_of, values))).apply(
+        values
+    )

@@ -11,6 +11,7 @@ from redsched.dialect.syntax import to_attribute
 from redsched.driver.batching import batched
 from redsched.driver.compiler import Program, entry_function
 from redsched.driver.kernel import Kernel
+from redsched.driver.ranks import stages_of
 from redsched.driver.training import Forward, add_statistics, drop_statistics
 from redsched.text.parser import parse
 
@@ -28,9 +29,9 @@ def compile_text(text: str, batch: int | None = None) -> Kernel:
     return Kernel(program, packing=(None,) * len(program.plan.results), dynamic=scalars)
 
 
-def _as_forward(text: str, results: int, wanted: tuple[int, ...]) -> Forward:
+def _as_forward(text: str, results: int, wanted: tuple[int, ...], of_any_size: bool = False) -> Forward:
     module = parse(text)
-    add_statistics(module, wanted)
+    add_statistics(module, wanted, of_any_size)
     return Forward(module.operation.get_asm(enable_debug_info=True), results, wanted)
 
 
@@ -48,7 +49,7 @@ class DerivedKernels:
         cached = functools.lru_cache(maxsize=_MOST_DERIVED)
         self.kernel, self.backward = cached(compile_text), cached(Forward.backward)
         self.as_forward, self.without_statistics = cached(_as_forward), cached(_without_statistics)
-        self.batched = cached(batched)
+        self.batched, self.stages = cached(batched), cached(stages_of)
 
     def launch(self, text: str, values: Sequence[Any]) -> Any:
         """Runs some IR on its arguments, and returns its results."""

@@ -1,9 +1,7 @@
-"""Cross-entropy of logits that are sharded by vocabulary. Ranks exchange four numbers for each row."""
+"""Cross-entropy of logits that are sharded by vocabulary. It is an ordinary fusion of a sharded tensor."""
 
 from __future__ import annotations
 
-import math
-import sys
 from typing import Any
 
 import torch
@@ -13,113 +11,45 @@ import redsched as rs
 from redsched.errors import at_user
 from redsched.ops.checks import is_on
 from redsched.ops.losses import OPTIONS, CrossEntropy, Statistics
-from redsched.torch import library, loss_operators
+from redsched.passes.ranks.cuts import Cut
+from redsched.torch import library, loss_operators, ranks, sharded
 from redsched.torch.loss_operators import Options
 
 
-@rs.fusion(optional=OPTIONS)
-def _shard_statistics(
-    x: Any, target: Any, weight: Any, first: int, classes: int, label_smoothing: float, z_loss: float, softcap: float
-) -> tuple[Any, ...]:
-    """max(z); sum(exp(z - max)); z[target], or 0 if that is another shard's; sum(weight * (z - max))."""
-    formulas = CrossEntropy(classes, x.dtype, target, weight, None, label_smoothing, z_loss, softcap)
-    z, column = formulas.logits(x), formulas.label - first
-    peak = z.max(-1, keepdims=True)
-    total = rs.exp(z - peak).sum(-1, keepdims=True)
-    picked = rs.where((column >= 0) & (column < x.shape[-1]), rs.take_along_axis(z, column), 0.0)
-    smoothed = rs.broadcast_to(0.0, peak.shape)
-    if is_on(label_smoothing):
-        smoothed = (formulas.weights(x, first) * (z - peak)).sum(-1, keepdims=True)
-    # A shard that is all -inf brings nothing to the sum, though alone it would be undefined.
-    total, smoothed = (rs.where(peak == -math.inf, 0.0, each) for each in (total, smoothed))
-    return tuple(each[..., 0].astype(z.dtype) for each in (peak, total, picked, smoothed))
-
-
-@rs.fusion(static="widths", optional=OPTIONS)
-def _merge(
-    shards: Any,
-    target: Any,
-    weight: Any,
-    widths: tuple[int, ...],
-    ignore_index: int,
-    label_smoothing: float,
-    z_loss: float,
-    softcap: float,
-) -> tuple[Any, ...]:
-    """Each row's loss, maximum and sum of exponentials, from [rank, statistic, row]. Ranks are merged in order."""
-    formulas = CrossEntropy(sum(widths), shards.dtype, target, weight, ignore_index, label_smoothing, z_loss, softcap)
-    ranks = [rank for rank, width in enumerate(widths) if width]
-    peaks, totals, picks, sums = ([shards[rank, at][:, None] for rank in ranks] for at in range(4))
-    peak, smoothed = peaks[0], 0.0
-    for other in peaks[1:]:
-        peak = rs.maximum(peak, other)
-    for rank, own_peak, own_sum in zip(ranks, peaks, sums):
-        first, width = sum(widths[:rank]), widths[rank]
-        mass = width if weight is None else formulas.weight[first : first + width].sum()
-        smoothed = smoothed + own_sum + mass * (own_peak - peak)
-    total: Any = sum(own_total * rs.exp(own_peak - peak) for own_peak, own_total in zip(peaks, totals))
-    return formulas.loss(Statistics(peak, total, sum(picks) - peak, smoothed)), peak[:, 0], total[:, 0]
-
-
-@rs.fusion(optional=OPTIONS)
-def _shard_gradient(
-    upstream: Any,
+@rs.fusion(static="dtype", optional=OPTIONS)
+def _loss(
     x: Any,
     target: Any,
     weight: Any,
-    count: Any,
-    peak: Any,
-    total: Any,
-    first: int,
-    classes: int,
+    reduction: str,
+    dtype: torch.dtype,
     ignore_index: int,
     label_smoothing: float,
     z_loss: float,
     softcap: float,
 ) -> Any:
-    formulas = CrossEntropy(classes, x.dtype, target, weight, ignore_index, label_smoothing, z_loss, softcap)
-    return formulas.gradient(x, peak[:, None], total[:, None], loss_operators.row_scale(upstream, count), first)
-
-
-class _Sharded(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, target: Tensor, weight: Tensor | None, *settings: Any) -> Tensor:
-        group, widths, reduction, dtype, options = settings
-        wide, first, classes = library.wide_type(x.dtype), sum(widths[: distributed.get_rank(group)]), sum(widths)
-        count = loss_operators.checked_count(target, weight, classes, options.ignore_index, wide)
-        count = count if reduction == "mean" else None
-        own, shards = x.new_zeros(4, len(x), dtype=wide), x.new_empty(len(widths), 4, len(x), dtype=wide)
-        if x.numel():
-            _shard_statistics(x, target, weight, first, classes, *options[1:], out=own.unbind())
-        distributed.all_gather(list(shards.unbind()), own, group)
-        losses, peak, total = _merge(shards, target, weight, widths, *options)
-        ctx.settings = first, classes, *options
-        ctx.save_for_backward(x, target, weight, count, peak, total)
-        return losses.to(dtype) if reduction == "none" else loss_operators.total(losses, count, dtype)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise _refusal("it has no second derivative, so create_graph=True needs the gathered logits")
-        x, *rest = ctx.saved_tensors
-        return _shard_gradient(upstream, x, *rest, *ctx.settings) if x.numel() else torch.empty_like(x), *[None] * 7
-
-
-def _is_dtensor(x: Any) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(x, module.DTensor)
+    """No total along the classes waits for the maximum, so all share one exchange."""
+    formulas = CrossEntropy.of(x, target, weight, ignore_index, label_smoothing, z_loss, softcap)
+    z = formulas.logits(x)
+    peak, smoothed = rs.stop_gradient(z.max(-1, keepdims=True)), None
+    if is_on(label_smoothing):
+        mass = x.shape[-1] if weight is None else formulas.weight.sum()
+        smoothed = (formulas.weight * z).sum(-1, keepdims=True) - peak * mass
+    total, picked = rs.exp(z - peak).sum(-1, keepdims=True), rs.take_along_axis(z, formulas.label) - peak
+    losses = formulas.loss(Statistics(peak, total, picked, smoothed))
+    if reduction == "mean":
+        count = loss_operators.census(target, weight, x.shape[-1], ignore_index, z.dtype, None)[0]
+        return (losses.sum() / count).astype(dtype)
+    return (losses.sum() if reduction == "sum" else losses).astype(dtype)
 
 
 def is_sharded_by_class(x: Any) -> bool:
-    """Whether x is a DTensor matrix whose columns are sharded, and nothing else."""
-    if library.is_plain(x) or not _is_dtensor(x):
-        return False
-    return x.dim() == 2 and _vocabulary_mesh_dim(x) is not None
+    """Whether x is a DTensor matrix whose columns are sharded."""
+    return ranks.is_dtensor(x) and x.dim() == 2 and _has_sharded_last_axis(x)
 
 
-def _vocabulary_mesh_dim(x: Any) -> int | None:
-    split = [(dim, each) for dim, each in enumerate(x.placements) if not each.is_replicate()]
-    return split[0][0] if len(split) == 1 and (split[0][1].is_shard(x.dim() - 1) or split[0][1].is_shard(-1)) else None
+def _has_sharded_last_axis(x: Any) -> bool:
+    return ranks.is_cut_plainly(x) and any(each.is_shard(x.dim() - 1) or each.is_shard(-1) for each in x.placements)
 
 
 @torch._disable_dynamo  # which, unlike torch.compiler.disable, does not import the compiler
@@ -140,32 +70,26 @@ def vocab_parallel_cross_entropy(
     """`cross_entropy` over the last axis, of which each rank of `group` has one piece, in the order of the ranks.
 
     Every rank passes the same target and whole class weights, and gets the same loss. `shard_sizes` lists each rank's
-    classes; without it they are exchanged first, which waits for the device. A DTensor brings its own group and
-    sizes, and gives a replicated DTensor.
+    classes; without it they are exchanged first, which waits for the device. A DTensor brings its own mesh and
+    sizes, may be sharded by rows too, and gives a DTensor.
     """
-    extras: dict[str, Any] = {"z_loss": z_loss, "softcap": softcap, "dtype": dtype}
-    if _is_dtensor(input):
-        mesh, dim = input.device_mesh, _vocabulary_mesh_dim(input)
-        if dim is None:
-            raise _refusal(f"a DTensor must be sharded along its last axis alone, not as {input.placements}")
-        classes, step = input.shape[-1], -(-input.shape[-1] // mesh.size(dim))
-        sizes = [max(0, min(step, classes - rank * step)) for rank in range(mesh.size(dim))]
-        target, weight = (each.full_tensor() if _is_dtensor(each) else each for each in (target, weight))  # type: ignore[union-attr]
-        extras |= {"group": mesh.get_group(dim), "shard_sizes": sizes}
-        loss = vocab_parallel_cross_entropy(
-            input.to_local(), target, weight, ignore_index, reduction, label_smoothing, **extras
-        )
-        return type(input).from_local(loss, mesh, run_check=False)
     _check(input, target, reduction, label_smoothing)
-    widths = _widths(input, group, shard_sizes)
+    is_dtensor = ranks.is_dtensor(input)
+    if is_dtensor and not _has_sharded_last_axis(input):
+        raise _refusal(f"a DTensor must be sharded along its last axis, not placed as {input.placements}")
+    widths = input.shape[-1:] if is_dtensor else _widths(input, group, shard_sizes)
     if weight is not None and weight.shape != (sum(widths),):
         raise _refusal(f"weight must hold all {sum(widths)} classes on every rank, not {list(weight.shape)}")
     if weight is not None and weight.requires_grad and torch.is_grad_enabled():
         raise _refusal("the class weights get no gradient, as in PyTorch; pass weight.detach()")
+    target, weight = ranks.as_plain(target), ranks.as_plain(weight)
+    loss_operators.checked_count(target, None, sum(widths), ignore_index, torch.float32)
     options = Options(ignore_index, float(label_smoothing), float(z_loss), float(softcap or 0))
-    x, dtype = input.reshape(target.numel(), input.shape[-1]), dtype or library.result_type("nll_loss", input)
-    loss = _Sharded.apply(x, target.flatten(), weight, group, widths, reduction, dtype, options)
-    return loss.view(target.shape) if reduction == "none" else loss
+    rest = target, weight, reduction, dtype or library.result_type("nll_loss", input), *options
+    if is_dtensor:
+        return _loss(input, *rest)
+    cuts = (Cut(input.dim() - 1, (0,), widths),)
+    return sharded.call_on_pieces(_loss, ranks.Ranks(group), input, cuts, (input, *rest))
 
 
 def _refusal(cause: str) -> rs.ArgumentError:

@@ -12,7 +12,7 @@ from torch.nn import functional
 import redsched as rs
 from redsched.errors import at_user
 from redsched.ops.checks import is_on, wide
-from redsched.torch import library
+from redsched.torch import library, ranks
 
 
 def _scale(weight: Any, offset: Any) -> Any:
@@ -151,7 +151,14 @@ def _apply(
     if residual is None and residual_dtype is not None:
         raise rs.ArgumentError(at_user("residual_dtype is the type of input + residual, and there is no residual"))
     count = len(shape) if isinstance(shape, tuple | list) else 0
-    fits = library.takes(x, weight, bias, residual) and 0 < count <= x.dim() and x.shape[-count:] == tuple(shape)
+    is_sharded = (
+        count == 1 and ranks.takes(x, weight, bias, residual) and ranks.are_cut_alike(x, residual, weight, bias)
+    )
+    fits = (
+        (is_sharded or library.takes(x, weight, bias, residual))
+        and 0 < count <= x.dim()
+        and x.shape[-count:] == tuple(shape)
+    )
     fits = fits and all(each is None or each.shape == tuple(shape) for each in (weight, bias))
     if not fits and residual is None and not offset and (centred or bias is None):
         return (
@@ -166,6 +173,9 @@ def _apply(
         h = x if residual is None else (x.to(library.wide_type(x.dtype)) + residual).to(sum_dtype)
         y = _plain(h, shape, weight, bias, centred, eps, offset).to(dtype)
         return y if residual is None else (y, h)
+    if is_sharded:
+        y, *rest = _forward(x, weight, bias, residual, centred, float(eps), float(offset), dtype, sum_dtype)
+        return y if residual is None else (y, rest[-1])
     flat = [None if each is None else each.flatten(-count) for each in (x, weight, bias, residual)]
     y, _, _, h = norm(*flat, centred, eps, offset, dtype, sum_dtype)
     results = [each if count == 1 else each.view(x.shape) for each in (y, h) if each is not None]

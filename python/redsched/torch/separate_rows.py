@@ -39,6 +39,11 @@ def pairs_rows(function: Function, rows: Sequence[Extent]) -> bool:
     return any(shape.count(extent) > 1 for shape in shapes for extent in rows)
 
 
+def is_at_least_one(assumption: Formula) -> bool:
+    """Whether a guard asks only that an extent is not 0."""
+    return any(assumption in (("+", name, -1), ("+", -1, name)) for name in symbols_in(assumption))
+
+
 def _why_axis_mixes(function: Function, by_row: Sequence[int], axis: int) -> str | None:
     symbols = [function.shape(function.arguments[number])[axis].lone_symbol for number in by_row]
     if None in symbols:
@@ -83,8 +88,7 @@ class _Rows:
 
     def limits(self, assumption: Formula) -> bool:
         """Whether a guard asks more of the rows than that there is one."""
-        at_least_one = [form for name in self._names for form in (("+", name, -1), ("+", -1, name))]
-        return bool(self._names & set(symbols_in(assumption))) and assumption not in at_least_one
+        return bool(self._names & set(symbols_in(assumption))) and not is_at_least_one(assumption)
 
     def _axes(self, value: ir.Value) -> list[int]:
         shape = self._function.shape(value) if is_tensor(value) else ()

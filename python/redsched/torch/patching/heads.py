@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from redsched.errors import warn_user
-from redsched.torch import dynamo, library
+from redsched.torch import dynamo, library, ranks
 from redsched.torch.losses import cross_entropy
 from redsched.torch.patching import logits, methods, stock
 from redsched.torch.patching.logits import Pending
@@ -93,10 +93,14 @@ def _obstacle(way: list[Any], is_running: bool) -> str | None:
     if not (is_linear and stock.is_stock(nn.Linear.forward, "torch.nn.modules.linear", "Linear.forward")):
         return f"the head is a {type(head).__name__}, and does not run PyTorch's own linear layer"
     hooks = stock.hooks_of(head)
-    if not methods.is_free(head, "forward") or stock.has_hooks(hooks, but_those_of="torch.distributed.fsdp"):
+    is_tensor_parallel = logits.is_tensor_parallel(head)
+    has_hooks = not is_tensor_parallel and stock.has_hooks(hooks, but_those_of="torch.distributed.fsdp")
+    if has_hooks or not methods.is_free(head, "forward"):
         return "the head has a hook or a wrapper"
     if hooks and torch.compiler.is_dynamo_compiling():
-        return "in compiled code, the head cannot be a unit of FSDP by itself"
+        return "in compiled code, the head can be neither tensor-parallel nor a unit of FSDP by itself"
+    if is_running and is_tensor_parallel and not _is_sharded_by_class(head.weight):
+        return "the head is not sharded by vocabulary"
     if is_running and not hooks and not library.is_plain(head.weight):  # FSDP gathers it only for a step
         return f"the head's weight is a {type(head.weight).__name__}"
     if stock.has_hooks(model._forward_hooks, but_those_of="torch.distributed"):
@@ -108,6 +112,12 @@ def _obstacle(way: list[Any], is_running: bool) -> str | None:
     if not _is_pytorchs_loss_stock() or any(hasattr(each, _HAS_LOSS) and not _has_our_loss(each) for each in way[:-1]):
         return "its loss is not the usual one"
     return None
+
+
+def _is_sharded_by_class(weight: Any) -> bool:
+    return ranks.is_dtensor(weight) and [each.is_shard(0) for each in weight.placements if not each.is_replicate()] == [
+        True
+    ]
 
 
 def _report(name: str, cause: str) -> None:

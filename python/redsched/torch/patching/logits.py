@@ -17,7 +17,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from redsched.torch import ranks
 from redsched.torch.linear_losses import linear_cross_entropy
+from redsched.torch.patching import stock
 
 Task = Callable[[Any, Tensor], Any]  # what a head does with its input, in place of its `forward`
 
@@ -54,8 +56,36 @@ class Postponing:
     def __call__(self, head: Any, hidden: Tensor) -> Any:
         if not torch.is_grad_enabled():
             return with_task(head, _multiply, head, hidden)
-        self.histories.append(History(head, hidden))
-        return Pending(self.histories[-1], 0, _State(hidden))
+        history, state = History(head, hidden), _State(hidden)
+        if is_tensor_parallel(head):
+            given, history.gives_dtensor = _try_hooks(head, hidden)
+            if given is None:
+                return with_task(head, _multiply, head, hidden)
+            state = _State(given)
+        self.histories.append(history)
+        return Pending(history, 0, state)
+
+
+def is_tensor_parallel(head: Any) -> bool:
+    hooks = stock.hooks_of(head)
+    return bool(hooks) and not stock.has_hooks(hooks, but_those_of="torch.distributed.tensor")
+
+
+def _try_hooks(head: Any, hidden: Tensor) -> tuple[Tensor | None, bool]:
+    """Runs the hooks of tensor parallelism around made-up logits, which every rank has, so that none are sent.
+
+    Returns the input that they give the layer, or None if a rank would get only its own logits; and whether it gets
+    a DTensor.
+    """
+    mesh, inputs = head.weight.device_mesh, []
+    shape = *[mesh.size()] * (hidden.dim() - 1), head.weight.shape[0]
+
+    def task(head: Any, given: Tensor) -> Tensor:
+        inputs.append(given)
+        return type(head.weight).from_local(torch.empty(shape, device=head.weight.device), mesh)
+
+    result = with_task(head, task, head, hidden)
+    return inputs[0] if result.shape == shape else None, ranks.is_dtensor(result)
 
 
 def _multiply(head: Any, hidden: Tensor) -> Tensor:
@@ -75,6 +105,7 @@ class History:
         self.values: list[Tensor] = []  # the logits and the result of each step, once they are made
         self.cause: str | None = None  # why they were
         self.has_loss = False
+        self.gives_dtensor = False  # whether the logits of a tensor-parallel head would be one
 
     def make(self, cause: str) -> list[Tensor]:
         """Makes all the values at once, so that from now on a change in place is seen by the right ones."""
@@ -229,6 +260,9 @@ class Pending:
             )
             return losses[0]
 
+        if is_tensor_parallel(history.head):  # whose hooks have run
+            loss, history.has_loss = task(history.head, hidden), True
+            return loss if history.gives_dtensor else ranks.as_plain(loss)
         # The head is called, so that FSDP's hooks gather its weight for both passes. They may also round the loss.
         loss, history.has_loss = with_task(history.head, task, history.head, hidden), True
         return loss if loss.dtype == losses[0].dtype else losses[0].detach() + (loss - loss.detach())

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 import redsched as rs
 from redsched.ops.checks import wide
-from redsched.torch import dynamo, library, norms
+from redsched.torch import dynamo, library, norms, ranks
 from redsched.torch.patching import methods, probes
 from redsched.torch.patching.probes import Place, Settings
 
@@ -134,7 +134,9 @@ def _forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         return cls.forward(self, *args, **kwargs)
     x, gate = args[0], [*args, *kwargs.values(), None][1]
     parameters = {name: getattr(self, name, None) for name in names[1]}
-    fits = library.takes(x, gate, *parameters.values()) and x.dim() > 0 and (gate is None or gate.shape == x.shape)
+    tensors = x, gate, *parameters.values()
+    fits = library.takes(*tensors) or (ranks.takes(*tensors) and ranks.are_cut_alike(*tensors))
+    fits = fits and x.dim() > 0 and (gate is None or gate.shape == x.shape)
     if not (fits and all(each is None or each.shape == x.shape[-1:] for each in parameters.values())):
         return cls.forward(self, *args, **kwargs)
     types = tuple([(name, None if each is None else each.dtype) for name, each in parameters.items()])
@@ -167,7 +169,7 @@ def _is_permuted(x: Tensor) -> bool:
 
 
 def _apply(form: Form, x: Tensor, gate: Tensor | None, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    if form.rounded is None and gate is None:
+    if form.rounded is None and gate is None and not ranks.is_dtensor(x):
         return norms.norm(x, weight, bias, None, form.centred, form.eps, form.offset, form.dtype, x.dtype)[0]
     return _norm(x, gate, weight, bias, form.eps, form.centred, form.offset, form.gate, form.rounded, form.dtype)
 
