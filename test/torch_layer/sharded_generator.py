@@ -87,14 +87,13 @@ def compare(first, count, device, meshes):
         outcome = check(seed, device, meshes)
         assert outcome in ("equal", "refused"), outcome
         outcomes[outcome], seed = outcomes[outcome] + 1, seed + 1
-    return outcomes
+        if distributed.get_rank() == 0:
+            print(f"before seed {seed}: {dict(outcomes)}", flush=True)
 
 
 def worker(rank, options, store):
     device = "cuda" if options.gpu else "cpu"
-    outcomes = compare(options.first, options.count, device, start(rank, options.ranks, store, device))
-    if rank == 0:
-        print(dict(outcomes))
+    compare(options.first, options.count, device, start(rank, options.ranks, store, device))
     distributed.destroy_process_group()
 
 

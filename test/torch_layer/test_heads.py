@@ -108,6 +108,15 @@ def test_linear_loss_gives_metrics_from_the_same_logits(device, multiplied):
     assert_same(got, want, [x, weight, bias, advantage], [0])
 
 
+def test_a_new_seed_needs_no_new_trace(device, monkeypatch):
+    noisy = rs.fusion(lambda z, t, seed: (z + rs.random_uniform(z.shape, seed, t)).max(-1), dynamic="seed")
+    x, weight, _, tokens, _ = inputs(device, (10,))
+    want = [noisy(x @ weight.T, tokens, seed) for seed in (1, 2)]
+    for seed in (1, 2):
+        torch.testing.assert_close(rt.linear_apply(noisy, x, weight, tokens, seed=seed, chunk_rows=5), want[seed - 1])
+        monkeypatch.setattr(rs.Fusion, "trace_only", lambda *args: pytest.fail("traced again"))
+
+
 def test_logprobs_and_entropy_with_masked_tokens(device, multiplied):
     x, weight, bias, tokens, _ = inputs(device)
     mask, tokens = bias.masked_fill(torch.arange(37, device=device) > 30, -math.inf), tokens % 30

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -100,8 +101,8 @@ def _plan(fusion: Fusion, args: tuple[Any, ...], keywords: tuple[tuple[str, Any]
         stand_ins.floating(values) if is_open else wanted_gradients(values),
         default_target(devices[0].index),
     )
-    key = "graph", wanted, target, frozenset(varying), stand_ins.exact_key(arguments)
-    traced = stand_ins.remembered(fusion, key, lambda: fusion.trace_in_graph(arguments, wanted, target, varying))
+    trace = functools.partial(fusion.trace_in_graph, arguments, wanted, target, varying)
+    traced = stand_ins.remembered(fusion, (wanted, target, frozenset(varying)), arguments, trace)
 
     # Testing a symbolic size makes the answer a guard of the graph.
     plan = traced.kernel.plan

@@ -168,7 +168,7 @@ def _plan(
     keywords: tuple[tuple[str, Any], ...],
 ) -> _Plan:
     fusion, leading = _as_fusion(function), x.shape[:-1]
-    if not math.prod(leading):
+    if any(isinstance(size, int) and size == 0 for size in leading):
         return _Plan()
 
     def trace(axes: int) -> tuple[_Trace, list[Any]]:
@@ -176,8 +176,10 @@ def _plan(
         logits = rs.Spec((*[None] * axes, int(weight.shape[0])), logits_type)
         args = [_described(each, leading, axes) for each in row_args]
         arguments, values = stand_ins.read(fusion, (logits, *args), {k: _described(v) for k, v in keywords})
-        key = "rows", x.device, stand_ins.exact_key(arguments)
-        return stand_ins.remembered(fusion, key, lambda: _Trace(fusion, arguments, x.device)), values[1:]
+        traced = stand_ins.remembered(
+            fusion, ("rows", x.device), arguments, lambda: _Trace(fusion, arguments, x.device)
+        )
+        return traced, values[1:]
 
     chosen, values = trace(1)
     if not sums and len(leading) > 1:
@@ -238,5 +240,6 @@ class _Trace:
             if not has_rows:
                 self.obstacle = self.obstacle or "it does not give one value for each row of the logits"
             self.is_meaningful = has_rows and not pairs_rows(function, rows)
+            self.ignores_ints = not function.shapes.sizes
             text = module.operation.get_asm(enable_debug_info=True)
         self.function = None if self.obstacle else RowFunction(text)

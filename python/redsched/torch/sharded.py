@@ -42,7 +42,7 @@ class Trace:
             self.text = str(module.operation.get_asm(enable_debug_info=True))
             function = Function(entry_function(module.operation), with_gradients=True)
             self.shapes = [static_shape(each) for each in function.arguments]
-            self.serves_any_size = _serves_any_size(function)
+            self.serves_any_size, self.ignores_ints = _serves_any_size(function), not function.shapes.sizes
 
 
 def _serves_any_size(function: Function) -> bool:
@@ -67,8 +67,7 @@ def trace(fusion: Fusion, arguments: dict[str, Argument], values: Sequence[Any],
         opened[name] = Spec(shape, spec.dtype)
 
     def traced(arguments: dict[str, Argument]) -> Trace:
-        key = "sharded", stand_ins.exact_key(arguments)
-        return stand_ins.remembered(fusion, key, lambda: Trace(fusion, arguments, values))
+        return stand_ins.remembered(fusion, "sharded", arguments, lambda: Trace(fusion, arguments, values))
 
     try:
         if (general := traced(opened)).serves_any_size:

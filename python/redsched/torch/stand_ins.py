@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from redsched.errors import ArgumentError, at_user
 from redsched.frontend import modes
 from redsched.frontend.arguments import Argument, Static, family_key
 from redsched.frontend.fusion import Fusion
 from redsched.frontend.spec import Spec
+from redsched.runtime.arrays import ArrayView
 
 Trace = TypeVar("Trace")
 _MOST_TRACES = 16  # that a fusion keeps
@@ -25,8 +27,9 @@ def is_tracing() -> bool:
 
 
 def hint(size: Any) -> int:
-    """Returns the value that a size has in the call that is being traced. The graph is not guarded on it."""
-    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+    """Returns a size in the call that is being traced, without a guard. One that depends on data is 2."""
+    value = size.node.hint if isinstance(size, torch.SymInt) else size
+    return 2 if value is None else int(value)
 
 
 class Described(Spec):
@@ -52,6 +55,9 @@ def read(fusion: Fusion, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple
             arguments[name] = parameters.classify(name, Spec(map(hint, value.shape), value.dtype))
         else:
             arguments[name] = parameters.classify(name, value)
+        if isinstance(view := arguments[name], ArrayView):
+            cause = f"'{name}' of {parameters.name} is a {view.kind.name} array, beside PyTorch's tensors"
+            raise ArgumentError(at_user(f"{cause}; pass a tensor"))
         if not isinstance(arguments[name], Static):
             values.append(value)
     return arguments, values
@@ -62,23 +68,21 @@ def floating(values: Sequence[Any]) -> tuple[int, ...]:
     return tuple(number for number, each in enumerate(values) if isinstance(each, Tensor) and each.is_floating_point())
 
 
-def exact_key(arguments: dict[str, Argument]) -> Hashable:
-    """Returns what is equal for calls that differ only in their data and their run-time floats."""
+def remembered(fusion: Fusion, purpose: Hashable, arguments: dict[str, Argument], trace: Callable[[], Trace]) -> Trace:
+    """Returns an earlier trace for this purpose and such arguments, or else a new one, which the fusion keeps.
 
-    def key(argument: Argument) -> Hashable:
-        if isinstance(argument, Spec):
-            return argument.shape, argument.dtype
-        return argument if isinstance(argument, int) else family_key(argument)
-
-    return modes.is_batch_invariant(), *((name, key(each)) for name, each in arguments.items())
-
-
-def remembered(fusion: Fusion, key: Hashable, trace: Callable[[], Trace]) -> Trace:
-    """Returns an earlier trace with this key if its `watch` still holds, or else a new one, which the fusion keeps."""
-    for known_key, known in fusion.derived:
-        if known_key == key and known.watch.holds():
+    A trace serves while its `watch` holds. Unless it `ignores_ints`, it serves only the same run-time ints.
+    """
+    described = (
+        (each.shape, each.dtype) if isinstance(each, Spec) else family_key(each) for each in arguments.values()
+    )
+    key = purpose, modes.is_batch_invariant(), *zip(arguments, described)
+    ints = [each for each in arguments.values() if isinstance(each, int)]
+    for known_key, known_ints, known in fusion.derived:
+        if known_key == key and known_ints in (None, ints) and known.watch.holds():
             return known
     new: Any = trace()
     if new.watch is not None:
-        fusion.derived[:] = [(key, new), *fusion.derived[: _MOST_TRACES - 1]]
+        entry = key, None if getattr(new, "ignores_ints", False) else ints, new
+        fusion.derived[:] = [entry, *fusion.derived[: _MOST_TRACES - 1]]
     return new

@@ -287,5 +287,5 @@ class Pending:
         return getattr(self.made(name), name)
 
 
-for _name in "add radd sub rsub rtruediv pow matmul neg lt le gt ge setitem".split():  # noqa: SIM905
+for _name in "add radd sub rsub rtruediv pow matmul neg lt le gt ge eq ne setitem".split():  # noqa: SIM905
     setattr(Pending, f"__{_name}__", _made(f"__{_name}__"))
