@@ -25,8 +25,29 @@ _SEPARABLE = {
     *(f"red.{name}" for name in ("reduce", "scan", "topk", "cutoff", "group", "scatter", "when", "random")),
 }
 _NAME_AXES = {"axis", "axes", "rows", "dims", "across"}
-_NAME_NO_AXES = {"kind", "combine", "identity", "reverse", "restarts", "smallest", "unsorted", "start", "reason", "predicate"}
-_NAME_NO_AXES |= {"ids", "sorted", "few", "any_order", "unique", "fastmath", "overflowFlags", "red.method", "red.divisor"}
+_NAME_NO_AXES = {
+    "kind",
+    "combine",
+    "identity",
+    "reverse",
+    "restarts",
+    "smallest",
+    "unsorted",
+    "start",
+    "reason",
+    "predicate",
+}
+_NAME_NO_AXES |= {
+    "ids",
+    "sorted",
+    "few",
+    "any_order",
+    "unique",
+    "fastmath",
+    "overflowFlags",
+    "red.method",
+    "red.divisor",
+}
 _OWN_TO_EACH_CALL = ("red.variable", "red.seed")  # even where all calls have the same operands
 
 
