@@ -23,9 +23,9 @@ def split_ranks(module: ir.Operation) -> None:
     its dimensions are cut among the ranks, as in `[{dim = 1, mesh = array<i64: 0>, sizes = array<i64: 5, 3>}]`. Pieces
     may be uneven or empty. A result is cut as its maths implies, and also by any `ranks.cuts` of its own.
 
-    A reduction or a gather along a dimension that is cut becomes a local part, an exchange of its accumulators, and
-    their merge. Those that do not depend on each other share an exchange. Each function but the last returns
-    accumulators, which the caller gathers along the dimensions `ranks.over` of the mesh. Each takes this rank's
+    A reduction, a `red.group` or a gather along a dimension that is cut becomes a local part, an exchange of its
+    accumulators, and their merge. Those that do not depend on each other share an exchange. Each function but the last
+    returns accumulators, which the caller gathers along the dimensions `ranks.over` of the mesh. Each takes this rank's
     pieces of the arguments, and then all that has been gathered, with a first axis for the `ranks.senders`.
 
     With `ranks.may_be_partial`, a result that is a sum across ranks is left as each rank's term, and names those

@@ -23,7 +23,7 @@ from redsched.dtypes import int64
 _build = Builder()
 _EACH_ELEMENT = ELEMENTWISE | {"red.bitcast", "red.check", "red.cut", "red.when"}
 _WHOLE = {"arith.constant", "red.iota", "red.table"}  # A rank takes a slice of these, which costs nothing.
-_ALONG_AXES = {"red.scan", "red.topk", "red.cutoff", "red.search", "red.slice", "red.concat"}
+_ALONG_AXES = {"red.scan", "red.topk", "red.cutoff", "red.search", "red.slice", "red.concat", "red.scatter"}
 _MOST_PASSED = 16  # the ops through which a gather is moved
 
 # The operands in which an op is linear, in groups that must be partial sums together.
@@ -120,6 +120,8 @@ class LocalWriter:
             self._reduce(op)
         elif op.name == "red.gather":
             self._gather(op)
+        elif op.name == "red.group":
+            self._group(op)
         elif op.name == "red.broadcast":
             self._write_alone(op, self._own_pieces(op), self._moved(op, self._broadcast))
         elif op.name == "red.reshape":
@@ -241,6 +243,18 @@ class LocalWriter:
         if kind is SUM and dtype_of(op.result).is_float:
             self.partial_sums[op.result] = PartialSum(sent[0], mesh_dims(across))
 
+    def _group(self, op: ir.Operation) -> None:
+        """Where the members of the groups are cut, each rank has a part of every total."""
+        cuts, kind = self._cuts_of_input(op), reduction_of(op)
+        kept = tuple(cut for cut in cuts if cut.dim not in _axes(op))
+        if not (across := [cut for cut in cuts if cut not in kept]):
+            self._write_alone(op, self._operands(op, cuts), kept)
+            return
+        sent = self._copy(op, self._operands(op, cuts), kept)
+        self._define(op, Piece(kind, [], (0,), ()).reduce(kind, *self._exchange(sent, across)), kept)
+        if kind is SUM and dtype_of(op.result).is_float:
+            self.partial_sums[op.result] = PartialSum(sent[0], mesh_dims(across))
+
     def _gather(self, op: ir.Operation) -> None:
         (source, index), axis = op.operands, attribute(op, "axis")
         beside = [cut for cut in self.cuts[source] if cut.dim != axis]
@@ -252,7 +266,8 @@ class LocalWriter:
         if set(across[0].mesh) & set(mesh_dims(cuts)):
             raise _across_ranks(op, across[0], "uses indices that differ between those ranks to pick along")
         size, places = sum(across[0].sizes), _build.convert(places, int64)
-        places = _build.select(_build.compare("slt", places, 0), _build.apply("arith.addi", places, size), places)
+        if "ids" not in op.attributes:
+            places = _build.select(_build.compare("slt", places, 0), _build.apply("arith.addi", places, size), places)
         picked = self._pick(source, axis, others, places, [])
         missing = math.nan if dtype_of(source).is_float else 0
         self._define(op, [_build.select(_is_within(places, range(size)), picked, missing)], cuts)
@@ -287,7 +302,7 @@ def _attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
 def _axes(op: ir.Operation) -> tuple[int, ...]:
     """Returns the dimensions along which an element of the op's result may depend on others, or on its place."""
     rank = max(len(static_shape(each)) for each in op.operands)
-    if op.name in _ALONG_AXES or op.name == "red.reduce":
+    if "across" not in op.attributes and op.name in (*_ALONG_AXES, "red.reduce", "red.group"):
         return attribute(op, "axes") if "axes" in op.attributes else (attribute(op, "axis"),)
     if op.name == "red.random":
         return tuple(range(attribute(op, "rows"), rank))

@@ -106,6 +106,24 @@ def each_kind_of_total(mesh):
     assert_same(rs.ops.logsumexp(one[0]), one[1][:, 0], [one])
 
 
+def groups_and_indices(mesh):
+    @rs.fusion
+    def by_groups(x, ids, offsets):
+        groups = rs.groups(ids, 4)
+        return x.sum(0, by=groups), rs.ops.softmax(x, 0, by=groups), x.mean(0, by=rs.segments(offsets))
+
+    ids, offsets = (torch.tensor(each, device=mesh.device_type) for each in ([2, 0, -1, 2, 3, 0, 2], [1, 3, 6]))
+    for dim in (0, 1):
+        x = pair(mesh, torch.randn(7, 3, dtype=F64), Shard(dim))
+        for number in range(3):
+            assert_same(*(by_groups(each, ids, offsets)[number].nan_to_num() for each in x), [x])
+    table, tokens = pair(mesh, torch.randn(9, 3, dtype=F64)), pair(mesh, torch.randint(9, (40,)), Shard(0))
+    (gradient,) = assert_same(*map(rs.fusion(lambda table, tokens: table[tokens]), table, tokens), [table])
+    assert gradient.placements == (Partial(),)
+    x = pair(mesh, torch.randn(7, 3, dtype=F64), Shard(1))
+    assert_same(*(rs.fusion(lambda x, i: x.at[i].add(x[:3] ** 2))(each, offsets) for each in x), [x])
+
+
 def second_derivatives_and_graphs(mesh):
     x, w = pair(mesh, torch.randn(3, 7, dtype=F64), Shard(1)), pair(mesh, torch.randn(7, dtype=F64), Shard(0))
     ours, theirs = rs.fusion(lambda x, w: rs.ops.softmax(x * w)), lambda x, w: (x * w).softmax(-1)
@@ -136,6 +154,7 @@ USUAL = a_loss_makes_one_collective, a_sequence_parallel_norm_makes_none, what_c
 FURTHER = (
     other_rows_need_no_new_trace,
     each_kind_of_total,
+    groups_and_indices,
     second_derivatives_and_graphs,
     a_head_that_is_sharded_by_class,
 )
