@@ -12,7 +12,7 @@ from redsched.passes.groups.atomics import atomic_totals
 from redsched.passes.groups.balanced import combined, run_totals
 from redsched.passes.groups.lines import Line, widened
 from redsched.passes.groups.repeats import Patch
-from redsched.passes.groups.runs import ByKeys, ByOffsets, IfInOrder, Runs
+from redsched.passes.groups.runs import ByKeys, ByOffsets, IfInOrder, Runs, owners_of
 
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.ops.elementwise import ELEMENTWISE
@@ -41,7 +41,7 @@ def expand_groups(module: ir.Operation) -> None:
 
     | Indices | Become |
     |---|---|
-    | From offsets, or sorted | Runs, whose totals are `red.range`s of bounded length in a few levels |
+    | From offsets, or sorted | Runs, whose totals are `red.range`s of bounded length, and a scan for long ones |
     | Of a sum, a maximum or a minimum of integers | Atomic operations |
     | At most 128 | Comparisons of all pairs, and a store by one of each set of equal ones |
     | Others, of a `set` | The last position of each, by an atomic maximum |
@@ -77,7 +77,7 @@ class _Expander(Reader):
             operands = list(map(self._stored, operands))
         values = [Expression(self.builder, each) for each in operands]
         if op.name == "red.owners":
-            ids = ByOffsets(Line(self.builder, 0, shape), values[0]).ids() if shape[0] != ZERO else None
+            ids = owners_of(Line(self.builder, 0, shape), values[0]) if shape[0] != ZERO else None
             results = [ids or self.builder.number(-1, int32, shape)]
             self._offsets |= {ids.view.term: values[0]} if ids else {}
         elif op.name == "red.group":
@@ -100,14 +100,14 @@ class _Expander(Reader):
 
     def _runs(self, op: ir.Operation, line: Line, ids: Expression, count: Extent) -> Runs:
         if ids.view.term in self._offsets and ids.varying <= {line.axis}:
-            return ByOffsets(line, self._offsets[ids.view.term])
+            return ByOffsets(line, ids, count, self._offsets[ids.view.term])
         return self._by_keys(op, line, ids, count)
 
     def _by_keys(self, op: ir.Operation, line: Line, ids: Expression, count: Extent) -> ByKeys:
         if "sorted" in op.attributes:
-            return ByKeys(line, ids.astype(int64))
+            return ByKeys(line, ids, count)
         if (key := (ids.view, line.axis, count)) not in self._sorts:
-            self._sorts[key] = ByKeys.sorting(line, ids.astype(int64), count)
+            self._sorts[key] = ByKeys(line, ids, count, sorts=True)
         return self._sorts[key]
 
     def _group(self, op: ir.Operation, ids: Expression, values: list[Expression], shape: Shape) -> list[Expression]:
@@ -122,8 +122,8 @@ class _Expander(Reader):
         if not (is_ordered or kind.definition):
             empty = self.builder.number(identity_of(kind, dtype), dtype, shape)
             if "any_order" in op.attributes and _suits_atomics(op, line, kind, values[0], shape):
-                runs: Runs = (in_order := IfInOrder(line, own.astype(int64)))
-                (totals,) = run_totals(runs, kind, values, *runs.bounds(count), is_short=False)
+                runs: Runs = (in_order := IfInOrder(line, own, count))
+                (totals,) = run_totals(runs, kind, values, runs.bounds(), is_short=False)
                 mixed = atomic_totals(kind, ids, values[0], axis, shape, in_order.is_mixed)
                 results = [mixed.where(in_order.is_mixed.broadcast((), shape), totals)]
                 self._costly.add(results[0].view.term)
@@ -141,7 +141,7 @@ class _Expander(Reader):
                 index, totals = self._distinct(op, line, kind, own, values[0], count)
                 return [self._applied(Patch(empty, index, totals.stored("few groups have elements"), axis))]
         runs = self._runs(op, line, own, count)
-        results = run_totals(runs, kind, values, *runs.bounds(count), _is_few(op, line))
+        results = run_totals(runs, kind, values, runs.bounds(), _is_few(op, line))
         if kind is not SUM or axis in values[0].varying:
             self._costly.update(each.view.term for each in results)
         return results
@@ -156,9 +156,9 @@ class _Expander(Reader):
             return repeats.totals_of_few(line, kind, index.astype(int64), values)
         runs = self._by_keys(op, line, index, count)
         is_dense = count.static and line.length.static and count.factor <= line.length.factor
-        start, stop = runs.bounds(count) if is_dense else runs.bounds_of_firsts()
-        (totals,) = run_totals(runs, kind, [values], start, stop, is_short=False)
-        return (line.positions(count) if is_dense else runs.keys).where(stop > start, -1), totals
+        bounds = runs.bounds() if is_dense else runs.bounds_of_firsts()
+        (totals,) = run_totals(runs, kind, [values], bounds, is_short=False)
+        return bounds.group.where(bounds.stop > bounds.start, -1), totals
 
     def _scatter(self, op: ir.Operation, base: Expression, index: Expression, values: Expression) -> Expression:
         axis = attribute(op, "axis")

@@ -144,7 +144,7 @@ class Expression:
     __sub__, __rsub__ = _arithmetic("sub", "subi"), _arithmetic("sub", "subi", swap=True)
     __truediv__, __rtruediv__ = _arithmetic("div", "divsi"), _arithmetic("div", "divsi", swap=True)
     __lt__, __le__, __gt__, __ge__, equals, differs_from = map(_comparison, ("lt", "le", "gt", "ge", "eq", "ne"))
-    is_not_above = _comparison("ule")  # for floats. It holds for NaN too
+    is_not_above = _comparison("ule")  # It holds for NaN too, and takes integers to have no sign.
 
     def __neg__(self) -> Expression:
         return self.apply("arith.negf")

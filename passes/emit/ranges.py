@@ -18,18 +18,22 @@ def _longest(start: Val, stop: Val) -> Val:
     return reduce(Val.max, elements(count)) if count.lanes else count
 
 
-def fold(combiner: Combiner, start: Val, stop: Val, terms: Terms, at_once: int) -> State:
-    """Returns the total of a range. Past its end, an iteration takes the last term again and drops it."""
+def fold(combiner: Combiner, start: Val, stop: Val, terms: Terms, at_once: int, index: str) -> State:
+    """Returns the total of a range. Past its end, an iteration takes the last term again and drops it.
+
+    `index` is a type that holds its positions.
+    """
+    start, stop = start.min(stop.max(0)).resize(index), stop.max(0).resize(index)
     last = (stop - 1).max(0)
 
     def iteration(done: Val, carried: list[Val]) -> State:
         positions = [start + done + step for step in range(at_once)]
         state = tuple(carried)
-        for position, term in zip(positions, [terms(each.min(last)) for each in positions]):
+        for position, term in zip(positions, [terms(each.min(last).resize("i64")) for each in positions]):
             state = tuple(map(position.lt(stop).select, combiner.pair(state, term), state))
         return state
 
-    return tuple(loop(constant(0, "i64"), _longest(start, stop), at_once, combiner.identity(), iteration))
+    return tuple(loop(constant(0, index), _longest(start, stop), at_once, combiner.identity(), iteration))
 
 
 def bisect(start: Val, stop: Val, terms: Terms) -> State:

@@ -105,8 +105,10 @@ class Scope(ABC):
         if kind is BISECT:
             return ranges.bisect(start.max(0), stop.min(extent), terms_at)[0]
         combiner = kind.combiner([node.dtype.mlir] * len(terms), lanes)
-        at_once = (self.frame.domain.terms or 1) if counter.detail.extent > 2 else 1
-        totals = ranges.fold(combiner, start.max(0), stop.min(extent), terms_at, at_once)
+        usual = counter.detail.extent  # One iteration takes a somewhat longer range too, if it may.
+        at_once = min(self.frame.domain.terms or 1, usual + usual // 2) if usual > 2 else 1
+        index = "i32" if counter.operands[2].op == "constant" and counter.operands[2].detail < 2**30 else "i64"
+        totals = ranges.fold(combiner, start.max(0), stop.min(extent), terms_at, at_once, index)
         for other in self.frame.phase.ranges:
             if (other.operands, other.detail[0]) == (node.operands, kind):
                 self.known[other] = totals[other.detail[1]]

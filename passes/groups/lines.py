@@ -8,7 +8,7 @@ from typing import Any
 
 from redsched.passes.canonical.expressions import Expression, TermBuilder
 
-from redsched.dialect.reductions import Reduction
+from redsched.dialect.reductions import ANY, Reduction
 from redsched.dialect.shapes.extents import ONE, Extent, product, replaced, without
 from redsched.dialect.shapes.inference import Shape
 from redsched.dialect.syntax import FLAG
@@ -48,6 +48,11 @@ class Line:
     def size(self, extent: Extent, like: Expression) -> Expression:
         return self.builder.size(extent, int64, like.shape)
 
+    def anywhere(self, holds: Expression) -> Expression:
+        """Returns whether a condition holds for any element, as one stored value."""
+        rank = len(holds.shape)
+        return holds.reduce(ANY, range(rank)).broadcast([None] * rank, ()).stored("later kernels ask")
+
     def beside(self, index: Expression, values: Expression) -> Expression:
         """Returns an index, repeated along the other dimensions of `values`."""
         return widened(index, replaced(values.shape, self.axis, index.shape[self.axis]))
@@ -75,13 +80,11 @@ class Line:
         operands = [widened(start, shape), widened(stop, shape), *terms]
         return self.builder.totals("red.range", operands, shape, kind, len(terms), axis=axis, expected=max(2, expected))
 
-    def bisect(
-        self, ordered: Expression, value: Expression, start: Any = 0, stop: Any = None, steps: int | None = None
-    ) -> Expression:
+    def bisect(self, ordered: Expression, value: Expression, start: Any = 0, stop: Any = None) -> Expression:
         """Returns the first position at which `ordered` has reached each value."""
         length = ordered.shape[self.axis]
         bounds = value.like(start), self.size(length, value) if stop is None else stop
         ordered = widened(ordered, self.at(TWO)) if length == ONE else ordered
         operands = [each.view for each in (ordered.astype(int64), value, *bounds)]
-        steps = steps or (length.static or 2**20).bit_length()
+        steps = (length.static or 2**20).bit_length()
         return self.builder.op("red.bisect", operands, value.shape, axis=self.axis, expected=steps)

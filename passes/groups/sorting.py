@@ -9,7 +9,7 @@ from redsched.passes.canonical.expressions import Expression
 from redsched.passes.groups.lines import Line
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.reductions import ANY, SUM
+from redsched.dialect.reductions import SUM
 from redsched.dialect.reductions.groups import SET
 from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.syntax import FLAG
@@ -25,8 +25,7 @@ _REASON = "a sort moves it"
 def any_falls(line: Line, keys: Expression) -> Expression:
     """Returns whether any key is below the one before it, as one stored value."""
     positions = line.positions(line.length)
-    falls = (line.take(keys, positions - 1) > keys) & (positions > 0)
-    return falls.reduce(ANY, range(len(line.shape))).broadcast([None] * len(line.shape), ()).stored("later kernels ask")
+    return line.anywhere((line.take(keys, positions - 1) > keys) & (positions > 0))
 
 
 class Sorted:
@@ -48,7 +47,7 @@ class Sorted:
         """Returns where the elements that belong at these positions lie now."""
         is_moved = self._is_moved(positions)
         pairs = self._line.take(self._pairs, positions.where(is_moved))  # or else all read one element
-        return (pairs & pairs.like(2**_POSITION_BITS - 1)).where(is_moved, positions)
+        return (pairs & pairs.like(2**_POSITION_BITS - 1)).astype(positions.dtype).where(is_moved, positions)
 
     def _is_moved(self, like: Expression) -> Expression:
         return self._needed.broadcast((), like.shape)

@@ -17,7 +17,7 @@ from redsched.dialect.reductions.ops import is_inner_fold
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
-from redsched.dtypes import int64
+from redsched.dtypes import int32, int64
 from redsched.kernels.body import MOST_INNER_POINTS, BodyBuilder, is_group
 from redsched.kernels.digits import Index, extent_of, join, start_of, whole
 from redsched.kernels.graph import InnerAxis, Node
@@ -194,13 +194,17 @@ class Fuser(BodyBuilder):
         if extent == ZERO:
             return missing
         index = yield op.operands[1], indices
-        index = index if index.dtype is int64 else add("arith.extsi", int64, index)
-        zero, size = self.constant(0), self.extent(extent)
+        if index.dtype is int32 and (extent.static or math.inf) < 2**31:
+            zero, size = self.constant(0, int32), self.constant(extent.factor, int32)
+        else:
+            index = index if index.dtype is int64 else add("arith.extsi", int64, index)
+            zero, size = self.constant(0), self.extent(extent)
         if "ids" not in op.attributes:
             negative = self.compare("slt", index, zero)
-            index = add("arith.select", int64, negative, add("arith.addi", int64, index, size), index)
+            index = add("arith.select", zero.dtype, negative, add("arith.addi", zero.dtype, index, size), index)
         inside = self.compare("ult", index, size)
-        index = add("arith.select", int64, inside, index, zero)
+        index = add("arith.select", zero.dtype, inside, index, zero)
+        index = index if index.dtype is int64 else add("arith.extui", int64, index)
         picked = yield source, (*indices[:axis], whole(index, extent), *indices[axis + 1 :])
         return add("arith.select", dtype, inside, picked, missing)
 

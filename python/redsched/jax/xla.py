@@ -14,7 +14,7 @@ from redsched.errors import DeviceError, Error
 
 VERSION = 0, 1  # the oldest that has all of this
 METADATA_EXTENSION, STRING_ATTRIBUTE, INVALID_ARGUMENT, INTERNAL = 1, 4, 3, 13
-_SCRATCH_ALIGN = 256
+_SCRATCH_ALIGN = 16  # the most that XLA allows, and all that a kernel needs
 
 
 def _structure(name: str, **fields: Any) -> Any:

@@ -16,6 +16,8 @@ from redsched.kernels.graph import Node, reachable
 from redsched.kernels.masks import Mask, masked_loads
 from redsched.kernels.unroll import unrolled
 
+MOST_COUNTERS = 2048  # that a block keeps in shared memory, which leaves them room beside any slabs
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -182,6 +184,17 @@ class Phase:
         """A type that holds the byte offset of any column, with room for loops that overshoot the row."""
         return int32 if self.width < 2**26 else int64
 
+    @cached_property
+    def small_tables(self) -> list[tuple[Buffer, int]]:
+        """The tables that it adds to by index and that a block could count in by itself, each with its elements."""
+        tables = []
+        for store in self.stores:
+            buffer, count = store.access.buffer, product(store.access.buffer.shape).static
+            fits_a_word = buffer.dtype is int32 or (not buffer.dtype.is_float and _is_count(store.given))
+            if store.scatter == "sum" and fits_a_word and buffer.dense and count and count <= MOST_COUNTERS:
+                tables.append((buffer, count))
+        return tables
+
     def accumulator_types(self, sweep: Sweep) -> list[DType]:
         """Returns the types of the accumulators of all reductions of a sweep."""
         return [
@@ -211,6 +224,13 @@ class Phase:
             for access in sweep.loads:
                 levels.setdefault(access, []).append(level)
         return levels
+
+
+def _is_count(node: Node) -> bool:
+    """Whether a value is 0 or 1."""
+    while node.op in ("arith.extsi", "arith.extui"):
+        node = node.operands[0]
+    return node.dtype.kind == "b" or (node.op == "constant" and node.detail in (0, 1))
 
 
 def _may_keep(store: Store) -> bool:

@@ -10,20 +10,18 @@ from typing import NamedTuple
 from redsched.dialect.function import Buffer
 from redsched.dialect.ops.loops import THREAD_INDICES
 from redsched.dialect.ops.selection import HISTOGRAM_BYTES, TOTALS_BYTES
-from redsched.dialect.shapes.extents import product, round_up
+from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import attribute
-from redsched.dtypes import int32
 from redsched.kernels.access import Access
 from redsched.kernels.alignment import WIDEST_ACCESS
 from redsched.kernels.graph import Node
 from redsched.kernels.layout import slot_words
-from redsched.kernels.phase import Phase
+from redsched.kernels.phase import MOST_COUNTERS, Phase
 from redsched.loops.domain import Domain
 from redsched.target import WARP
 
 BARRIER_BYTES = 8
 SHORT_ROW_BYTES = 1100
-_MOST_COUNTERS = 2048  # which leaves them room beside any slabs
 _ROOM_FOR_SPANS = 48 * 1024  # which every GPU gives a block
 
 
@@ -204,20 +202,11 @@ def grid_crossings(phase: Phase) -> list[Node | int]:
 
 def _small_tables(domain: Domain) -> Iterator[tuple[Buffer, int]]:
     """Yields each table that a block adds many integers to, and so had better count in by itself, with its bytes."""
-    room = min(_MOST_COUNTERS, domain.slab * domain.rows_per_block // 2)
-    for store in domain.phase.stores:
-        buffer, count = store.access.buffer, product(store.access.buffer.shape).static or math.inf
-        fits_a_word = buffer.dtype is int32 or (not buffer.dtype.is_float and _is_count(store.given))
-        if store.scatter == "sum" and fits_a_word and buffer.dense and count <= room and not domain.joins:
-            room -= int(count)
-            yield buffer, 4 * int(count)
-
-
-def _is_count(node: Node) -> bool:
-    """Whether a value is 0 or 1."""
-    while node.op in ("arith.extsi", "arith.extui"):
-        node = node.operands[0]
-    return node.dtype.kind == "b" or (node.op == "constant" and node.detail in (0, 1))
+    room = min(MOST_COUNTERS, domain.slab * domain.rows_per_block // 2)
+    for buffer, count in domain.phase.small_tables:
+        if count <= room and not domain.joins:
+            room -= count
+            yield buffer, 4 * count
 
 
 def _short_results(domain: Domain) -> Iterator[Access]:

@@ -27,6 +27,7 @@ BYTES_PER_THREAD = 64  # of a row in registers
 SHORT_RAGGED_ROW, RAGGED_VECTOR, RAGGED_PER_THREAD = 1536, 4, 36  # in elements
 SLAB_VECTORS_PER_THREAD = 20
 BLOCK_THREADS = 128
+COUNTING_BLOCKS_PER_SM = 16
 EXCHANGE_ROOM = 8 * KIB  # shared memory left for slots and barriers
 
 
@@ -133,7 +134,9 @@ class InnerChooser(Chooser):
     def _share_without_exchange(self) -> tuple[int, int]:
         if self.given.cluster or self.given.preferred_cluster or self.given.spread:
             return self._share(1, 1)
-        return 1, min(MAX_GRID[1], math.ceil(self.row_bytes / REGISTER_ROW_BYTES))
+        # In the end each block adds its own counts to a table, and all queue at the same few addresses.
+        most = math.ceil(COUNTING_BLOCKS_PER_SM * self.target.sms / self.rows) if self.phase.small_tables else None
+        return 1, min(most or MAX_GRID[1], math.ceil(self.row_bytes / REGISTER_ROW_BYTES))
 
     def _may_copy(self) -> bool:
         allowed = self.target.is_hopper_or_later and self.given.tma is None and bool(self.phase.matrices)
