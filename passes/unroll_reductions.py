@@ -10,7 +10,7 @@ from redsched.passes.outline.dimensions import Dimensions
 
 from redsched.dialect.function import Function, unsettled
 from redsched.dialect.reductions import reduction_of
-from redsched.dialect.reductions.ops import MOST_INNER_TERMS, MOST_INNER_TOTALS, is_inner_fold
+from redsched.dialect.reductions.ops import MOST_INNER_TERMS, MOST_INNER_TOTALS, MOST_WINDOW_PLACES, is_inner_fold
 from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.dialect.syntax import attribute, children, dtype_of, to_attribute
 
@@ -23,11 +23,16 @@ def unroll_reductions(module: ir.Operation) -> None:
     each point to each centre is such a sum. It then stays in the registers of whatever uses it, and needs no workspace
     for all pairs.
 
+    So does a reduction over windows that overlap. The windows that one thread takes then share their loads.
+
     The other kind counts a few totals of one row, such as a token's products with each of 8 experts, which are then
     reduced among themselves. One sweep finds them all, and the reductions over them are inner too.
     """
     for op in unsettled(module):
         function = Function(op)
+        for reduction in children(op, "red.reduce"):  # in order, since one may use the totals of another
+            if "inner" not in reduction.attributes and _is_over_windows(function, reduction):
+                reduction.attributes["inner"] = reduction.attributes["axes"]
         reductions = [each for each in children(op, "red.reduce") if "inner" not in each.attributes]
         # All are chosen first: the reduction that uses an inner one is then still seen to take totals, and stays.
         for reduction in [each for each in reductions if _is_short_expansion(function, each)]:
@@ -37,6 +42,13 @@ def unroll_reductions(module: ir.Operation) -> None:
                 reduction.attributes["inner"] = reduction.attributes["axes"]
                 for wide, dim in found:
                     wide.attributes["inner"] = to_attribute((dim,))
+
+
+def _is_over_windows(function: Function, reduction: ir.Operation) -> bool:
+    count, source = function.reduced_width(reduction).static or 0, reduction.operands[0]
+    if not 1 < count <= MOST_WINDOW_PLACES or len(reduction.operands) > 1 or "combine" in reduction.attributes:
+        return False
+    return Dimensions(function, source).has_windows(set(attribute(reduction, "axes")))
 
 
 def _is_short_expansion(function: Function, reduction: ir.Operation) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Self
 
 from redsched.passes.emit import levels, maths, nvvm, random, ranges, scatters
@@ -25,7 +26,7 @@ from redsched.dialect.reductions.groups import SET
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dtypes import bool_
 from redsched.kernels.access import Access
-from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.alignment import WIDEST_ACCESS, Nearby
 from redsched.kernels.body import Store
 from redsched.kernels.digits import Digit, Linear
 from redsched.kernels.graph import InnerAxis, Node, divides_row, reachable
@@ -182,9 +183,11 @@ class Scope(ABC):
         offset = self.linear(terms, first=True) * access.buffer.dtype.itemsize
         return self.frame.buffers[access.buffer].offset(offset)
 
-    def pointers(self, access: Access) -> list[Val]:
-        """One for each lane."""
-        offsets = (self.linear(access.offset) * access.buffer.dtype.itemsize).splat(self.vector)
+    def pointers(self, access: Access, terms: Linear | None = None) -> list[Val]:
+        """One for each lane. `terms` stand in for the access's offset."""
+        offsets = (self.linear(access.offset if terms is None else terms) * access.buffer.dtype.itemsize).splat(
+            self.vector
+        )
         return [self.frame.buffers[access.buffer].offset(offset) for offset in elements(offsets)]
 
     def _load(self, access: Access) -> Val:
@@ -192,11 +195,7 @@ class Scope(ABC):
         pattern, element = self.frame.alignment.pattern(access), stored_element(access.buffer.dtype)
         read_only = self.frame.is_read_only(access.buffer)
         if nearby := self.frame.alignment.nearby(access):
-            base, size = self.pointer(access, nearby.base), access.buffer.dtype.itemsize
-            lanes: dict[int, Val] = {}
-            for start in nearby.starts:
-                lanes |= enumerate(elements(base.offset(start * size).load(element, nearby.granule, read_only)), start)
-            values = [lanes[offset] for offset in nearby.offsets]
+            values = self.load_nearby(access, nearby, self.pointer(access, nearby.base))
             return values[0] if pattern == "same" else vector_of(values)
         if pattern == "scattered":
             return vector_of([pointer.load(element, 0, read_only) for pointer in self.pointers(access)])
@@ -204,6 +203,29 @@ class Scope(ABC):
         if pattern == "same":
             return pointer.load(element, 0, read_only)
         return load_run(pointer, element, self.vector, read_only)
+
+    def load_nearby(self, access: Access, nearby: Nearby, base: Val) -> list[Val]:
+        """Returns the elements at its offsets from `base`, by loads of whole granules."""
+        element, size, slide = stored_element(access.buffer.dtype), access.buffer.dtype.itemsize, nearby.slide
+        load = partial(
+            Val.load, element=element, lanes=nearby.granule, read_only=self.frame.is_read_only(access.buffer)
+        )
+        lanes: dict[int, Val] = {}
+        for start in nearby.starts:
+            if not slide:
+                lanes |= enumerate(elements(load(base.offset(start * size))), start)
+                continue
+            first = self.linear(((slide.digit, ONE),), first=True) & -len(nearby.offsets)  # in a masked tile too
+            kept = place = first * slide.scale // slide.step + start
+            kept = kept.max(int(slide.least)) if start < slide.least else kept
+            kept = kept.min(int(slide.most) + 1 - nearby.granule) if math.isfinite(slide.most) else kept
+            loaded = values = elements(load(base.offset(kept * size)))
+            if start < slide.least:
+                values = [place.lt(kept).select(loaded[0], each) for each in values]
+            if math.isfinite(slide.most):
+                values = [kept.lt(place).select(loaded[-1], each) for each in values]
+            lanes |= enumerate(values, start)
+        return [lanes[offset] for offset in nearby.offsets]
 
     def _store(self, access: Access, value: Val, condition: Condition, tile: Tile | None = None) -> None:
         pattern = self.frame.alignment.pattern(access)

@@ -15,6 +15,7 @@ from redsched.passes.emit.scopes import TileScope, runs_of
 
 from redsched.dialect.lowered.values import Val, constant, elements, vector_of
 from redsched.kernels.access import Access
+from redsched.kernels.alignment import Alignment
 from redsched.kernels.body import Store
 
 
@@ -27,10 +28,14 @@ def load(scopes: Sequence[TileScope], access: Access) -> None:
     element, read_only = stored_element(access.buffer.dtype), scopes[0].frame.is_read_only(access.buffer)
     for square in runs_of(scopes):
         valid, nothing = square[0].tile.valid, constant(0, element, len(square))
-        lines = [
-            guarded(valid, partial(load_run, pointer, element, len(square), read_only), nothing)
-            for pointer in square[0].pointers(access)
-        ]
+        if access.is_gathered:
+            nearby = Alignment(square[0].frame.phase, len(square), "columns").nearby(access)
+            assert nearby is not None
+            bases = square[0].pointers(access, nearby.base)
+            lines = [vector_of(square[0].load_nearby(access, nearby, base)) for base in bases]
+        else:
+            loads = (partial(load_run, each, element, len(square), read_only) for each in square[0].pointers(access))
+            lines = [guarded(valid, each, nothing) for each in loads]
         for scope, vector in zip(square, _turned(lines)):
             scope.loaded[access] = vector
 

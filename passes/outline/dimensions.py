@@ -39,6 +39,18 @@ class Dimensions:
         sources = reachable(digit.source for digit in digits)
         return frozenset(self._dims[node] for node in sources if node in self._dims)
 
+    def has_windows(self, axes: set[int]) -> bool:
+        """Whether it reads only places that follow from its own, and a step along `axes` can be one along another."""
+
+        def overlaps(access: Access) -> bool:
+            steps = [(self._used_by([digit]), weight) for digit, weight in access.offset]
+            within = {weight for dims, weight in steps if dims & axes}
+            return any(dims - axes and weight in within for dims, weight in steps)
+
+        sources = reachable(digit.source for access in self.loads for digit, _ in access.offset)
+        is_plain = not self.totals and not any(node.op in ("load", "scalar") for node in sources)
+        return is_plain and any(overlaps(access) for access in self.matrices if _has_no_reshape(access))
+
     def with_stride(self, stride: Extent, accesses: Sequence[Access] = ()) -> int | None:
         """Returns any dimension along which these loads, or else all matrices, step by `stride` elements."""
         found = [
@@ -46,3 +58,8 @@ class Dimensions:
             for access in accesses or self.matrices
         ]
         return next(iter(set.intersection(*found) - {None}), None) if found else None
+
+
+def _has_no_reshape(access: Access) -> bool:
+    """Whether no index is cut from a position that several dimensions were joined into."""
+    return all(digit.source.op != "linear" for digit, _ in access.offset)

@@ -21,11 +21,13 @@ from redsched.dtypes import int32, int64
 from redsched.kernels.body import MOST_INNER_POINTS, BodyBuilder, is_group
 from redsched.kernels.digits import Index, extent_of, join, start_of, whole
 from redsched.kernels.graph import InnerAxis, Node
+from redsched.kernels.lines import range_of
 from redsched.target import WARP
 
 Element = tuple[ir.Value, tuple[Index, ...]]
 # Rules yield the elements that they need and are sent their nodes, so a long fusion needs no deep recursion.
 Rule = Generator[Element, Node, Node]
+_LONGEST_VECTOR = 8
 
 
 class Misfit(NamedTuple):
@@ -52,6 +54,12 @@ def split_inner(op: ir.Operation, indices: tuple[Index, ...]) -> tuple[tuple[Ind
     (dim,) = attribute(op, "inner")
     place = dim - sum(axis < dim for axis in attribute(op, "axes"))
     return indices[:place] + indices[place + 1 :], indices[place]
+
+
+def _is_border(*lengths: Extent) -> bool:
+    """Whether one part of a concat is shorter than a vector. Whole indices then show best how the other is shifted."""
+    short, long = sorted(each.static or 0 for each in lengths)
+    return 0 < short < _LONGEST_VECTOR <= long
 
 
 class Fuser(BodyBuilder):
@@ -172,6 +180,7 @@ class Fuser(BodyBuilder):
             return (yield op.operands[lengths[0] == ZERO], indices)
         unit = Extent(math.gcd(total.factor, *(length.factor for length in lengths)))
         unit = lengths[0] if lengths[0] == lengths[1] and total.over(lengths[0]) else unit
+        unit = ONE if _is_border(*lengths) else unit
         leading, within = self.delinearize(self._unsliced(indices[axis], total), (total.over(unit) or total, unit))
         counts = [length.over(unit) or length for length in lengths]
         number, boundary = self.number(leading), self.extent(counts[0])
@@ -194,6 +203,9 @@ class Fuser(BodyBuilder):
         if extent == ZERO:
             return missing
         index = yield op.operands[1], indices
+        least, most = range_of(index, self.totals_of_axes)
+        if least >= 0 and most < (extent.static or 0):
+            return (yield source, (*indices[:axis], whole(index, extent), *indices[axis + 1 :]))
         if index.dtype is int32 and (extent.static or math.inf) < 2**31:
             zero, size = self.constant(0, int32), self.constant(extent.factor, int32)
         else:

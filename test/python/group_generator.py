@@ -60,6 +60,7 @@ def run_case(seed, gpu=False):
     pick, most = random.Random(seed), 2**17 if gpu else 2**12
     before, after = pick.choice([(), (), (), (2,), (5,)]), pick.choice([(), (), (1,), (3,), (8,), (2, 4), (64,)])
     length, count = (round(2 ** pick.uniform(0, math.log2(most / math.prod(before + after)))) for _ in range(2))
+    length += -length % pick.choice([1, 4])  # so that it can be read as vectors
     count, kind = min(count, 2**12), pick.choice(["segments", "sorted", "unsorted"])
     ids, dtype, index = draw_ids(pick, kind, length, count), pick.choice(FLOATS), pick.choice([np.int32, np.int64])
     numbers, is_plain = np.random.default_rng(seed), pick.random() < 0.5

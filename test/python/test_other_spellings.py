@@ -19,7 +19,7 @@ ADVICE = {
     "write shape= for newshape=": [lambda x: x.reshape(newshape=-1)],
     "rs.where first": [lambda x: rs.sum(x, where=x > 0)],
     "use the value that it returns": [lambda x: rs.exp(x, out=x)],
-    r"it takes \(x, axis=None, \*, keepdims=False\)": [lambda x: rs.max(x, -1, True)],
+    r"it takes \(x, axis=None, \*, keepdims=False, by=None\)": [lambda x: rs.max(x, -1, True)],
     "give keepdims= and others by their names": [lambda x: x.max(-1, True)],
     r"it takes \(condition, x, y\)": [lambda x: rs.where(x > 0)],
     r"write x\.shape\[axis\]": [lambda x: x / x.size(-1)],

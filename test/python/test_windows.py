@@ -125,3 +125,32 @@ def test_a_run_time_fill_and_window(run):
 def test_mistakes_are_named(body, message):
     with pytest.raises(rs.TraceError, match=rf"test_windows\.py:{body.__code__.co_firstlineno}: .*{message}"):
         rs.fusion(body).compile(rs.Spec((4, 8), rs.float32), target="sm_90a")
+
+
+@pytest.mark.sweep("number", one_in=4)
+@pytest.mark.parametrize("number", range(48))
+def test_windows_along_aligned_rows(run, first_seed, number):
+    """Their lanes come from whole vectors, also where the kernel lies across the rows."""
+    rng = np.random.default_rng(first_seed + number)
+    size, stride, dilation = (int(rng.integers(1, most + 1)) for most in (9, 3, 2))
+    width, count, before = 8 * int(rng.integers(3, 12)), 8 * int(rng.integers(1, 5)), int(rng.integers(0, 12))
+    span, is_turned = (size - 1) * dilation + 1, number % 3 == 0
+    after, mode = max(0, (count - 1) * stride + span - width - before), ("constant", "edge")[number % 2]
+
+    def body(x, other):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (before, after)), mode), span, 1)
+        peaks = windows[:, ::stride, ::dilation][:, :count].max(-1)
+        return np.maximum(peaks.T, other.T) if is_turned else np.maximum(peaks, other)
+
+    dtype = [bf16, np.float32, np.float64][rng.integers(3)]
+    x, other = normal((16, width), dtype, number), normal((count, 16) if is_turned else (16, count), dtype)
+    other = other.T if is_turned else other
+    np.testing.assert_array_equal(f64(run(rs.fusion(body), x, other)), body(f64(x), f64(other)))
+
+
+def test_a_padded_row_is_loaded_once_for_all_places_of_its_windows():
+    pool = rs.fusion(lambda x: rs.sliding_window_view(rs.pad(x, ((0, 0), (2, 2)), -np.inf), 5, 1).max(-1))
+    kernel = pool.compile(
+        rs.Spec((4096, 256), rs.bfloat16), target="sm_90a", schedule=rs.Schedule(threads=32, vector=8)
+    )
+    assert kernel.ptx.count("ld.global") <= 10  # its own vector, and parts of both beside it. There are 40 places.

@@ -8,7 +8,7 @@ from functools import cached_property
 from redsched.dialect.function import Buffer
 from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.kernels.digits import Index, Linear
-from redsched.kernels.graph import iterations
+from redsched.kernels.graph import iterations, reachable
 
 
 @dataclass(frozen=True)
@@ -63,3 +63,11 @@ class Access:
     def is_gathered(self) -> bool:
         """Whether its address comes from computed indices. Such an access is always streamed."""
         return any(digit.source.op not in ("row", "column", "constant") for digit, _ in self.offset)
+
+    @cached_property
+    def slides(self) -> bool:
+        """Whether a step of an inner fold can be a step to another row or column, as in windows that overlap."""
+        nodes = reachable(digit.source for digit, _ in self.offset)
+        within = {weight for digit, weight in self.offset if digit.source.inner}
+        beside = {weight for digit, weight in self.offset if digit.source.by_row or digit.source.by_column}
+        return bool(within & beside) and not any(node.op in ("load", "between") for node in nodes)

@@ -18,18 +18,36 @@ from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.kernels.access import Access
 from redsched.kernels.digits import Digit, Linear
 from redsched.kernels.graph import COLUMN, ROW, Node, reachable
+from redsched.kernels.lines import line_of
 from redsched.kernels.phase import Phase
 
 WIDEST_ACCESS = 16  # bytes
 _BY_LANE = ELEMENTWISE | {"between", "range", "assertion", "red.when"}  # equal operands give equal lanes
 
 
+class Slide(NamedTuple):
+    """A start of `digit * scale / step` in a vector's first lane, and limits that each lane's place is kept within.
+
+    So lie the elements at one place of some windows, in a padded row. Each granule is inside the limits, or outside.
+    """
+
+    digit: Digit
+    scale: int
+    step: int
+    least: float
+    most: float
+
+
 class Nearby(NamedTuple):
-    """The lanes of a vector lie at fixed `offsets` from `base`, which is a multiple of `granule` elements."""
+    """The lanes of a vector lie at fixed `offsets` from `base`, which is a multiple of `granule` elements.
+
+    With a `slide`, they lie further by its start.
+    """
 
     base: Linear
     offsets: tuple[int, ...]
     granule: int
+    slide: Slide | None = None
 
     @property
     def starts(self) -> list[int]:
@@ -132,12 +150,37 @@ class Alignment:
         That is so for `x[column / 2]`, for `x[2 * column]`, and for the few neighbours `x[column, k]` of each column.
         """
         pattern = self.pattern(access)
+        if pattern == "scattered" and access.is_gathered and (sliding := self._sliding(access)):
+            return sliding
         found = self._fixed_offsets(access) if pattern in ("scattered", "same") else None
         if found is None or found.granule == 1:
             return None
         others = (each for each in self.phase.loads_from_base(access) if each != access)
         is_shared = any(self._same_granules(other, found) for other in others)
         return found if is_shared or (pattern == "scattered" and len(found.starts) < self.vector) else None
+
+    def _sliding(self, access: Access) -> Nearby | None:
+        """Returns where the lanes of a load lie, if its one index that differs between them is a `Line`."""
+        phase, buffer, vector, divisor = self.phase, access.buffer, self.vector, self.phase.function.divisor
+        moving = [term for term in access.offset if not self._is_same_digit(term[0])]
+        if self.leader or self.is_ragged or len(moving) != 1 or moving[0][1] != ONE or access not in phase.loads:
+            return None
+        digit, rest = moving[0][0], tuple(term for term in access.offset if term != moving[0])
+        line, step = line_of(digit.source, {"row": phase.rows, "column": phase.columns}), digit.step.static
+        if not line or not step or not digit.is_leading or line.digit.step != ONE or line.scale * vector % step:
+            return None
+        least, most = (each // step if math.isfinite(each) else each for each in (line.least, line.most))
+        edges = (int(each) for each in (least, most + 1) if math.isfinite(each))
+        multiples = [line.scale * vector // step, divisor(digit.extent), *edges, *(divisor(each) for _, each in rest)]
+        granule = math.gcd(min(WIDEST_ACCESS, buffer.align) // buffer.dtype.itemsize, *multiples)
+        offsets = tuple((lane * line.scale + line.shift) // step for lane in range(vector))
+        nearby = Nearby(rest, offsets, granule, Slide(line.digit, line.scale, step, least, most))
+        return nearby if divisor(line.digit.extent) % vector == 0 and len(nearby.starts) < vector else None
+
+    def _is_same_digit(self, digit: Digit) -> bool:
+        """Whether it is the same in all lanes of a vector."""
+        is_above = not digit.source.operands and self.phase.function.divisor(digit.step) % self.vector == 0
+        return is_above or self.is_uniform(digit.source)
 
     def _same_granules(self, access: Access, nearby: Nearby) -> bool:
         own = self._fixed_offsets(access)
@@ -198,9 +241,11 @@ class Alignment:
 
     def is_transposed(self, access: Access, run: int) -> bool:
         """Whether, with vectors across rows, each lane can move `run` columns of it in aligned accesses."""
-        if run == 1 or self.along != "rows" or self.phase.widths.divisor % run or access.is_gathered:
+        if run == 1 or self.along != "rows" or self.phase.widths.divisor % run:
             return False
         turned = Alignment(self.phase, run, "columns")
+        if access.is_gathered:
+            return access.by_row and not access.is_looped and turned._sliding(access) is not None
         is_run = turned.is_aligned(access) if access.is_contiguous else turned.pattern(access) == "run"
         return access.by_row and is_run
 

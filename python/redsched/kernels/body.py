@@ -109,6 +109,7 @@ class BodyBuilder:
         self._body = Body(self.graph, row_axes, column_axes, (), location)
         self.rows, self.width = product(row_axes), product(column_axes)
         self.row, self.column = whole(self.graph.row, self.rows), whole(self.graph.column, self.width)
+        self.totals_of_axes = {"row": self.rows, "column": self.width}
         self._positions: dict[Shape, Buffer] = {}
 
     def finish(self, stores: Sequence[Store]) -> Body:

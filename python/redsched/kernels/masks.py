@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from redsched.kernels.access import Access
 from redsched.kernels.graph import Node, reachable
 
 _BOUNDS = frozenset(INT_PREDICATES.index(name) for name in ("slt", "sle", "sgt", "sge"))
+_WINDOW_FROM = 3  # masked loads of one buffer, at computed indices
 
 
 class Mask(NamedTuple):
@@ -33,7 +35,9 @@ def masked_loads(nodes: Sequence[Node], stored: Sequence[Node]) -> dict[Access, 
             way = own | {Mask(node.operands[0], place == 1)} if is_choice and place else own
             masks[operand] = masks.get(operand, way) & way
     loads = [node for node in nodes if node.op == "load" and node.by_column and node.by_row and masks[node]]
-    loads = [node for node in loads if not node.inner]
+    # The places of a window share their loads, which branches would keep apart.
+    counts = Counter(node.detail.buffer for node in loads if node.detail.is_gathered)
+    loads = [node for node in loads if not node.inner and counts[node.detail.buffer] < _WINDOW_FROM]
     return {node.detail: min(masks[node], key=lambda mask: (mask.condition.number, mask.wanted)) for node in loads}
 
 

@@ -9,13 +9,14 @@ from mlir import ir
 
 from redsched.dialect.function import Signature
 from redsched.dialect.ops.elementwise import meaning_of
+from redsched.dialect.shapes.extents import Extent
 from redsched.dialect.shapes.numbering import Shape
-from redsched.dtypes import int64
 from redsched.kernels.body import BodyBuilder, Store
 from redsched.kernels.digits import Digit, Index, extent_of, join
 from redsched.kernels.graph import Axis, Node, reachable
+from redsched.kernels.lines import Line, known_integer, line_of
 
-_INDEX_MATHS = ("arith.addi", "arith.subi", "arith.minsi", "arith.maxsi", "arith.cmpi")
+_INDEX_MATHS = ("arith.addi", "arith.subi", "arith.muli", "arith.minsi", "arith.maxsi", "arith.cmpi")
 
 Point = Mapping[Axis, Index]  # the index that stands for each axis that is replaced
 
@@ -54,7 +55,7 @@ class Rebuilder(BodyBuilder):
             return self.number(point[axis])
         match node.op:
             case "load":
-                return self.load(detail.buffer, indices)
+                return self.load(detail.buffer, tuple(map(self._as_slice, indices)))
             case "random":
                 return self.draw(operands[0], operands[1], detail.buffer.shape, indices)
             case "linear":
@@ -62,7 +63,7 @@ class Rebuilder(BodyBuilder):
                 return self.number(self._indices((tuple(digit for digit, _ in terms),), point)[0])
             case "arith.select" if operands[0].op == "constant":
                 return operands[1 if operands[0].detail else 2]
-        known = [_known_integer(each) for each in operands]
+        known = [known_integer(each) for each in operands]
         if node.op in _INDEX_MATHS and None not in known:
             result = meaning_of(node.op, np.dtype(np.int64), detail)(*(np.array([each], np.int64) for each in known))
             return self.constant(result[0], node.dtype)
@@ -70,6 +71,14 @@ class Rebuilder(BodyBuilder):
 
     def _indices(self, indices: tuple[Index, ...], point: Point) -> tuple[Index, ...]:
         return tuple(join(self._digits(digit, point) for digit in index) for index in indices)
+
+    def _as_slice(self, index: Index) -> Index:
+        """An index that is computed as an axis plus a constant, as one place of a window is, becomes a slice."""
+        if len(index) != 1 or index[0].extent != index[0].total or not index[0].source.op.startswith("arith."):
+            return index
+        line = line_of(index[0].source, self.totals_of_axes)
+        is_slice = line is not None and line.shift >= 0 and line == Line(line.digit, 1, line.shift)
+        return self.shift((line.digit,), Extent(line.shift)) if line and is_slice else index
 
     def _digits(self, digit: Digit, point: Point) -> Index:
         axis, rest = _axis_of(digit.source), digit.total.over(digit.step * digit.extent)
@@ -81,9 +90,3 @@ class Rebuilder(BodyBuilder):
 def _axis_of(node: Node) -> Axis:
     """Returns the axis that a node counts along. For any other node it is no axis's name."""
     return node.detail if node.op == "inner" else node.op  # type: ignore[no-any-return]
-
-
-def _known_integer(node: Node) -> int | None:
-    if node.op == "extent":
-        return node.detail.static  # type: ignore[no-any-return]
-    return node.detail if node.op == "constant" and node.dtype is int64 else None

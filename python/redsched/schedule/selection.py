@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Signature, Widths
+from redsched.dialect.reductions.ops import MOST_WINDOW_PLACES
 from redsched.dialect.syntax import attribute, to_attribute
 from redsched.errors import CompileError
 from redsched.kernels.body import Body
@@ -52,7 +53,7 @@ def default_terms(body: Body) -> int | None:
     if any(node.op == "range" for node in body.nodes):
         longest = max(longest, UNROLLED_TERMS + 1)
     affordable = max(1, UNROLLED_NODES // max(1, sum(bool(node.inner) for node in body.nodes)))
-    most = min(UNROLLED_TERMS, affordable)
+    most = min(MOST_WINDOW_PLACES if any(each.slides for each in body.accesses) else UNROLLED_TERMS, affordable)
     return most if longest > most else None
 
 

@@ -17,6 +17,7 @@ from redsched.dialect.shapes.inference import Inference
 from redsched.dialect.syntax import attribute, dtype_of, static_shape
 
 FOLDS = tuple(name for name, each in REDUCTIONS.items() if each.is_fold)
+MOST_WINDOW_PLACES = 32  # of a window for which a kernel has the code of each
 MOST_INNER_TERMS = 128
 MOST_INNER_TOTALS = 16  # values of a whole row that each of its threads may keep, such as its best few elements
 

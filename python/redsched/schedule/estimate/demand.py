@@ -93,7 +93,12 @@ class Counter:
             groups.setdefault(access.buffer, []).append(access)
         found = []
         for buffer, group in groups.items():
-            whole = typical(self._phase, product(buffer.shape)) * buffer.dtype.itemsize
+            whole = typical(self._phase, product(buffer.shape))
+            if not any(each.symbols for each in (*buffer.shape, *buffer.strides)):  # its elements may overlap
+                whole = min(
+                    whole, 1 + sum((n.factor - 1) * abs(s.factor) for n, s in zip(buffer.shape, buffer.strides))
+                )
+            whole *= buffer.dtype.itemsize
             sizes = [distinct_bytes(self._phase, access) for access in group]
             found.append((group[sizes.index(max(sizes))], min(whole, sum(sizes))))
         return found

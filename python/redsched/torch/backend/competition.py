@@ -115,7 +115,7 @@ def _is_updated(node: fx.Node) -> bool:
 
 def _ends_kernel(node: fx.Node, target: Target) -> bool:
     """Whether it is ATen's, or a reduction that is not over the last axes, or whose rows are too few for the GPU."""
-    if not is_reduction(node) or name_of(node) in SELECTIONS | OF_LISTS or is_grouping(node):
+    if not is_reduction(node) or name_of(node) in SELECTIONS | OF_LISTS or is_grouping(node) or nodes.is_window(node):
         return is_reduction(node)
     x, dims = value_of(node.args[0]), nodes.arguments(node).get("dim")
     dims = range(x.dim()) if dims is None or dims == [] else [dims] if isinstance(dims, int) else dims

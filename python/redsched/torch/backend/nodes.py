@@ -15,6 +15,7 @@ from torch._inductor import lowering
 from redsched.torch.backend.indexed_rules import GROUPINGS
 from redsched.torch.backend.rules import REDUCTIONS, RESHAPES, VIEWS, rule_name
 from redsched.torch.backend.sizes import always_equal, hint
+from redsched.torch.backend.window_rules import CONVOLUTIONS, WINDOWS
 
 Undo = Callable[[], None]  # takes a change to a graph back
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
@@ -23,9 +24,11 @@ _PLACEMENT = ("stream", "mempool", "mempool_device")
 
 
 def value_of(node: fx.Node) -> Any:
-    """Its fake tensor or symbolic number. Of several results, the first."""
+    """Its fake tensor or symbolic number. Of several results, the first that it gives."""
     value = node.meta.get("val")
-    return value[0] if isinstance(value, tuple | list) and value else value
+    if isinstance(value, tuple | list) and value:
+        return next((each for each in value if each is not None), None)
+    return value
 
 
 def is_tensor(node: fx.Node) -> bool:
@@ -37,7 +40,17 @@ def elements(node: fx.Node) -> int:
 
 
 def name_of(node: fx.Node) -> str | None:
-    return rule_name(node.target) if node.op == "call_function" else None
+    name = rule_name(node.target) if node.op == "call_function" else None
+    return None if name in CONVOLUTIONS and not _is_depthwise(node) else name
+
+
+def _is_depthwise(convolution: fx.Node) -> bool:
+    """Whether each channel of its result comes from the same one of its input."""
+    options = arguments(convolution)
+    x, weight, groups = value_of(options["input"]), value_of(options["weight"]), options["groups"]
+    if x is None or weight is None or options["transposed"] or type(groups) is not int or x.dim() != weight.dim():
+        return False
+    return groups > 1 and always_equal(weight.shape[0], groups) and always_equal(weight.shape[1], 1)
 
 
 def operator_name(node: fx.Node) -> str | None:
@@ -96,7 +109,12 @@ def forward_nodes(graph: fx.Graph) -> set[fx.Node]:
 
 
 def is_reduction(node: fx.Node) -> bool:
-    return name_of(node) in REDUCTIONS or is_grouping(node)
+    return name_of(node) in REDUCTIONS or is_grouping(node) or is_window(node)
+
+
+def is_window(node: fx.Node) -> bool:
+    """Whether it is a pooling, a depthwise convolution, or the gradient of one."""
+    return name_of(node) in WINDOWS
 
 
 def is_grouping(node: fx.Node) -> bool:

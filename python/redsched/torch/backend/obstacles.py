@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from redsched.dtypes import BY_NAME
 from redsched.torch import library
+from redsched.torch.backend import windows
 from redsched.torch.backend.indexed_rules import BAGS, GROUPINGS, PUTS, SCATTERS, SEGMENTED
 from redsched.torch.backend.nodes import (
     arguments,
@@ -24,6 +25,7 @@ from redsched.torch.backend.nodes import (
 )
 from redsched.torch.backend.rules import NORM_ORDERS, OF_LISTS, SCANS, SELECTIONS, STRUCTURAL, VIEWS
 from redsched.torch.backend.sizes import always_equal, constant_value
+from redsched.torch.backend.window_rules import OF_OFFSETS, WINDOWS
 
 _LONGEST_LIST = 200  # which bounds the time to compile a region
 _TYPES = BY_NAME.keys() - {"uint16", "uint64"}  # for which eager PyTorch has few operators to compare with
@@ -72,6 +74,8 @@ def obstacle(node: fx.Node) -> str | None:
         return "its k or its width varies, or k is out of range"
     if name in GROUPINGS and is_grouping(node) and (value.dtype is torch.bool or not value.dim()):
         return "it combines booleans, or has no axis"
+    if name in WINDOWS | OF_OFFSETS:
+        return windows.obstacle(node)
     if name in ("gather", *SCATTERS):
         return _index_obstacle(node)
     return _grouping_obstacle(node, name) if name in ("index", *GROUPINGS) else None
@@ -96,6 +100,11 @@ def _has_fixed_places(node: fx.Node) -> bool:
         return True
     if name in ("flip", "rev"):
         return bool(tensors[0].dim()) and all(constant_value(tensors[0].shape[dim]) for dim in options["dims"])
+    if name == "unfold":
+        source = value_of(node.args[0])
+        return len(node.all_input_nodes) == 1 and bool(
+            source.dim() and constant_value(source.shape[options["dimension"]])
+        )
     if len(tensors) <= len(node.all_input_nodes) or options.get("step", 1) != 1:
         return False
     if name == "constant_pad_nd":

@@ -14,7 +14,15 @@ from torch import fx
 
 from redsched.plan import SAFE_DIVISORS
 from redsched.torch.backend import lineage, rounding
-from redsched.torch.backend.nodes import add_call, closure, forward_nodes, is_reduction, source_past_views, value_of
+from redsched.torch.backend.nodes import (
+    add_call,
+    closure,
+    forward_nodes,
+    is_reduction,
+    is_window,
+    source_past_views,
+    value_of,
+)
 from redsched.torch.backend.obstacles import obstacle
 from redsched.torch.backend.regions import MAX_NODES
 
@@ -108,7 +116,7 @@ def _reductions_near(node: fx.Node, forward: set[fx.Node]) -> set[fx.Node]:
         lambda each: () if is_reduction(each) else (*each.users, *each.all_input_nodes),
         limit=MAX_NODES,
     )
-    return set(filter(is_reduction, near))
+    return {each for each in near if is_reduction(each) and not is_window(each)}
 
 
 def _copy(graph: fx.Graph, forward: set[fx.Node]) -> tuple[fx.Graph, dict[fx.Node, fx.Node]]:

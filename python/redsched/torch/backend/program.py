@@ -36,6 +36,7 @@ from redsched.torch import library
 from redsched.torch.backend.fixed_sizes import FixedSizes, ResultLayout, Tuned, strides_in_order
 from redsched.torch.backend.indexed_rules import CHECKED, SCATTERS
 from redsched.torch.backend.rules import GENERATORS, RESHAPES, RULES, Result
+from redsched.torch.backend.window_rules import POOL_GRADIENTS
 
 Size = list[int]
 _OWN_KEYWORDS = ("any_order", "repeated")  # which ATen does not take
@@ -118,9 +119,9 @@ class RegionProgram:
         if self._has_atoms:
             # This tells the tracer how the inputs' extents are related, so that no reshape has to compile one in.
             values = [rs.broadcast_to(value, _shape(shape, atoms)) for value, shape in zip(values, self.inputs)]
-        checks, flips = list[Any](), list[Any]()
+        checks, flips, offsets = list[Any](), list[Any](), list[Any]()
         for step in self.steps:
-            result = Result(_shape(step.shape, atoms), as_dtype(step.dtype), checks, flips)
+            result = Result(_shape(step.shape, atoms), as_dtype(step.dtype), checks, flips, offsets)
             args, kwargs = _arguments(step, values, numbers)
             value = RULES[step.rule](result, *args, **kwargs)
             if not isinstance(value, tuple) and (step.is_rounded or value.weak or value.dtype is not result.dtype):
@@ -190,6 +191,8 @@ class RegionProgram:
             args, kwargs = _arguments(step, values, numbers)
             for dim, holder, place in _indices_in(step.rule, args) if clamps_indices else ():
                 holder[place] = holder[place].clamp_min(0).clamp_max(args[0].shape[dim] - 1)
+            if clamps_indices and step.rule in POOL_GRADIENTS:
+                args[-1] = args[-1].clamp_min(0).clamp_max(math.prod(args[1].shape[-POOL_GRADIENTS[step.rule] :]) - 1)
             values.append(_call_aten(step, _shape(step.shape, sizes), device, args, kwargs))
         return [values[number] for number, _ in self.outputs]
 

@@ -16,6 +16,7 @@ from redsched.torch.backend.nodes import (
     is_random,
     is_reduction,
     is_tensor,
+    is_window,
     name_of,
     stored_bytes,
     users_past_views,
@@ -25,6 +26,8 @@ from redsched.torch.backend.nodes import (
 from redsched.torch.backend.obstacles import obstacle
 from redsched.torch.backend.paths import Convex, Stretches
 from redsched.torch.backend.rules import COMPARISONS, GENERATORS, OF_LISTS, VIEWS
+from redsched.torch.backend.window_rules import CONVOLUTIONS
+from redsched.torch.backend.windows import too_costly_to_repeat
 
 MAX_NODES = 200  # which bounds the time to compile a region
 LARGE_SHARE = 8  # work counts as large from one part in so many of the seed's
@@ -47,6 +50,8 @@ def worked_on(node: fx.Node) -> list[fx.Node]:
         return [node]
     if is_grouping(node):
         return [max(node, grouped(node)[0], key=elements)]
+    if is_window(node):
+        return [max(node, *node.all_input_nodes, key=elements)]
     return list(node.args[0]) if name_of(node) in OF_LISTS else [node.args[0]]
 
 
@@ -56,12 +61,17 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
     region = Convex(seed)
     members = region.members
     used = set[fx.Node]()  # the large tensors that members read or compute
+    too_costly = too_costly_to_repeat(seed) if is_window(seed) else set()
 
     @functools.cache
     def fits(node: fx.Node) -> bool:
         if is_refused(node) or obstacle(node) or stretches.of(node) != stretch or name_of(node) in OF_LISTS:
             return False
         if is_grouping(node) and not is_grouping(seed):  # its region could not be timed
+            return False
+        if (is_window(node) and node is not seed) or node in too_costly:  # each window would compute it again
+            return False
+        if name_of(seed) in CONVOLUTIONS and is_reduction(node) and node is not seed:  # cuDNN's may be the faster one
             return False
         return work_of(node) <= size and value_of(node).device == device
 

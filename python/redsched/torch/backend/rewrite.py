@@ -23,6 +23,7 @@ from redsched.torch.backend.nodes import (
     is_random,
     is_reduction,
     is_tensor,
+    is_window,
     name_of,
     regroups,
     value_of,
@@ -33,6 +34,7 @@ from redsched.torch.backend.preparation import narrow_before_widening, separate_
 from redsched.torch.backend.rules import OF_LISTS, STRUCTURAL
 from redsched.torch.backend.sizes import Unsupported, sources_among
 from redsched.torch.backend.verdicts import Declined, Judge, log
+from redsched.torch.backend.windows import restore_pool_gradients
 
 # Keys of Inductor's counters, which it keeps with a cached graph.
 TAKEN, DECLINED = "redsched_regions_taken", "redsched_regions_declined"
@@ -47,6 +49,7 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     """
     _keep_inputs_of_subgraphs(graph)
     preparations = [*slice_splits(graph), *separate_biases(graph), *narrow_before_widening(graph)]
+    preparations += restore_pool_gradients(graph)
     unround = rounding.round_compared_values(graph)
     rewriter = _Rewriter(graph, take, may_time=True)
     taken = sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
@@ -81,7 +84,7 @@ def expected_members(graph: fx.Graph, seeds: Iterable[fx.Node], take: str | None
 
 
 def _largest_first(seeds: Iterable[fx.Node]) -> list[fx.Node]:
-    return sorted(seeds, key=lambda seed: (regions.work_of(seed), is_grouping(seed)), reverse=True)
+    return sorted(seeds, key=lambda seed: (regions.work_of(seed), is_grouping(seed) or is_window(seed)), reverse=True)
 
 
 def _log_the_rest(graph: fx.Graph) -> None:
@@ -177,6 +180,7 @@ class _Rewriter:
             lambda node: has_symbolic_sizes(node) or name_of(node) in STRUCTURAL,
             lambda node: is_reduction(node) and elements(node) != elements(seed),
             lambda node: is_grouping(seed) and is_reduction(node) and not is_grouping(node),
+            lambda node: is_window(seed) and is_reduction(node) and node is not seed,
             lambda node: is_random(seed) and node is not seed,
         ):
             while dropped := set(filter(is_left_out, members)):

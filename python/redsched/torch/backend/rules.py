@@ -18,6 +18,7 @@ from redsched.dialect.shapes.extents import replaced
 from redsched.frontend.promotion import lift, result_type
 from redsched.frontend.tensor import Tensor
 from redsched.torch.backend.indexed_rules import GATHERS, GROUPINGS
+from redsched.torch.backend.window_rules import OF_OFFSETS, WINDOWS
 
 
 class Result(NamedTuple):
@@ -25,6 +26,7 @@ class Result(NamedTuple):
     dtype: rs.DType
     checks: list[Any]  # a rule adds what must be true everywhere, or else an index is out of range
     flips: list[tuple[Any, Any, set[int]]]  # each flip so far: its result, its operand and its axes
+    offsets: list[tuple[Any, Any, Any]]  # the indices of each pooling so far, with their places within its windows
 
 
 Rule = Callable[..., Any]
@@ -189,6 +191,10 @@ def _slice(result: Result, x: Any, dim: int = 0, start: Any = None, end: Any = N
     return _part(x, dim, slice(*slice(start, end).indices(int(x.shape[dim]))[:2]))
 
 
+def _unfold(result: Result, x: Any, dim: int, size: int, step: int) -> Any:
+    return _part(rs.sliding_window_view(x, size, dim), dim % x.ndim, slice(None, None, step))
+
+
 def _select(result: Result, x: Any, dim: int, index: int) -> Any:
     start = index % int(x.shape[dim])
     return rs.reshape(x if x.shape[dim] == 1 else _part(x, dim, slice(start, start + 1)), result.shape)
@@ -285,11 +291,12 @@ STRUCTURAL: dict[str, Rule] = {
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,
     "constant_pad_nd": _pad,
+    "unfold": _unfold,
 }
 VIEWS: dict[str, Rule] = {
     **dict.fromkeys(RESHAPES, _reshape),
     "expand": lambda result, x, units: rs.broadcast_to(x, result.shape),
-    **{name: STRUCTURAL[name] for name in ("slice", "select", "permute")},
+    **{name: STRUCTURAL[name] for name in ("slice", "select", "permute", "unfold")},
 }
 GENERATORS: dict[str, Rule] = {
     "full": lambda result, size, value, **options: _fill(result, value),
@@ -322,7 +329,7 @@ REDUCTIONS: dict[str, Rule] = {
     "var_mean": _variance_and_mean,
 }
 RULES: dict[str, Rule] = {
-    **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS | GATHERS | GROUPINGS),
+    **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS | GATHERS | GROUPINGS | WINDOWS | OF_OFFSETS),
     "getitem": lambda result, x, at: x[at],
     "cast in range": lambda result, x, dtype: x.astype(result.dtype),  # of numbers that are known not to overflow
 }
@@ -346,7 +353,7 @@ def rule_name(target: Any) -> str | None:
     namespace, _, overload = str(target).partition(".")
     name = overload.partition(".")[0]
     # The reductions of prims take other arguments than ATen's.
-    if namespace != "aten" and (namespace != "prims" or name not in _PRIMS):
+    if namespace != "aten" and (namespace != "prims" or name not in (*_PRIMS, *WINDOWS, *OF_OFFSETS)):
         return None
     if overload in _OTHERS or target._schema.is_mutable:
         return None

@@ -1,0 +1,150 @@
+"""How a few threads walk each run, and what they read on the way."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from redsched.passes.canonical.expressions import Expression
+from redsched.passes.canonical.terms import Term, View
+from redsched.passes.groups.lines import Line
+from redsched.passes.groups.runs import Bounds, Runs
+
+from redsched.dialect.methods import METHOD
+from redsched.dialect.ops.elementwise import ELEMENTWISE
+from redsched.dialect.reductions import Reduction
+from redsched.dialect.reductions.groups import identity_of
+from redsched.dialect.shapes.extents import ONE, Extent, replaced, without
+from redsched.dtypes import int32, int64
+
+Totals = list[Expression]  # one for each entry of a tuple
+Reading = Callable[[Expression], Expression]
+VECTOR = 4  # elements that a thread takes at once from a run of single numbers
+_DEEPEST = 48  # elementwise ops, through which the use of a run's own entry of a table is looked for
+
+
+class Walker:
+    """Makes the totals of some values over runs of one line."""
+
+    def __init__(self, runs: Runs, kind: Reduction, values: Sequence[Expression], may_take_vectors: bool) -> None:
+        self._runs, self.kind, self._values, line = runs, kind, values, runs.line
+        self.index = int32 if (line.length.static or math.inf) < 2**30 else int64  # the type of its positions
+        self._uses_own_entry = functools.cache(self._search)
+        # A vector reaches into the runs beside its own, so it must be harmless to compute their elements.
+        is_dense = line.axis == len(line.shape) - 1 and runs.is_in_place and line.length.over(Extent(VECTOR))
+        self.vector = VECTOR if may_take_vectors and is_dense and not self._may_fail() else 1
+
+    def totals(
+        self, bounds: Bounds, lanes: int, most: Extent, expected: int, gap: tuple[Expression, Expression] | None = None
+    ) -> Totals:
+        """Returns the total of each run, whose elements so many lanes take in turn.
+
+        A run has at most `most` elements to take. From the first number of `gap` on, the second number is left out.
+        """
+        line, vector, shift = self._runs.line, self.vector, self.vector.bit_length() - 1
+        steps = most if most.symbols else Extent(max(2, math.ceil((most.factor // vector + (vector > 1)) / lanes)))
+
+        def by_lane(value: Expression) -> Expression:
+            return line.inserted(value, Extent(lanes))
+
+        def by_step(value: Expression) -> Expression:
+            return line.inserted(by_lane(value), steps, after=1)
+
+        start, stop = bounds.start >> shift, bounds.stop - gap[1] if gap else bounds.stop
+        stop = ((stop + (vector - 1)) >> shift).where(stop > bounds.start, start) if shift else stop
+        first = by_lane(start)
+        first += self._positions(first, line.axis + 1)
+        count = (by_lane(stop) - first + (lanes - 1)) >> (lanes.bit_length() - 1)
+        positions = line.inserted(first, steps, after=1)
+        positions += self._positions(positions, line.axis + 2) * lanes
+        if gap:
+            edge, distance = (by_step(each >> shift) for each in gap)
+            positions += distance.where(positions >= edge)
+
+        if vector == 1:
+            places = self._runs.source(positions)
+            terms = self._read(
+                lambda each: line.take(each, places), lambda each: by_step(line.take(each, bounds.group))
+            )
+        else:
+            line, count = Line(line.builder, line.axis, (*line.shape, ONE)), _widened(count, 1)
+            terms = self._vectors(line, positions, bounds, by_step)
+        totals = line.fold(self.kind, count.like(0), count, terms, math.ceil(expected / vector / lanes))
+
+        shape = totals[0].shape
+        axes = (line.axis + 1, line.axis + 2) if vector > 1 else (line.axis + 1,)
+        if all(shape[axis] == ONE for axis in axes):
+            return [each.reshape(without(shape, axes)) for each in totals]
+        return line.builder.totals("red.reduce", totals, without(shape, axes), self.kind, len(totals), axes=axes)
+
+    def _positions(self, like: Expression, axis: int) -> Expression:
+        return like.builder.positions(like.shape, [axis]).astype(self.index)
+
+    def _vectors(self, line: Line, positions: Expression, bounds: Bounds, by_step: Reading) -> Totals:
+        """Returns the aligned vectors at these positions, along a new last axis, with the identity outside each run."""
+        count, elements = line.length.over(Extent(VECTOR)), self._runs.line
+        assert count is not None
+
+        def take(value: Expression) -> Expression:
+            return line.take(value.reshape((*value.shape[:-1], count, Extent(VECTOR))), _widened(positions, 1))
+
+        terms = self._read(take, lambda table: _widened(by_step(elements.take(table, bounds.group)), VECTOR))
+        places = _widened(positions * VECTOR - by_step(bounds.start), VECTOR)
+        places += self._positions(places, len(places.shape) - 1)
+        is_member = places.is_not_above(_widened(by_step(bounds.stop - bounds.start - 1), VECTOR))  # without a sign
+        is_member = is_member.broadcast(range(len(places.shape)), terms[0].shape)
+        if self.kind.neutral:
+            neutral = [each.broadcast((), terms[0].shape) for each in line.builder.call(self.kind.neutral, [])]
+        else:
+            neutral = [terms[0].like(identity_of(self.kind, terms[0].dtype))]
+        return [each.where(is_member, nothing) for each, nothing in zip(terms, neutral)]
+
+    def _read(self, take: Reading, own_entry: Reading) -> Totals:
+        """Returns the values at the places of a walk. What they look up by their ids is the same all along a run."""
+        builder = self._runs.line.builder
+
+        @functools.cache
+        def read(view: View, depth: int) -> Expression:
+            if not self._uses_own_entry(view, depth):
+                return take(Expression(builder, view))
+            if table := self._table_of(view):
+                return own_entry(Expression(builder, table))
+            term, operands = view.term, [read(each, depth + 1).view for each in view.operands(view.term.name)]
+            details = {"predicate": term.attribute("predicate"), "method": term.attribute(METHOD)}
+            return Expression(builder, builder.algebra.apply(term.name, *operands, element=term.element, **details))
+
+        return [read(each.view, 0) for each in self._values]
+
+    def _search(self, view: View, depth: int) -> bool:
+        if view.term.name not in ELEMENTWISE or depth == _DEEPEST:
+            return self._table_of(view) is not None
+        return any(self._uses_own_entry(each, depth + 1) for each in view.operands(view.term.name))
+
+    def _table_of(self, view: View) -> View | None:
+        """Returns what a view gathers from, if that has an entry for each group and the indices are the groups' ids."""
+        term, runs = view.term, self._runs
+        if term.name != "red.gather" or view.dims[axis := term.attribute("axis")] != runs.line.axis:
+            return None
+        table, index = term.operands
+        if table.shape[axis] != runs.count or not runs.has_ids(index.broadcast(view.dims, view.shape)):
+            return None
+        return table.broadcast(view.dims, replaced(view.shape, runs.line.axis, runs.count))
+
+    def _may_fail(self) -> bool:
+        """Whether an element of the values may be an error, apart from what they look up by their ids."""
+        views, seen = [each.view for each in self._values], set[Term]()
+        while views:
+            if (view := views.pop()).term.name == "red.check":
+                return True
+            if view.term not in seen and view.term.name != "red.cut":
+                seen.add(view.term)
+                is_aligned = view.term.name in ELEMENTWISE and view.shape == self._values[0].shape
+                operands = view.operands(view.term.name) if is_aligned else view.term.operands
+                views += [each for each in operands if not (is_aligned and self._table_of(each))]
+        return False
+
+
+def _widened(value: Expression, extent: int) -> Expression:
+    """Returns a value that is repeated along a new last axis."""
+    return value.broadcast(range(len(value.shape)), (*value.shape, Extent(extent)))

@@ -1,0 +1,112 @@
+"""The backend's rules for poolings, depthwise convolutions and `unfold`, against PyTorch on the CPU in float64."""
+
+import json
+import math
+import random
+
+import pytest
+import torch
+from quick_backend import programs, without_inductor
+from torch.nn import functional
+
+WORDS = ("pool", "conv", "scatter_add")
+
+
+def with_gradients(function, *operands):
+    leaves = [each.detach().requires_grad_() for each in operands]
+    y = function(*leaves)
+    weights = torch.arange(y.numel(), device=y.device).sin().view(y.shape).to(y.dtype)
+    return y, *torch.autograd.grad(y, leaves, weights)
+
+
+def assert_taken_and_right(function, device, *operands, dynamic=False, **tolerances):
+    torch.compiler.reset()
+    graphs = []
+    compiled = torch.compile(function, backend=without_inductor(graphs), dynamic=dynamic)
+    got = with_gradients(compiled, *(each.to(device) for each in operands))
+    want = with_gradients(function, *(each.double() for each in operands))
+    tolerances = {"atol": 1e-4, "rtol": 1e-4} | tolerances
+    torch.testing.assert_close([each.cpu().double() for each in got], list(want), equal_nan=True, **tolerances)
+    left = [str(node.target) for graph in graphs for node in graph.nodes if node.op == "call_function"]
+    assert not [each for each in left if any(word in each.replace("convert", "") for word in WORDS)]
+    return graphs
+
+
+def draw(seed):
+    """Returns a function and its operands. The values are few, so that maxima tie."""
+    choice, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+    kind, rank = choice.choice(["max", "average", "convolution"]), choice.choice([1, 2, 2, 3])
+    size = [choice.randint(1, (0, 7, 4, 3)[rank]) for _ in range(rank)]
+    options = {"stride": [choice.randint(1, 3) for _ in size], "padding": [choice.randint(0, k // 2) for k in size]}
+    dilation = [1 if kind == "average" else choice.choice([1, 1, 2, 3]) for _ in size]
+    lengths = [(k - 1) * d + choice.choice([1, 2, 5, 8]) for k, d in zip(size, dilation)]
+    lengths[-1] = choice.choice([lengths[-1], 24, 32])  # which vectors divide
+    channels = choice.choice([2, 3, 8])
+    x = torch.randint(-3, 4, (choice.choice([1, 2]), *lengths, channels), generator=generator).float().movedim(-1, 1)
+    x, before = choice.choice([x, x.contiguous()]), choice.choice([lambda x: x, torch.relu, lambda x: 2 * x + 1])
+    if kind == "convolution":
+        options |= {"dilation": dilation, "groups": channels, "padding": [choice.randint(0, k) for k in size]}
+        weight, bias = (torch.randn(shape, generator=generator) for shape in ((channels, 1, *size), (channels,)))
+        convolve = getattr(functional, f"conv{rank}d")
+        return lambda x, weight, bias: convolve(before(x), weight, bias, **options).tanh(), x, weight, bias
+    options["ceil_mode"] = choice.random() < 0.4
+    if kind == "max":
+        options |= {"dilation": dilation, "padding": [p if d == 1 else 0 for p, d in zip(options["padding"], dilation)]}
+    else:
+        options["count_include_pad"] = choice.random() < 0.5
+        options |= {"divisor_override": 5} if rank > 1 and choice.random() < 0.2 else {}
+    pool = getattr(functional, f"{'max' if kind == 'max' else 'avg'}_pool{rank}d")
+    return lambda x: pool(before(x), size, **options), x
+
+
+@pytest.mark.sweep("number", one_in=8)
+@pytest.mark.parametrize("number", range(64))
+def test_generated_windows_with_their_gradients(device, first_seed, number):
+    function, *operands = draw(first_seed + number)
+    assert_taken_and_right(function, device, *operands)
+
+
+def test_nan_and_infinities_choose_the_places_that_aten_chooses(device):
+    x = torch.tensor([-math.inf, -math.inf, -math.inf, 1, math.nan, math.nan, 2, 2]).repeat(1, 2, 3, 1)
+    assert_taken_and_right(lambda x: functional.max_pool2d(x, 3, 1, 1), device, x)
+
+
+def test_the_indices_of_a_pooling_may_be_used(device):
+    def pooled(x):
+        values, indices = functional.max_pool2d(x, (6, 5), 2, 2, return_indices=True)
+        small, places = functional.max_pool2d(x, 2, 1, 1, return_indices=True)
+        return (values * indices).sum() + small * places
+
+    assert_taken_and_right(pooled, device, torch.randn(1, 2, 7, 6), atol=2e-3)
+
+
+def test_a_norm_and_its_pooling_are_one_region_for_any_batch(device):
+    x = torch.randn(3, 2, 4, 6, 8)
+    torch._dynamo.mark_dynamic(x, 0)
+    function = lambda x: functional.max_pool3d(functional.instance_norm(x).relu(), 2)  # noqa: E731
+    graphs = assert_taken_and_right(function, device, x)
+    assert [len(programs(graph)) for graph in graphs] == [1, 1]
+
+
+def test_costly_work_before_overlapping_windows_is_not_repeated(device):
+    def causal(x, taps):
+        return functional.silu(functional.conv1d(x.mT, taps[:, None], padding=3, groups=8)[..., :12]).mT
+
+    graphs = assert_taken_and_right(causal, device, torch.randn(2, 12, 8), torch.randn(8, 4))
+    forward, backward = ([step[0] for step in json.loads(programs(each)[0])["steps"]] for each in graphs)
+    assert {"exp", "sigmoid"} & set(forward) and not {"exp", "sigmoid"} & set(backward)
+
+
+def test_unfold_of_a_computed_value(device):
+    torch.compiler.reset()
+    graphs, x = [], torch.randn(3, 50, device=device)
+    function = lambda x: (x * x).unfold(1, 7, 2).var(-1)  # noqa: E731
+    torch.testing.assert_close(torch.compile(function, backend=without_inductor(graphs))(x), function(x))
+    assert [step[0] for step in json.loads(*programs(graphs[0]))["steps"]] == ["mul", "unfold", "var"]
+
+
+def test_other_convolutions_are_left(device):
+    torch.compiler.reset()
+    graphs, x, weight = [], torch.randn(1, 4, 9, device=device), torch.randn(4, 2, 3, device=device)
+    torch.compile(lambda x, w: functional.conv1d(x, w, groups=2), backend=without_inductor(graphs))(x, weight)
+    assert not programs(graphs[0])
