@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.canonical.expressions import Expression
@@ -9,10 +11,11 @@ from redsched.passes.canonical.reader import Reader
 from redsched.passes.canonical.terms import Term, View
 from redsched.passes.groups import repeats
 from redsched.passes.groups.atomics import atomic_totals
-from redsched.passes.groups.balanced import combined, run_totals
+from redsched.passes.groups.balanced import Sizes, run_totals
 from redsched.passes.groups.lines import Line, widened
 from redsched.passes.groups.repeats import Patch
 from redsched.passes.groups.runs import ByKeys, ByOffsets, IfInOrder, Runs, owners_of
+from redsched.passes.groups.walks import combined
 
 from redsched.dialect.function import Function, fusions
 from redsched.dialect.ops.elementwise import ELEMENTWISE
@@ -20,6 +23,7 @@ from redsched.dialect.reductions import SUM, Reduction, reduction_of
 from redsched.dialect.reductions.groups import (
     ATOMIC_KINDS,
     FEW,
+    LONGEST_USUAL,
     SET,
     SPARSE,
     identity_of,
@@ -123,7 +127,7 @@ class _Expander(Reader):
             empty = self.builder.number(identity_of(kind, dtype), dtype, shape)
             if "any_order" in op.attributes and _suits_atomics(op, line, kind, values[0], shape):
                 runs: Runs = (in_order := IfInOrder(line, own, count))
-                (totals,) = run_totals(runs, kind, values, runs.bounds(), is_short=False)
+                (totals,) = run_totals(runs, kind, values, runs.bounds(), _sizes(op, line, count))
                 mixed = atomic_totals(kind, ids, values[0], axis, shape, in_order.is_mixed)
                 results = [mixed.where(in_order.is_mixed.broadcast((), shape), totals)]
                 self._costly.add(results[0].view.term)
@@ -141,7 +145,7 @@ class _Expander(Reader):
                 index, totals = self._distinct(op, line, kind, own, values[0], count)
                 return [self._applied(Patch(empty, index, totals.stored("few groups have elements"), axis))]
         runs = self._runs(op, line, own, count)
-        results = run_totals(runs, kind, values, runs.bounds(), _is_few(op, line))
+        results = run_totals(runs, kind, values, runs.bounds(), _sizes(op, line, count))
         if kind is not SUM or axis in values[0].varying:
             self._costly.update(each.view.term for each in results)
         return results
@@ -157,7 +161,7 @@ class _Expander(Reader):
         runs = self._by_keys(op, line, index, count)
         is_dense = count.static and line.length.static and count.factor <= line.length.factor
         bounds = runs.bounds() if is_dense else runs.bounds_of_firsts()
-        (totals,) = run_totals(runs, kind, [values], bounds, is_short=False)
+        (totals,) = run_totals(runs, kind, [values], bounds, _sizes(op, line, bounds.start.shape[line.axis]))
         return bounds.group.where(bounds.stop > bounds.start, -1), totals
 
     def _scatter(self, op: ir.Operation, base: Expression, index: Expression, values: Expression) -> Expression:
@@ -218,6 +222,13 @@ class _Expander(Reader):
 
 def _is_few(op: ir.Operation, line: Line) -> bool:
     return line.length.factor <= FEW and (not line.length.symbols or "few" in op.attributes)
+
+
+def _sizes(op: ir.Operation, line: Line, count: Extent) -> Sizes:
+    length, usual = line.length.static, attribute(op, "usual")
+    is_short = length <= LONGEST_USUAL if length else usual is not None
+    usual = math.ceil(length / count.factor) if length and count.static else usual
+    return Sizes(length or (FEW // 2 if _is_few(op, line) else None), usual, is_short)
 
 
 def _is_sparse(line: Line, count: Extent) -> bool:

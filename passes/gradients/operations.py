@@ -87,7 +87,7 @@ class Grouping(Reducing):
 
 def _flags_of(term: Term) -> dict[str, Any]:
     """Returns what an op says about its ids."""
-    return {name: FLAG for name in ("sorted", "few") if term.attribute(name)}
+    return {name: value for name, value in term.attributes if name in ("sorted", "few", "usual")}
 
 
 class Scanning:

@@ -8,38 +8,46 @@ follows from the bounds.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from redsched.passes.canonical.expressions import Expression
 from redsched.passes.groups.lines import widened
 from redsched.passes.groups.runs import Bounds, Runs
-from redsched.passes.groups.walks import VECTOR, Totals, Walker
+from redsched.passes.groups.walks import VECTOR, Totals, Walker, combined
 
 from redsched.dialect.reductions import SUM, Reduction, restarting
 from redsched.dialect.shapes.extents import Extent, product, without
+from redsched.dtypes import int32, int64
 from redsched.schedule.classes import power_of_two
 from redsched.target import WARP
 
 _STEPS, _STEPS_OF_A_LANE = 64, 32  # that a thread takes in a chunk: alone, and beside others
 _SECTOR = 8  # elements of 32 bits
 _BUSY = 2**16  # totals that are in the making at once, on a GPU that has work for all its threads
-_TYPICAL_LENGTH, _TYPICAL_RUN = 2**24, 32  # where they are known only at run time
+_TYPICAL_RUN = 32  # where nothing is known
 _REASON = "long groups are added up in chunks"
 
 
-def run_totals(runs: Runs, kind: Reduction, values: Sequence[Expression], bounds: Bounds, is_short: bool) -> Totals:
-    """Returns the total of each run. `is_short` says so of a line of run-time length."""
+class Sizes(NamedTuple):
+    """What is expected of a line and its runs, as far as anything is."""
+
+    length: int | None
+    run: int | None
+    fits_32_bits: bool  # whether its positions do. This is a promise.
+
+
+def run_totals(runs: Runs, kind: Reduction, values: Sequence[Expression], bounds: Bounds, sizes: Sizes) -> Totals:
+    """Returns the total of each run."""
     line, shape = runs.line, values[0].shape
     stop = bounds.stop.apply("arith.minsi", line.size(line.length, bounds.stop))
     start = bounds.start.apply("arith.maxsi", stop.like(0)).apply("arith.minsi", stop)
     if kind is SUM and line.axis not in values[0].varying:
-        sizes = line.beside(stop - start, values[0])
-        return [(widened(values[0], sizes.shape) * sizes.astype(values[0].dtype)).where(sizes > 0)]
+        counts = line.beside(stop - start, values[0])
+        return [(widened(values[0], counts.shape) * counts.astype(values[0].dtype)).where(counts > 0)]
 
-    length, count = line.length.static or (_STEPS if is_short else _TYPICAL_LENGTH), start.shape[line.axis].static
-    typical = math.ceil(length / count) if count and line.length.static else _TYPICAL_RUN
-    walker = Walker(runs, kind, values, may_take_vectors=typical >= 2 * VECTOR)
+    count, typical = start.shape[line.axis].static, sizes.run or _TYPICAL_RUN
+    walker = Walker(runs, kind, values, int32 if sizes.fits_32_bits else int64, typical > 2 * VECTOR)
     inner = (product(shape[line.axis + 1 :]).static or _SECTOR) * walker.vector
     lanes = max(1, min(_SECTOR * walker.vector // power_of_two(inner), power_of_two(typical) // walker.vector // 4))
     size = _STEPS if lanes == 1 else _STEPS_OF_A_LANE * lanes
@@ -51,7 +59,7 @@ def run_totals(runs: Runs, kind: Reduction, values: Sequence[Expression], bounds
         most = min(WARP, power_of_two(_BUSY // (count * others) + 1) // 2, power_of_two(typical) // walker.vector // 8)
         own_lanes = max(lanes, most)
     bounds = Bounds(start.astype(walker.index), stop.astype(walker.index), bounds.group)
-    if length <= 2 * size:
+    if sizes.length and sizes.length <= 2 * size:
         return walker.totals(bounds, own_lanes, line.length, min(typical, size))
 
     # The chunk of a run's last element is never part of its middle.
@@ -63,13 +71,6 @@ def run_totals(runs: Runs, kind: Reduction, values: Sequence[Expression], bounds
     middle = [line.take(each, (last - 1).where(has_middle)) for each in so_far]
     whole = combined(kind, ends, middle)
     return [each.where(line.beside(has_middle, each), short) for each, short in zip(whole, ends)]
-
-
-def combined(kind: Reduction, a: Sequence[Expression], b: Sequence[Expression]) -> Totals:
-    """Returns the totals of two parts together."""
-    if kind.combine:
-        return a[0].builder.call(kind.combine, [*a, *b])
-    return [a[0].apply(kind.combining_op(a[0].dtype), b[0])]
 
 
 def _chunks_so_far(runs: Runs, walker: Walker, size: int, lanes: int, needed: Expression) -> Totals:

@@ -14,9 +14,10 @@ from redsched.dialect.reductions.groups import SET
 from redsched.dialect.shapes.extents import Extent, product
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import int32
+from redsched.schedule.classes import power_of_two
 
 MOST_SORTED = 2**31 - 1  # elements, and groups
-_CHUNK = 128  # elements, which compare their digits with each other
+_LEAST_CHUNK, _MOST_CHUNK = 32, 128  # elements, which compare their digits with each other
 _BITS, _MOST_BITS, _SMALL_TABLE = 8, 11, 2**20  # a pass takes more bits while its table of counts stays small
 _POSITION_BITS = 32
 _REASON = "a sort moves it"
@@ -34,9 +35,13 @@ class Sorted:
     def __init__(self, line: Line, keys: Expression, most: Extent) -> None:
         self._line, self._keys, positions = line, _within_limits(line, keys, most), line.positions(line.length)
         self._needed = any_falls(line, self._keys)
-        self._chunks = line.builder.extents.quotient(line.length, _CHUNK, plus=1)
+        digits = list(self._digits(most))
+        # The table of counts has an entry for each digit and chunk, and so about two for each element.
+        radix = max(each.static or 2**_BITS for _, _, each in digits)
+        self._chunk = min(_MOST_CHUNK, max(_LEAST_CHUNK, power_of_two(radix - 1) // 2))
+        self._chunks = line.builder.extents.quotient(line.length, self._chunk, plus=1)
         self._pairs = ((self._keys << _POSITION_BITS) | positions).stored(_REASON, self._needed)
-        for shift, mask, radix in self._digits(most):
+        for shift, mask, radix in digits:
             self._pairs = self._sorted_by((self._pairs >> (_POSITION_BITS + shift)) & positions.like(mask), radix)
 
     def keys(self) -> Expression:
@@ -56,7 +61,7 @@ class Sorted:
         """Yields the shift, the mask and the number of values of each digit, from the lowest on."""
         bits, passes = _BITS, 3
         if most.static is not None:
-            chunks = product(self._line.at(self._chunks)).static or _SMALL_TABLE
+            chunks = (product(self._line.shape).static or _SMALL_TABLE * _MOST_CHUNK) // _MOST_CHUNK + 1
             widest = max(_BITS, min(_MOST_BITS, (_SMALL_TABLE // chunks).bit_length() - 1))
             passes = math.ceil(most.factor.bit_length() / widest)
             bits = math.ceil(most.factor.bit_length() / passes)
@@ -68,17 +73,18 @@ class Sorted:
     def _sorted_by(self, digits: Expression, radix: Extent) -> Expression:
         """Each pair goes before those of its digit in later chunks, and those that follow it in its own."""
         line, needed, positions = self._line, self._needed, self._line.positions(self._line.length)
-        slots = digits * line.size(self._chunks, digits) + (positions >> (_CHUNK.bit_length() - 1))
+        slots = digits * line.size(self._chunks, digits) + (positions >> (self._chunk.bit_length() - 1))
         counts = line.builder.number(0, int32, line.at(radix * self._chunks))
         counts = counts.scatter(SUM.name, slots, line.builder.number(1, int32, slots.shape), line.axis, needed)
         ends = counts.scan(SUM, line.axis).stored(_REASON, needed)
 
-        first = positions & positions.like(-_CHUNK)
-        others = line.inserted(first, Extent(_CHUNK))
-        others += line.builder.positions(others.shape, [line.axis + 1])
-        is_same = line.take(digits, others).equals(line.inserted(digits, Extent(_CHUNK)))
-        stop = line.size(line.length, first) - first
-        (following,) = line.fold(SUM, positions - first, stop, [is_same.astype(int32)], _CHUNK // 2)
+        own, digits = positions.astype(int32), digits.astype(int32)
+        first = own & own.like(-self._chunk)
+        others = line.inserted(first, Extent(self._chunk))
+        others += line.builder.positions(others.shape, [line.axis + 1]).astype(int32)
+        is_same = line.take(digits, others).equals(line.inserted(digits, Extent(self._chunk)))
+        stop = line.size(line.length, first).astype(int32) - first
+        (following,) = line.fold(SUM, own - first, stop, [is_same.astype(int32)], self._chunk // 2)
         places = line.take(ends, slots) - following
         return positions.like(0).scatter(SET, places, self._pairs, line.axis, needed, unique=FLAG, overwrites=FLAG)
 

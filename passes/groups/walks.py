@@ -15,34 +15,58 @@ from redsched.dialect.methods import METHOD
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import Reduction
 from redsched.dialect.reductions.groups import identity_of
-from redsched.dialect.shapes.extents import ONE, Extent, replaced, without
-from redsched.dtypes import int32, int64
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, replaced, without
+from redsched.dtypes import DType
 
 Totals = list[Expression]  # one for each entry of a tuple
+Gap = tuple[Expression, Expression]
 Reading = Callable[[Expression], Expression]
 VECTOR = 4  # elements that a thread takes at once from a run of single numbers
 _DEEPEST = 48  # elementwise ops, through which the use of a run's own entry of a table is looked for
 
 
+def combined(kind: Reduction, a: Sequence[Expression], b: Sequence[Expression]) -> Totals:
+    """Returns the totals of two parts together."""
+    if kind.combine:
+        return a[0].builder.call(kind.combine, [*a, *b])
+    return [a[0].apply(kind.combining_op(a[0].dtype), b[0])]
+
+
 class Walker:
     """Makes the totals of some values over runs of one line."""
 
-    def __init__(self, runs: Runs, kind: Reduction, values: Sequence[Expression], may_take_vectors: bool) -> None:
-        self._runs, self.kind, self._values, line = runs, kind, values, runs.line
-        self.index = int32 if (line.length.static or math.inf) < 2**30 else int64  # the type of its positions
+    def __init__(self, runs: Runs, kind: Reduction, values: Sequence[Expression], index: DType, are_long: bool) -> None:
+        """`index` is the type of the positions, and `are_long` says whether usual runs hold several vectors."""
+        self._runs, self.kind, self._values, self.index = runs, kind, values, index
         self._uses_own_entry = functools.cache(self._search)
         # A vector reaches into the runs beside its own, so it must be harmless to compute their elements.
-        is_dense = line.axis == len(line.shape) - 1 and runs.is_in_place and line.length.over(Extent(VECTOR))
-        self.vector = VECTOR if may_take_vectors and is_dense and not self._may_fail() else 1
+        is_dense = runs.line.axis == len(runs.line.shape) - 1 and runs.is_in_place
+        self.vector = VECTOR if are_long and is_dense and not self._may_fail() else 1
 
-    def totals(
-        self, bounds: Bounds, lanes: int, most: Extent, expected: int, gap: tuple[Expression, Expression] | None = None
-    ) -> Totals:
+    def totals(self, bounds: Bounds, lanes: int, most: Extent, expected: int, gap: Gap | None = None) -> Totals:
         """Returns the total of each run, whose elements so many lanes take in turn.
 
         A run has at most `most` elements to take. From the first number of `gap` on, the second number is left out.
         """
-        line, vector, shift = self._runs.line, self.vector, self.vector.bit_length() - 1
+        line = self._runs.line
+        if self.vector == 1 or line.length.over(Extent(VECTOR)):
+            return self._walk(bounds, lanes, most, expected, gap, self.vector)
+        # The elements after the line's last whole vector are taken one by one.
+        end = line.size(self._vector_count * Extent(VECTOR), bounds.start).astype(self.index)
+        head, tail = (
+            Bounds(bounds.start.apply(op, end), bounds.stop.apply(op, end), bounds.group)
+            for op in ("arith.minsi", "arith.maxsi")
+        )
+        totals = self._walk(head, lanes, most, expected, gap, VECTOR)
+        return combined(self.kind, totals, self._walk(tail, 1, Extent(VECTOR), 2, None, 1))
+
+    @property
+    def _vector_count(self) -> Extent:
+        line = self._runs.line
+        return line.length.over(Extent(VECTOR)) or line.builder.extents.quotient(line.length, VECTOR, plus=0)
+
+    def _walk(self, bounds: Bounds, lanes: int, most: Extent, expected: int, gap: Gap | None, vector: int) -> Totals:
+        line, shift = self._runs.line, vector.bit_length() - 1
         steps = most if most.symbols else Extent(max(2, math.ceil((most.factor // vector + (vector > 1)) / lanes)))
 
         def by_lane(value: Expression) -> Expression:
@@ -83,10 +107,12 @@ class Walker:
 
     def _vectors(self, line: Line, positions: Expression, bounds: Bounds, by_step: Reading) -> Totals:
         """Returns the aligned vectors at these positions, along a new last axis, with the identity outside each run."""
-        count, elements = line.length.over(Extent(VECTOR)), self._runs.line
-        assert count is not None
+        count, elements = self._vector_count, self._runs.line
 
         def take(value: Expression) -> Expression:
+            if (length := count * Extent(VECTOR)) != line.length:
+                views = [value.view, *(line.builder.extents.index(each) for each in (ZERO, length) if length.symbols)]
+                value = line.builder.op("red.slice", views, (*value.shape[:-1], length), axis=line.axis, start=0)
             return line.take(value.reshape((*value.shape[:-1], count, Extent(VECTOR))), _widened(positions, 1))
 
         terms = self._read(take, lambda table: _widened(by_step(elements.take(table, bounds.group)), VECTOR))

@@ -250,3 +250,22 @@ def test_a_hundred_runs_give_the_same_bits(kind):
     first = kernel(x, numbers)
     assert_close(first, expected("sum", f64(x), ids, 500), slack=10)
     assert all(np.array_equal(kernel(x, numbers), first) for _ in range(99))
+
+
+@pytest.mark.sweep("length")
+@pytest.mark.parametrize("length", [131, 1000, 1001, 1003, 4002])
+@pytest.mark.parametrize("kind", ["segments", "sorted"])
+def test_runs_of_single_numbers_of_any_length(run, kind, length):
+    """They are read as vectors, of which the last may not be whole."""
+    x, (ids, numbers) = np.arange(length, dtype=np.float32) % 17 - 8, draw(kind, length, 9)
+    fusion = rs.fusion(lambda x, numbers: [rs.sum(x, 0, by=by(kind, numbers, 9)), x.min(0, by=by(kind, numbers, 9))])
+    np.testing.assert_array_equal(run(fusion, x, numbers), [expected(name, x, ids, 9) for name in ("sum", "min")])
+
+
+def test_a_call_has_a_kernel_for_each_usual_size_of_a_group():
+    fusion, made = rs.fusion(lambda x, offsets: x.sum(0, by=rs.segments(offsets))), []
+    for length, count in [(1001, 20), (1502, 30), (1203, 200), (1600, 210), (1700, 6)]:
+        x, (ids, offsets) = np.arange(length, dtype=np.float32) % 17, draw("segments", length, count, power=1)
+        np.testing.assert_array_equal(fusion(x, offsets), expected("sum", x, ids, count))
+        made.append(fusion.compilations)
+    assert made == [1, 1, 2, 2, 3]

@@ -73,10 +73,19 @@ def check(seed, device, meshes):
     return "equal"
 
 
+def gather_by_list(piece, ranks, group):
+    pieces = [torch.empty_like(piece, memory_format=torch.contiguous_format) for _ in range(ranks)]
+    group = distributed.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group
+    distributed.all_gather(pieces, piece.contiguous(), group)
+    return torch.cat(pieces)
+
+
 def start(rank, ranks, store, device):
     """Joins the process group, and returns the meshes of its ranks."""
     os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     backend = "nccl" if (device, ranks) == ("cuda", 1) else "gloo"
+    if (backend, device) == ("gloo", "cuda"):  # where PyTorch's own `full_tensor` crashes
+        torch.library.impl("_c10d_functional::all_gather_into_tensor", "cuda", gather_by_list)
     distributed.init_process_group(backend, f"file://{store}", rank=rank, world_size=ranks)
     return [init_device_mesh(device, shape) for shape in [(ranks,), (2, 2), (2, 2)][: 3 if ranks == 4 else 1]]
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -140,15 +142,18 @@ def _linear_cross_entropy() -> Iterator[Way]:
         yield Way(name, step, None, error(step(), right))
 
 
-def _qwen3() -> Iterator[Way]:
-    """Forward and backward of eight layers of the 0.6B model in bfloat16, on 4 x 2048 tokens."""
+def _qwen3(family: str, vocabulary: int) -> Iterator[Way]:
+    """Forward and backward of eight layers of the 0.6B model's size in bfloat16, on 4 x 2048 tokens."""
     import transformers
 
     sizes = {"hidden_size": 1024, "intermediate_size": 3072, "num_attention_heads": 16, "num_key_value_heads": 8}
-    config = transformers.Qwen3Config(num_hidden_layers=8, tie_word_embeddings=True, use_cache=False, **sizes)
-    tokens = torch.randint(config.vocab_size, (4, 2048), device="cuda")
+    sizes |= {"head_dim": 128, "num_hidden_layers": 8, "vocab_size": vocabulary}
+    if family == "qwen3_moe":
+        sizes |= {"num_experts": 16, "num_experts_per_tok": 4, "moe_intermediate_size": 768}
+    config = transformers.AutoConfig.for_model(family, tie_word_embeddings=True, use_cache=False, **sizes)
+    tokens = torch.randint(vocabulary, (4, 2048), device="cuda")
     with torch.device("cuda"):
-        model = transformers.Qwen3ForCausalLM(config).bfloat16()
+        model = transformers.AutoModelForCausalLM.from_config(config).bfloat16().train()
 
     def step(forward: Any) -> Any:
         return torch.autograd.grad(forward(input_ids=tokens, labels=tokens).loss, list(model.parameters()))
@@ -158,9 +163,10 @@ def _qwen3() -> Iterator[Way]:
     rt.patch(model)
     yield Way("patch", partial(step, model))
     rt.unpatch(model)
-    if liger := _liger():  # last, since it changes transformers' own classes
-        liger.apply_liger_kernel_to_qwen3(model=model)
-        yield Way("Liger's patch", partial(step, model))
+    if liger := _liger():  # last, since it changes the model for good
+        with mock.patch.dict(vars(sys.modules[type(model).__module__])):  # and its family's module
+            getattr(liger, f"apply_liger_kernel_to_{family}")(model=model)
+            yield Way("Liger's patch", partial(step, model))
 
 
 CASES: dict[str, Callable[[], Iterator[Way]]] = {
@@ -171,5 +177,9 @@ CASES: dict[str, Callable[[], Iterator[Way]]] = {
     "RMS norm's backward 16384x4096": partial(_norm, rs.ops.rms_norm, rs.ops.rms_norm_backward, 1),
     "layer norm's backward 16384x4096": partial(_norm, rs.ops.layer_norm, rs.ops.layer_norm_backward, 2),
     "linear cross-entropy 8192x4096x151936": _linear_cross_entropy,
-    "Qwen3": _qwen3,
+    **{
+        f"{name}, vocabulary {vocabulary}": partial(_qwen3, family, vocabulary)
+        for name, family in (("Qwen3", "qwen3"), ("Qwen3-MoE", "qwen3_moe"))
+        for vocabulary in (151936, 8192)
+    },
 }

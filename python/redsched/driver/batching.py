@@ -41,6 +41,7 @@ _NAME_NO_AXES |= {
     "ids",
     "sorted",
     "few",
+    "usual",
     "any_order",
     "unique",
     "fastmath",

@@ -9,7 +9,7 @@ import numpy as np
 
 from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
-from redsched.dialect.reductions.groups import FEW, identity_of
+from redsched.dialect.reductions.groups import FEW, LONGEST_USUAL, identity_of
 from redsched.dialect.shapes.extents import ZERO, Extent, replaced
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, int32, int64, uint64
@@ -51,6 +51,20 @@ def has_few(length: Extent) -> object:
     length = trace.resolve(length)
     is_known = length.symbols and trace.example(length) is not None
     return FLAG if is_known and trace.is_at_least_zero(trace.subtract(Extent(FEW), length)) else None
+
+
+def _usual_size(length: Extent, count: Extent) -> int | None:
+    """Returns the attribute `usual`. Run-time extents get a kernel for each of three sizes."""
+    trace = current()
+    length, count = trace.resolve(length), trace.resolve(count)
+
+    def is_within(most: Extent) -> bool:
+        return bool(trace.is_at_least_zero(trace.subtract(most, length)))
+
+    is_known = (length.symbols or count.symbols) and None not in map(trace.example, (length, count))
+    if not is_known or has_few(length) or not is_within(Extent(LONGEST_USUAL)):
+        return None
+    return next((size for size in (8, 64) if is_within(Extent(3 * size // 2) * count)), 512)
 
 
 def members_of(by: Any, x: Tensor, axis: Any, is_scanned: bool = False, trusts: bool = False) -> Membership:
@@ -111,6 +125,7 @@ class Membership:
     def __init__(self, ids: Tensor, count: Extent, axis: int, is_sorted: bool = False, any_order: bool = False) -> None:
         self._ids, self.count, self.axis, self._trace, self._length = ids, count, axis, ids.trace, ids.extents[axis]
         self._flags = {"few": has_few(self._length), "sorted": FLAG if is_sorted else None}
+        self._flags["usual"] = _usual_size(self._length, count)
         self._order = {"any_order": FLAG if any_order else None}
 
     @property

@@ -251,11 +251,11 @@ MOVING_OPS = (
         "gather",
         "Picks from `source` along `axis`, as `take_along_axis` does. A negative index wraps; one out of range "
         "gives NaN, or 0 for integers. A `red.check` makes that an error. With `ids`, a negative index is out of "
-        "range too, and `sorted` and `few` are as for the `red.group` that is its gradient.",
+        "range too, and `sorted`, `few` and `usual` are as for the `red.group` that is its gradient.",
         {"source": "tensor", "index": "tensor"},
         {"result": "tensor"},
         {"axis": "size"},
-        {"ids": "flag", "sorted": "flag", "few": "flag"},
+        {"ids": "flag", "sorted": "flag", "few": "flag", "usual": "few"},
         derivative=lambda op, g: [op.scattered(g)],
         verify=_verify_gather,
         shape=_shape_of_gather,

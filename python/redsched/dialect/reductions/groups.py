@@ -22,6 +22,8 @@ SET = "set"  # the kind of a scatter that replaces elements
 ATOMIC_KINDS = ("sum", "max", "min")  # by which a kernel can combine integers in memory
 _KINDS = tuple(name for name in FOLDS if REDUCTIONS[name].combining_ops)  # of a group
 FEW = 128  # indices that are compared pair by pair, and not sorted
+LONGEST_USUAL = 2**30  # elements, whose positions a walk can count in 32 bits
+_COMBINER = {"combine": "function", "identity": "function"}
 SPARSE = 64  # groups for each element, from which only those that have any are visited
 _WIDE, _CROWDED = 32, 2**14  # elements that share an index, and totals in all
 
@@ -235,12 +237,13 @@ GROUPING_OPS = (
         "group",
         "Combines the `values` that have the same one of the `ids`, along `axis`, where the result has `count` totals. "
         "Other ids belong to no group, and an empty group has the identity. With `sorted`, the ids never fall along "
-        f"the axis. `few` says that the axis is expected to have at most {FEW} elements. `any_order` lets the last "
+        f"the axis. `few` says that the axis is expected to have at most {FEW} elements. `usual` is the expected "
+        "size of a group, and promises an axis of at most 2^30. `any_order` lets the last "
         "bits of a sum differ from run to run.",
         {"ids": "tensor", "count": "index", "values": "variadic tensor"},
         {"totals": "variadic tensor"},
         {"kind": (*_KINDS, CUSTOM), "axis": "size"},
-        {"sorted": "flag", "few": "flag", "any_order": "flag", "combine": "function", "identity": "function"},
+        {**dict.fromkeys(("sorted", "few", "any_order"), "flag"), "usual": "few", **_COMBINER},
         verify=_verify_group,
         shape=_shape_of_group,
         meaning=_group,
@@ -279,7 +282,7 @@ GROUPING_OPS = (
         {"start": "tensor", "stop": "tensor", "values": "variadic tensor"},
         {"totals": "variadic tensor"},
         {"kind": (*FOLDS, CUSTOM), "axis": "size", "expected": "few"},
-        {"combine": "function", "identity": "function"},
+        {**_COMBINER},
         verify=_verify_range,
         shape=_shape_of_range,
         meaning=_range,

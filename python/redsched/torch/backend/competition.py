@@ -25,7 +25,7 @@ _FREE = (*VIEWS, *GENERATORS, "clone", "getitem")  # any other operation takes a
 # In microseconds, from Inductor's kernels on an H200: an atomic operation on a float of 32 bits, and what it takes more
 # if all go to one address.
 _ATOMIC, _CROWDING = 2.2e-6, 0.05
-_SORT, _SLACK = 5e-5, 1.2  # for one index and pass, by the estimate; and over Inductor's least time, for the rest
+_SORT, _SLACK = 1e-4, 1.2  # for one index and pass; and over Inductor's least time, for the rest
 _LONGEST_UNSPLIT_ROW = 8192  # Inductor splits longer rows among blocks, if they are too few for the GPU
 
 
