@@ -176,7 +176,7 @@ class _Expander(Reader):
             values = combined(reduction_of(op), [old], [totals])[0].astype(base.dtype)
         elif not _cannot_repeat(op, line, index):
             index = repeats.last_of_each(line, index.astype(int64), values, count, _is_few(op, line))
-        return Patch(base, index, values, axis, attribute(op, "across")).applied()
+        return Patch(base, index, values, axis, attribute(op, "across"), _is_few(op, line)).applied()
 
     def _applied(self, patch: Patch) -> Expression:
         result = patch.applied()

@@ -26,11 +26,13 @@ class Patch:
     values: Expression
     axis: int
     across: tuple[int, ...] | None = None  # as for a `red.scatter`
+    is_few: bool = False  # likewise
 
     def applied(self) -> Expression:
         dims, index = self.across or (self.axis,), widened(self.index, self.values.shape)
         if product(self.base.shape[dim] for dim in dims) != ONE:
-            return self.base.scatter(SET, index, self.values, self.axis, across=self.across, unique=FLAG)
+            flags = {"across": self.across, "unique": FLAG, "few": FLAG if self.is_few else None}
+            return self.base.scatter(SET, index, self.values, self.axis, **flags)
         # There is one place, and the last index that names it is kept.
         builder, base = self.base.builder, self.base.merged(dims)
         place = builder.positions(index.shape, [self.axis]).where(index.equals(0), -1).reduce(MAX, [self.axis])

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
+from itertools import permutations
 
 from redsched.passes.outline.fuse import NeedsCut
-from redsched.passes.outline.roots import Axes, Root, Segment, axes_of, find_root, fits, fuse_roots
+from redsched.passes.outline.roots import Axes, Root, Segment, axes_of, find_root, fits, fuse_roots, turns_for
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.reductions import SEARCH
-from redsched.dialect.reductions.groups import is_one_store
+from redsched.dialect.reductions.groups import FEW, is_one_store
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.syntax import producer
 from redsched.kernels.host import nonempty
 
 MANY_BUFFERS = 32  # for one kernel to load, or to store
+_SHORT = 2**20  # elements, for which a kernel takes little longer than for one
+Group = tuple[int, Axes, list[Root]]  # the roots of one kernel, after how many kernels it must wait for
 
 
 def partition(function: Function) -> list[Segment]:
@@ -51,9 +55,9 @@ def partition(function: Function) -> list[Segment]:
         size = root.domain.width if root.domain else product(root.shape)
         return root.axes is not None, root.buffer in function.cuts, depths[root.buffer], size.magnitude
 
-    groups: list[tuple[int, Axes, list[Root]]] = []
+    groups: list[Group] = []
     # The groups that have so many rows, or so many elements.
-    by_size: dict[Extent, list[tuple[int, Axes, list[Root]]]] = defaultdict(list)
+    by_size: dict[Extent, list[Group]] = defaultdict(list)
     for root in sorted(roots, key=seniority, reverse=True):
         own = root.layout or root.axes
         for depth, axes, members in by_size[own.rows * own.width if own else product(root.shape)]:
@@ -70,8 +74,48 @@ def partition(function: Function) -> list[Segment]:
             groups.append((depths[root.buffer], axes, [root]))
             for size in {axes.rows, axes.rows * axes.width}:
                 by_size[size].append(groups[-1])
+
+    def may_join(small: Group, large: Group) -> bool:
+        """Whether two groups may run at once, at the later one's time."""
+        members, depth = [*small[2], *large[2]], max(small[0], large[0])
+        early = [root for own, _, each in (small, large) if own < depth for root in each]
+        if any(root.buffer not in function.outputs for root in early) or len(members) > MANY_BUFFERS:
+            return False
+        if any(root.fold or root.buffer in ordered or root.buffer in bases for root in members):
+            return False
+        return all(may_share(a, b) and a.buffer not in loads[b.buffer] for a, b in permutations(members, 2))
+
+    groups = _with_scatters_joined(function, groups, may_join)
     groups.sort(key=lambda group: group[0])
     return [fuse_roots(function, sorted(members, key=lambda root: root.buffer.number)) for _, _, members in groups]
+
+
+def _with_scatters_joined(
+    function: Function, groups: list[Group], may_join: Callable[[Group, Group], bool]
+) -> list[Group]:
+    """A short kernel is mostly its launch. So scatters with fewer rows are worth computing several times in another."""
+    for small in [each for each in groups if all(root.scatter for root in each[2])]:
+        for large in (each for each in groups if each is not small and _is_short(each[1], small[2])):
+            axes, members = large[1], [*large[2], *small[2]]
+            has_turns = all(turns_for(root, axes) and _runs_alike(function, root.axes, axes) for root in small[2])
+            is_left = any(each is small for each in groups)
+            if is_left and has_turns and may_join(small, large) and _keeps_axes(function, members, axes):
+                joined = max(small[0], large[0]), axes, members
+                groups = [joined if each is large else each for each in groups if each is not small]
+                break
+    return groups
+
+
+def _is_short(axes: Axes, scatters: list[Root]) -> bool:
+    """Whether a kernel is, if it has some multiple of the rows of these scatters."""
+    size, are_few = axes.rows * axes.width, all(root.scatter and "few" in root.scatter.attributes for root in scatters)
+    return size.factor * (FEW if size.symbols else 1) <= _SHORT and (are_few or not size.symbols)
+
+
+def _keeps_axes(function: Function, roots: list[Root], axes: Axes) -> bool:
+    """Whether these roots make one kernel, and it has those axes."""
+    own = axes_of(function, sorted(roots, key=lambda root: root.buffer.number))
+    return (own.rows, own.width) == (axes.rows, axes.width) and _can_fuse(function, roots[-1], roots[:-1], axes)
 
 
 def scatter_bases(function: Function) -> dict[Buffer, Buffer]:

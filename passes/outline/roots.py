@@ -106,20 +106,22 @@ def fuse_roots(function: Function, roots: Sequence[Root], axes: Axes | None = No
     within, group = fuser.delinearize(fuser.row, (axes.rows.over(groups) or ONE, groups))
     stores = []
     for root in roots:
-        if not fits(root, axes):
+        turns = ONE if fits(root, axes) else turns_for(root, axes)
+        if turns is None:
             raise refuse(root.value, f"{root.buffer.name} does not lie over {axes.rows} rows of {axes.width} columns")
         fuser.location = axes.location
+        row, turn = fuser.delinearize(group + within, (axes.rows.over(turns) or ONE, turns))
         if root.fold:
             position = group + within + fuser.column
             value = fuser.element(root.value, fuser.delinearize(position, function.shape(root.value)))
             indices = fuser.delinearize(group + fuser.column, root.buffer.shape[1:])
         else:
-            indices = _stored_indices(fuser, root, group + within)
+            indices = _stored_indices(fuser, root, row)
             value = fuser.element(root.value, indices)
         for needed in _conditions(function, root):
             value = fuser.add("red.only", value.dtype, fuser.element(needed, ()), value)
         if root.scatter:
-            stores.append(_scattered(fuser, root, root.scatter, indices, value))
+            stores.append(_scattered(fuser, root, root.scatter, indices, value, turn))
         else:
             stores.append(fuser.store(root.buffer, indices, value, root.fold))
     return Segment(fuser.finish(stores), axes, fuser.totals)
@@ -132,11 +134,17 @@ def _conditions(function: Function, root: Root) -> list[ir.Value]:
     return list(root.buffer.value.owner.operands)[1:] if root.buffer in function.cuts and not root.fold else []
 
 
-def _scattered(fuser: Fuser, root: Root, op: ir.Operation, indices: tuple[Index, ...], value: Node) -> Store:
+def _scattered(
+    fuser: Fuser, root: Root, op: ir.Operation, indices: tuple[Index, ...], value: Node, turn: Index
+) -> Store:
+    """Of the rows of the kernel that have the same row of the root, only the one whose `turn` is 0 stores."""
     axis, kind, dims = attribute(op, "axis"), attribute(op, "kind"), scattered_dims(op)
     extents = tuple(root.buffer.shape[dim] for dim in dims)
     extent, index = product(extents), fuser.element(op.operands[1], indices)
     index = index if index.dtype is int64 else fuser.add("arith.extsi", int64, index)
+    if turn:
+        is_first = fuser.compare("eq", fuser.number(turn), fuser.constant(0))
+        index = fuser.add("arith.select", int64, is_first, index, fuser.constant(-1))
     has_columns = any(digit.source.by_column for each in indices for digit in each)
     if has_columns and not (index.by_column or value.by_column):  # it must still be done for each column
         is_column = fuser.compare("sge", fuser.graph.column, fuser.constant(0))
@@ -155,7 +163,8 @@ def _stored_indices(fuser: Fuser, root: Root, row: Index) -> tuple[Index, ...]:
         ranks = {dim: rank for rank, dim in enumerate(root.layout.row_dims)}
         pieces = tuple((extent, ranks.get(dim)) for dim, extent in enumerate(shape))
     elif root.axes is None:
-        pieces = ((fuser.rows, 0),) if product(shape) == fuser.rows else ((fuser.rows, 0), (fuser.width, None))
+        count = extent_of(row)
+        pieces = ((count, 0),) if product(shape) == count else ((count, 0), (fuser.width, None))
     elif root.axes.width != fuser.width:  # its own rows are blocks of ours
         block, column = fuser.delinearize(column, (fuser.width.over(root.axes.width) or ONE, root.axes.width))
         row += block
@@ -254,7 +263,7 @@ def _with_host(function: Function, root: Root) -> Root:
 
 def axes_of(function: Function, roots: Sequence[Root]) -> Axes:
     if found := [root.domain for root in roots if root.domain]:
-        return max(found, key=lambda axes: axes.width.magnitude)
+        return max(found, key=lambda axes: (axes.width.magnitude, axes.rows.magnitude))
     if layout := next((root.layout for root in roots if root.layout), None):
         return layout
     # Without a reduction, any cut into rows would do: the last dimensions of the largest store keep loads wide.
@@ -280,3 +289,11 @@ def fits(root: Root, axes: Axes) -> bool:
         return own.rows == axes.rows
     blocks = axes.width.over(own.width) if root.per_row == 1 else None
     return blocks is not None and is_group(own.width) and own.rows == axes.rows * blocks
+
+
+def turns_for(root: Root, axes: Axes) -> Extent | None:
+    """Returns how many rows of a kernel there are for each of a scatter's own, if it has fewer and they are as wide."""
+    turns = (axes.rows * axes.width).over(product(root.shape)) if root.scatter and not root.host else None
+    rows = axes.rows.over(turns) if turns and turns.static else None
+    is_as_wide = root.axes is None or root.axes.width == axes.width
+    return turns if rows and is_as_wide and fits(root, replace(axes, rows=rows)) else None

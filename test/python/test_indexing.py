@@ -118,6 +118,28 @@ def test_a_norm_and_a_write_into_a_paged_cache_are_one_launch(monkeypatch):
     assert len(launches) == 1 and np.array_equal(both, want)
 
 
+@pytest.mark.parametrize("slots", [[5, -1, 79, 16, 17, 5, -1, 30], [3]])
+def test_queries_keys_and_values_of_a_decoding_step_are_one_launch(monkeypatch, slots):
+    from redsched.simulator.launch import SimulatedExecutor
+
+    @rs.fusion
+    def step(qkv, weight, slots, keys, values):
+        q, k, v = rs.split(qkv.reshape(-1, 10, 128), [6, 8], 1)
+        low, high = rs.split(rs.ops.rms_norm(q, weight)[0], 2, -1)
+        written = values.at[slots // 16, slots % 16].set(v, mode="drop")
+        return rs.concatenate([-high, low], -1), write_cache(keys, k, weight, slots), written
+
+    monkeypatch.setenv("REDSCHED_SIMULATE", "1")
+    caches = (normal((5, 16, 2, 128), bf16, seed) for seed in (1, 2))
+    arguments = normal((len(slots), 1280), bf16), normal(128, bf16), np.array(slots), *caches
+    want = step.compile(*arguments, target="sm_90a").reference(*arguments)
+    launches, simulate = [], SimulatedExecutor._run
+    monkeypatch.setattr(SimulatedExecutor, "_run", lambda *args: launches.append(args[2]) or simulate(*args))
+    for got, right in zip(step(*arguments, out=(None, *arguments[-2:])), want):
+        assert_close(got, right)
+    assert len(launches) == 1
+
+
 def test_an_update_in_place_may_read_the_array(run):
     x, i = normal((40, 8)), np.array([3, 9, 3])
     want, total = changed(changed(x, i, "set", x[i + 1] * 2), i - 1, "add", 1), x.sum(0)

@@ -94,7 +94,7 @@ def test_costly_work_before_overlapping_windows_is_not_repeated(device):
 
     graphs = assert_taken_and_right(causal, device, torch.randn(2, 12, 8), torch.randn(8, 4))
     forward, backward = ([step[0] for step in json.loads(programs(each)[0])["steps"]] for each in graphs)
-    assert {"exp", "sigmoid"} & set(forward) and not {"exp", "sigmoid"} & set(backward)
+    assert {"exp", "sigmoid"} & set(forward) and not {"exp", "sigmoid"} & set(backward) and "full" in backward
 
 
 def test_unfold_of_a_computed_value(device):

@@ -73,7 +73,9 @@ def reference_for(case: GraphCase | RandomCase) -> list[Tensor]:
     """The results of the case's step in float64."""
     function, inputs = case.build(DEVICE)
     function = function.double() if isinstance(function, nn.Module) else function
-    return make_step(function, [each.double() if each.is_floating_point() else each for each in inputs], case.trains)()
+    # Dense copies, since ATen's gradient of a channels-last average pooling is wrong on a GPU.
+    wide = [each.double().contiguous() if each.is_floating_point() else each for each in inputs]
+    return make_step(function, wide, case.trains)()
 
 
 def fusion_for(case: GraphCase) -> Any:

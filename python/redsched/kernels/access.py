@@ -37,6 +37,12 @@ class Access:
         return tuple(term for term in self.offset if term[0].source.op != "constant")
 
     @cached_property
+    def start(self) -> int:
+        """The sum of the other terms, as far as they are known."""
+        constants = [(digit, weight) for digit, weight in self.offset if digit.source.op == "constant"]
+        return sum(digit.source.detail * (weight.static or 0) for digit, weight in constants if digit.step == ONE)
+
+    @cached_property
     def is_contiguous(self) -> bool:
         """Whether it is one row of memory, in which consecutive columns are consecutive."""
         if len(self.column_part) != 1 or self.is_looped:

@@ -11,7 +11,7 @@ from redsched.kernels.access import Access
 from redsched.kernels.graph import Node, reachable
 
 _BOUNDS = frozenset(INT_PREDICATES.index(name) for name in ("slt", "sle", "sgt", "sge"))
-_WINDOW_FROM = 3  # masked loads of one buffer, at computed indices
+WINDOW_FROM = 3  # loads of one buffer, which are then taken for the places of a window
 
 
 class Mask(NamedTuple):
@@ -37,7 +37,7 @@ def masked_loads(nodes: Sequence[Node], stored: Sequence[Node]) -> dict[Access, 
     loads = [node for node in nodes if node.op == "load" and node.by_column and node.by_row and masks[node]]
     # The places of a window share their loads, which branches would keep apart.
     counts = Counter(node.detail.buffer for node in loads if node.detail.is_gathered)
-    loads = [node for node in loads if not node.inner and counts[node.detail.buffer] < _WINDOW_FROM]
+    loads = [node for node in loads if not node.inner and counts[node.detail.buffer] < WINDOW_FROM]
     return {node.detail: min(masks[node], key=lambda mask: (mask.condition.number, mask.wanted)) for node in loads}
 
 

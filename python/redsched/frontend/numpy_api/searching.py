@@ -13,6 +13,7 @@ from redsched.frontend import functions, reductions
 from redsched.frontend.axes import are_equal, as_array, is_at_least, is_size
 from redsched.frontend.constants import as_numpy
 from redsched.frontend.elementwise import isnan, stop_gradient, where
+from redsched.frontend.groups import groups
 from redsched.frontend.indexing import arange, broadcast_to, reshape, take
 from redsched.frontend.numpy_api.differences import linspace
 from redsched.frontend.numpy_api.floats import as_result_of, widened
@@ -129,27 +130,22 @@ def _isin(
     return ~is_found if invert else is_found
 
 
-def _counts(is_in_bin: Tensor, weights: Any, shape: tuple[Any, ...]) -> Tensor:
-    """Adds up each row of a matrix with a row for each bin, and a column for each element."""
-    if weights is None:
-        return reductions.sum(is_in_bin, -1)
-    if not are_equal(lift(weights).shape, shape):
+def _counts(bins: Tensor, count: Any, weights: Any, shape: tuple[Any, ...]) -> Tensor:
+    """Adds up the weights in each bin. An element whose bin is -1 is in none."""
+    if weights is not None and not are_equal(lift(weights).shape, shape):
         raise error(f"the weights must have the shape {shape} of the elements, not {lift(weights).shape}")
-    return reductions.sum(where(is_in_bin, reshape(weights, -1), False), -1)
+    terms = broadcast_to(astype(1, int64), bins.shape) if weights is None else reshape(weights, -1)
+    return reductions.sum(terms, 0, by=groups(bins, count))
 
 
-_EVERY_BIN = "Every element is compared with every bin."
-
-
-@offer("bincount", note=f"The length is `minlength`, and a value outside it is like such an index. {_EVERY_BIN}")
+@offer("bincount", note="The length is `minlength`, and a value outside it is like such an index.")
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tensor:
     if not (is_size(minlength) and is_at_least(minlength, 1)):
         raise error("the length of np.bincount(x) depends on the data; give the number of bins as minlength=")
     if (values := _vector(x, "bincount's array")).dtype.is_float:
         raise error(f"bincount takes integers, not {values.dtype}; for floats, use np.histogram")
-    values, bins = astype(values, int64), arange(minlength)
-    checked = take(bins, where(values < 0, minlength, values))
-    return _counts(checked == bins[:, None], weights, values.shape)
+    values = astype(values, int64)
+    return _counts(where(values < 0, minlength, values), minlength, weights, values.shape)
 
 
 @offer("histogram_bin_edges", note="`bins` is a number or the edges.")
@@ -176,16 +172,16 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Te
     return linspace(low - margin, high + margin, count + 1)
 
 
-@offer("histogram", note=f"`bins` is a number or the edges. {_EVERY_BIN}")
+@offer("histogram", note="`bins` is a number or the edges.")
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Tensor, Tensor]:
     edges, x = _edges(a, bins, range), reshape(a, -1)
     is_widened = x.dtype.compute is edges.dtype
     x, limits = (astype(x, edges.dtype), edges) if is_widened else _exactly_comparable(x, edges)
-    low, high, count = limits[:-1, None], limits[1:, None], edges.shape[0] - 1
-    is_last = arange(count)[:, None] == count - 1
-    counts = _counts((x >= low) & ((x < high) | (is_last & (x == high))), weights, lift(a).shape)
+    count = edges.shape[0] - 1
+    found = functions.minimum(_searchsorted(limits, x, "right"), count) - 1  # the last bin has both its edges
+    counts = _counts(where(x <= limits[-1], found, -1), count, weights, lift(a).shape)
     return counts / (edges[1:] - edges[:-1]) / reductions.sum(counts) if density else counts, edges
 
 

@@ -7,6 +7,7 @@ import math
 from redsched.dialect.shapes.extents import round_up
 from redsched.kernels.access import Access
 from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.masks import WINDOW_FROM
 from redsched.kernels.phase import Phase
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import ROW_CLASSES, power_of_two
@@ -74,8 +75,18 @@ class InnerChooser(Chooser):
 
     def _vector(self) -> int:
         phase, vector = self.phase, self._widest_vector()
+        if not phase.groups and any(self._slides_unaligned(access, vector) for access in self.loads):
+            return 1
         has_many_edges = phase.widths.divisor % vector and phase.width <= SHORT_RAGGED_ROW and not phase.groups
         return min(vector, RAGGED_VECTOR) if has_many_edges else vector
+
+    def _slides_unaligned(self, access: Access, vector: int) -> bool:
+        """Whether it is one place of many in a window, each of whose vectors would have to be pieced together."""
+        is_odd = self.phase.widths.divisor % vector != 0 or not access.buffer.dense
+        size = access.buffer.dtype.itemsize
+        starts = sorted(each.start for each in self.phase.loads_from_base(access))
+        are_near = len(starts) >= WINDOW_FROM and (starts[1] - starts[0]) * size < WIDEST_ACCESS
+        return access.is_contiguous and is_odd and are_near
 
     def _widest_vector(self) -> int:
         phase = self.phase

@@ -12,7 +12,7 @@ from torch import fx
 from redsched.dialect.reductions.ops import MOST_WINDOW_PLACES
 from redsched.torch import library
 from redsched.torch.backend.nodes import Undo, add_call, arguments, closure, elements, is_reduction, name_of, value_of
-from redsched.torch.backend.rules import RESHAPES, STRUCTURAL, VIEWS
+from redsched.torch.backend.rules import GENERATORS, RESHAPES, STRUCTURAL, VIEWS
 from redsched.torch.backend.sizes import constant_value
 from redsched.torch.backend.window_rules import CONVOLUTIONS, OF_OFFSETS, Axis, axes_of
 
@@ -51,7 +51,7 @@ def too_costly_to_repeat(window: fx.Node) -> set[fx.Node]:
 
     before = closure([window.args[0]], is_fusible, lambda node: node.all_input_nodes)
     is_costly = any(name_of(node) in _COSTLY for node in before)
-    return {node for node in before if is_costly and name_of(node) not in VIEWS | STRUCTURAL}
+    return {node for node in before if is_costly and name_of(node) not in VIEWS | STRUCTURAL | GENERATORS}
 
 
 def restore_pool_gradients(graph: fx.Graph) -> Iterator[Undo]:
