@@ -1,5 +1,7 @@
 """Runs one small kernel of each kind on the GPU, against float64. Meant to be run under compute-sanitizer."""
 
+import sys
+
 import ml_dtypes
 import numpy as np
 
@@ -116,6 +118,12 @@ def updated(x, weight, axis):
     return counts, x[:99].at[_ids(x, 99)].set(x), x.at[_ids(x, 9)[:8]].max(x[8:16])
 
 
+@rs.fusion
+def pooled(x, weight, axis):
+    windows = rs.sliding_window_view(rs.pad(x, ((1, 1), (2, 2)), -np.inf), (3, 5))
+    return windows.max((-2, -1)), windows[:, ::2, 1].max(-1).T
+
+
 PATHS = {
     "warp": (normalise, (37, 101), -1, ""),
     "spans, stages": (normalise, (20000, 257), -1, "stages=2,rows_per_block=2,threads=32,vector=8"),
@@ -159,6 +167,8 @@ PATHS = {
     "segments": (segmented, (3000, 8), 0, ""),
     "unsorted groups": (grouped, (3000, 8), 0, ""),
     "indexed stores": (updated, (3000, 8), 0, ""),
+    "segments of single numbers": (segmented, (9001,), 0, ""),
+    "windows": (pooled, (72, 96), -1, ""),
 }
 
 
@@ -170,7 +180,7 @@ def case(name):
 
 
 if __name__ == "__main__":
-    for name in PATHS:
+    for name in sys.argv[1:] or PATHS:
         fusion, x, weight, axis, schedule = case(name)
         kernel = fusion.compile(x, weight, axis, schedule=schedule)
         for got, want in zip(kernel(x, weight), kernel.reference(x, weight)):
