@@ -17,6 +17,7 @@ from redsched.dialect.lowered.line_info import has_line_info, request_line_info
 from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.verifier import suggest
 from redsched.driver import cache
+from redsched.driver.assembler_faults import without_faulty_forms
 from redsched.driver.read_plan import read_plan
 from redsched.kernels.host import Host
 from redsched.pipeline.manager import TO_PTX, PassManager
@@ -81,7 +82,7 @@ def to_ptx(module: ir.Operation, manager: PassManager | None = None) -> list[str
         }
         return [
             comments.get(attribute(binary, "sym_name"), "")
-            + gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode()
+            + without_faulty_forms(gpu.ObjectAttr(binary.attributes["objects"][0]).object.decode())
             for binary in children(module, "gpu.binary")
         ]
 
