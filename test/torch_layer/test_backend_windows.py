@@ -9,6 +9,9 @@ import torch
 from quick_backend import programs, without_inductor
 from torch.nn import functional
 
+from redsched.torch.backend import competition
+from redsched.torch.backend.encoding import EncodedRegion
+
 WORDS = ("pool", "conv", "scatter_add")
 
 
@@ -109,4 +112,14 @@ def test_other_convolutions_are_left(device):
     torch.compiler.reset()
     graphs, x, weight = [], torch.randn(1, 4, 9, device=device), torch.randn(4, 2, 3, device=device)
     torch.compile(lambda x, w: functional.conv1d(x, w, groups=2), backend=without_inductor(graphs))(x, weight)
+    assert not programs(graphs[0])
+
+
+def test_by_default_a_convolution_along_two_axes_is_left_to_cudnn(device, monkeypatch):
+    torch.compiler.reset()
+    graphs, x, weight = [], torch.randn(1, 4, 9, 9, device=device), torch.randn(4, 1, 3, 3, device=device)
+    backend = without_inductor(graphs, {"redsched.take": "faster"})
+    monkeypatch.setattr(EncodedRegion, "forecast", lambda self: pytest.fail("it was scheduled"))
+    monkeypatch.setattr(competition, "inductor_microseconds", lambda *args: 1e6)
+    torch.compile(lambda x, w: functional.conv2d(x, w, groups=4), backend=backend)(x, weight)
     assert not programs(graphs[0])

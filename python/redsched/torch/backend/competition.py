@@ -85,7 +85,7 @@ def grouping_microseconds(region: EncodedRegion, launches: int) -> tuple[float, 
     """
     machine, groupings = region.target.machine, list(filter(is_grouping, region.members))
     theirs = inductor_microseconds(region, machine.bandwidth)
-    ours, are_sparse = theirs, True
+    ours, are_sparse, sorted_already = theirs, True, set[fx.Node]()
     for node in groupings:
         (values, indices), name, options = grouped(node), name_of(node), nodes.arguments(node)
         count = max((stored_bytes(each) // value_of(each).itemsize for each in indices), default=1)
@@ -102,7 +102,9 @@ def grouping_microseconds(region: EncodedRegion, launches: int) -> tuple[float, 
         is_sorted = (
             value_of(node).is_floating_point() and name not in SEGMENTED and elements(node) < SPARSE * elements(values)
         )
-        if is_sorted and not prefers_atomics(max(1, elements(values) // count), elements(node)):
+        sources = set(map(nodes.source_past_views, indices)) - sorted_already
+        if is_sorted and sources and not prefers_atomics(max(1, elements(values) // count), elements(node)):
+            sorted_already |= sources
             ours += count * _SORT * math.ceil((elements(node) * count // elements(values)).bit_length() / 8)
     ours = moved_bytes(region) / machine.bandwidth if are_sparse else ours
     return _SLACK * ours + launches * machine.launch, theirs

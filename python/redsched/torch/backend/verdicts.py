@@ -8,7 +8,7 @@ import time
 import torch
 
 from redsched.schedule.selection import total_microseconds
-from redsched.torch.backend import competition, program, timing
+from redsched.torch.backend import competition, program, timing, windows
 from redsched.torch.backend.encoding import EncodedRegion
 from redsched.torch.backend.nodes import is_grouping
 from redsched.torch.backend.trials import Trial
@@ -40,6 +40,8 @@ class Judge:
 
         With `must_win`, it does not get the benefit of a tie.
         """
+        if any(map(windows.is_cudnns, region.members)):
+            raise Declined("it convolves along several axes, which is left to cuDNN")
         machine, slack = region.target.machine, 1.0 if must_win else _UNTIMED_SLACK
         call = _CALL_MICROSECONDS if region.has_fixed_sizes else 0  # or else the first call says little of the rest
         least = competition.inductor_microseconds(region, machine.bandwidth)

@@ -40,6 +40,11 @@ def obstacle(node: fx.Node) -> str | None:
     return "its windows are too large" if math.prod(axis.size for axis in axes) > MOST_WINDOW_PLACES else None
 
 
+def is_cudnns(node: fx.Node) -> bool:
+    """Whether it convolves along several axes. Its places and weights would not fit in a thread's registers."""
+    return name_of(node) in CONVOLUTIONS and sum(axis.size > 1 for axis in _axes(node)) > 1
+
+
 def too_costly_to_repeat(window: fx.Node) -> set[fx.Node]:
     """Returns the arithmetic before windows that overlap, if doing it again for each would cost more than a store."""
     if all(axis.size <= axis.stride for axis in _axes(window)):
