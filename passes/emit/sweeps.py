@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from redsched.passes.emit import caching, levels, nvvm, transposition
@@ -128,7 +127,7 @@ class Sweeper:
         if not self.domain.sharing:  # no block comes before this one, so its scans need no sweep of their own
             for prefix in sweep.prefixes:
                 row.set_totals(prefix, self.scanners[prefix].identity)
-            sweep = replace(sweep, reductions=tuple(node for node in sweep.reductions if node not in sweep.prefixes))
+            sweep = sweep.without_prefixes
             if self.phase.sweeps[level].only_finds_prefixes:
                 return
         if ring:

@@ -166,7 +166,9 @@ def change_placement(function, pick):
 def rewrite_axis(function, pick):
     """Replaces all the loops of one axis by a random tree of splits, with bindings that suit its role."""
     phase, role = pick.choice(children(function, "red.phase")), pick.choice(["columns", "columns", "rows"])
-    axis = next(axis_of(loop) for loop in phase.operands if attribute(axis_of(loop), "role") == role)
+    axis = next((axis_of(loop) for loop in phase.operands if attribute(axis_of(loop), "role") == role), None)
+    if axis is None:  # an earlier edit has dropped its loops
+        return
     kept = [loop for loop in phase.operands if axis_of(loop) != axis]
     taken = {attribute(loop.owner, "to") for loop in kept}
     names = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]

@@ -127,3 +127,12 @@ def test_reductions_share_a_kernel_though_one_names_an_axis_of_one():
         return x.sum(1), (x * x)[None].sum((0, 2))
 
     assert len(rs.fusion(both).compile(normal((6, 200)), target="sm_90a").plan.steps) == 1
+
+
+@pytest.mark.parametrize("memory", ["cached", "ring"])
+def test_a_row_that_a_first_sweep_needs_only_for_other_blocks(run, memory):
+    """One block has the whole row, so the sweep that sums y does not read x for its scan."""
+    x, y = normal((5, 2048)), normal((5, 2048), seed=1)
+    fusion = rs.fusion(lambda x, y: x.cumsum(-1) + y.sum(-1, keepdims=True))
+    got = run(fusion, x, y, schedule=f"memory={memory},threads=32,cluster=0")
+    assert_close(got, f64(x).cumsum(-1) + f64(y).sum(-1, keepdims=True), slack=50)

@@ -169,3 +169,11 @@ def test_a_plan_is_plain_data(kernel):
 def test_the_runtime_imports_no_mlir():
     code = "import sys, redsched.runtime.executors; sys.exit('mlir' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_result_cannot_take_the_memory_of_an_argument_that_is_not_there():
+    lowered = rs.ops.softmax.compile(rs.Spec((8, 64), rs.float32), target="sm_90a").ir("red-lower-to-gpu")
+    edited, count = re.subn(r"in_place = (array<i64: |\[)0", r"in_place = \g<1>7", lowered)
+    assert count == 1
+    with pytest.raises(rs.Error, match="'in_place' lists arguments of the function"):
+        rs.compile(edited)

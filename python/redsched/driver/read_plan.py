@@ -32,6 +32,8 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
             )
         strides = formulas(op, attrs, "strides") if "strides" in attrs else None
         shape = formulas(op, attrs, "shape")
+        if any(not 0 <= number < len(function.regions[0].blocks[0].arguments) for number in attrs.get("in_place", ())):
+            raise refuse(op, "'in_place' lists arguments of the function, by their numbers from 0")
         options = {key: attrs[key] for key in ("align", "in_place", "zeroed") if key in attrs}
         return Slot(name, dtype_of(value).name, shape, strides, **options)
 

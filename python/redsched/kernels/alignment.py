@@ -245,7 +245,8 @@ class Alignment:
             return False
         turned = Alignment(self.phase, run, "columns")
         if access.is_gathered:
-            return access.by_row and not access.is_looped and turned._sliding(access) is not None
+            nearby = turned.nearby(access) if access.by_row and not access.is_looped else None
+            return bool(nearby and nearby.slide)
         is_run = turned.is_aligned(access) if access.is_contiguous else turned.pattern(access) == "run"
         return access.by_row and is_run
 

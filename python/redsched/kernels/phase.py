@@ -50,6 +50,11 @@ class Sweep:
         return bool(self.prefixes) and len(self.prefixes) == len(self.reductions) and not self.stores
 
     @cached_property
+    def without_prefixes(self) -> Sweep:
+        """What is left of it there."""
+        return Sweep(tuple(node for node in self.reductions if node not in self.prefixes), self.stores)
+
+    @cached_property
     def nodes(self) -> list[Node]:
         """What is computed for each column, and the values of the whole row that go into it."""
         roots = [each for node in self.reductions for each in node.operands] + [store.value for store in self.stores]
@@ -215,7 +220,9 @@ class Phase:
     def sweeps_reading(self, access: Access, is_shared: bool = True) -> list[int]:
         """Returns the numbers of the sweeps that load it. `is_shared` says whether several blocks share a row."""
         levels = self._sweeps_by_load.get(access, [])
-        return levels if is_shared else [level for level in levels if not self.sweeps[level].only_finds_prefixes]
+        return (
+            levels if is_shared else [level for level in levels if access in self.sweeps[level].without_prefixes.loads]
+        )
 
     @cached_property
     def _sweeps_by_load(self) -> dict[Access, list[int]]:
