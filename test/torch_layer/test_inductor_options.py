@@ -45,6 +45,18 @@ def test_inductors_other_wrappers(device, wrapper, is_dynamic):
     torch.testing.assert_close(*((*each, *torch.autograd.grad(each, x + w, upstream)) for each in (got, want)))
 
 
+@pytest.mark.slow
+def test_regions_in_both_branches_and_after_them_under_the_cpp_wrapper(device):
+    def branches(x, sign):
+        y = torch.cond(sign > 0, lambda h: h - h.mean(1, True), lambda h: h.softmax(0) * h, (x,))
+        return y.softmax(-1)
+
+    compiled = torch.compile(branches, backend="redsched", options={"cpp_wrapper": True, "redsched.take": "all"})
+    x = torch.randn(4, 8, device=device)
+    for sign in torch.tensor([-1.0, 1.0], device=device):
+        torch.testing.assert_close(compiled(x, sign), branches(x, sign))
+
+
 def test_a_cached_backward_pass_serves_only_the_version_that_made_it(device, monkeypatch):
     x, upstream = leaf(4, 8, device=device), torch.randn(4, 8, device=device)
 

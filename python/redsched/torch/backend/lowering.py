@@ -19,6 +19,8 @@ from torch._inductor.virtualized import V
 from redsched.torch.backend import call_sites, program
 from redsched.torch.backend.nodes import placement, source_past_views, users_past_views, value_of
 
+_WAY_INTO_PYTHON = "RAIIPyObject custom_op_wrapper;"  # as the C++ wrapper declares it
+
 
 class _RegionCall(ir.FallbackKernel):
     """A call of the operator. With `site`, the keywords of a `CallSite`, it goes through one of those."""
@@ -41,6 +43,23 @@ class _RegionCall(ir.FallbackKernel):
 
     def codegen_args(self) -> list[str]:
         return super().codegen_args() if self.site is None else [_operand(each)[0] for each in self.inputs]
+
+
+class _DispatchedCall(ir.FallbackKernel):
+    """A call of the operator from Inductor's C++ or FX wrapper.
+
+    The first loads its way into Python only once, at the first call that needs it, even if that is in one branch of
+    `torch.cond`. So that is done here ahead of all the graph's code.
+    """
+
+    def codegen(self, wrapper: Any) -> None:
+        lines = wrapper.lines
+        if V.graph.cpp_wrapper and not V.graph.aot_mode and lines[:1] != [_WAY_INTO_PYTHON]:
+            earlier = [line for line in lines if line != _WAY_INTO_PYTHON]
+            lines[:], wrapper.custom_op_wrapper_loaded = [], False
+            wrapper.load_custom_op_wrapper()
+            lines += earlier
+        super().codegen(wrapper)
 
 
 def _operand(tensor: Any) -> tuple[str, tuple[Any, ...]]:
@@ -126,7 +145,7 @@ def _results(outputs: list[Any]) -> list[Any]:
 def _lower(text: str, tensors: list[Any], sizes: list[Any], device: torch.device, numbers: list[Any]) -> list[Any]:
     if V.graph.cpp_wrapper or V.graph.fx_wrapper:
         shaped = lowering.empty([0, *sizes], dtype=torch.uint8, device=device)
-        outputs = ir.FallbackKernel.create(program.dispatched, program.quoteless(text), tensors, shaped, numbers)
+        outputs = _DispatchedCall.create(program.dispatched, program.quoteless(text), tensors, shaped, numbers)
         return _results(outputs)[:-1]
     outputs = _RegionCall.create(program.fused, text, tensors, sizes, device, numbers)
     results, kernel, call = _results(outputs), outputs[0].inputs[0], V.graph.current_node
