@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-SWEEP_ONE_IN, SLOW_ONE_IN = 4, 10
+SWEEP_ONE_IN, SLOW_ONE_IN = 7, 25
 
 
 def seed_of_tree(root=ROOT):

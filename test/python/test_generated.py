@@ -11,7 +11,7 @@ import pytest
 
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
 @pytest.mark.parametrize("batch", range(20))
-@pytest.mark.sweep("batch", one_in=10)
+@pytest.mark.sweep("batch", one_in=20)
 def test_random_fusions(first_seed, batch, gpu, report):
     if gpu:
         pytest.importorskip("cupy")
@@ -22,7 +22,7 @@ def test_random_fusions(first_seed, batch, gpu, report):
 
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
 @pytest.mark.parametrize("number", range(64))
-@pytest.mark.sweep("number", one_in=8)
+@pytest.mark.sweep("number", one_in=16)
 def test_random_groups(first_seed, number, gpu):
     if gpu:
         pytest.importorskip("cupy")

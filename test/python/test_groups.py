@@ -60,7 +60,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.sweep("shape", one_in=6)
+@pytest.mark.sweep("shape", one_in=12)
 @pytest.mark.parametrize(("shape", "axis", "count"), SHAPES, ids=str)
 def test_any_shape_and_any_sizes_of_groups(run, shape, axis, count, kind):
     x, (ids, numbers) = normal(shape, bf16), draw(kind, shape[axis], count)

@@ -66,7 +66,7 @@ def test_one_index_out_of_range_among_several(run):
 
 
 @pytest.mark.parametrize("method", ["set", *UFUNCS])
-@pytest.mark.sweep("dtype", "method", one_in=6)
+@pytest.mark.sweep("dtype", "method", one_in=12)
 @pytest.mark.parametrize("dtype", [np.float32, bf16, np.int32, np.int8, np.uint8, bool])
 @pytest.mark.parametrize(("rows", "count"), [(1, 5), (50, 1), (50, 70), (20, 300), (900, 300)])
 def test_indices_that_repeat_or_are_dropped(run, rows, count, dtype, method):

@@ -109,7 +109,7 @@ def test_an_outlined_function_takes_other_strides():
     assert_close(rs.compile(text).simulate(X[:2]), f64(X[0]) - 2 * f64(X[1]))
 
 
-@pytest.mark.sweep("seed", one_in=4)
+@pytest.mark.sweep("seed", one_in=8)
 @pytest.mark.parametrize("seed", range(60))
 def test_a_generated_fusion_means_the_same_once_it_is_outlined(seed):
     pick = random.Random(seed)

@@ -127,7 +127,7 @@ def test_mistakes_are_named(body, message):
         rs.fusion(body).compile(rs.Spec((4, 8), rs.float32), target="sm_90a")
 
 
-@pytest.mark.sweep("number", one_in=4)
+@pytest.mark.sweep("number", one_in=8)
 @pytest.mark.parametrize("number", range(48))
 def test_windows_along_aligned_rows(run, first_seed, number):
     """Their lanes come from whole vectors, also where the kernel lies across the rows."""

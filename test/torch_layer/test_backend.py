@@ -150,6 +150,7 @@ def test_the_backend_is_found_by_its_entry_point_and_its_graphs_can_be_cached(de
     assert "taken: amax" in done.stderr
 
 
+@pytest.mark.slow
 def test_gpt2_has_matching_logits(device, log):
     transformers = pytest.importorskip("transformers")
     small = {"n_layer": 1, "n_embd": 64, "n_head": 2, "vocab_size": 1001, "bos_token_id": 0, "eos_token_id": 0}

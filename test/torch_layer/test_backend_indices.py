@@ -62,7 +62,7 @@ def with_gradients(function, x, w, *indices):
 
 
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.sweep("name", one_in=4)
+@pytest.mark.sweep("name", one_in=8)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("name", CASES)
 def test_each_operation_with_its_gradient(device, name, dynamic):

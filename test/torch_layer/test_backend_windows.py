@@ -62,7 +62,7 @@ def draw(seed):
     return lambda x: pool(before(x), size, **options), x
 
 
-@pytest.mark.sweep("number", one_in=8)
+@pytest.mark.sweep("number", one_in=16)
 @pytest.mark.parametrize("number", range(64))
 def test_generated_windows_with_their_gradients(device, first_seed, number):
     function, *operands = draw(first_seed + number)

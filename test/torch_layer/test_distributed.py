@@ -69,6 +69,7 @@ def sharded_tensors(x, target):
     assert_close(sharded.grad.full_tensor(), whole.grad)
 
 
+@pytest.mark.slow
 def test_two_processes(device, tmp_path):
     torch.multiprocessing.spawn(worker, (tmp_path / "store", device), nprocs=2)
 

@@ -34,7 +34,7 @@ def step(function, *args):
 
 
 @pytest.mark.parametrize("number", range(200))
-@pytest.mark.sweep("number", one_in=10)
+@pytest.mark.sweep("number", one_in=20)
 def test_generated_fusions(device, first_seed, number):
     assert (report := gradient_generator.check(first_seed + number, device)[1]) is None, report
 

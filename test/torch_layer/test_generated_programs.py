@@ -28,7 +28,7 @@ def test_a_program_with_each_ingredient(device, first_seed, ingredient):
 
 
 @pytest.mark.parametrize("number", range(6))
-@pytest.mark.sweep("number", one_in=6)
+@pytest.mark.sweep("number", one_in=12)
 def test_a_program_at_twelve_sets_of_sizes(device, first_seed, number):
     assert_passes(first_having({SYMBOLIC}, first_seed + 100 * number, device), device)
 

@@ -22,7 +22,7 @@ def offline(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
-@pytest.mark.sweep("family", one_in=25)
+@pytest.mark.sweep("family", one_in=40)
 @pytest.mark.parametrize("family", small_models.FAMILIES)
 def test_no_family_differs(device, family):
     try:
