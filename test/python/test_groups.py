@@ -269,3 +269,8 @@ def test_a_call_has_a_kernel_for_each_usual_size_of_a_group():
         np.testing.assert_array_equal(fusion(x, offsets), expected("sum", x, ids, count))
         made.append(fusion.compilations)
     assert made == [1, 1, 2, 2, 3]
+
+
+def test_values_that_are_repeated_by_a_stride_of_0(run):
+    x, ids = np.broadcast_to(np.float32(2), (3,)), np.array([1, 0, 1])
+    np.testing.assert_array_equal(run(rs.fusion(lambda x, ids: x.sum(0, by=rs.groups(ids, 4))), x, ids), [2, 4, 0, 0])

@@ -48,6 +48,9 @@ class Rebuilder(BodyBuilder):
     def _rebuilt(self, node: Node, point: Point) -> Node:
         if node.op == "range":  # its own axis stays as it is
             point = {**point, node.operands[0].detail: ()}
+        if node.op == "load":  # With a stride of 0, it has an index along a range and yet does not vary with that.
+            axes = (axis for index in node.detail.indices for digit in index for axis in digit.source.inner)
+            point = {**{axis: () for axis in axes if axis.number < 0}, **point}
         operands, detail = [self.copy(each, point) for each in node.operands], node.detail
         indices = self._indices(detail.indices, point) if node.op in ("load", "random") else ()
         self.location = node.location
