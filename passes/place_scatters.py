@@ -6,7 +6,7 @@ from mlir import ir
 from redsched.passes.base import module_pass
 
 from redsched.dialect.function import unsettled
-from redsched.dialect.syntax import children, create, producer
+from redsched.dialect.syntax import children, create, producer, sources_after_cuts
 
 
 @module_pass("red-place-scatters")
@@ -21,7 +21,7 @@ def place_scatters(module: ir.Operation) -> None:
             base, needed = op.operands[0], list(op.operands)[3:]
             source = base.owner.operands[0] if producer(base, "red.cut") else base
             for number in (1, 2):
-                if not producer(source) and _reads(op.operands[number], source):
+                if not producer(source) and source in sources_after_cuts(op.operands[number]):
                     op.operands[number] = _cut(op, op.operands[number], [], "it is read from the array that it changes")
             users = [use.owner.operation.name for use in op.result.uses]
             if users == ["func.return"] and "overwrites" in op.attributes:  # a result is never left to chance
@@ -37,14 +37,3 @@ def place_scatters(module: ir.Operation) -> None:
 def _cut(before: ir.Operation, value: ir.Value, needed: list[ir.Value], reason: str) -> ir.Value:
     with ir.InsertionPoint(before), before.location:
         return create("red.cut", [value, *needed], [value.type], {"reason": reason}).result
-
-
-def _reads(value: ir.Value, argument: ir.Value) -> bool:
-    """Whether the kernel that computes a value loads an argument for it."""
-    seen, pending = set[ir.Value](), [value]
-    while pending:
-        if (each := pending.pop()) not in seen:
-            seen.add(each)
-            if (op := producer(each)) and op.name not in ("red.cut", "tensor.dim"):
-                pending += op.operands
-    return argument in seen

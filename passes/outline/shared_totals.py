@@ -14,7 +14,7 @@ from redsched.dialect.exactness import is_picked
 from redsched.dialect.function import Function
 from redsched.dialect.reductions.ops import is_swept
 from redsched.dialect.shapes.extents import product
-from redsched.dialect.syntax import children, dtype_of, producer, remove_dead, users
+from redsched.dialect.syntax import children, dtype_of, producer, remove_dead, sources_after_cuts, users
 
 _REASON = "two kernels use it, and each would add it up in its own order"
 
@@ -37,7 +37,7 @@ def use_totals_in_place(function: Function, cuts: set[ir.Value]) -> None:
     So the gradient of an instance norm reads its rows once, though the weight's gradient adds up the same totals.
     """
     for number, buffer in enumerate(function.outputs):
-        sources = _sources_after_cuts(buffer.value)
+        sources = sources_after_cuts(buffer.value)
         totals = {each: each.owner.operands[0] for each in sources if producer(each, "red.cut")}
         ops = [producer(total) for total in totals.values()]
         inputs = [op.operands[0] for op in ops if op and is_swept(op)]
@@ -48,7 +48,7 @@ def use_totals_in_place(function: Function, cuts: set[ir.Value]) -> None:
         large = {
             each for each in sources if not producer(each) and product(function.shape(each)) == product(buffer.shape)
         }
-        if any(large.isdisjoint(_sources_after_cuts(each)) for each in inputs):
+        if any(large.isdisjoint(sources_after_cuts(each)) for each in inputs):
             continue
         _copy_with(function, totals, [buffer.value])
         function.terminator.operands[number] = totals[buffer.value]
@@ -59,16 +59,6 @@ def use_totals_in_place(function: Function, cuts: set[ir.Value]) -> None:
             function.terminator.operands[number] = buffer.value
             function = Function(function.op)
     remove_dead(function.op)
-
-
-def _sources_after_cuts(value: ir.Value) -> set[ir.Value]:
-    seen, pending = set[ir.Value](), [value]
-    while pending:
-        if (each := pending.pop()) not in seen:
-            seen.add(each)
-            if (op := producer(each)) and op.name not in ("red.cut", "tensor.dim"):
-                pending += op.operands
-    return seen
 
 
 def _one_for_each_op(segment: Segment) -> list[ir.Value]:

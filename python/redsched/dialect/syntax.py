@@ -177,3 +177,14 @@ def splat_value(op: ir.Operation) -> Any:
 def table_value(op: ir.Operation) -> np.ndarray:
     """Returns the elements of a `red.table`."""
     return np.frombuffer(bytes.fromhex(attribute(op, "bytes")), dtype_of(op.result).numpy).reshape(op.result.type.shape)
+
+
+def sources_after_cuts(value: ir.Value) -> set[ir.Value]:
+    """Returns a value and all that its kernel computes it from, back to the arguments and cuts that it loads."""
+    seen, pending = set[ir.Value](), [value]
+    while pending:
+        if (each := pending.pop()) not in seen:
+            seen.add(each)
+            if (op := producer(each)) and op.name not in ("red.cut", "tensor.dim"):
+                pending += op.operands
+    return seen
