@@ -85,15 +85,17 @@ def test_a_shifted_loss_over_48_lengths_takes_few_kernels(reduce, monkeypatch):
     assert loss.compilations <= 6
 
 
-def test_chains_of_slices_share_their_terms(run):
+def test_chains_of_slices_grow_linearly(run):
     def differences(x, count):
         for _ in range(count):
             x = (x[:, 1:] - x[:, :-1]) / 2
         return x
 
     fusion, x = rs.fusion(differences), normal((3, 70))
+    short, long = (len(fusion.compile(x, count, target="sm_90a", schedule="vector=4").ptx) for count in (16, 48))
+    assert long < 4 * short
     short, long = (len(fusion.compile(x, count, target="sm_90a").ptx) for count in (16, 48))
-    assert long < 9 * short  # each step adds one load, and one difference for each step before it
+    assert long < 9 * short  # the default schedules of the two may differ
     assert_close(run(fusion, x, 20), differences(f64(x), 20), slack=8)
 
 

@@ -130,7 +130,6 @@ def test_reductions(device, dtype, shape):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32, torch.bool], ids=str)
-@pytest.mark.sweep("dtype")
 def test_scans_and_selections(device, dtype):
     values = [[0, 3, 3, -2], [1, math.nan, math.inf, math.nan] if dtype.is_floating_point else [0, 0, 7, 1]]
     assert_like_eager(SCANS_AND_SELECTIONS, torch.tensor(values, device=device).to(dtype))
