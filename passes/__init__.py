@@ -14,6 +14,7 @@ from redsched.passes.lower_copies import lower_copies
 from redsched.passes.lower_to_gpu import lower_to_gpu
 from redsched.passes.lower_to_nvvm import lower_to_nvvm
 from redsched.passes.outline_kernels import outline_kernels
+from redsched.passes.place_products import place_products
 from redsched.passes.place_scatters import place_scatters
 from redsched.passes.plan_memory import plan_memory
 from redsched.passes.segment import segment
@@ -21,6 +22,7 @@ from redsched.passes.select_schedule import select_schedule
 from redsched.passes.simplify import simplify
 from redsched.passes.split_domains import split_domains
 from redsched.passes.split_ranks import split_ranks
+from redsched.passes.stage_products import stage_products
 from redsched.passes.stage_reductions import stage_reductions
 from redsched.passes.unroll_reductions import unroll_reductions
 from redsched.passes.validate_clusters import validate_clusters
@@ -31,9 +33,11 @@ PIPELINE: tuple[Pass, ...] = (
     canonicalize,
     expand_groups,  # it adds extents, so it comes before any pass that reads what is known of those
     choose_arithmetic,  # before selections are expanded, while their comparisons can be told from the user's
+    stage_products,
     expand_selection,
     simplify,
     split_ranks,  # after the running forms are found, since each of those needs only one exchange
+    place_products,
     place_scatters,
     unroll_reductions,
     stage_reductions,

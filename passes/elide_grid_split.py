@@ -20,7 +20,9 @@ def elide_grid_split(module: ir.Operation) -> None:
     is then guarded by `min_grid`, and if fewer blocks turn out to be resident, the function is compiled with the split.
     """
     for domain in scheduled_domains(module):
-        is_needed = domain.phase.partials or (domain.joins and "red.unbounded" in domain.function.op.attributes)
+        is_needed = (
+            domain.tiles or domain.phase.partials or (domain.joins and "red.unbounded" in domain.function.op.attributes)
+        )
         if not is_needed and (domain.joined or domain).launch is None:  # a joining phase shares a launch
             _elide(domain)
 

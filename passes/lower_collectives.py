@@ -20,7 +20,7 @@ from redsched.dialect.lowered.values import (
     struct_fields,
     wrap,
 )
-from redsched.dialect.reductions import REDUCTIONS, custom
+from redsched.dialect.reductions import custom, listed_kind
 from redsched.dialect.reductions.combiners import AcrossLanes, Combine, Combiner, State
 from redsched.dialect.syntax import attribute
 from redsched.kernels.layout import ThreadLayout, slot_words
@@ -73,7 +73,7 @@ class _Collective:
         self.states: list[State] = []
         fields = struct_fields(self.partials)
         for name in (listed := iter(attribute(op, "kinds"))):
-            kind = REDUCTIONS.get(name) if isinstance(name, str) else custom(op, name, next(listed, None))
+            kind = listed_kind(name) if isinstance(name, str) else custom(op, name, next(listed, None))
             count = len(kind.accumulators) if kind else len(fields) + 1
             state, fields = tuple(fields[:count]), fields[count:]
             is_of_other_type = kind and kind.element and any(value.element != kind.element for value in state)

@@ -13,7 +13,7 @@ from redsched.passes.emit.control import expand, when
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.lowered.values import Val, constant, vector_of, wrap
 from redsched.dialect.syntax import attribute
-from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.access import WIDEST_ACCESS
 from redsched.target import Target
 
 

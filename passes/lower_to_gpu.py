@@ -12,6 +12,7 @@ from redsched.passes.emit.kernel import emit_kernel, parameters
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import FUNCTION_ATTRIBUTES, Buffer
+from redsched.dialect.lowered.tensor_ptx import TENSOR_MAP_FEATURE
 from redsched.dialect.shapes.extents import Extent
 from redsched.dialect.shapes.formulas import to_map
 from redsched.dialect.syntax import FLAG, attribute, attributes, children, create, is_tensor, to_attribute
@@ -23,6 +24,7 @@ from redsched.loops.storage import GridScratch
 from redsched.schedule.estimate import Counter, estimate
 from redsched.schedule.estimate.geometry import typical_rows
 from redsched.schedule.options import Schedule
+from redsched.schedule.products import estimate_tiling
 from redsched.target import Target
 
 
@@ -36,7 +38,8 @@ def lower_to_gpu(module: ir.Operation) -> None:
         target, domains = Target.load(module), read_domains(function)
         phases, domains = domains, [domain for domain in domains if not domain.joins]
         launches = [_launch_attrs(domain, target) for domain in domains]
-        kernels, divisions = _kernel_module(module, function, target), Divisions(function, phases)
+        feature = TENSOR_MAP_FEATURE if _copied_buffers(domains) else target.ptx_feature
+        kernels, divisions = _kernel_module(module, function, target.chip, feature), Divisions(function, phases)
         for index, (domain, attrs) in enumerate(zip(domains, launches)):
             name = attribute(kernels, "sym_name") + (f"_{index}" if len(domains) > 1 else "")
             with ir.InsertionPoint(kernels.regions[0].blocks[0]), domain.op.location:
@@ -45,6 +48,12 @@ def lower_to_gpu(module: ir.Operation) -> None:
         _rewrite_host(function, phases, launches, divisions)
         for name in function.kernels:
             function.functions[name].erase()
+
+
+def _copied_buffers(domains: list[Domain]) -> set[Buffer]:
+    """Returns the buffers that tensor copies read."""
+    tiles = (tile for domain in domains if domain.tiles for tile in domain.tiles.tiling.copied)
+    return {tile.factor.node.detail.buffer for tile in tiles}
 
 
 def _launch_attrs(domain: Domain, target: Target) -> dict[str, Any]:
@@ -66,6 +75,9 @@ def _launch_attrs(domain: Domain, target: Target) -> dict[str, Any]:
 
 def _estimate(domain: Domain, target: Target) -> str:
     """Estimates the loops as they stand, since a user may have edited them."""
+    if tiles := domain.tiles:
+        is_invariant = "batch_invariant" in domain.op.attributes
+        return f"estimate: {estimate_tiling(domain.phase, tiles.tiling, tiles.spread, is_invariant)}"
     phase, placements = domain.phase, [each for each in domain.placements.values() if each.memory != "streamed"]
     placement = next((each for each in placements if each.memory != "registers"), next(iter(placements), None))
     schedule = Schedule(
@@ -84,13 +96,13 @@ def _estimate(domain: Domain, target: Target) -> str:
     return f"estimate{size}: {estimate(Counter(phase).demand(schedule), target)}"
 
 
-def _kernel_module(module: ir.Operation, function: Host, target: Target) -> ir.Operation:
+def _kernel_module(module: ir.Operation, function: Host, chip: str, feature: str) -> ir.Operation:
     # PTX names are plain ASCII, and the prefix keeps them clear of its keywords and of libdevice.
     name = "red_" + re.sub(r"\W", "_", function.name, flags=re.ASCII)[:100]
     taken = {attribute(child, "sym_name") for child in children(module)}
     while name in taken:
         name += "_"
-    nvvm = ir.Attribute.parse(f'#nvvm.target<O = 3, chip = "{target.chip}", features = "{target.ptx_feature}">')
+    nvvm = ir.Attribute.parse(f'#nvvm.target<O = 3, chip = "{chip}", features = "{feature}">')
     module.attributes["gpu.container_module"] = to_attribute(FLAG)
     with ir.InsertionPoint(module.regions[0].blocks[0]), function.op.location:
         kernels = create("gpu.module", attrs={"sym_name": name, "targets": [nvvm]}, regions=1)
@@ -136,7 +148,7 @@ def _guards(function: Host) -> dict[str, Any]:
 
 
 def _allocate_scratch(scratch: GridScratch, symbols: int) -> ir.Value:
-    attrs = {"shape": to_map([scratch.bytes // 4], symbols), "zeroed": scratch.slots // 4}
+    attrs = {"shape": to_map([scratch.bytes // 4], symbols), "zeroed": scratch.slots // 4 or None}
     return create("red.alloc", [], [f"tensor<{scratch.bytes // 4}xi32>"], attrs).result
 
 
@@ -152,13 +164,15 @@ def _rewrite_host(function: Host, domains: list[Domain], launches: list[dict[str
                 allocated.append(create("red.alloc", [], [buffer.value.type], attrs).result)
         for domain, attrs in zip([each for each in domains if not each.joins], launches):
             with domain.op.location:
-                if "cooperative" in attrs:
+                if domain.has_scratch:
                     attrs["buffers"] += (len(function.inputs) + len(allocated),)
                     allocated.append(_allocate_scratch(GridScratch(domain), symbols))
                 create("red.launch", [], [], attrs)
         with function.terminator.location:
             create("func.return", allocated[: len(function.outputs)])
     described = [_describe_argument(buffer, function, divisions) for buffer in function.inputs]
+    for buffer in (each for each in _copied_buffers(domains).intersection(function.inputs) if not each.dense):
+        described[buffer.number]["forward"] = FLAG
     op.attributes["arg_attrs"] = to_attribute([{f"red.{key}": v for key, v in attrs.items()} for attrs in described])
     op.attributes["red.symbols"] = to_attribute(symbols)
     if guards := _guards(function):

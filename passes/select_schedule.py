@@ -37,6 +37,8 @@ def select_schedule(
     unroll: Annotated[int | None, "The vectors in each iteration of the loop along a row."] = None,
     run: Annotated[int | None, "The consecutive columns of a thread, where vectors follow the rows."] = None,
     terms: Annotated[int | None, "The most terms of an inner fold that are unrolled."] = None,
+    tile: Annotated[int | None, "The columns whose scores a kernel with a product holds at once."] = None,
+    depth: Annotated[int | None, "How much of a product's depth one stage holds."] = None,
 ) -> None:
     """Completes each function's `red.schedule` from its shapes and the module's `red.target`.
 

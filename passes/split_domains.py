@@ -17,6 +17,7 @@ from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, expe
 from redsched.schedule.heuristics.inner_outer import resident_clusters
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule, triple
+from redsched.schedule.products import most_pieces, tiling_of
 from redsched.target import MAX_GRID, Target
 
 PREDICATED_BLOCKS_PER_SM = 32
@@ -45,6 +46,10 @@ def split_domains(module: ir.Operation) -> None:
         are_short = all(phase.copied or _is_short(phase, each) for phase, each in zip(phases, schedules))
         for name, phase, schedule, entry in zip(function.kernels, phases, schedules, entries, strict=True):
             with ir.InsertionPoint(function.terminator), phase.location:
+                if phase.products:
+                    _build_tiled_phase(name, phase, schedule, entry["why"], target)
+                    joined = None
+                    continue
                 op_of_phase = _build_phase(name, phase, schedule, entry["why"], target, joined)
             if target.is_hopper_or_later and are_short and _is_short(phase, schedule):
                 op_of_phase.attributes["overlaps"] = to_attribute(FLAG)
@@ -56,7 +61,7 @@ def split_domains(module: ir.Operation) -> None:
 def _is_short(phase: Phase, schedule: Schedule) -> bool:
     """Whether a kernel takes little longer than its launch, and has no grid barrier."""
     has_barrier = schedule.cooperative or ((schedule.spread or 1) > 1 and phase.reductions)
-    return expected_rows(phase) * phase.width <= SHORT_KERNEL and not has_barrier
+    return expected_rows(phase) * phase.width <= SHORT_KERNEL and not (has_barrier or phase.products)
 
 
 def _build_phase(
@@ -74,9 +79,7 @@ def _build_phase(
         column_parts = [*vector, *zip(shape, THREAD_INDICES)]
     loops = _row_loops(phase, schedule, target, row_parts, joined) + _column_loops(phase, schedule, column_parts)
     loops.sort(key=lambda loop: attribute(loop.owner.operation, "to") == "vector")
-    if schedule.terms:
-        iterations, terms = _split(create("red.axis", [], [AXIS], {"role": "inner"}).result, factor=schedule.terms)
-        loops += [_bind(iterations, "serial"), _bind(terms, "unroll")]
+    loops += _inner_loops(schedule)
     attrs = {
         "kernel": ir.FlatSymbolRefAttr.get(kernel),
         "cluster": FLAG if schedule.cluster else None,
@@ -99,6 +102,44 @@ def _build_phase(
         for buffer in dict.fromkeys(each for each in common if each not in own):
             create("red.place", [handle, buffer.value], [], {"memory": "registers"})
     return handle.owner.operation
+
+
+def _build_tiled_phase(kernel: str, phase: Phase, schedule: Schedule, why: str, target: Target) -> None:
+    """Builds a phase with products. One block on each SM takes pieces of the work until there are none left."""
+    tiling = tiling_of(phase, target, schedule)
+    loops = _nest("rows", [(tiling.rows, "fragment"), (target.sms, "blockIdx.x")])
+    loops += _nest(
+        "columns", [(tiling.columns // tiling.groups, "fragment"), (tiling.groups, "unroll")], schedule.spread
+    )
+    loops += _nest("depth", [(tiling.step, "fragment")]) + _inner_loops(schedule)
+    attrs = {
+        "kernel": ir.FlatSymbolRefAttr.get(kernel),
+        "cluster": FLAG if schedule.cluster else None,
+        "batch_invariant": FLAG if schedule.batch_invariant else None,
+        "tensor_copies": FLAG if tiling.has_copies else None,
+        "pieces": most_pieces(phase, target, schedule) if (schedule.spread or 1) > 1 else None,
+        "why": why,
+    }
+    handle = create("red.phase", loops, [PHASE], attrs).result
+    for role, stages in (("rows", tiling.row_stages), ("columns", tiling.stages)):
+        if stages:
+            create("red.ring", [handle], [], {"for": role, "stages": stages})
+
+
+def _nest(role: str, parts: Parts, pieces: int | None = None) -> list[ir.Value]:
+    """Returns the loops of a new axis, outermost first: any pieces, a serial loop, and then those parts."""
+    axis, loops = create("red.axis", [], [AXIS], {"role": role}).result, []
+    for factor, to in parts:
+        axis, part = _split(axis, factor=factor)
+        loops.append(_bind(part, to))
+    if not pieces:
+        return [_bind(axis, "serial"), *reversed(loops)]
+    outer, axis = _split(axis, parts=pieces)
+    return [_bind(outer, "piece"), _bind(axis, "serial"), *reversed(loops)]
+
+
+def _inner_loops(schedule: Schedule) -> list[ir.Value]:
+    return _nest("inner", [(schedule.terms, "unroll")]) if schedule.terms else []
 
 
 def _split(axis: ir.Value, **attrs: object) -> tuple[ir.Value, ir.Value]:

@@ -13,7 +13,7 @@ from redsched.dialect.function import Function, unsettled
 from redsched.dialect.reductions import M2, SUM, reduction_of
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.syntax import attribute, children, dtype_of, static_shape
-from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.access import WIDEST_ACCESS
 
 SECTOR_BYTES = 32
 SHORT_PIECE_BYTES = 256  # a longer one wastes little at its edges, aligned or not
@@ -84,7 +84,7 @@ def _axes_under_side_operands(function: Function, reduction: ir.Operation) -> tu
         return ()
     dimensions, axes = Dimensions(function, reduction.operands[0]), set(attribute(reduction, "axes"))
     changing = {dim for dims in dimensions.side_operands if dims - axes for dim in dims & axes}
-    if not changing or dimensions.with_stride(ONE) not in dimensions.all - axes:
+    if not changing or dimensions.products or dimensions.with_stride(ONE) not in dimensions.all - axes:
         return ()
     steady = tuple(sorted(axes - changing))
     size = product(function.shape(reduction.operands[0])[dim] for dim in steady)

@@ -56,6 +56,8 @@ def _is_short_expansion(function: Function, reduction: ir.Operation) -> bool:
     if not reduction_of(reduction).combining_ops or dtype_of(source).is_narrow or not 1 < count <= MOST_INNER_TERMS:
         return False
     dimensions, axes = Dimensions(function, source), set(attribute(reduction, "axes"))
+    if dimensions.products:  # each score has all its terms in the thread that holds it
+        return not dimensions.totals and all(each.dims.isdisjoint(axes) for each in dimensions.products)
     is_expansion = not dimensions.matrices and sum(bool(dims & axes) for dims in dimensions.side_operands) > 1
     return is_expansion and bool(dimensions.all - axes) and not dimensions.totals
 

@@ -19,7 +19,7 @@ from redsched.dialect.reductions import SUM, Reduction, restarting
 from redsched.dialect.reductions.programs import ScalarFunction, ScalarOp
 from redsched.dialect.shapes.extents import ONE, Extent, product, replaced, without
 from redsched.dialect.shapes.numbering import Shape
-from redsched.dialect.syntax import FLAG, element_type, is_tensor
+from redsched.dialect.syntax import FLAG, element_type, is_tensor, to_attribute
 from redsched.dtypes import DType, bool_, int64
 
 
@@ -235,6 +235,18 @@ class Expression:
         shape = replaced(self.shape, axis, count)
         return self.builder.totals("red.group", operands, shape, kind, 1, axis=axis, **flags)[0]
 
+    def transposed(self) -> Expression:
+        """Swaps the last two axes."""
+        rank = len(self.shape)
+        return self.broadcast([*range(rank - 2), rank - 1, rank - 2], (*self.shape[:-2], *self.shape[:-3:-1]))
+
+    def product(self, other: Expression, **flags: Any) -> Expression:
+        """Returns a `red.product` of this and another stack of matrices."""
+        shape, elements = (*self.shape[:-1], other.shape[-2]), [_element(self.dtype.compute)]
+        attributes = tuple((name, to_attribute(value)) for name, value in sorted(flags.items()))
+        (view,) = self.builder.graph.add("red.product", [self.view, other.view], attributes, shape, elements)
+        return Expression(self.builder, view)
+
     def stored(self, reason: str, *needed: Expression) -> Expression:
         """Returns the same elements, which one kernel stores and later ones load."""
         return self.builder.op("red.cut", [each.view for each in (self, *needed)], self.shape, reason=reason)
@@ -266,3 +278,11 @@ class Expression:
         result = Expression(self.builder, total.broadcast(kept, self.shape))
         repeats = product(self.shape[dim] for dim in skipped if dim in axes)
         return result if repeats == ONE else result * self.builder.size(repeats, self.dtype, self.shape)
+
+
+def joined(parts: Sequence[Expression], axis: int) -> Expression:
+    """Concatenates values that each have one element along an axis."""
+    if len(parts) == 1:
+        return parts[0]
+    halves = [joined(half, axis).view for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :])]
+    return parts[0].builder.op("red.concat", halves, replaced(parts[0].shape, axis, Extent(len(parts))), axis=axis)

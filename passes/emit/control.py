@@ -33,14 +33,25 @@ def when(condition: Condition) -> Iterator[None]:
 
 def guarded(condition: Condition, compute: Callable[[], Val], otherwise: Val) -> Val:
     """What `compute` builds where the condition holds; elsewhere that code does not run."""
-    if not isinstance(condition, Val):
-        return compute()
-    op = create("scf.if", [condition.ir], [otherwise.ir.type], regions=2)
+    return branch(condition, lambda: [compute()], [otherwise])[0] if isinstance(condition, Val) else compute()
+
+
+def branch(condition: Val, compute: Callable[[], Sequence[Val]], otherwise: Sequence[Val]) -> list[Val]:
+    """Does what `guarded` does, for several values."""
+    op = create("scf.if", [condition.ir], [each.ir.type for each in otherwise], regions=2)
     with ir.InsertionPoint(op.regions[0].blocks.append()):
-        emit_effect("scf.yield", [compute()])
+        emit_effect("scf.yield", compute())
     with ir.InsertionPoint(op.regions[1].blocks.append()):
-        emit_effect("scf.yield", [otherwise])
-    return Val(op.results[0], otherwise.element, otherwise.lanes)
+        emit_effect("scf.yield", otherwise)
+    return [Val(new, old.element, old.lanes) for new, old in zip(op.results, otherwise)]
+
+
+def either(condition: Val, first: Callable[[], None], second: Callable[[], None]) -> None:
+    """Runs what `first` builds where the condition holds, and what `second` builds elsewhere."""
+    for region, build in zip(create("scf.if", [condition.ir], regions=2).regions, (first, second)):
+        with ir.InsertionPoint(region.blocks.append()):
+            build()
+            emit_effect("scf.yield")
 
 
 def loop(

@@ -13,7 +13,8 @@ from redsched.dialect.function import Buffer
 from redsched.dialect.lowered.values import Val, constant
 from redsched.dialect.ops.loops import BLOCK_INDICES, CLUSTER_INDICES, THREAD_INDICES
 from redsched.dialect.shapes.extents import ONE, Extent
-from redsched.loops.domain import Domain, Loop
+from redsched.loops.domain import Domain
+from redsched.loops.loop import Loop
 from redsched.loops.storage import shared_layout
 from redsched.plan import Triple
 from redsched.target import WARP, Target

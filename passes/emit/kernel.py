@@ -13,6 +13,7 @@ from redsched.passes.emit.divisions import Divisions
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.frame import Frame, Parameters
 from redsched.passes.emit.memory import stored_element
+from redsched.passes.emit.products.kernel import emit_products
 from redsched.passes.emit.scatters import counting_in_block
 from redsched.passes.emit.scopes import RowScope
 from redsched.passes.emit.sweeps import Sweeper
@@ -30,7 +31,9 @@ from redsched.dialect.lowered.values import (
     parsed,
 )
 from redsched.dialect.syntax import FLAG, create, is_tensor, table_value
-from redsched.loops.domain import Domain, Loop
+from redsched.kernels.tiling import PANEL_ALIGN
+from redsched.loops.domain import Domain
+from redsched.loops.loop import Loop
 from redsched.loops.storage import shared_bytes
 from redsched.schedule.heuristics.chooser import THREADS_PER_SM_ALONG_ROWS, expected_rows
 from redsched.target import MAX_THREADS, WARP, Target
@@ -65,7 +68,7 @@ def _define_table(name: str, table: Buffer) -> str:
 
 
 def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions) -> None:
-    buffers, has_scratch = parameters(domain), domain.is_cooperative or domain.ending is not None
+    buffers, has_scratch = parameters(domain), domain.has_scratch
     kinds = [GLOBAL if is_tensor(buffer.value) else stored_element(buffer.dtype) for buffer in buffers]
     kinds += [GLOBAL] * has_scratch + ["i64"] * domain.phase.function.symbols
     types = list(map(mlir_type, kinds))
@@ -74,7 +77,7 @@ def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions)
         "global_type": parsed("!llvm.array<0 x i8>"),
         "linkage": parsed("#llvm.linkage<external>"),
         "addr_space": parsed("3 : i32"),
-        "alignment": 128,
+        "alignment": PANEL_ALIGN if domain.tiles else 128,
     }
     create("llvm.mlir.global", attrs=memory, regions=1)
     tables = {each: _define_table(f"{name}_{each.name}", each) for each in _used_buffers(domain) if each not in buffers}
@@ -98,8 +101,11 @@ def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions)
         frame = Frame(domain, target, given)
         if domain.overlaps:
             nvvm.wait_for_earlier_kernels()
-        with when(_has_work(frame)), counting_in_block(frame):
-            _Kernel(frame).emit()
+        if domain.tiles:
+            emit_products(frame)
+        else:
+            with when(_has_work(frame)), counting_in_block(frame):
+                _Kernel(frame).emit()
         if domain.ending and scratch:
             emit_effect("red.grid_barrier", [scratch])
             _Kernel(Frame(domain.ending, target, given)).emit()
@@ -109,6 +115,8 @@ def emit_kernel(name: str, domain: Domain, target: Target, divisions: Divisions)
 def _blocks_per_sm(domain: Domain, target: Target) -> int | None:
     """The occupancy that ptxas should aim at. Left alone it aims at 32 registers, and delays loads to get there."""
     threads = math.prod(domain.block)
+    if domain.tiles:
+        return 1
     if domain.is_cooperative:  # the whole grid must be resident
         return min(math.ceil((domain.row_blocks or 1) * domain.spread / target.sms), target.threads_per_sm // threads)
     if domain.alignment.along == "rows":

@@ -11,8 +11,8 @@ from redsched.passes.emit.tiles import Tile
 
 from redsched.dialect.lowered.values import Val, bit_width, concatenate, constant, elements, emit_effect, vector_of
 from redsched.dtypes import DType, bool_
-from redsched.kernels.access import Access
-from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.access import WIDEST_ACCESS, Access
+from redsched.kernels.alignment import Alignment
 
 
 def stored_element(dtype: DType) -> str:

@@ -25,8 +25,8 @@ from redsched.dialect.reductions.combiners import Portion
 from redsched.dialect.reductions.groups import SET
 from redsched.dialect.shapes.extents import ONE, product
 from redsched.dtypes import bool_
-from redsched.kernels.access import Access
-from redsched.kernels.alignment import WIDEST_ACCESS, Nearby
+from redsched.kernels.access import WIDEST_ACCESS, Access
+from redsched.kernels.alignment import Nearby
 from redsched.kernels.body import Store
 from redsched.kernels.digits import Digit, Linear
 from redsched.kernels.graph import InnerAxis, Node, divides_row, reachable
@@ -470,6 +470,10 @@ class TileScope(Scope):
         else:
             leads = (tile.first % store.every).eq(0) if store.every > self.frame.alignment.columns else True
             self._store(store.access, value, all_of(live, tile.valid, leads), tile)
+
+    def portion(self, reduction: Node) -> Portion:
+        """What this tile brings to a reduction."""
+        return self.terms(reduction.operands) if reduction.detail.definition else self.term(*reduction.operands)
 
     def terms(self, nodes: Sequence[Node]) -> Portion:
         """What this tile brings to a reduction or a scan of a tuple."""

@@ -14,8 +14,7 @@ from redsched.passes.emit.memory import stored_element
 from redsched.passes.emit.scopes import RowScope
 
 from redsched.dialect.lowered.values import Val
-from redsched.kernels.access import Access
-from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.access import WIDEST_ACCESS, Access
 
 
 class Span:

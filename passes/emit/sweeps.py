@@ -19,10 +19,10 @@ from redsched.passes.emit.staging import Ring, Stages
 from redsched.passes.emit.tiles import Stretch, Tile, stretches
 
 from redsched.dialect.lowered.values import Val, bit_width, elements, emit_effect
-from redsched.dialect.reductions.combiners import Portion, State
+from redsched.dialect.reductions.combiners import State
 from redsched.kernels.access import Access
 from redsched.kernels.body import Store
-from redsched.kernels.graph import Node, reachable
+from redsched.kernels.graph import reachable
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 
 
@@ -179,7 +179,7 @@ class Sweeper:
                 assert self.searcher is not None
                 self.searcher.count(node, scope)
             return [
-                combiner.absorb(state, [self._term(scope, node) for scope in scopes])
+                combiner.absorb(state, [scope.portion(node) for scope in scopes])
                 for node, combiner, state in zip(sweep.merged, combiners, states)
             ] + running
 
@@ -222,7 +222,3 @@ class Sweeper:
         for node in sweep.searches:
             assert self.searcher is not None
             row.set_totals(node, self.searcher.finish(node, row, iteration))
-
-    @staticmethod
-    def _term(scope: TileScope, node: Node) -> Portion:
-        return scope.terms(node.operands) if node.detail.definition else scope.term(*node.operands)

@@ -166,6 +166,10 @@ class Moving:
             is_picked |= self._builder.positions(x.shape, [axis]).equals(distance.reduce(ARGMIN, [axis]))
         return (gradient.broadcast(kept, x.shape) / x.like(1).where(is_picked).reduce(SUM, [axis])).where(is_picked)
 
+    def product(self, a: Expression, b: Expression) -> Gradient:
+        """Returns a product of the same precision as this one, as a gradient."""
+        return Gradient.of(a.product(b, **({"tf32": FLAG} if self._term.attribute("tf32") else {})))
+
     def reshaped(self, gradient: Gradient) -> Gradient:
         return Gradient.of(gradient.value().reshape(self._source))
 

@@ -14,6 +14,7 @@ from redsched.dialect.shapes.numbering import Shape
 from redsched.kernels.body import Body
 from redsched.kernels.graph import COLUMN, ROW
 from redsched.kernels.phase import Phase
+from redsched.kernels.products import products_among
 from redsched.kernels.reorder import in_memory_order
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import choose, default_terms, is_clearly_faster
@@ -28,6 +29,8 @@ def choose_columns(function: Function, segment: Segment, target: Target, may_sea
     Beside a reduction, they are those that it reduces. In a kernel of its own, and with `may_search`, they are those
     that give the best estimate.
     """
+    if products_among(segment.body.nodes):  # its columns are one side of those
+        return {}
     axes = segment.axes
     roots = [find_root(function, buffer) for buffer in segment.body.stored]
     if any(root.scatter or root.is_ragged for root in roots):

@@ -31,7 +31,14 @@ def _gives_totals(op: ir.Operation) -> bool:
 
 def _reads_once(op: ir.Operation) -> bool:
     """Whether its input is computed once for each of its own elements, wherever its result is used."""
-    return _gives_totals(op) or op.name in ("red.cut", "red.partial", "red.scan", "red.range", "red.scatter")
+    return _gives_totals(op) or op.name in (
+        "red.cut",
+        "red.partial",
+        "red.scan",
+        "red.range",
+        "red.scatter",
+        "red.product",
+    )
 
 
 def cut_to_save_work(op: ir.Operation) -> None:

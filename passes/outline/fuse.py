@@ -12,22 +12,24 @@ from mlir import ir
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.exactness import origin
 from redsched.dialect.function import Function
-from redsched.dialect.reductions import BISECT, SEARCH, reduction_of
+from redsched.dialect.reductions import BISECT, SEARCH, SUM, reduction_of
 from redsched.dialect.reductions.ops import is_inner_fold
-from redsched.dialect.shapes.extents import ONE, ZERO, Extent
+from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.shapes.numbering import Shape
 from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, splat_value
 from redsched.dtypes import int32, int64
 from redsched.kernels.body import MOST_INNER_POINTS, BodyBuilder, is_group
 from redsched.kernels.digits import Index, extent_of, join, start_of, whole
-from redsched.kernels.graph import InnerAxis, Node
+from redsched.kernels.graph import COLUMN, FIRST_PRODUCT, InnerAxis, Node, iterations
 from redsched.kernels.lines import range_of
+from redsched.kernels.products import MOST_KEPT_WORDS, has_own_rows
 from redsched.target import WARP
 
 Element = tuple[ir.Value, tuple[Index, ...]]
 # Rules yield the elements that they need and are sent their nodes, so a long fusion needs no deep recursion.
 Rule = Generator[Element, Node, Node]
 _LONGEST_VECTOR = 8
+_LEAST_SPARSITY = 16  # scores of a product for each that a kernel takes
 
 
 class Misfit(NamedTuple):
@@ -62,6 +64,19 @@ def _is_border(*lengths: Extent) -> bool:
     return 0 < short < _LONGEST_VECTOR <= long
 
 
+def _follows_columns(index: Index) -> bool:
+    return any(digit.source.by_column for digit in index)
+
+
+def _check_placed(function: Function, op: ir.Operation) -> None:
+    """Refuses a product that has no tiles."""
+    (*_, rows, depth), columns = function.shape(op.operands[0]), function.shape(op.operands[1])[-2]
+    is_swept = "swept" in op.attributes
+    words = (columns.static or math.inf) * dtype_of(op.result).itemsize / 4 if is_swept else 0
+    if {ZERO, ONE} & {depth, columns, depth if is_swept else rows} or words > MOST_KEPT_WORDS:
+        raise refuse(op, "this product has no tiles of that shape; run red-place-products on it first")
+
+
 class Fuser(BodyBuilder):
     """Builds the body of a kernel from the maths of a function."""
 
@@ -71,6 +86,7 @@ class Fuser(BodyBuilder):
         super().__init__(function, row_axes, column_axes, location)
         self._known: dict[Element, Node] = {}
         self.totals: set[ir.Value] = set()  # the results of reductions and scans that the kernel computes
+        self.values: dict[Node, ir.Value] = {}  # what the node of each of those, and of each product, stands for
         self._groups: set[int] = set()
         self._directions: set[bool] = set()  # whether each scan is reversed
 
@@ -85,6 +101,8 @@ class Fuser(BodyBuilder):
                 needed = rule.send(answer)
             except StopIteration as done:
                 answer = self._known[asked] = done.value
+                if answer.op in ("total", "group", "scan", FIRST_PRODUCT):
+                    self.values.setdefault(answer, asked[0])
                 stack.pop()
                 continue
             except NeedsCut as need:  # any node stands in for it, so that one walk finds them all
@@ -95,7 +113,8 @@ class Fuser(BodyBuilder):
             answer = self._known.get(needed)
             if answer is None:
                 stack.append((needed, self._rule(*needed)))
-        if needs:
+        if needs:  # a product may fit once the others are cut
+            needs.sort(key=lambda each: bool(producer(each.value, "red.product")))
             raise NeedsCut(*needs[0], *needs[1:])
         return answer
 
@@ -163,14 +182,63 @@ class Fuser(BodyBuilder):
                 return (yield from self._scan(op, value, indices))
             case "red.range" | "red.bisect":
                 return (yield from self._range(op, value, indices))
-            case "red.group" | "red.owners" | "red.scatter":
-                raise refuse(op, f"'{op.name}' is still there; run red-expand-groups and red-place-scatters first")
-            case "red.cutoff" | "red.topk":
-                raise refuse(op, f"'{op.name}' is still there; run red-expand-selection first")
+            case "red.product":
+                return (yield from self._product(op, indices))
+            case "red.group" | "red.owners" | "red.scatter" | "red.cutoff" | "red.topk":
+                return self._unexpanded(op, value)
         nodes = []
         for operand in operands:
             nodes.append((yield operand, indices if self.function.shape(operand) else ()))
         return self.apply(op, nodes, origin(operands[1]) if op.name == "arith.divf" else None)
+
+    def _unexpanded(self, op: ir.Operation, value: ir.Value) -> Node:
+        is_selection = op.name in ("red.cutoff", "red.topk")
+        passes = "red-expand-selection" if is_selection else "red-expand-groups and red-place-scatters"
+        raise refuse(op, f"'{op.name}' is still there; run {passes} first")
+
+    def _product(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
+        """Gives a first product, if one of its sides follows the columns and the other does not."""
+        if "swept" in op.attributes:
+            raise NeedsCut(op.result, "the kernel that sweeps its depth only stores it")
+        _check_placed(self.function, op)
+        *batch, first, second = indices
+        depth, sides = self.function.shape(op.operands[0])[-1], list(zip(op.operands, (first, second)))
+        (own, row), (other, column) = sides[::-1] if _follows_columns(first) else sides
+        plain = [digit for digit in column if digit.source.op == COLUMN]
+        fits = (
+            _follows_columns(column)
+            and not any(map(_follows_columns, (*batch, row)))
+            and not any(digit.source.inner for index in indices for digit in index)
+            and (not plain or extent_of(plain) == self.width)
+            and has_own_rows([*batch, column], self.rows)
+        )
+        if not fits and not self._may_add_alone(op, indices, depth):
+            raise NeedsCut(op.result, "the kernel that uses it does not take its scores in rows and columns")
+        over = self.depth(depth) if fits else self.new_inner(depth, indices)
+        a, b = (yield own, (*batch, row, over)), (yield other, (*batch, column, over))
+        if fits:
+            return self.first_product(a, b, over, "tf32" in op.attributes)
+        wide = a.dtype.compute
+        a, b = (each if each.dtype is wide else self.add("arith.extf", wide, each) for each in (a, b))
+        return self.fold(SUM, [self.add("arith.mulf", wide, a, b)], over, 0)
+
+    def _may_add_alone(self, op: ir.Operation, indices: tuple[Index, ...], depth: Extent) -> bool:
+        """Whether the kernel takes so few of a product's scores that a thread had better compute each by itself."""
+        inner = iterations({axis for index in indices for digit in index for axis in digit.source.inner})
+        columns = self.width if any(map(_follows_columns, indices)) else ONE
+        taken = self.rows * columns * Extent(inner * _LEAST_SPARSITY)
+        is_sparse = taken.magnitude <= product(self.function.shape(op.result)).magnitude
+        return "loose" in op.attributes and is_sparse and inner * (depth.static or math.inf) <= MOST_INNER_POINTS
+
+    def swept_product(self, op: ir.Operation, row: Index) -> tuple[Node, tuple[Index, ...]]:
+        """Returns the totals of a swept product for a row of the kernel, and their indices."""
+        _check_placed(self.function, op)
+        *rows, kept = self.function.shape(op.result)
+        (*batch, own), depth = self.delinearize(row, tuple(rows)), self.depth(kept)
+        value = self.element(op.operands[0], (*batch, own, self.column))
+        factor = self.element(op.operands[1], (*batch, depth, self.column))
+        self.location = op.location
+        return self.second_product(value, factor, depth), (*batch, own, depth)
 
     def _concat(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
         """Computes both parts, each at some index within it, and chooses. Only the index's leading digits decide."""
@@ -305,12 +373,23 @@ class Fuser(BodyBuilder):
 
 
 class Probe(Fuser):
-    """Finds the reductions that an element uses directly, and which of their totals."""
+    """Finds the reductions and the products that an element uses directly, and which of their totals."""
 
     def __init__(self, function: Function, elements: Extent = ONE) -> None:
         """Its `row` counts so many elements."""
         super().__init__(function, (elements,), (), function.op.location)
         self.found: list[Element] = []
+        self.products: list[Element] = []
+        self.unexpanded: list[ir.Value] = []  # the results of ops that a later pass will expand
+
+    def _product(self, op: ir.Operation, indices: tuple[Index, ...]) -> Rule:
+        yield from ()
+        self.products.append((op.result, indices))
+        return self.add("total", dtype_of(op.result), self.graph.row, detail=-len(self.products))
+
+    def _unexpanded(self, op: ir.Operation, value: ir.Value) -> Node:
+        self.unexpanded.append(value)
+        return self.add("register", dtype_of(value), detail=f"unexpanded {len(self.unexpanded)}")
 
     def _reduce(self, op: ir.Operation, value: ir.Value, indices: tuple[Index, ...]) -> Rule:
         yield from ()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import permutations
 
 from redsched.passes.outline.fuse import NeedsCut
+from redsched.passes.outline.products import gain_from_sharing
 from redsched.passes.outline.roots import Axes, Root, Segment, axes_of, find_root, fits, fuse_roots, turns_for
 
 from redsched.dialect.diagnostics import refuse
@@ -16,6 +17,7 @@ from redsched.dialect.reductions.groups import FEW, is_one_store
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.syntax import producer
 from redsched.kernels.host import nonempty
+from redsched.kernels.products import products_among
 
 MANY_BUFFERS = 32  # for one kernel to load, or to store
 _SHORT = 2**20  # elements, for which a kernel takes little longer than for one
@@ -26,11 +28,14 @@ def partition(function: Function) -> list[Segment]:
     """Groups the stores into kernels, in an order in which they can run. Raises NeedsCut."""
     depths, loads, bases = dict[Buffer, int](), dict[Buffer, set[Buffer]](), scatter_bases(function)
     roots, ordered = [], set[Buffer]()  # those with a scan or a search, which share no kernel with partials
+    tiled = set[Buffer]()  # those with a product
     for buffer in nonempty(function.cuts + function.outputs):  # a cut comes before whatever loads it
         roots.append(find_root(function, buffer))
         body = fuse_roots(function, roots[-1:]).body
         if any(node.op == "scan" or node.detail is SEARCH for node in body.nodes):
             ordered.add(buffer)
+        if products_among(body.nodes):
+            tiled.add(buffer)
         loads[buffer] = body.loaded
         needs = [*loads[buffer], *(base for base, result in bases.items() if result is buffer)]
         depths[buffer] = max((depths[needed] + 1 for needed in needs if needed in depths), default=0)
@@ -65,8 +70,13 @@ def partition(function: Function) -> list[Segment]:
             clashes = any(each.fold for each in together) and any(each.buffer in ordered for each in together)
             clashes = clashes or not all(may_share(root, each) and may_share(each, root) for each in members)
             has_room = (len(members) < MANY_BUFFERS or root.fold) and not clashes
-            is_alike = has_room and fits(root, axes) and _runs_alike(function, root.axes, axes)
-            if is_late_enough(root, depth) and is_alike and _can_fuse(function, root, members, axes):
+            if not (has_room and fits(root, axes) and is_late_enough(root, depth)):
+                continue
+            if any(each.buffer in tiled for each in together):
+                gains = _shares_scores(function, root, members, axes)
+            else:
+                gains = _runs_alike(function, root.axes, axes) and _can_fuse(function, root, members, axes)
+            if gains:
                 members.append(root)
                 break
         else:
@@ -81,7 +91,7 @@ def partition(function: Function) -> list[Segment]:
         early = [root for own, _, each in (small, large) if own < depth for root in each]
         if any(root.buffer not in function.outputs for root in early) or len(members) > MANY_BUFFERS:
             return False
-        if any(root.fold or root.buffer in ordered or root.buffer in bases for root in members):
+        if any(root.fold or root.buffer in ordered | tiled or root.buffer in bases for root in members):
             return False
         return all(may_share(a, b) and a.buffer not in loads[b.buffer] for a, b in permutations(members, 2))
 
@@ -146,6 +156,14 @@ def _has_last_columns(function: Function, axes: Axes) -> bool:
     shape = function.shape(axes.tensor)
     rows, columns = ([dim for dim in dims if shape[dim] != ONE] for dims in (axes.row_dims, axes.column_dims))
     return max(rows, default=-1) < min(columns, default=len(shape))
+
+
+def _shares_scores(function: Function, root: Root, members: list[Root], axes: Axes) -> bool:
+    try:
+        *apart, joined = (fuse_roots(function, each, axes).body for each in ([root], members, [root, *members]))
+    except NeedsCut:
+        return False
+    return gain_from_sharing(apart, joined)
 
 
 def _can_fuse(function: Function, root: Root, members: list[Root], axes: Axes) -> bool:

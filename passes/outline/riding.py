@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from redsched.dialect.function import Function
+from redsched.dialect.function import Function, is_batch_invariant
 from redsched.dialect.reductions import reduction_of
 from redsched.dialect.reductions.ops import is_swept
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
@@ -15,7 +15,8 @@ from redsched.schedule.heuristics.inner_outer import partials_fit
 from redsched.target import Target
 
 NARROWEST_IN_GROUPS = 256  # a block then takes one row at a time, and a shorter one leaves it waiting for memory
-_APART = ("red.cut", "red.search", "red.scan", "red.range")  # what comes from one of these has no kernel with partials
+# What comes from one of these has no kernel with partials.
+_APART = ("red.cut", "red.search", "red.scan", "red.range", "red.product")
 
 
 class Matrix(NamedTuple):
@@ -42,8 +43,7 @@ def riding_reductions(function: Function, target: Target, by_groups: bool) -> li
     """
     # A single row has no partials to keep, so rows that ride with them would be summed otherwise than one alone.
     schedule = attribute(function.op, "red.schedule", {})
-    choices = [each for each in (schedule if isinstance(schedule, list) else [schedule]) if isinstance(each, dict)]
-    if any(each.get("batch_invariant") for each in choices) or any(op.name == "red.partial" for op in function.ops):
+    if is_batch_invariant(function.op) or any(op.name == "red.partial" for op in function.ops):
         return []
     reductions = [op for op in function.ops if op.name == "red.reduce" and "inner" not in op.attributes]
     matrices = {op: matrix for op in reductions if (matrix := as_matrix(function, op)) and _may_ride(op, matrix)}

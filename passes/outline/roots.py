@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlir import ir
+from redsched.passes.outline.dimensions import Dimensions
 from redsched.passes.outline.fuse import Fuser, Misfit, NeedsCut, Probe, split_inner
+from redsched.passes.outline.products import misfits_beside_products
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
@@ -22,6 +25,7 @@ from redsched.dtypes import int64
 from redsched.kernels.body import Body, Store, is_group
 from redsched.kernels.digits import Index, extent_of, join, whole
 from redsched.kernels.graph import Node, reachable
+from redsched.kernels.products import batch_digits, products_among
 
 _SHORTEST_PLAIN_ROW = 32
 _PACKINGS = (2, 4, 8)  # columns that may share one element of a result
@@ -72,6 +76,7 @@ class Root:
     scatter: ir.Operation | None = None  # if the buffer is the result of one. `value` is then what that puts there
     updates: Shape | None = None  # and this the shape of those values
     is_ragged: bool = False  # whether its elements walk ranges
+    swept: ir.Operation | None = None  # if the buffer takes the totals of a swept product, that op
 
     @property
     def shape(self) -> Shape:
@@ -93,7 +98,19 @@ class Segment(NamedTuple):
 
 def fuse_roots(function: Function, roots: Sequence[Root], axes: Axes | None = None) -> Segment:
     """Raises NeedsCut if a reduction does not fit the kernel."""
-    axes = axes or axes_of(function, roots)
+    segment, values = _fuse(function, roots, axes or axes_of(function, roots))
+    if misfits := misfits_beside_products(segment.body, values):
+        raise NeedsCut(*misfits[0], *itertools.starmap(Misfit, misfits[1:]))
+    batch, others = batch_digits(products_among(segment.body.nodes), segment.axes.rows)
+    if batch and others and batch[-1].step.magnitude < others[0].step.magnitude:
+        return _fuse(function, roots, segment.axes, (*batch, *others))[0]  # rows that share factors become neighbours
+    return segment
+
+
+def _fuse(
+    function: Function, roots: Sequence[Root], axes: Axes, order: Index = ()
+) -> tuple[Segment, dict[Node, ir.Value]]:
+    """Also returns the `values` of the fuser. The kernel counts the digits of its rows in that `order`, if given."""
     groups = max((root.row_groups for root in roots), key=lambda extent: extent.magnitude)
     if any(root.fold and root.row_groups != groups for root in roots):
         raise refuse(axes.location, "the partials of one kernel must all have the same groups of rows")
@@ -102,8 +119,13 @@ def fuse_roots(function: Function, roots: Sequence[Root], axes: Axes | None = No
     )
     if groups != ONE:  # groups take turns, so a block that strides over the rows stays in one of them
         rows = axes.rows.over(groups) or ONE, groups
+    rows = tuple(digit.extent for digit in order) or rows
     fuser = Fuser(function, rows, columns, axes.location)
-    within, group = fuser.delinearize(fuser.row, (axes.rows.over(groups) or ONE, groups))
+    parts = sorted(
+        zip(order, fuser.delinearize(fuser.row, rows)), key=lambda pair: pair[0].step.magnitude, reverse=True
+    )
+    position = join(index for _, index in parts) or fuser.row
+    within, group = fuser.delinearize(position, (axes.rows.over(groups) or ONE, groups))
     stores = []
     for root in roots:
         turns = ONE if fits(root, axes) else turns_for(root, axes)
@@ -115,6 +137,8 @@ def fuse_roots(function: Function, roots: Sequence[Root], axes: Axes | None = No
             position = group + within + fuser.column
             value = fuser.element(root.value, fuser.delinearize(position, function.shape(root.value)))
             indices = fuser.delinearize(group + fuser.column, root.buffer.shape[1:])
+        elif root.swept:
+            value, indices = fuser.swept_product(root.swept, row)
         else:
             indices = _stored_indices(fuser, root, row)
             value = fuser.element(root.value, indices)
@@ -124,7 +148,7 @@ def fuse_roots(function: Function, roots: Sequence[Root], axes: Axes | None = No
             stores.append(_scattered(fuser, root, root.scatter, indices, value, turn))
         else:
             stores.append(fuser.store(root.buffer, indices, value, root.fold))
-    return Segment(fuser.finish(stores), axes, fuser.totals)
+    return Segment(fuser.finish(stores), axes, fuser.totals), fuser.values
 
 
 def _conditions(function: Function, root: Root) -> list[ir.Value]:
@@ -187,15 +211,23 @@ def find_root(function: Function, buffer: Buffer) -> Root:
         shape = function.shape(source)
         axes = Axes.of(function, source, tuple(range(dims[-1] + 1, len(shape))), partial.location)
         return Root(buffer, source, axes, (), None, reduction_of(partial), product(shape[: dims[0]]))
+    if (swept := producer(value, "red.product")) and "swept" in swept.attributes:
+        axes = Axes.of(function, swept.operands[0], (value.type.rank - 1,), swept.location)
+        return Root(buffer, value, axes, (), swept=swept)
     root = Root(buffer, value, None, ())
     if scatter := producer(value, "red.scatter"):
         root = replace(root, value=scatter.operands[2], scatter=scatter, updates=function.shape(scatter.operands[2]))
     probe = Probe(function, product(root.shape))
     indices = probe.delinearize(probe.row, root.shape)
     nodes = [probe.element(each, indices) for each in (list(scatter.operands)[1:3] if scatter else [value])]
+    if probe.products and probe.found:
+        needs = [Misfit(total, "it is used beside the scores of a product") for total, _ in probe.found]
+        raise NeedsCut(*needs[0], *needs[1:])
     if not probe.found:
         given = None if scatter else function.column_dims(buffer)
-        layout = None if given is None else Axes.of(function, value, given, value.location)
+        if probe.products:
+            given = _side_of_scores(function, root.value)
+        layout = None if given is None else Axes.of(function, root.value, given, value.location)
         return replace(root, layout=layout, is_ragged=any(node.op == "range" for node in reachable(nodes)))
 
     def beside(reduced: ir.Value, indices: tuple[Index, ...]) -> Root | Misfit:
@@ -208,6 +240,15 @@ def find_root(function: Function, buffer: Buffer) -> Root:
         raise NeedsCut(*found, *(each for each in others if isinstance(each, Misfit)))
     assert found.axes is not None
     return _with_host(function, found) if is_group(found.axes.width) and found.per_row == 1 and not scatter else found
+
+
+def _side_of_scores(function: Function, value: ir.Value) -> tuple[int, ...] | None:
+    """Returns the dimensions of a value that count along one side of a product, and along nothing else of it."""
+    for each in Dimensions(function, value).products:
+        first, last = sorted(each.sides, key=lambda dims: max(dims, default=-1))
+        if last and last.isdisjoint(first | each.batch):
+            return tuple(sorted(last))
+    return None
 
 
 def _root_beside(function: Function, root: Root, probe: Probe, reduced: ir.Value, digits: Index) -> Root | Misfit:
@@ -252,8 +293,7 @@ def _with_host(function: Function, root: Root) -> Root:
         fuse_roots(function, [root])
     except NeedsCut as needed:
         op = needed.value.owner.operation
-        host = Axes.of_reduction(function, op)
-        if fits(root, host):
+        if op.name != "red.product" and fits(root, host := Axes.of_reduction(function, op)):
             with contextlib.suppress(NeedsCut):
                 hosted = replace(root, host=host)
                 fuse_roots(function, [hosted])
@@ -283,7 +323,7 @@ def fits(root: Root, axes: Axes) -> bool:
         return (root.layout.rows, root.layout.width) == (axes.rows, axes.width)
     if own is None:
         return product(root.shape) in (axes.rows, axes.rows * axes.width)
-    if (root.host or root.fold or root.scatter) and (root.host or own).width != axes.width:
+    if (root.host or root.fold or root.scatter or root.swept) and (root.host or own).width != axes.width:
         return False
     if own.width == axes.width:
         return own.rows == axes.rows

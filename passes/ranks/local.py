@@ -118,6 +118,8 @@ class LocalWriter:
             self._write_alone(op, self._own_pieces(op), ())
         elif op.name == "red.reduce":
             self._reduce(op)
+        elif op.name == "red.product":
+            self._product(op)
         elif op.name == "red.gather":
             self._gather(op)
         elif op.name == "red.group":
@@ -254,6 +256,26 @@ class LocalWriter:
         self._define(op, Piece(kind, [], (0,), ()).reduce(kind, *self._exchange(sent, across)), kept)
         if kind is SUM and dtype_of(op.result).is_float:
             self.partial_sums[op.result] = PartialSum(sent[0], mesh_dims(across))
+
+    def _product(self, op: ir.Operation) -> None:
+        """Where the depth is cut, each rank has a part of every score."""
+        a, b = op.operands
+        rows, columns, depth = a.type.rank - 2, a.type.rank - 1, a.type.rank
+
+        def moved(cuts: Sequence[Cut], places: dict[int, int | None]) -> Cuts:
+            found = ((cut, places.get(cut.dim, cut.dim)) for cut in cuts)
+            return tuple(sorted(cut._replace(dim=dim) for cut, dim in found if dim is not None))
+
+        cuts = joined(op, moved(self.cuts[a], {columns: depth}), moved(self.cuts[b], {rows: columns, columns: depth}))
+        first = self.piece(a, moved(cuts, {columns: None, depth: columns}))
+        second = self.piece(b, moved(cuts, {rows: None, columns: rows, depth: columns}))
+        kept = moved(cuts, {depth: None})
+        if not (across := [cut for cut in cuts if cut.dim == depth]):
+            self._write_alone(op, [first, second], kept)
+            return
+        sent = self._copy(op, [first, second], kept)
+        self._define(op, [_build.reduce(SUM, self._exchange(sent, across)[0], (0,))], kept)
+        self.partial_sums[op.result] = PartialSum(sent[0], mesh_dims(across))
 
     def _gather(self, op: ir.Operation) -> None:
         (source, index), axis = op.operands, attribute(op, "axis")

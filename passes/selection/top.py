@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from redsched.passes.canonical.expressions import Expression
+from redsched.passes.canonical.expressions import Expression, joined
 from redsched.passes.selection.cutoffs import SEARCHED_FROM, Line, cutoff_key
 from redsched.passes.selection.keys import Keys
 
@@ -47,7 +47,7 @@ class TopK:
             return self.x.builder.number(0, int64, self.shape)
         keys = Keys(self.x, self.is_smallest)
         if self.is_few:
-            return self._joined(self._one_by_one(keys))
+            return joined(self._one_by_one(keys), self.line.axis)
         if self.is_large and (size := self._chunk_size()):
             return self._within_best_chunks(keys, size)
         return self._sorted(keys, self._chosen(keys)) if self.is_sorted else self._chosen(keys)
@@ -109,13 +109,6 @@ class TopK:
             else:
                 found.append(columns.where(is_left & values.equals(best), 2**62).reduce(MIN, axes))
         return [each.broadcast(range(len(self.shape)), replaced(self.shape, self.line.axis, ONE)) for each in found]
-
-    def _joined(self, parts: list[Expression]) -> Expression:
-        if len(parts) == 1:
-            return parts[0]
-        halves = [self._joined(half).view for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :])]
-        shape = replaced(self.shape, self.line.axis, Extent(len(parts)))
-        return self.x.builder.op("red.concat", halves, shape, axis=self.line.axis)
 
     def _chosen(self, keys: Keys) -> Expression:
         """Returns the positions of the best k, in rising order."""

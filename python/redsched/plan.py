@@ -126,6 +126,7 @@ class Slot:
     zeroed: int = 0  # how many of a workspace's first 32-bit words are cleared before each call
     size: Formula | None = None  # for an int that is used as a size, the extent that it must equal
     divides: bool = False  # whether this scalar's reciprocal is used, which bounds its magnitude
+    is_forward: bool = False  # whether no stride may be negative, as for a tensor copy
     is_seed: bool = False  # whether this int64 only keys random numbers, so that it may be given as an unsigned one
 
     @property

@@ -80,7 +80,7 @@ def reference_for(case: GraphCase | RandomCase) -> list[Tensor]:
 
 def fusion_for(case: GraphCase) -> Any:
     """The same work as a fusion, or None."""
-    if case.kind == "group":
+    if case.kind in ("group", "product"):
         return beyond_fusions.FUSIONS.get(case.function.__name__)
     return graph_fusions.FUSIONS.get(str(case))
 

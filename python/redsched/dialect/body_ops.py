@@ -5,20 +5,20 @@
 
 from __future__ import annotations
 
-from redsched.dialect.ops.record import Kind, OpDefinition
-from redsched.dialect.reductions import BISECT, CUSTOM, REDUCTIONS, SEARCH
-from redsched.dialect.reductions.groups import ATOMIC_KINDS, SET
+from redsched.dialect.ops.products import PRODUCT
+from redsched.dialect.ops.record import OpDefinition
+from redsched.dialect.reductions import BISECT, CUSTOM, REDUCTIONS, SEARCH, TOP
+from redsched.dialect.reductions.groups import ATOMIC_KINDS, COMBINER, SET
 from redsched.dialect.reductions.ops import FOLDS
-
-_COMBINER: dict[str, Kind] = {"combine": "function", "identity": "function"}
 
 BODY_OPS = (
     OpDefinition(
         "index",
         "An axis of the kernel, which counts from 0 up to `extent`. The axes of its `rows` are merged in their order "
-        "into one number, and so are those of its `columns`. An `inner` axis is short, and each thread walks it alone.",
+        "into one number, and so are those of its `columns`. An `inner` axis is short, and each thread walks it alone. "
+        "A `depth` is summed over by a first product, or kept by a second.",
         results={"index": "index"},
-        required={"role": ("rows", "columns", "inner"), "extent": "extent"},
+        required={"role": ("rows", "columns", "inner", "depth"), "extent": "extent"},
     ),
     OpDefinition(
         "digit",
@@ -68,11 +68,13 @@ BODY_OPS = (
         "fold",
         "Combines `values` as a `red.reduce` or a `red.search` does, `over` all columns, over their last digit if "
         "that is a power of two up to 256, over an inner axis, or over a `red.between`. The totals no longer vary "
-        "along it. Over the last, `bisect` gives the first position from which on its one value is true.",
+        "along it. Over the last, `bisect` gives the first position from which on its one value is true. A `product` "
+        "of two values over a depth is a first product, and its first value must not change along the columns. One "
+        "over the columns is a second product, which is only stored. It `keeps` a depth of that extent.",
         {"values": "variadic any", "over": "index"},
         {"totals": "variadic any"},
-        {"kind": (*REDUCTIONS, SEARCH.name, BISECT.name, CUSTOM)},
-        _COMBINER,
+        {"kind": (*REDUCTIONS, SEARCH.name, BISECT.name, TOP, PRODUCT, CUSTOM)},
+        {**COMBINER, "tf32": "flag", "keeps": "extent"},
     ),
     OpDefinition(
         "prefix",
@@ -80,7 +82,7 @@ BODY_OPS = (
         {"values": "variadic any", "over": "index"},
         {"totals": "variadic any"},
         {"kind": (*FOLDS, CUSTOM)},
-        {"reverse": "flag", "restarts": "flag", **_COMBINER},
+        {"reverse": "flag", "restarts": "flag", **COMBINER},
     ),
     OpDefinition(
         "only",

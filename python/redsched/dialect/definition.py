@@ -8,12 +8,13 @@ from redsched.dialect.ops.gradients import GRADIENT_OPS
 from redsched.dialect.ops.loops import SCHEDULE_OPS
 from redsched.dialect.ops.lowered import KERNEL_OPS
 from redsched.dialect.ops.maths import MOVING_OPS
+from redsched.dialect.ops.products import PRODUCT_OPS
 from redsched.dialect.ops.record import ATTRIBUTE_KINDS, CONSTRAINTS, OpDefinition, Trait
 from redsched.dialect.ops.selection import SELECTING_OPS
 from redsched.dialect.reductions.groups import GROUPING_OPS
 from redsched.dialect.reductions.ops import REDUCING_OPS
 
-MATHS_OPS = (*REDUCING_OPS, *SELECTING_OPS, *MOVING_OPS, *GROUPING_OPS)
+MATHS_OPS = (*REDUCING_OPS, *SELECTING_OPS, *MOVING_OPS, *GROUPING_OPS, *PRODUCT_OPS)
 OPS = {f"red.{op.name}": op for op in (*MATHS_OPS, *GRADIENT_OPS, *BODY_OPS, *SCHEDULE_OPS, *KERNEL_OPS)}
 SHAPE_RULES = {name: op.shape for name, op in OPS.items() if op.shape}
 

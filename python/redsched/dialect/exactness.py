@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable
 
 from mlir import ir
@@ -62,6 +63,8 @@ def reaching_steps(function: Function) -> set[ir.Value]:
     for op in function.ops:
         if op.name in _STEPS or (op.name == "arith.truncf" and dtype_of(op.result).itemsize == 1):
             exact.update(op.operands)
+        elif _tests_for_infinity(op):
+            continue
         elif op.name in _COMPARES:
             (ordered if _compares_only_order(*op.operands) else exact).update(op.operands)
         elif op.name in ("math.absf", "red.topk", "red.cutoff") or _finds_position(op):
@@ -81,13 +84,24 @@ def reaching_exponentials(function: Function) -> set[ir.Value]:
     return _sources(function, exponents, (), through_sums=False)
 
 
+def _tests_for_infinity(op: ir.Operation) -> bool:
+    """Whether it is a comparison with an infinity, or a magnitude that only goes into such ones."""
+    if op.name == "math.absf":
+        return all(each.name == "arith.cmpf" and _tests_for_infinity(each) for each in _users(op.result))
+    return op.name == "arith.cmpf" and not {math.inf, -math.inf}.isdisjoint(map(origin, op.operands))
+
+
+def _users(value: ir.Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
 def _finds_position(op: ir.Operation) -> bool:
     return op.name == "red.reduce" and reduction_of(op).gives_index
 
 
 def _compares_only_order(a: ir.Value, b: ir.Value) -> bool:
     """Whether scaling both sides alike keeps the answer: they are elements of one tensor, or one is 0 or infinite."""
-    return picked_from(a) == picked_from(b) or bool({origin(a), origin(b)} & {0.0, float("inf"), float("-inf")})
+    return picked_from(a) == picked_from(b) or bool({origin(a), origin(b)} & {0.0, math.inf, -math.inf})
 
 
 def _sources(
@@ -101,7 +115,7 @@ def _sources(
         for result in op.results:
             if not (result in exact or result in close) or not dtype_of(result).is_float:
                 continue
-            is_total = op.name in ("red.reduce", "red.partial") and not is_picked(result)
+            is_total = op.name in ("red.reduce", "red.partial", "red.product") and not is_picked(result)
             if is_total and not through_sums:
                 continue
             is_hidden = not through_sums and op.name == "arith.truncf" and dtype_of(result).is_narrow

@@ -127,6 +127,12 @@ def is_outlined(function: ir.Operation) -> bool:
     return SHAPES in function.attributes
 
 
+def is_batch_invariant(function: ir.Operation) -> bool:
+    written = attribute(function, "red.schedule", {})
+    schedules = written if isinstance(written, list) else [written]
+    return any(isinstance(each, dict) and each.get("batch_invariant") for each in schedules)
+
+
 def unsettled(module: ir.Operation) -> list[ir.Operation]:
     """The fusions whose maths may still be rewritten, as no kernel and no complete schedule depends on it."""
     settled = [op for op in fusions(module) if is_outlined(op) or is_scheduled(op)]

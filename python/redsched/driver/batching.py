@@ -11,7 +11,16 @@ from redsched.dialect.builder import Builder
 from redsched.dialect.context import mlir_context
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.ops.gradients import GRADIENT_OP_NAMES
-from redsched.dialect.syntax import attribute, attributes, children, create, is_tensor, producer, to_attribute
+from redsched.dialect.syntax import (
+    attribute,
+    attributes,
+    children,
+    create,
+    is_tensor,
+    producer,
+    splat_value,
+    to_attribute,
+)
 from redsched.driver.compiler import entry_function
 from redsched.passes.differentiate import differentiate
 from redsched.pipeline.manager import PassManager
@@ -22,7 +31,7 @@ _SEPARABLE = {
     *ELEMENTWISE,
     *GRADIENT_OP_NAMES,
     *(f"red.{name}" for name in ("broadcast", "reshape", "slice", "concat", "gather", "bitcast", "check", "cut")),
-    *(f"red.{name}" for name in ("reduce", "scan", "topk", "cutoff", "group", "scatter", "when", "random")),
+    *(f"red.{name}" for name in ("reduce", "scan", "topk", "cutoff", "group", "scatter", "when", "random", "product")),
 }
 _NAME_AXES = {"axis", "axes", "rows", "dims", "across"}
 _NAME_NO_AXES = {
@@ -44,6 +53,8 @@ _NAME_NO_AXES |= {
     "usual",
     "any_order",
     "unique",
+    "tf32",
+    "loose",
     "fastmath",
     "overflowFlags",
     "red.method",
@@ -76,7 +87,7 @@ def batched(text: str, arguments: Sequence[bool], count: int) -> Batched | None:
                 continue
             with ir.InsertionPoint(op), op.location:
                 if op.name == "tensor.dim":
-                    op.operands[1] = Builder().index_op("arith.constant", _constant(op.operands[1]) + 1)
+                    op.operands[1] = Builder().index_op("arith.constant", splat_value(producer(op.operands[1])) + 1)
                 elif op.name in _SEPARABLE and attributes(op).keys() <= _NAME_AXES | _NAME_NO_AXES:
                     stacked.update(_batch(op, stacked, count))
                 else:
@@ -103,10 +114,6 @@ def _stack_arguments(function: ir.Operation, marks: Sequence[bool], count: int) 
             attrs["red.extents"] = ir.AffineMapAttr.get(ir.AffineMap.get(0, old.n_symbols, extents))
     function.attributes["arg_attrs"] = to_attribute(described)
     return stacked
-
-
-def _constant(value: ir.Value) -> int:
-    return int(attribute(producer(value), "value"))
 
 
 def _stacked_type(value: ir.Value, count: int) -> ir.Type:

@@ -12,7 +12,7 @@ from mlir.dialects import gpu, llvm
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.diagnostics import Diagnostic, refuse
-from redsched.dialect.function import entries, is_lowered, is_scheduled, remove_unused_helpers
+from redsched.dialect.function import entries, is_batch_invariant, is_lowered, is_scheduled, remove_unused_helpers
 from redsched.dialect.lowered.line_info import has_line_info, request_line_info
 from redsched.dialect.syntax import attribute, children, to_attribute
 from redsched.dialect.verifier import suggest
@@ -122,7 +122,7 @@ class Program:
             function, self.target = entry_function(module), Target.load(module)
             self.place = Diagnostic.at(function.location, "").place
             self.is_scheduled = is_scheduled(function) or is_lowered(function)
-            self.is_batch_invariant = _is_batch_invariant(function)
+            self.is_batch_invariant = is_batch_invariant(function)
             key = cache.key(self.source if has_line_info(module) else module.get_asm())
             if cached := cache.load(key):
                 self.ptx: str = cached["ptx"]
@@ -187,9 +187,3 @@ def layout_attrs(layout: Requirement | None) -> dict[str, object]:
     unknown = ir.ShapedType.get_dynamic_stride_or_offset()
     strides = layout.strides and ir.StridedLayoutAttr.get(0, [unknown if s is None else s for s in layout.strides])
     return {"red.strides": strides, "red.align": layout.align if layout.align < 16 else None}
-
-
-def _is_batch_invariant(function: ir.Operation) -> bool:
-    written = attribute(function, "red.schedule", {})
-    schedules = written if isinstance(written, list) else [written]
-    return any(isinstance(each, dict) and each.get("batch_invariant") for each in schedules)

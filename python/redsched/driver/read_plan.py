@@ -35,7 +35,7 @@ def read_plan(function: ir.Operation, chip: str) -> Plan:
         if any(not 0 <= number < len(function.regions[0].blocks[0].arguments) for number in attrs.get("in_place", ())):
             raise refuse(op, "'in_place' lists arguments of the function, by their numbers from 0")
         options = {key: attrs[key] for key in ("align", "in_place", "zeroed") if key in attrs}
-        return Slot(name, dtype_of(value).name, shape, strides, **options)
+        return Slot(name, dtype_of(value).name, shape, strides, is_forward="forward" in attrs, **options)
 
     arguments, described = [], attribute(function, "arg_attrs")
     for index, value in enumerate(function.regions[0].blocks[0].arguments):

@@ -86,6 +86,7 @@ def drop_statistics(module: ir.Module, results: int) -> None:
 def _row_values(function: Function, least_shrinkage: int) -> list[ir.Value]:
     """Returns the small totals of reductions, and what is computed from them and then spread over the rows again."""
     sizes = [product(function.shape(value)) for value in function.arguments]
+    sizes += [product(function.shape(op.result)) for op in function.ops if op.name == "red.product"]
 
     def is_small(value: ir.Value) -> bool:
         ratios = filter(None, (size.over(product(function.shape(value))) for size in sizes))

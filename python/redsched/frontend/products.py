@@ -1,21 +1,27 @@
-"""`einsum` and `matmul`, each as broadcast products and sums."""
+"""`einsum` and `matmul`, as products of matrices where they are that, and otherwise as broadcast products and sums."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from redsched.dtypes import bool_
-from redsched.frontend import reductions
-from redsched.frontend.axes import are_equal, as_array, moved, with_new_axes
+from redsched.dialect.shapes.extents import product
+from redsched.dialect.syntax import FLAG
+from redsched.dtypes import DType, bool_, float32
+from redsched.frontend import modes, reductions
+from redsched.frontend.axes import are_equal, as_array, is_at_least, is_one, moved, with_new_axes
 from redsched.frontend.indexing import reshape
 from redsched.frontend.promotion import astype, lift, result_type
+from redsched.frontend.size import Size
 from redsched.frontend.structure import transpose
 from redsched.frontend.tensor import Tensor
 from redsched.frontend.trace import error
+from redsched.schedule.classes import FEW_ROWS
 
 Labels = Sequence[Hashable]  # a name for each axis. The axes of an ellipsis are numbered back from its end
+_SMALL_MATRIX = 64
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
@@ -56,7 +62,7 @@ def einsum(subscripts: str, *operands: Any, precision: str | None = None) -> Ten
     result = _labels(wanted, len(wanted.replace("...", "")) + unnamed)
     if len(set(result)) < len(result) or not set(result) <= set(every):
         raise error(f"each letter of the result of '{subscripts}' must be there once, and belong to an operand")
-    return contract(operands, labels, result)
+    return contract(operands, labels, result, precision)
 
 
 def _labels(term: str, rank: int) -> Labels:
@@ -68,7 +74,7 @@ def _labels(term: str, rank: int) -> Labels:
     return [*parts[1], *range(-unnamed, 0), *parts[3]]
 
 
-def contract(operands: Sequence[Any], labels: Sequence[Labels], result: Labels) -> Tensor:
+def contract(operands: Sequence[Any], labels: Sequence[Labels], result: Labels, precision: str | None = None) -> Tensor:
     """Multiplies arrays whose axes have these labels, and sums over those that the result lacks."""
     dtype = result_type([lift(each) for each in operands])
     arrays = [as_array(each) if lift(each).dtype is dtype else astype(each, dtype.compute) for each in operands]
@@ -79,9 +85,80 @@ def contract(operands: Sequence[Any], labels: Sequence[Labels], result: Labels) 
         total, own = _summed(total, own, [*needed, *others])
         factor, others = _summed(factor, others, [*needed, *own])
         order = list(dict.fromkeys(label for label in (*result, *own, *others) if label in (*own, *others)))
+        if dtype.is_float and set(order) - set(needed):
+            common = result_type([total, factor])
+            total, factor = (_as_factor(each, common) for each in (total, factor))
+            if found := _product(total, own, factor, others, needed, precision):
+                total, own = Tensor(found[0].record, common), found[1]
+                continue
         total, own = _summed(_arranged(total, own, order) * _arranged(factor, others, order), order, needed)
     total = _arranged(*_summed(total, own, result), result)
     return Tensor(total.record, dtype) if dtype.is_float else astype(total, dtype)
+
+
+def _as_factor(x: Tensor, dtype: DType) -> Tensor:
+    """A factor of a 16-bit type is rounded to it, so that tensor cores can take it."""
+    return astype(x, dtype if dtype.itemsize == 2 else dtype.compute)
+
+
+def _product(
+    a: Tensor, of_a: Labels, b: Tensor, of_b: Labels, needed: Labels, precision: str | None
+) -> tuple[Tensor, Labels] | None:
+    """Returns a `red.product` and its labels, if each array has axes of its own and the summed ones are as long."""
+    shared = [label for label in of_a if label in of_b]
+    sizes, others = dict(zip(of_a, a.shape)), dict(zip(of_b, b.shape))
+    # An axis of extent 1 that is broadcast belongs to the other array alone.
+    unequal = [label for label in shared if not are_equal([sizes[label]], [others[label]])]
+    if any(label not in needed or not (is_one(sizes[label]) or is_one(others[label])) for label in unequal):
+        return None
+    batch = [label for label in shared if label in needed and label not in unequal]
+    depth = [label for label in shared if label not in needed]
+    rows = [label for label in of_a if label not in shared or (label in unequal and is_one(others[label]))]
+    columns = [label for label in of_b if label not in (*batch, *depth, *rows)]
+    if not (rows and columns):
+        return None
+
+    def as_stack(x: Tensor, labels: Labels, own: Labels) -> Tensor:
+        order = [*batch, *own, *depth]
+        x = _arranged(x, labels, [*order, *(label for label in labels if label not in order)])
+        shape = x.shape[: len(order)]
+        return reshape(
+            x, (*shape[: len(batch)], math.prod(shape[len(batch) : -len(depth)]), math.prod(shape[-len(depth) :]))
+        )
+
+    first, second = as_stack(a, of_a, rows), as_stack(b, of_b, columns)
+    _compile_in_sizes(first, second, bool(batch))
+    flags = {"tf32": FLAG if precision and a.dtype is float32 else None}
+    shape, dtype = (*first.extents[:-1], second.extents[-2]), a.dtype.compute
+    scores = Tensor(a.trace.record("red.product", [first.record, second.record], shape, dtype, **flags), dtype)
+    whole = [*(sizes[label] for label in (*batch, *rows)), *(others[label] for label in columns)]
+    return reshape(scores, whole), [*batch, *rows, *columns]
+
+
+def _compile_in_sizes(a: Tensor, b: Tensor, is_batched: bool) -> None:
+    """Compiles in those extents of a product that decide what kind of kernel it gets."""
+    trace, use = a.trace, "a product"
+    rows, columns, depth = a.extents[-2], b.extents[-2], a.extents[-1]
+    sizes = {extent: trace.example(extent) or math.inf for extent in (rows, columns, depth)}
+    short, long = sorted((rows, columns), key=sizes.__getitem__)
+    if sizes[depth] < sizes[short]:  # the scores are larger than the factors, and their gradients keep this axis
+        trace.pin(depth, use)
+    elif sizes[short] < sizes[depth] < math.inf and _is_computed(b if short == rows else a):
+        trace.pin(short, use)  # a second product keeps it
+    if modes.is_batch_invariant() or math.inf in sizes.values():
+        return
+    if is_batched and sizes[short] < _SMALL_MATRIX:
+        trace.pin(short, use)
+        trace.pin_width(long, product(a.extents))
+    elif not is_at_least(Size.of(trace, short), FEW_ROWS + 1):  # the class of the call's rows then says how few
+        trace.pin_width(long, product(a.extents) * product(b.extents))
+
+
+def _is_computed(x: Tensor) -> bool:
+    record = x.record
+    while record.name in ("red.broadcast", "red.reshape", "red.slice", "arith.extf"):
+        record = record.operands[0]
+    return record.name != "argument"
 
 
 def diagonal(x: Tensor, first: int, second: int) -> Tensor:

@@ -10,6 +10,8 @@ from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.kernels.digits import Index, Linear
 from redsched.kernels.graph import iterations, reachable
 
+WIDEST_ACCESS = 16  # bytes
+
 
 @dataclass(frozen=True)
 class Access:

@@ -15,13 +15,12 @@ from typing import NamedTuple
 
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.shapes.extents import ONE, Extent, product
-from redsched.kernels.access import Access
+from redsched.kernels.access import WIDEST_ACCESS, Access
 from redsched.kernels.digits import Digit, Linear
 from redsched.kernels.graph import COLUMN, ROW, Node, reachable
 from redsched.kernels.lines import line_of
 from redsched.kernels.phase import Phase
 
-WIDEST_ACCESS = 16  # bytes
 _BY_LANE = ELEMENTWISE | {"between", "range", "assertion", "red.when"}  # equal operands give equal lanes
 
 

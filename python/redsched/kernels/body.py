@@ -20,7 +20,7 @@ from redsched.dialect.syntax import attribute, dtype_of
 from redsched.dtypes import DType, bool_, float32, int64
 from redsched.kernels.access import Access
 from redsched.kernels.digits import Digit, Index, cut, extent_of, merged, start_of, weigh, whole
-from redsched.kernels.graph import Division, Graph, InnerAxis, Node, reachable
+from redsched.kernels.graph import FIRST_PRODUCT, SECOND_PRODUCT, Depth, Division, Graph, InnerAxis, Node, reachable
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,15 @@ class BodyBuilder:
 
     def inner(self, axis: InnerAxis) -> Index:
         return whole(self.add("inner", int64, detail=axis), Extent(axis.extent))
+
+    def depth(self, extent: Extent) -> Index:
+        return whole(self.add("depth", int64, detail=Depth(extent)), extent)
+
+    def first_product(self, of_row: Node, of_column: Node, depth: Index, is_tf32: bool) -> Node:
+        return self.add(FIRST_PRODUCT, of_row.dtype.compute, of_row, of_column, depth[0].source, detail=is_tf32)
+
+    def second_product(self, value: Node, of_column: Node, depth: Index) -> Node:
+        return self.add(SECOND_PRODUCT, value.dtype.compute, value, of_column, depth[0].source)
 
     def between(self, start: Node, stop: Node, extent: Extent, axis: InnerAxis) -> Index:
         """Returns an index that runs from `start` up to `stop`, within `extent`."""

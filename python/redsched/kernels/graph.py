@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
+from redsched.dialect.shapes.extents import Extent
 from redsched.dtypes import DType, float32, int64
 
 ROW, COLUMN = "row", "column"
+FIRST_PRODUCT, SECOND_PRODUCT = "first product", "second product"
 
 
 class InnerAxis(NamedTuple):
@@ -25,7 +27,13 @@ class InnerAxis(NamedTuple):
     number: int
 
 
-Axis = str | InnerAxis  # ROW, COLUMN or an inner one
+class Depth(NamedTuple):
+    """The axis that a first product sums over, or that a second one keeps. Those of one extent are the same."""
+
+    extent: Extent
+
+
+Axis = str | InnerAxis | Depth  # a string is ROW or COLUMN
 
 
 class Division(NamedTuple):
@@ -43,6 +51,9 @@ class Node:
     |---|---|
     | row, column, cluster | |
     | inner | an InnerAxis |
+    | depth | a Depth |
+    | first product | whether it is of tf32; its operands are the row's factor, the column's, and the depth |
+    | second product | none; its operands are a value of the kernel, the column's factor, and the depth |
     | constant | its value |
     | scalar | the argument's Buffer |
     | extent | an Extent |
@@ -86,6 +97,10 @@ class Node:
         return COLUMN in self.axes
 
     @cached_property
+    def depths(self) -> frozenset[Depth]:
+        return frozenset(axis for axis in self.axes if isinstance(axis, Depth))
+
+    @cached_property
     def inner(self) -> frozenset[InnerAxis]:
         return frozenset(axis for axis in self.axes if isinstance(axis, InnerAxis))
 
@@ -114,8 +129,12 @@ def _axes_of(op: str, operands: tuple[Node, ...], detail: Any) -> frozenset[Axis
             return frozenset([ROW])
         case "column" | "group" | "scan":
             return of_operands | {COLUMN}
-        case "inner":
+        case "inner" | "depth":
             return frozenset([detail])
+        case "first product":
+            return of_operands - operands[2].axes | {ROW, COLUMN}
+        case "second product":
+            return of_operands - {COLUMN} | {ROW}
         case "reduce":
             return of_operands - {COLUMN}
         case "inner fold":

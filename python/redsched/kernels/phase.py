@@ -14,6 +14,7 @@ from redsched.kernels.body import Body, Store
 from redsched.kernels.digits import Linear
 from redsched.kernels.graph import Node, reachable
 from redsched.kernels.masks import Mask, masked_loads
+from redsched.kernels.products import Products, products_among
 from redsched.kernels.unroll import unrolled
 
 MOST_COUNTERS = 2048  # that a block keeps in shared memory, which leaves them room beside any slabs
@@ -85,6 +86,9 @@ class Phase:
         self.ranges = [node for node in self.nodes if node.op == "range"]
         self.searches = [node for node in self.reductions if node.detail is SEARCH]
         self.loads: list[Access] = [node.detail for node in self.nodes if node.op == "load"]
+
+        has_products = bool(products_among(self.nodes))
+        self.products = Products(function, self.nodes, self.rows, self.columns) if has_products else None
 
         self.loads_from: dict[Buffer, list[Node]] = {}
         for node in (node for node in self.nodes if node.op == "load"):

@@ -12,16 +12,18 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Signature, check_elementwise
 from redsched.dialect.methods import DIVISOR
 from redsched.dialect.ops.elementwise import ELEMENTWISE
+from redsched.dialect.ops.products import PRODUCT, check_factors
 from redsched.dialect.reductions import BISECT, CUSTOM, REDUCTIONS, SEARCH, Reduction, reduction_of
 from redsched.dialect.reductions.groups import SET, is_atomic
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.shapes.formulas import to_extents
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS, Shape
-from redsched.dialect.syntax import attribute, children, dtype_of, is_tensor, splat_value
+from redsched.dialect.syntax import attribute, attributes, children, dtype_of, is_tensor, splat_value
 from redsched.dtypes import bool_, int32
 from redsched.kernels.body import MOST_INNER_POINTS, Body, BodyBuilder, Store, axis_digits, is_group
 from redsched.kernels.digits import Index, extent_of, join, merged, start_of, whole
-from redsched.kernels.graph import COLUMN, InnerAxis, Node, iterations, reachable
+from redsched.kernels.graph import COLUMN, SECOND_PRODUCT, InnerAxis, Node, iterations, reachable
+from redsched.kernels.products import check_products, depth_of
 
 
 class BodyReader:
@@ -38,10 +40,10 @@ class BodyReader:
         self._directions: set[bool] = set()
 
     def read(self) -> Body:
-        axes: dict[str, dict[ir.Value, Extent]] = {"rows": {}, "columns": {}, "inner": {}}
+        axes: dict[str, dict[ir.Value, Extent]] = {"rows": {}, "columns": {}, "inner": {}, "depth": {}}
         for op in (op for op in self._ops if op.name == "red.index"):
             axes[attribute(op, "role")][op.result] = self._extent(op, "extent")
-        rows, columns, _ = (tuple(each.values()) for each in axes.values())
+        rows, columns, *_ = (tuple(each.values()) for each in axes.values())
         if product(rows + columns).factor > MAX_ELEMENTS:
             raise refuse(self._op, "the axes of this kernel have more than 2^48 points")
         builder = self._builder = BodyBuilder(self._function, rows, columns, self._op.location)
@@ -51,16 +53,40 @@ class BodyReader:
             if not 1 < (extent.static or 0) <= MOST_INNER_POINTS:
                 raise refuse(value, f"an inner axis has a fixed extent from 2 to {MOST_INNER_POINTS}, not {extent}")
             self._indices[value] = builder.inner(InnerAxis(extent.factor, number))
+        for value, extent in axes["depth"].items():
+            if extent == ONE:
+                raise refuse(value, "a depth has at least 2 elements")
+            self._indices[value] = builder.depth(extent)
         for op in self._ops:
             builder.location = op.location
             if op.name == "red.store":
                 self._stores[op] = self._store(op)
+            elif op.name == "red.fold" and attribute(op, "kind") == PRODUCT:
+                self._nodes[op.results[0]] = self._product(op)
             elif op.name in ("red.fold", "red.prefix"):
                 self._fold(op)
             elif op.name != "red.index":
                 self._scalar_op(op)
         self._check_coverage()
-        return builder.finish(list(self._stores.values()))
+        body = builder.finish(list(self._stores.values()))
+        check_products(body)
+        return body
+
+    def _product(self, op: ir.Operation) -> Node:
+        if len(op.operands) != 3 or attributes(op).keys() & {"combine", "identity"}:
+            raise refuse(op, f"a '{PRODUCT}' takes two values, and no combiner")
+        builder, (a, b), over = (
+            self._builder,
+            map(self._node, op.operands[:2]),
+            join([self._digits(op, op.operands[2])]),
+        )
+        check_factors(op, a.dtype, b.dtype)
+        if over and over == builder.depth(extent_of(over)) and "keeps" not in op.attributes:
+            return builder.first_product(a, b, over, "tf32" in op.attributes)
+        kept = self._extent(op, "keeps", least=2) if "keeps" in op.attributes else None
+        if over != builder.column or not kept or kept.symbols or "tf32" in op.attributes:
+            raise refuse(op, f"a '{PRODUCT}' is over a depth, or is over the columns and 'keeps' a constant depth")
+        return builder.second_product(a, b, builder.depth(kept))
 
     def _scalar_op(self, op: ir.Operation) -> None:
         if len(op.results) != 1 or len(op.regions) or is_tensor(op.result):
@@ -217,6 +243,8 @@ class BodyReader:
 
     def _kind(self, op: ir.Operation, operands: list[Node]) -> Reduction:
         """Returns the kind of a fold or a prefix, whose operands and results must suit it."""
+        if attributes(op).keys() & {"tf32", "keeps"}:
+            raise refuse(op, f"'tf32' and 'keeps' go only with the kind '{PRODUCT}'")
         is_custom = attribute(op, "kind") == CUSTOM
         if ("combine" in op.attributes, "identity" in op.attributes) != (is_custom, is_custom):
             raise refuse(op, f"'combine' and 'identity' go together, and only with the kind '{CUSTOM}'")
@@ -264,7 +292,10 @@ class BodyReader:
         if fold:
             self._check_partials(op, store)
             return store
-        for digit in inner.values():
+        kept = list(whole(value.operands[2], depth_of(value))) if value.op == SECOND_PRODUCT else []
+        if any(digit not in digits for digit in kept):
+            raise refuse(op, "a second product is stored at an index that has all of the depth which it keeps")
+        for digit in [*inner.values(), *kept]:
             digits.remove(digit)
         row, column = (merged(digits, each) for each in (builder.graph.row, builder.graph.column))
         is_leading = not column or (len(column) == 1 and column[0].is_leading and _is_block_size(column[0].step))

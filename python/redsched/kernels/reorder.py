@@ -21,7 +21,9 @@ Order = tuple[Digit, ...]  # all digits of the row or the column, from the outer
 
 def in_memory_order(function: Signature, body: Body, keeps_sums: bool) -> Body:
     """Returns a body that stores the same. With `keeps_sums`, its folds still take their terms in the same order."""
-    if any(store.fold for store in body.stores) or any(node.op == "register" or node.inner for node in body.nodes):
+    if any(store.fold for store in body.stores) or any(
+        node.op in ("register", "depth") or node.inner for node in body.nodes
+    ):
         return body
     rows = _best_order(body.accesses, body.graph.row, product(body.row_axes))
     columns = _best_order(body.accesses, body.graph.column, product(body.column_axes))

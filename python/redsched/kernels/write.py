@@ -11,6 +11,7 @@ from mlir import ir
 
 from redsched.dialect.function import Buffer, Function
 from redsched.dialect.methods import DIVISOR, METHOD, METHODS
+from redsched.dialect.ops.products import PRODUCT
 from redsched.dialect.reductions import Prefix
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, product
 from redsched.dialect.shapes.formulas import to_map
@@ -19,9 +20,9 @@ from redsched.dtypes import DType, float32
 from redsched.kernels.access import Access
 from redsched.kernels.body import Body
 from redsched.kernels.digits import Digit, Index, start_of
-from redsched.kernels.graph import InnerAxis, Node, reachable
+from redsched.kernels.graph import Depth, InnerAxis, Node, reachable
 
-_WRITTEN_AT_FIRST_USE = ("row", "column", "inner", "constant", "extent", "scalar")
+_WRITTEN_AT_FIRST_USE = ("row", "column", "inner", "depth", "constant", "extent", "scalar")
 
 
 class BodyWriter:
@@ -128,6 +129,12 @@ class BodyWriter:
             case "inner fold":
                 kind, axis, result = detail
                 return self._fold(kind, node.operands, self._inner(axis))[result]
+            case "first product":
+                operands = [*map(self._value, node.operands[:2]), self._joined(self._parts(node.operands[2]))]
+                return make("red.fold", operands, {"kind": PRODUCT, "tf32": FLAG if detail else None})
+            case "second product":
+                operands = [*map(self._value, node.operands[:2]), self._joined(self._axes[self._body.graph.column])]
+                return make("red.fold", operands, {"kind": PRODUCT, "keeps": _spelled(node.operands[2].detail.extent)})
             case "between":
                 attrs = {"extent": _spelled(node.operands[2].detail), "expected": detail.extent}
                 return create("red.between", list(map(self._value, node.operands[:2])), ["index"], attrs).result
@@ -184,7 +191,7 @@ class BodyWriter:
 
     def _digits(self, digit: Digit) -> list[tuple[ir.Value, Extent]]:
         """Returns a digit as some of the kernel's axes, or else as a `red.digit` of as few of them as possible."""
-        if digit.source.op in ("row", "column", "inner") and digit.total == self._total(digit.source):
+        if digit.source.op in ("row", "column", "inner", "depth") and digit.total == self._total(digit.source):
             axes = self._parts(digit.source)[::-1]
         elif digit.source.op == "between" and digit.total == digit.source.operands[2].detail:
             self._write_nodes(reachable([digit.source], stop=self._values.__contains__))
@@ -201,13 +208,16 @@ class BodyWriter:
         step = digit.step.over(steps[low])
         return [(self._index_op("red.digit", self._joined(parts), step=step, extent=digit.extent), digit.extent)]
 
-    def _inner(self, axis: InnerAxis) -> ir.Value:
+    def _inner(self, axis: InnerAxis | Depth) -> ir.Value:
         if axis not in self._indices:
-            self._indices[axis] = self._index_op("red.index", role="inner", extent=axis.extent)
+            role = "depth" if isinstance(axis, Depth) else "inner"
+            self._indices[axis] = self._index_op("red.index", role=role, extent=axis.extent)
         return self._indices[axis]
 
     def _parts(self, counter: Node) -> list[tuple[ir.Value, Extent]]:
-        """Returns the axes that make up the row, the column or an inner axis."""
+        """Returns the axes that make up the row, the column, an inner axis or a depth."""
+        if counter.op == "depth":
+            return [(self._inner(counter.detail), counter.detail.extent)]
         if counter.op == "inner":
             return [(self._inner(counter.detail), Extent(counter.detail.extent))]
         return self._axes[counter]

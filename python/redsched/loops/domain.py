@@ -19,20 +19,11 @@ from redsched.kernels.alignment import Alignment
 from redsched.kernels.host import Host, hosts
 from redsched.kernels.layout import ThreadLayout
 from redsched.kernels.phase import Phase
+from redsched.loops.loop import Loop
+from redsched.loops.tiles import Tiles
 from redsched.plan import Triple
 
 IN_THREAD = ("serial", "unroll")
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """A bound axis. A row or a column is the sum of its loops' indices times their strides."""
-
-    op: ir.Operation  # its red.bind
-    role: str
-    to: str
-    extent: int | None  # None for the outermost loop over rows, which runs until they end
-    stride: int
 
 
 @dataclass(frozen=True)
@@ -67,9 +58,16 @@ class Domain:
         vector, along = self._read_vector(binds)
         self.period = function.divisor(self.phase.resident) if self.phase.resident else 1
         self.alignment = Alignment.choose(self.phase, vector, along, "batch_invariant" in op.attributes, self.period)
+        if self.phase.products:  # a thread holds pairs of columns, which no shift can move
+            self.alignment = Alignment(self.phase, 2, "columns")
         self.rows = self._walk(self.axes["rows"].result, "rows", None, 1, True)
         self.columns = self._walk(self.axes["columns"].result, "columns", self.alignment.padded_width, 1, True)
-        found = {loop.op: loop for loop in self.rows + self.columns}
+        depth = self._walk(self.axes["depth"].result, "depth", None, 1, True) if "depth" in self.axes else []
+        self.tiles = Tiles(op, self.phase, self.rows + self.columns + depth) if self.phase.products else None
+        found = {loop.op: loop for loop in self.rows + self.columns + depth}
+        is_for_products = depth or users(op.result, "red.ring") or attributes(op).keys() & {"pieces", "tensor_copies"}
+        if not self.tiles and (is_for_products or any(loop.to in ("fragment", "piece") for loop in found.values())):
+            raise refuse(op, "only a phase with products has a depth, fragments, pieces, rings and tensor copies")
         if len(binds) != len(found) or set(binds) != set(found):
             raise refuse(op, "a phase must list each bound axis of its rows and columns exactly once")
         self.loops = [found[bind] for bind in binds]
@@ -99,7 +97,7 @@ class Domain:
     @property
     def block(self) -> Triple:
         x, y, z = (self.size(name) for name in THREAD_INDICES)
-        return x, y, z
+        return (self.tiles.tiling.threads, 1, 1) if self.tiles else (x, y, z)
 
     @property
     def cluster(self) -> Triple:
@@ -138,6 +136,11 @@ class Domain:
     @property
     def is_cooperative(self) -> bool:
         return self.spread > 1 and bool(self.phase.reductions)
+
+    @property
+    def has_scratch(self) -> bool:
+        """Whether its kernel takes a workspace of its own."""
+        return self.is_cooperative or self.ending is not None or bool(self.tiles and self.tiles.scratch_bytes)
 
     @property
     def known_rows(self) -> int | None:
@@ -191,6 +194,8 @@ class Domain:
     def max_rows(self) -> int | None:
         """The most rows that the loops reach, or None if they run until the rows end."""
         outermost = self.rows[0]
+        if self.tiles:
+            return self.tiles.max_rows
         if self.joins:  # the launch's min_grid guards these
             return None
         if outermost.extent is not None:

@@ -47,7 +47,7 @@ def _may_overwrite(domains: list[Domain], result: Buffer, argument: Buffer) -> b
 
 
 def _comes_first(domain: Domain, load: Node, store: Store) -> bool:
-    if store.scatter:
+    if store.scatter or domain.tiles:
         return False
     access: Access = load.detail
     level = domain.phase.store_level

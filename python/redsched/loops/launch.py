@@ -57,4 +57,4 @@ def derive_launch(domain: Domain) -> dict[str, Any]:
         "min_grid": min_grid,
         "shared_bytes": shared_bytes(domain),
         "binds": [name for name in BINDINGS if name in bound and "Idx" in name],
-    }
+    } | (domain.tiles.launch() if domain.tiles else {})

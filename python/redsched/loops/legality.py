@@ -33,15 +33,11 @@ _warned: dict[Any, Any] = {}  # the warnings module's record of what it has show
 def check(domain: Domain, target: Target) -> None:
     """Raises a located error if the domain cannot be lowered as written, or launched on the target."""
     launch = domain.launch
-    _check_clustered_axis(domain)
-    _check_loops(domain)
-    _check_vector(domain)
-    _check_cluster(domain, target)
-    _check_placements(domain, target)
-    _check_partials(domain)
-    _check_scans(domain)
-    _check_searches(domain)
-    _check_residency(domain, target)
+    if domain.tiles:
+        domain.tiles.check()
+        _check_cluster(domain, target)
+    else:
+        _check_sweeps(domain, target)
     _check_reservations(domain)
     if domain.overlaps and (not target.is_hopper_or_later or domain.is_cooperative or domain.ending or domain.joins):
         raise refuse(domain.op, "'overlaps' needs sm_90 or later, and a kernel without a grid barrier; remove it")
@@ -54,6 +50,18 @@ def check(domain: Domain, target: Target) -> None:
         )
     if launch:
         _check_launch(domain, launch)
+
+
+def _check_sweeps(domain: Domain, target: Target) -> None:
+    _check_clustered_axis(domain)
+    _check_loops(domain)
+    _check_vector(domain)
+    _check_cluster(domain, target)
+    _check_placements(domain, target)
+    _check_partials(domain)
+    _check_scans(domain)
+    _check_searches(domain)
+    _check_residency(domain, target)
 
 
 def _check_clustered_axis(domain: Domain) -> None:

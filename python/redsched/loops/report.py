@@ -9,7 +9,8 @@ from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dialect.shapes.formulas import formula
 from redsched.dialect.syntax import attribute
 from redsched.kernels.access import Access
-from redsched.loops.domain import Domain, Loop
+from redsched.loops.domain import Domain
+from redsched.loops.loop import Loop
 from redsched.loops.prefetch import prefetched
 from redsched.loops.storage import shared_layout
 from redsched.plan import Formula
@@ -30,7 +31,8 @@ def summary(domain: Domain) -> str:
         f"columns: {phase.columns} = {_loops(domain.columns)}",
         "sweeps: " + ("; then ".join(map(str, phase.sweeps)) or "none"),
     ]
-    for access in (access for access in phase.loads if access.column_part):
+    lines += domain.tiles.summary() if domain.tiles else []
+    for access in (access for access in phase.loads if access.column_part and not domain.tiles):
         placement, memory = domain.placements.get(access.buffer), domain.memory_of(access)
         stages = f", {placement.stages} stages" if placement and placement.stages > 1 else ""
         reads = f", {count} times" if (count := _reads(domain, access)) > 1 else ""
@@ -41,7 +43,7 @@ def summary(domain: Domain) -> str:
             how = ", element by element"
         how += ", but only where its mask needs it" if domain.skips_masked(access) else ""
         lines.append(f"{access.buffer.name} {_MEMORIES[memory]}{stages}{reads}{how}")
-    for access in prefetched(domain):
+    for access in () if domain.tiles else prefetched(domain):
         lines.append(f"the next row of {access.buffer.name} is prefetched into L2")
     for store in phase.partials:
         lines.append(f"{store.access.buffer.name} is a column {store.fold}, kept in registers by resident blocks")
@@ -97,7 +99,8 @@ def _bytes(domain: Domain, accesses: list[Access], are_loads: bool) -> Iterator[
         whole, times = product(buffer.shape), 1
         sizes = [(phase.rows if a.by_row else ONE) * (phase.columns if a.column_part else ONE) for a in own]
         counts = _collected(size * Extent(access.repeats) for size, access in zip(sizes, own))
-        if buffer in phase.function.cuts or max(count.magnitude for count in counts) >= whole.magnitude:
+        is_factor = any(digit.source.depths for access in own for digit, _ in access.offset)
+        if buffer in phase.function.cuts or is_factor or max(count.magnitude for count in counts) >= whole.magnitude:
             counts = [whole]
         if are_loads and buffer not in phase.function.cuts:
             times = max((_reads(domain, access) for access in own if access.by_row), default=1)

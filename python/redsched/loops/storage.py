@@ -12,11 +12,11 @@ from redsched.dialect.ops.loops import THREAD_INDICES
 from redsched.dialect.ops.selection import HISTOGRAM_BYTES, TOTALS_BYTES
 from redsched.dialect.shapes.extents import round_up
 from redsched.dialect.syntax import attribute
-from redsched.kernels.access import Access
-from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.access import WIDEST_ACCESS, Access
 from redsched.kernels.graph import Node
 from redsched.kernels.layout import slot_words
 from redsched.kernels.phase import MOST_COUNTERS, Phase
+from redsched.kernels.tiling import PANEL_ALIGN, TENSOR_MAP_BYTES, Tiling
 from redsched.loops.domain import Domain
 from redsched.target import WARP
 
@@ -68,6 +68,15 @@ class SearchMemory(NamedTuple):
     barriers: dict[Node, int]
 
 
+class RingMemory(NamedTuple):
+    """The stages of a ring of tiles, and its barriers: first those that say a stage is full, then that it is free."""
+
+    stages: int
+    offset: int
+    pitch: int
+    barriers: int
+
+
 class SharedLayout:
     """Slabs of [stage][row], each sweep's exchange slots, the barriers, and the spans of results with short rows.
 
@@ -81,6 +90,24 @@ class SharedLayout:
         self._domain, self._offsets, self._end = domain, offsets or {}, start
         self.bytes, self.is_written = start, offsets is not None
         self.allocations: dict[str, Allocation] = {}
+        self.counters: dict[Buffer, Region] = {}
+        self.spans: dict[Access, Region] = {}
+        if domain.tiles:
+            self._take_for_tiles(domain.tiles.tiling)
+        else:
+            self._take_for_sweeps(domain)
+
+    def _take_for_tiles(self, tiling: Tiling) -> None:
+        sizes = {"columns": (tiling.stages, tiling.stage_bytes), "rows": (tiling.row_stages, tiling.row_load.size)}
+        offsets = {name: self._take(f"ring of {name}", math.prod(each), PANEL_ALIGN) for name, each in sizes.items()}
+        self.tensor_maps = self._take("tensor maps", len(tiling.copied) * TENSOR_MAP_BYTES, TENSOR_MAP_BYTES)
+        self.rings = [
+            RingMemory(stages, offsets[name], pitch, self._take(f"barriers of {name}", 2 * stages * BARRIER_BYTES))
+            for name, (stages, pitch) in sizes.items()
+            if stages
+        ]
+
+    def _take_for_sweeps(self, domain: Domain) -> None:
         held = domain.held_in("shared") + domain.held_in("ring")
         self.is_ring = bool(domain.held_in("ring"))
         self.stages = max((domain.placements[access.buffer].stages for access in held), default=0)
@@ -129,7 +156,6 @@ class SharedLayout:
             buffer: Region(self._take(f"counters of {buffer.name}", size), size)
             for buffer, size in _small_tables(domain)
         }
-        self.spans: dict[Access, Region] = {}
         for access in _short_results(domain):
             size = domain.rows_per_block * domain.phase.width * access.buffer.dtype.itemsize
             pitch = round_up(size, WIDEST_ACCESS) + WIDEST_ACCESS
@@ -251,6 +277,9 @@ class GridScratch:
     COUNTER_BYTES = 32  # a sector each
 
     def __init__(self, domain: Domain) -> None:
+        if domain.tiles:  # which lays out its own
+            self.pitch, self.slots, self.bytes = 0, domain.tiles.counter_bytes, domain.tiles.scratch_bytes
+            return
         if domain.ending:  # one barrier of the whole grid, and no slots
             self.pitch, self.slots, self.bytes = 0, self.COUNTER_BYTES, self.COUNTER_BYTES
             return

@@ -105,6 +105,8 @@ def layout_guards(slot: Slot, number: int) -> Iterator[Guard]:
     for dim, (size, expected) in enumerate(zip(slot.shape or (), slot.strides or slot.dense_strides)):
         if slot.strides and isinstance(expected, str):
             yield Guard(("mod", expected, max(1, slot.align // as_dtype(slot.dtype).itemsize)), "==", 0)
+            if slot.is_forward:
+                yield Guard(0, "<=", expected)
         elif not isinstance(size, int):  # where the size is 1, any stride will do
             steps: Formula = ("+", size, -1)
             yield Guard(("*", steps, f"stride{number}_{dim}"), "==", ("*", steps, expected))

@@ -85,6 +85,8 @@ def _describe(slot: Slot, plan: Plan) -> Iterator[str]:
         return
     yield f"pointer to {slot.dtype}[{_listed(slot.shape)}]"
     yield f"strides ({_listed(slot.strides)}) in elements" if slot.strides else "dense"
+    if slot.is_forward:
+        yield "no stride below 0"
     yield f"aligned to {slot.align} bytes"
     yield from (f"may be {plan.arguments[number].name}" for number in slot.in_place)
     if slot.zeroed:

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
     def requirement(self, varying: Sequence[bool] = ()) -> Requirement:
-        """Returns the least that a kernel must assume to be fast. Strides other than 0 and 1 stay run-time values.
+        """Returns the least that a kernel must assume to be fast. Strides above 1 stay run-time values.
 
         `varying` marks the dimensions whose extent is a run-time value. Where such a one happens to be 1, its stride
         says nothing, and must not be taken for the 0 of a broadcast.
@@ -65,6 +65,6 @@ class Layout(NamedTuple):
             return Requirement(None, align)
         strides: list[int | None] = []
         for size, stride, varies in itertools.zip_longest(self.shape, self.strides, varying):
-            strides.append((None if varies else 0) if size == 1 else stride if stride in (0, 1) else None)
+            strides.append((None if varies else 0) if size == 1 else stride if stride <= 1 else None)
             align = math.gcd(align, stride * self.dtype.itemsize) if size != 1 and stride != 1 else align
         return Requirement(tuple(strides), align)

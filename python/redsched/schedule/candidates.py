@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from redsched.dialect.ops.loops import MEMORIES
 from redsched.dialect.shapes.extents import ONE, round_up
-from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.access import WIDEST_ACCESS
+from redsched.kernels.alignment import Alignment
 from redsched.kernels.phase import Phase
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.estimate.geometry import typical_rows

@@ -10,7 +10,7 @@ ALIGNED = 8  # elements: a 16-byte vector of a 16-bit type
 FEW_SHORT_ROWS = Widths(1, DEFAULT_WIDTHS, 1)
 LONGEST_SMALL_ROW = 65536
 
-_FEW_ROWS = ROW_CLASSES[-2]
+FEW_ROWS = ROW_CLASSES[-2]
 _NO_LIMIT = 2**62
 _TINY = 8
 _FINE_FROM = 4096  # above this, idle threads cost more than compilations
@@ -33,7 +33,7 @@ def width_class(width: int, rows: int | None = None, factor: int = 1) -> Widths:
     There is one class for each octave of short widths and four for long ones, each with an aligned and a general
     kernel. Few short rows share one class, and so does a single row of moderate length.
     """
-    if rows is not None and rows <= _FEW_ROWS and width <= FEW_SHORT_ROWS.most:
+    if rows is not None and rows <= FEW_ROWS and width <= FEW_SHORT_ROWS.most:
         return FEW_SHORT_ROWS
     if rows == 1 and width <= LONGEST_SMALL_ROW:
         return Widths(FEW_SHORT_ROWS.most + 1, LONGEST_SMALL_ROW, 1 if factor % ALIGNED else ALIGNED)
@@ -47,9 +47,9 @@ def width_class(width: int, rows: int | None = None, factor: int = 1) -> Widths:
 
 def rows_alike(rows: int) -> tuple[int, int]:
     """Returns the least and the most rows for which `width_class` gives what it gives for these."""
-    if rows > _FEW_ROWS:
-        return _FEW_ROWS + 1, _NO_LIMIT
-    return (rows, rows) if rows < 2 else (2, _FEW_ROWS)
+    if rows > FEW_ROWS:
+        return FEW_ROWS + 1, _NO_LIMIT
+    return (rows, rows) if rows < 2 else (2, FEW_ROWS)
 
 
 def power_of_two(value: int) -> int:

@@ -28,6 +28,8 @@ _SIZES = {
     "spread": (1, 0),
     "run": (1, 0),
     "terms": (1, 0),
+    "tile": (1, 0),
+    "depth": (1, 0),
 }
 
 
@@ -59,6 +61,8 @@ class Schedule:
     along: "columns" if vectors and neighbouring threads follow the reduced axes, "rows" if they follow the kept ones.
     terms: the most terms of a short fold within a thread that are unrolled. One with more gets a loop.
     run: consecutive columns that a thread takes along rows: 1, 2, 4, 8 or 16. It divides `unroll`.
+    tile: the columns whose scores a kernel with a product holds at once, in `unroll` groups.
+    depth: how much of a product's depth one stage holds.
     """
 
     cluster: int | tuple[int, ...] | None = None
@@ -76,6 +80,8 @@ class Schedule:
     along: str | None = None
     terms: int | None = None
     run: int | None = None
+    tile: int | None = None
+    depth: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():

@@ -13,12 +13,14 @@ from redsched.dialect.syntax import attribute, to_attribute
 from redsched.errors import CompileError
 from redsched.kernels.body import Body
 from redsched.kernels.phase import Phase
+from redsched.kernels.products import products_among
 from redsched.schedule.candidates import candidates
 from redsched.schedule.estimate import Counter, Estimate, estimate
 from redsched.schedule.heuristics import complete
 from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
 from redsched.schedule.heuristics.placement import memory_problem
 from redsched.schedule.options import Schedule
+from redsched.schedule.products import choose_tiling
 from redsched.target import Target
 
 # The estimate is trusted to tell times apart that differ by this factor, and by this many microseconds.
@@ -59,6 +61,11 @@ def default_terms(body: Body) -> int | None:
 
 def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     """Returns a schedule that keeps every choice of `given`. If that makes none, other schedules are weighed too."""
+    if phase.products:
+        schedule, expected = choose_tiling(phase, target, given)
+        return Choice(schedule, "of the tilings that fit, this has the best estimate", expected)
+    if given.tile or given.depth:
+        raise refuse(phase.location, f"cannot honour {given}: only a kernel with a product has a tile and a depth")
     counter, (schedule, why) = Counter(phase), complete(phase, target, given)
     first = Choice(schedule, why, estimate(counter.demand(schedule), target))
     floor, usual = target.machine.time_to_move(counter.least_bytes), first.estimate.microseconds
@@ -101,15 +108,18 @@ def choose_all(function: Signature, bodies: Sequence[Body], target: Target) -> l
     if len(entries) != len(bodies):
         raise refuse(op, f"'red.schedule' lists {len(entries)} schedules, but the function has {len(bodies)} kernels")
     choices, of_partials = list[Choice](), Schedule()  # the schedule of the kernel before, if that keeps partials
+    has_products = any(products_among(body.nodes) for body in bodies)
     for body, entry in zip(bodies, entries):
         wanted = Schedule.from_attribute(entry, op)
+        if has_products and not (isinstance(given, list) or products_among(body.nodes)):  # the choices were for those
+            wanted = Schedule(batch_invariant=wanted.batch_invariant, cluster=wanted.cluster)
         terms = wanted.terms or default_terms(body)
         phase, wanted = Phase(function, body, terms), replace(wanted, terms=None)
         if not isinstance(given, list) and phase.sums_partials:  # the user's choices were for the rows
             wanted = ending_schedule(of_partials)
         choice = choose(phase, target, wanted)
         # A complete schedule may be the compiler's own, which keeps on chip just those rows that it can.
-        problem = memory_problem(phase, wanted, choice.schedule)
+        problem = not phase.products and memory_problem(phase, wanted, choice.schedule)
         if problem and not (
             isinstance(given, list) and choose(phase, target, Schedule()).schedule.memory == wanted.memory
         ):

@@ -11,7 +11,7 @@ from redsched.simulator.memory import Array, Touch, buffer_at
 from redsched.target import WARP
 
 
-def _touch(block: Block, instruction: Instruction, active: Array, starts: Array, size: int, what: str) -> Touch:
+def touch_of(block: Block, instruction: Instruction, active: Array, starts: Array, size: int, what: str) -> Touch:
     warps = active // WARP
     threads = block.rank * block.size + active
     return Touch(starts, size, threads, block.first_agent + warps, block.epoch[warps], what, instruction.place)
@@ -27,7 +27,7 @@ def _load(block: Block, instruction: Instruction, active: Array, pointer: Array)
     else:
         owner, addresses = block.owner(addresses)
         cells = owner.shared.load(
-            _touch(block, instruction, active, addresses, size, "load"), block.known, active // WARP
+            touch_of(block, instruction, active, addresses, size, "load"), block.known, active // WARP
         )
     values = cells.view(shape.dtype).reshape((-1, shape.lanes) if shape.lanes else -1)
     return block.scatter(active, values, 0)
@@ -41,14 +41,14 @@ def _store(block: Block, instruction: Instruction, active: Array, value: Array, 
         buffer.store(addresses, data.view(f"V{data.shape[1]}")[:, 0], block.first_thread + active, block.moment)
         return
     owner, addresses = block.owner(addresses)
-    touch = _touch(block, instruction, active, addresses, data.shape[1], "store")
+    touch = touch_of(block, instruction, active, addresses, data.shape[1], "store")
     owner.shared.claim(touch, touch.threads, block.known, active // WARP)
     owner.shared.fill(addresses, data)
 
 
 def add_in_shared(block: Block, instruction: Instruction, active: Array, *operands: Array) -> None:
     addresses, amounts = (take(operand, active) for operand in operands)
-    touch = _touch(block, instruction, active, addresses.astype("i8"), 4, "atomic addition")
+    touch = touch_of(block, instruction, active, addresses.astype("i8"), 4, "atomic addition")
     block.shared.add(touch, amounts, block.known, active // WARP)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from redsched.dialect.lowered import ptx
+from redsched.dialect.lowered import ptx, tensor_ptx
 from redsched.dialect.reductions import REDUCTIONS
 from redsched.simulator.accesses import add_in_shared
 from redsched.simulator.barriers import MBarrier
@@ -53,7 +53,7 @@ def _arrive(
 
 
 def _wait(
-    block: Block, instruction: Instruction, active: Array, pointer: Array, parity: Array, ticks: Array
+    block: Block, instruction: Instruction, active: Array, pointer: Array, parity: Array, ticks: Array = None
 ) -> Waiting:
     _, barrier = _mbarrier(block, active, take(pointer, active))
     wanted = int(take(parity, active)[0])
@@ -64,7 +64,7 @@ def _wait(
     block.trim_log()
 
 
-def _send(
+def send(
     block: Block, instruction: Instruction, active: Array, targets: Array, barriers: Array, data: Array, what: str
 ) -> MBarrier:
     """Starts an asynchronous write, which threads can see once the current phase of its mbarrier has ended."""
@@ -90,23 +90,30 @@ def _bulk_copy(block: Block, instruction: Instruction, active: Array, *operands:
         buffer = buffer_at(block.cluster.buffers, int(source[0]))
         start = int(buffer.check(source, int(size[0]), "bulk copy", 16)[0])
         data = buffer.data[None, start : start + int(size[0])].copy()
-        _send(block, instruction, np.array([thread]), target, barrier, data, "bulk copy")
+        send(block, instruction, np.array([thread]), target, barrier, data, "bulk copy")
         owner, starts = block.owner(target)
         owner.shared.check_fenced(int(starts[0]), int(size[0]))
 
 
-def _inline(block: Block, instruction: Instruction, active: Array, *operands: Array) -> Array:
+def inline(block: Block, instruction: Instruction, active: Array, *operands: Array) -> Array:
     text = instruction.attributes["asm_string"]
     if text == ptx.READ_EXPLICIT_CLUSTER:
         return block.special["is_explicit_cluster"]
     if text in (ptx.ARRIVE_AT_GRID, ptx.WAIT_FOR_GRID):
         return _grid_barrier(block, instruction, active, *operands)
+    if text == tensor_ptx.POLL:
+        return _wait(block, instruction, active, *operands)
+    if text == tensor_ptx.WARP_BARRIER:
+        return block.join_lanes(active)
+    if text == tensor_ptx.COUNT_ARRIVAL:
+        addresses, threads = take(operands[0], active), block.first_thread + active
+        return block.scatter(active, buffer_at(block.cluster.buffers, int(addresses[0])).count(addresses, threads), 0)
     if text == ptx.ADD_IN_SHARED:
         return add_in_shared(block, instruction, active, *operands)
     if text in _ATOMICS:
         addresses, values = (take(operand, active) for operand in operands)
         return buffer_at(block.cluster.buffers, int(addresses[0])).combine(addresses, values, _ATOMICS[text])
-    if text == ptx.WAIT_FOR_EARLIER_KERNELS:  # simulated kernels run one after another
+    if text in (ptx.NOTHING, ptx.WAIT_FOR_EARLIER_KERNELS):  # simulated kernels run one after another
         return None
     if text == ptx.PREFETCH:
         addresses = take(operands[0], active)
@@ -119,7 +126,7 @@ def _inline(block: Block, instruction: Instruction, active: Array, *operands: Ar
     sent = []
     for peer in np.unique(peers):
         chosen = peers == peer
-        barrier = _send(
+        barrier = send(
             block, instruction, active[chosen], targets[chosen], barriers[chosen], data[chosen], "remote store"
         )
         sent.append(barrier)
@@ -161,5 +168,4 @@ EFFECTS: dict[str, Callable[..., Any]] = {
     "nvvm.cp.async.bulk.shared.cluster.global": _bulk_copy,
     "nvvm.fence.mbarrier.init": _init_fence,
     "nvvm.fence.proxy": _proxy_fence,
-    "llvm.inline_asm": _inline,
 }

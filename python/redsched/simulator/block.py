@@ -13,7 +13,7 @@ from redsched.errors import SimulationError
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.cluster import Cluster
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Instructions
-from redsched.simulator.memory import Array, Fault, SharedMemory
+from redsched.simulator.memory import Array, Fault, SharedMemory, Touch
 from redsched.target import WARP
 
 Waiting = Iterator[str]  # yields what it waits for, each time that it cannot go on
@@ -40,6 +40,9 @@ class Block:
         self.moment = 0  # the grid barriers that it has crossed
         self.crossing = False
         self.stored_since_sync = False
+        self.tensor_maps: dict[int, dict[tuple[Any, ...], int]] = {}  # the fields of each, by its address
+        self.products_reading: list[list[Callable[[], Touch]]] = [[]]  # the reads of each group of `wgmma` in flight
+        self.products_ended, self.is_fenced_for_products = 0, False
         self.syncs = self.cluster_arrivals = self.cluster_waits = 0
 
         # An agent is a warp or an mbarrier. known[w, a] is the last moment of agent a that warp w is ordered after.
@@ -104,13 +107,20 @@ class Block:
         self.epoch[warps] += 1
         return clock
 
+    def join_lanes(self, active: Array) -> None:
+        """Orders all that the lanes of these threads' warps have done before what they do next."""
+        warps = np.unique(active // WARP) if len(active) < self.size else np.arange(self.warps)
+        self.known[warps, self.first_agent + warps] = self.epoch[warps]
+        self.epoch[warps] += 1
+
     def trim_log(self) -> None:
         if self.shared.logged > _LONG_LOG:
             self.shared.forget(np.min([block.known.min(axis=0) for block in self.cluster.blocks], axis=0))
 
     def merge(self, active: Array, new: Array, old: Array) -> Array:
         """`new` for the active threads, and `old` for the others."""
-        return new if len(active) == self.size else self.scatter(active, take(new, active), old)
+        is_whole = len(active) == self.size or not isinstance(new, np.ndarray)
+        return new if is_whole else self.scatter(active, take(new, active), old)
 
     def scatter(self, active: Array, values: Array, old: Array) -> Array:
         """Does what `merge` does, where `values` has entries for the active threads only."""
@@ -123,11 +133,15 @@ class Block:
 
     def _if(self, instruction: Instruction, active: Array, condition: Array) -> Waiting:
         holds, results = take(condition, active), None
-        for region, threads in zip(instruction.regions, (active[holds], active[~holds])):
-            if len(threads):
-                yield from self.execute(region, threads)
-                values = [self.env[register] for register in region.yields]
-                results = [self.merge(threads, *pair) for pair in zip(values, results)] if results else values
+        taken = [each for each in zip(instruction.regions, (active[holds], active[~holds])) if len(each[1])]
+        running = [self.execute(region, threads) for region, threads in taken if region.body]
+        while running:  # one branch goes on while the other waits, perhaps for it
+            waits = [next(each, None) for each in running]
+            if running := [each for each, wait in zip(running, waits) if wait is not None]:
+                yield "\n".join(filter(None, waits))
+        for region, threads in taken:
+            values = [self.env[register] for register in region.yields]
+            results = [self.merge(threads, *pair) for pair in zip(values, results)] if results else values
         for register, value in zip(instruction.results, results or ()):
             self.env[register] = value
 

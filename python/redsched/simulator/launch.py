@@ -5,6 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import random
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +18,27 @@ from redsched.plan import Launch, Step
 from redsched.runtime.arrays import ArrayView
 from redsched.runtime.binding import Call
 from redsched.runtime.executors import Executor, host_bytes
-from redsched.simulator import accesses, asynchronous, synchronisation
+from redsched.simulator import accesses, asynchronous, synchronisation, tensor_copies, tensor_cores
 from redsched.simulator.block import CONTROL, Block
 from redsched.simulator.cluster import Cluster
+from redsched.simulator.decode import Instruction
 from redsched.simulator.memory import Array, GlobalBuffer
 
-_EFFECTS = CONTROL | accesses.EFFECTS | synchronisation.EFFECTS | asynchronous.EFFECTS
+
+@lru_cache(maxsize=1024)
+def _effect_of(text: str) -> Callable[..., Any]:
+    """Returns what simulates some inline PTX."""
+    for pattern, effect in (tensor_cores.INSTRUCTIONS | tensor_copies.INSTRUCTIONS).items():
+        if found := re.fullmatch(pattern, text):
+            return partial(effect, *found.groups())
+    return asynchronous.inline
+
+
+def _inline(block: Block, instruction: Instruction, *operands: Array) -> Any:
+    return _effect_of(instruction.attributes["asm_string"])(block, instruction, *operands)
+
+
+_EFFECTS = CONTROL | accesses.EFFECTS | synchronisation.EFFECTS | asynchronous.EFFECTS | {"llvm.inline_asm": _inline}
 
 
 def _add_blocks(cluster: Cluster, origin: tuple[int, ...], common: dict[str, Array], values: list[Array]) -> None:

@@ -22,6 +22,11 @@ def _check_alignment(addresses: Array, size: int, what: str) -> None:
         raise Fault(f"misaligned {what}: {size} bytes at an address that is {crooked.max()} past a multiple of {size}")
 
 
+def swizzled(addresses: Array) -> Array:
+    """Returns where bytes lie with a swizzle of 128: the number of their 16 is xored with that of their line."""
+    return addresses ^ (addresses >> 3 & 0x70)
+
+
 def _cells(data: Array, skip: int, size: int) -> Array:
     """The bytes from `skip` on, as whole cells of `size` bytes."""
     return data[skip : skip + (len(data) - skip) // size * size].view(f"V{size}")
@@ -39,6 +44,10 @@ class GlobalBuffer:
         self._writable = writable
         self._writers: Array = None  # for each element, the last thread to store it and that thread's moment
         self._read_at: Array = None
+        # For each element, the counter at which its writer then arrived; and for each thread, the last that it has.
+        self._released_at: Array = None
+        self._acquired: dict[int, int] = {}
+        self._unreleased: list[tuple[Array, Array]] = []  # elements, and their writers
 
     def check(self, addresses: Array, size: int, what: str, align: int | None = None) -> Array:
         offsets = addresses - self.start
@@ -59,7 +68,10 @@ class GlobalBuffer:
             writers, moments = self._writers[:, elements]
             if (writers == _NO_THREAD).any():
                 raise Fault(f"load of element {elements[writers == _NO_THREAD][0]} of {self.name}, which is unwritten")
-            if (racing := (moments >= moment) & (writers != threads[:, None])).any():
+            racing = (moments >= moment) & (writers != threads[:, None])
+            if self._acquired:
+                racing &= self._released_at[elements] != [[self._acquired.get(each, 0)] for each in threads.tolist()]
+            if racing.any():
                 raise Fault(
                     f"race: no grid barrier orders this load of {self.name}[{elements[racing][0]}] after its store"
                 )
@@ -81,6 +93,20 @@ class GlobalBuffer:
         if (clashes := clashes | (self._read_at[elements] >= moment)).any():
             raise Fault(f"race: another thread also uses element {elements[clashes][0]} of {self.name}")
         _cells(self.data, skip, size)[(offsets - skip) // size] = cells
+        self._unreleased.append((elements, threads))
+
+    def count(self, addresses: Array, threads: Array) -> Array:
+        """Each thread adds 1 to a counter of its own, and may then load what those before it there have stored here."""
+        words, places = _cells(self.data, 0, 4).view(np.int32), self.check(addresses, 4, "atomic access") // 4
+        if self._released_at is None:
+            self._released_at = np.full(len(self.data) // self.itemsize, -1)
+        self._acquired |= zip(threads.tolist(), addresses.tolist())
+        for elements, writers in self._unreleased:
+            is_own = np.isin(writers, threads)
+            self._released_at[elements[is_own]] = addresses[np.searchsorted(threads, writers[is_own]), None]
+        self._unreleased = []
+        words[places] += 1
+        return words[places] - 1
 
     def combine(self, addresses: Array, values: Array, operation: np.ufunc) -> None:
         """Atomic operations. No kernel also loads or stores such a buffer."""
@@ -150,6 +176,19 @@ class SharedMemory:
         self._note_unfenced(touch)
         return _cells(self.data, 0, touch.size)[cells]
 
+    def read_for_product(self, touch: Touch, addresses: Array, known: Array, warps: Array) -> Array:
+        """Returns the bytes at some addresses, as a tensor core reads them. It goes on doing so until `end_read`."""
+        self.check(touch.starts, touch.size, touch.what, 1)
+        self._find_race(touch, touch.threads, self._writes, known, warps)
+        self.check_fenced(touch.low, touch.size, touch.what, ("store",))
+        if not self._written[addresses].all():
+            raise Fault(f"{touch.what} of unwritten shared memory at {addresses[~self._written[addresses]][0]}")
+        return self.data[addresses]
+
+    def end_read(self, touch: Touch, known: Array, warps: Array) -> None:
+        self._find_race(touch, touch.threads, self._writes, known, warps)
+        self._reads.append(touch)
+
     def claim(self, touch: Touch, issuers: Array, known: Array, warps: Array) -> None:
         """Records a write. Its data follows by `fill`: at once, or when an mbarrier completes."""
         self.check(touch.starts, touch.size, touch.what, min(touch.size, 16))
@@ -179,11 +218,13 @@ class SharedMemory:
         lefts = ((old, ~np.isin(old.threads, threads) & (known[old.agents] < old.stamps)) for old in self._unfenced)
         self._unfenced = [old.of(left) for old, left in lefts if left.any()]
 
-    def check_fenced(self, start: int, size: int) -> None:
+    def check_fenced(
+        self, start: int, size: int, what: str = "bulk copy", kinds: tuple[str, ...] = ("load", "store")
+    ) -> None:
         for old in self._unfenced:
-            if ((old.starts < start + size) & (start < old.starts + old.size)).any():
+            if old.what in kinds and ((old.starts < start + size) & (start < old.starts + old.size)).any():
                 raise Fault(
-                    f"race: this bulk copy of shared memory at {start} can overtake the {old.what} at {old.place}; "
+                    f"race: this {what} of shared memory at {start} can overtake the {old.what} at {old.place}; "
                     "a proxy fence is missing"
                 )
 

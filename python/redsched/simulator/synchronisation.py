@@ -17,9 +17,10 @@ def _shuffle(
     block: Block, instruction: Instruction, active: Array, members: Array, value: Array, distance: Array, clamp: Array
 ) -> Array:
     kind, distance = instruction.attributes["kind"], take(distance, active) % WARP
-    if not ("bfly" in kind or "down" in kind) or (clamp != WARP - 1).any():
-        raise Fault("the simulator knows only butterfly and downward shuffles over a whole warp")
+    if not ("bfly" in kind or "down" in kind or "idx" in kind) or (clamp != WARP - 1).any():
+        raise Fault("the simulator knows only butterfly, downward and indexed shuffles over a whole warp")
     partners = active ^ distance if "bfly" in kind else active + distance * (active % WARP + distance < WARP)
+    partners = active // WARP * WARP + distance if "idx" in kind else partners
     present = np.zeros(block.warps * WARP, bool)
     present[active] = True
     arrived = np.packbits(present, bitorder="little").view(np.int32)[active // WARP]
@@ -28,9 +29,7 @@ def _shuffle(
         raise Fault("deadlock: a shuffle names lanes that do not reach it")
     if not ((named >> partners % WARP) & (named >> active % WARP) & 1).all():
         raise Fault("a shuffle reads a lane that it does not name")
-    warps = np.unique(active // WARP) if len(active) < block.size else np.arange(block.warps)
-    block.known[warps, block.first_agent + warps] = block.epoch[warps]
-    block.epoch[warps] += 1
+    block.join_lanes(active)
     return value if len(value) == 1 else block.scatter(active, value[partners], value)
 
 

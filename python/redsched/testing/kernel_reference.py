@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from redsched.dialect.syntax import table_value
 from redsched.errors import ArgumentError
 from redsched.kernels.body import Body, Store
 from redsched.kernels.digits import Index, Linear, weigh
-from redsched.kernels.graph import InnerAxis, Node, reachable
+from redsched.kernels.graph import FIRST_PRODUCT, SECOND_PRODUCT, Axis, Node, reachable
 from redsched.kernels.host import Host
 from redsched.kernels.unroll import unrolled
 
@@ -40,7 +40,7 @@ class _Evaluation:
     def __init__(self, body: Body, arrays: dict[ir.Value, Array], symbols: Sequence[int]) -> None:
         self._body, self._arrays, self._symbols = body, arrays, symbols
         self._shape = rows, columns = [product(axes).evaluate(symbols) for axes in (body.row_axes, body.column_axes)]
-        self._walked = frozenset[InnerAxis]()
+        self._walked = frozenset[Axis]()
         self._values: dict[Node, Any] = {
             body.graph.row: np.arange(rows)[:, None],
             body.graph.column: np.arange(columns),
@@ -48,7 +48,14 @@ class _Evaluation:
 
     def run(self) -> None:
         for store in self._body.stores if self._shape[0] else ():
-            target, value = self._arrays[store.access.buffer.value], self._whole(store.value)
+            target = self._arrays[store.access.buffer.value]
+            if store.value.op == SECOND_PRODUCT:
+                for step in self._along(store.value.operands[2]):
+                    terms = step._whole(store.value.operands[0]) * step._whole(store.value.operands[1])
+                    *indices, totals = np.broadcast_arrays(*step._indices(store.indices), terms.sum(1, keepdims=True))
+                    target[tuple(indices)] = totals
+                continue
+            value = self._whole(store.value)
             if store.scatter:
                 self._scatter(store, target)
             elif store.fold:
@@ -57,6 +64,13 @@ class _Evaluation:
             elif value.size or not store.by_column:
                 *indices, value = np.broadcast_arrays(*self._indices(store.indices), self._value(store.value))
                 target[tuple(indices)] = value if indices else value.reshape(())
+
+    def _along(self, depth: Node) -> Iterator[_Evaluation]:
+        """Yields the evaluation at each place of a depth."""
+        for place in range(depth.detail.extent.evaluate(self._symbols)):
+            step = copy.copy(self)
+            step._walked, step._values = self._walked | depth.axes, self._values | {depth: np.int64(place)}
+            yield step
 
     def _scatter(self, store: Store, target: Array) -> None:
         shape = self._shape[0], self._shape[1] if store.by_column else 1
@@ -97,8 +111,10 @@ class _Evaluation:
 
     def _value(self, node: Node) -> Any:
         for each in reachable([node], stop=self._values.__contains__):
-            if each not in self._values and each.inner <= self._walked:
-                operands = [] if each.op == "range" else [self._values[operand] for operand in each.operands]
+            if each not in self._values and each.inner | each.depths <= self._walked:
+                operands = (
+                    [] if each.op in ("range", FIRST_PRODUCT) else [self._values[operand] for operand in each.operands]
+                )
                 self._values[each] = self._compute(each, operands)
         return self._values[node]
 
@@ -146,6 +162,9 @@ class _Evaluation:
                 return fold.meaning(*rows)[result]
             case "range":
                 return self._walk(node)
+            case "first product":
+                a, b, depth = node.operands
+                return sum((step._value(a) * step._value(b) for step in self._along(depth)), np.zeros(self._shape))
             case "total":
                 return operands[0][detail]
             case "scan":

@@ -76,6 +76,8 @@ class _Rows:
         if op.name in _ALONG_AXES:
             axes = attribute(op, "axes") if "axes" in op.attributes else (attribute(op, "axis"),)
             return "works across rows" if set(axes) & set(self._axes(first)) else None
+        if op.name == "red.product":
+            return "works across rows" if first.type.rank - 1 in self._axes(first) else None
         axes = self._axes(op.results[0])
         if op.name == "red.iota":
             return "reads a row's position" if attribute(op, "axis") in axes else None

@@ -16,12 +16,13 @@ from redsched.text.parser import parse
 
 
 def completed(kernel: Kernel) -> Schedule:
-    """Returns the full schedule of a kernel's first phase, with the heuristics' choices filled in."""
+    """Returns the full schedule of a kernel's first phase, or its first with a product."""
     with mlir_context():
         module = parse(kernel.ir("red-select-schedule"))
         (function,) = entries(module.operation)
         phases = attribute(function, "red.schedule")
-        return Schedule.from_attribute(phases[0], function) if phases else Schedule()
+        first = next((each for each in phases if "tile" in each), phases[0]) if phases else {}
+        return Schedule.from_attribute(first, function)
 
 
 def neighbours(asked: Schedule, chosen: Schedule, fixed: Schedule) -> Iterator[Schedule]:
@@ -40,6 +41,9 @@ def neighbours(asked: Schedule, chosen: Schedule, fixed: Schedule) -> Iterator[S
         "unroll": _around(unroll, 0) if chosen.memory != "registers" else [],
         "cooperative": [not chosen.cooperative],
     }
+    if chosen.tile:
+        sizes = {"rows_per_block": (rows, 64), "tile": (chosen.tile, 0), "unroll": (unroll, 0), "spread": (spread, 0)}
+        steps = {name: _around(*each) for name, each in sizes.items()}
     for name, values in steps.items():
         if name not in fixed.given() and not (name == "memory" and fixed.tma is not None):
             yield from (replace(asked, **{name: value}) for value in values)

@@ -23,6 +23,7 @@ from redsched.schedule.estimate import Counter, estimate
 from redsched.schedule.heuristics import complete
 from redsched.schedule.heuristics.inner_outer import ending_schedule
 from redsched.schedule.options import Schedule
+from redsched.schedule.products import ranked_tilings
 from redsched.schedule.selection import total_microseconds
 from redsched.target import Target
 
@@ -63,6 +64,12 @@ def impose(module: ir.Module, schedules: list[Choices]) -> None:
 
 def _changes(phases: list[Phase], number: int, target: Target, default: Schedule) -> Iterator[dict[int, Choices]]:
     phase, seen = phases[number], {default.overriding(_IMPLIED)}
+    if phase.products:
+        best: dict[Hashable, Schedule] = {}  # of each shape of tile
+        for each in [default, *(each for each, _ in ranked_tilings(phase, target, Schedule()))]:
+            best.setdefault((each.rows_per_block, each.tile, each.unroll), replace(each, terms=default.terms))
+        yield from ({number: each.given()} for each in best.values() if each != default)
+        return
     for candidate in ranked(phase, target, default):
         try:
             schedule, _ = complete(phase, target, candidate, is_users=False)

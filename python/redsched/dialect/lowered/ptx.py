@@ -13,6 +13,7 @@ TO_FP8 = {
     "float8_e4m3fn": "cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;",
     "float8_e5m2": "cvt.rn.satfinite.e5m2x2.f32 $0, $1, $2;",
 }
+NOTHING = "// seldom taken"
 PREFETCH = "prefetch.global.L2 [$0];"  # LLVM aborts on `nvvm.prefetch` below sm_90
 WAIT_FOR_EARLIER_KERNELS = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
 ADD_IN_SHARED = "red.shared.add.u32 [$0], $1;"

@@ -13,7 +13,7 @@ AXIS, LOOP, PHASE = "!red.dim", "!red.loop", "!red.nest"
 THREAD_INDICES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 CLUSTER_INDICES = ("clusterCtaIdx.x", "clusterCtaIdx.y", "clusterCtaIdx.z")
 BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
-BINDINGS = ("vector", "unroll", "serial", *THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES)
+BINDINGS = ("vector", "unroll", "serial", "fragment", "piece", *THREAD_INDICES, *CLUSTER_INDICES, *BLOCK_INDICES)
 REGISTERS = (*CLUSTER_INDICES, "is_explicit_cluster")
 MEMORIES = ("registers", "shared", "cached", "ring", "streamed")
 
@@ -57,12 +57,13 @@ def _verify_launch(op: ir.Operation) -> None:
 SCHEDULE_OPS = (
     OpDefinition(
         "axis",
-        "The rows, the columns or the inner folds of the kernel of the phase that its loops belong to. Inner folds "
-        "are unrolled, unless their axis is split into a serial loop and a `factor` of unrolled terms. `bound` is the "
-        "most that a run-time extent is assumed to be, and becomes a guard. `tensor` and `dims` are from format 2.",
+        "The rows, the columns, the inner folds or the products' depth of the phase that its loops belong to. "
+        "Inner folds are unrolled, unless their axis is split into a serial loop and a `factor` of unrolled terms. "
+        "`bound` is the most that a run-time extent is assumed to be, and becomes a guard. "
+        "`tensor` and `dims` are from format 2.",
         {"tensor": "optional tensor"},
         {"axis": "axis"},
-        {"role": ("rows", "columns", "inner")},
+        {"role": ("rows", "columns", "inner", "depth")},
         {"bound": "count", "dims": "integers"},
         verify=_verify_axis,
     ),
@@ -78,7 +79,8 @@ SCHEDULE_OPS = (
     OpDefinition(
         "bind",
         "Says what runs an axis. With a cluster, `blockIdx` counts clusters. A reduction over `blockIdx.y` crosses "
-        "a grid barrier, and so makes the launch cooperative.",
+        "a grid barrier, and so makes the launch cooperative. Only a phase with products has a `fragment`, which is "
+        "what tensor cores take at once, and a `piece`, which is a share of a row that any block may take.",
         {"axis": "axis"},
         {"loop": "loop"},
         {"to": BINDINGS},
@@ -88,6 +90,7 @@ SCHEDULE_OPS = (
         "The loops of one `kernel`, outermost first. "
         "`cluster` declares a cluster launch. With `joins`, it runs in the kernel of the phase before it, after a "
         "grid barrier. With `overlaps`, it waits for earlier kernels itself, so its launch need not. "
+        "Products may use `tensor_copies`, and few rows are cut into at most so many `pieces` in all. "
         "`why` is shown by `explain()`. `stores` and `sweeps` are from format 2.",
         {"loops": "variadic loop"},
         {"phase": "phase"},
@@ -98,6 +101,8 @@ SCHEDULE_OPS = (
             "batch_invariant": "flag",
             "joins": "flag",
             "overlaps": "flag",
+            "tensor_copies": "flag",
+            "pieces": "count",
             "why": "string",
             "stores": "integers",
             "sweeps": "strings",
@@ -113,6 +118,13 @@ SCHEDULE_OPS = (
         required={"memory": MEMORIES},
         optional={"stages": "few"},
         verify=_verify_place,
+    ),
+    OpDefinition(
+        "ring",
+        "The `stages` of shared memory through which a phase's products take the factors of its rows or its columns. "
+        "Without one for the rows, those come with each tile of columns.",
+        {"phase": "phase"},
+        required={"for": ("rows", "columns"), "stages": "few"},
     ),
     OpDefinition(
         "reserve",

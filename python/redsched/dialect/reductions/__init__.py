@@ -28,6 +28,7 @@ from redsched.dtypes import DType, bool_, int32, int64
 
 REDUCTIONS: dict[str, Reduction] = {}  # by name, which is the `kind` of a `red.reduce`
 CUSTOM = "custom"  # the kind of an op that brings its own way to combine
+TOP = "top"  # the kind of one that gives the largest elements, as many as it has results
 _REMEMBERED = 512  # users' reductions: more than one function has, but not one for each value that a combiner captures
 
 
@@ -72,7 +73,8 @@ class Reduction:
     @property
     def listed(self) -> list[Any]:
         """What stands for it in a list of `kinds`: its name, or the symbols of its two functions."""
-        return [ir.FlatSymbolRefAttr.get(name) for name in self.definition] or [self.name]
+        name = f"{TOP}{len(self.accumulators)}" if self.name == TOP else self.name
+        return [ir.FlatSymbolRefAttr.get(each) for each in self.definition] or [name]
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -126,11 +128,33 @@ BISECT = Reduction("bisect", "", "b", (), _has_no_combiner, _has_no_combiner, gi
 
 def reduction_of(op: ir.Operation) -> Reduction:
     """Returns the reduction that an op's `kind` names, or for a custom one its `combine` and `identity`."""
-    if (name := attribute(op, "kind")) != CUSTOM:
+    if (name := attribute(op, "kind")) == TOP:
+        kind = top_of(len(op.results))
+    elif name != CUSTOM:
         kind = REDUCTIONS[name]
     else:
         kind = custom(op, op.attributes["combine"], op.attributes["identity"])
     return restarting(kind) if "restarts" in op.attributes else kind
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def top_of(count: int) -> Reduction:
+    """Returns the reduction to so many of the largest integers, in falling order. The least of the type fills it up."""
+
+    def meaning(x: Array) -> list[Array]:
+        filled = np.concatenate([x, np.full((*x.shape[:-1], count), np.iinfo(x.dtype).min, x.dtype)], -1)
+        return list(np.moveaxis(np.sort(filled), -1, 0)[: -count - 1 : -1])
+
+    def combiner(types: Sequence[str], lanes: int) -> Combiner:
+        return combiners.Largest(MAX.combiner(types[:1], lanes), count)
+
+    return Reduction(TOP, "", "i", ("value",) * count, combiner, meaning, results=(count,))
+
+
+def listed_kind(name: str) -> Reduction | None:
+    """Returns the reduction that a name in a list of `kinds` stands for."""
+    count = name.removeprefix(TOP)
+    return top_of(int(count)) if name.startswith(TOP) and count.isdecimal() and len(count) < 3 else REDUCTIONS.get(name)
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -308,6 +332,11 @@ def _of_running_pair(op: Any, of_maximum: Any, of_sum: Any) -> list[Any]:
     return [of_input, of_sum * op.total(SUM, (terms * (op.x - maximum)).where(terms > 0))]
 
 
+def _with_moment(x: Array) -> list[Array]:
+    gaps = x - x.max(-1, keepdims=True)
+    return [x.max(-1), np.exp(gaps).sum(-1), (np.exp(gaps) * gaps).sum(-1)]
+
+
 def _of_deviations(op: Any, of_squares: Any, of_mean: Any = None) -> list[Any]:
     of_input = of_squares * 2 * (op.x - op.total(SUM, op.x) / op.count)
     return [of_input if of_mean is None else of_input + of_mean / op.count]
@@ -410,6 +439,18 @@ MAX_SUM_SCALED_EXP = Reduction(
     picked_results=(0,),
     has_special_functions=True,
     derivative=_of_running_pair,
+)
+MAX_SUM_EXP_MOMENT = Reduction(
+    "max_sum_exp_moment",
+    "Likewise m = max(x), sum(exp(x - m)), and sum(exp(x - m) * (x - m)), from which an entropy follows.",
+    "f",
+    ("value",) * 3,
+    _built_on(combiners.MaxSumExpMoment, MAX, SUM),
+    _with_moment,
+    results=(3,),
+    picked_results=(0,),
+    has_special_functions=True,
+    safe_divisors=(1,),
 )
 M2 = Reduction(
     "m2",

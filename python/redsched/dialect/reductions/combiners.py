@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Protocol
 
-from redsched.dialect.lowered.values import Val, constant, elements, exp
+from redsched.dialect.lowered.values import Val, concatenate, constant, elements, exp, vector_of
 
 State = tuple[Val, ...]
 Combine = Callable[[Val, Val], Val]
@@ -209,6 +209,88 @@ class MaxSumScaledExp(Combiner):
 
     def finish(self, state: State) -> State:
         return state[0], state[0].ne(-math.inf).select(state[1], math.nan)
+
+
+class MaxSumExpMoment(Combiner):
+    """m = max(x), sum(exp(x - m)), and sum(exp(x - m) * (x - m))."""
+
+    def __init__(self, extreme: Fold, total: Fold) -> None:
+        self.extreme, self.total = extreme, total
+
+    def identity(self) -> State:
+        return self.extreme.identity() + self.total.identity() * 2
+
+    @staticmethod
+    def _rebase(state: State, reference: Val) -> tuple[State, State]:
+        gap = state[0].ne(-math.inf).select(state[0] - reference, 0.0)
+        factor = exp(gap, flush=True)
+        total = state[1] * factor
+        return (total,), (gap.apply("math.fma", total, state[2] * factor),)
+
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
+        (extreme,) = self.extreme.absorb(state and state[:1], terms)
+        reference = extreme.ne(-math.inf).select(extreme, 0.0)
+        total, moment = self._rebase(state, reference) if state else (None, None)
+        gaps = [term.value - reference for term in terms]
+        powers = [Portion(term.tile, exp(gap, flush=True)) for term, gap in zip(terms, gaps)]
+        weighted = [Portion(power.tile, power.value * gap, (power.value, gap)) for power, gap in zip(powers, gaps)]
+        return extreme, *self.total.absorb(total, powers), *self.total.absorb(moment, weighted)
+
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        (extreme,) = self.extreme.merge(states, across_lanes)
+        totals, moments = zip(*(self._rebase(state, extreme.ne(-math.inf).select(extreme, 0.0)) for state in states))
+        return extreme, *self.total.merge(totals, across_lanes), *self.total.merge(moments, across_lanes)
+
+    def finish(self, state: State) -> State:
+        return state[0], state[0].ne(-math.inf).select(state[1], math.nan), state[2]
+
+
+class Largest(Combiner):
+    """So many of the largest integers, in falling order."""
+
+    def __init__(self, extreme: Combiner, count: int) -> None:
+        self.extreme, self.count = extreme, count
+
+    def identity(self) -> State:
+        return self.extreme.identity() * self.count
+
+    @staticmethod
+    def insert(state: State, value: Val) -> State:
+        """Each place takes the value, the one from the place before it, or stays."""
+        is_better = [value.gt(each) for each in state]
+        moved = [value, *(flag.select(each, value) for flag, each in zip(is_better, state[:-1]))]
+        return tuple(flag.select(new, old) for flag, new, old in zip(is_better, moved, state))
+
+    def candidates(self, term: Portion) -> list[Val]:
+        """Returns the values of a tile, with the identity for those outside the row."""
+        (least,), inside = self.extreme.identity(), term.tile.lanes or term.tile.valid
+        value = inside.select(term.value, least) if isinstance(inside, Val) else term.value
+        return [value] if least.lanes else elements(value)
+
+    def absorb(self, state: State | None, terms: Sequence[Portion]) -> State:
+        return reduce(self.insert, (each for term in terms for each in self.candidates(term)), state or self.identity())
+
+    def pair(self, earlier: State, later: State) -> State:
+        return reduce(self.insert, later, earlier)
+
+    def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+        return merge_as_one_vector(self, states, across_lanes)
+
+
+def merge_as_one_vector(combiner: Combiner, states: Sequence[State], across_lanes: AcrossLanes) -> State:
+    """Merges states by the combiner's `pair`. Their entries, which have one type, travel between lanes together."""
+    count, width = len(states[0]), states[0][0].lanes
+
+    def packed(state: State) -> Val:
+        return concatenate(state) if width else vector_of(state)
+
+    def unpacked(vector: Val) -> State:
+        if not width:
+            return tuple(elements(vector))
+        return tuple(vector.pick(range(n * width, (n + 1) * width)) for n in range(count))
+
+    own = packed(reduce(combiner.pair, states))
+    return unpacked(across_lanes(own, lambda a, b: packed(combiner.pair(unpacked(a), unpacked(b)))))
 
 
 class ArgExtreme(Pair):

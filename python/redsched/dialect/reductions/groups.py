@@ -23,7 +23,7 @@ ATOMIC_KINDS = ("sum", "max", "min")  # by which a kernel can combine integers i
 _KINDS = tuple(name for name in FOLDS if REDUCTIONS[name].combining_ops)  # of a group
 FEW = 128  # indices that are compared pair by pair, and not sorted
 LONGEST_USUAL = 2**30  # elements, whose positions a walk can count in 32 bits
-_COMBINER = {"combine": "function", "identity": "function"}
+COMBINER = {"combine": "function", "identity": "function"}
 SPARSE = 64  # groups for each element, from which only those that have any are visited
 _WIDE, _CROWDED = 32, 2**14  # elements that share an index, and totals in all
 
@@ -243,7 +243,7 @@ GROUPING_OPS = (
         {"ids": "tensor", "count": "index", "values": "variadic tensor"},
         {"totals": "variadic tensor"},
         {"kind": (*_KINDS, CUSTOM), "axis": "size"},
-        {**dict.fromkeys(("sorted", "few", "any_order"), "flag"), "usual": "few", **_COMBINER},
+        {**dict.fromkeys(("sorted", "few", "any_order"), "flag"), "usual": "few", **COMBINER},
         verify=_verify_group,
         shape=_shape_of_group,
         meaning=_group,
@@ -282,7 +282,7 @@ GROUPING_OPS = (
         {"start": "tensor", "stop": "tensor", "values": "variadic tensor"},
         {"totals": "variadic tensor"},
         {"kind": (*FOLDS, CUSTOM), "axis": "size", "expected": "few"},
-        {**_COMBINER},
+        {**COMBINER},
         verify=_verify_range,
         shape=_shape_of_range,
         meaning=_range,

@@ -11,7 +11,7 @@ from mlir import ir
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.ops.checks import agree, check_same_type, check_wide, one_axis, show
 from redsched.dialect.ops.record import Array, OpDefinition, as_rows, check_dims, shape_of_totals
-from redsched.dialect.reductions import CUSTOM, REDUCTIONS, Reduction, reduction_of
+from redsched.dialect.reductions import CUSTOM, REDUCTIONS, TOP, Reduction, reduction_of
 from redsched.dialect.shapes.extents import without
 from redsched.dialect.shapes.inference import Inference
 from redsched.dialect.syntax import attribute, dtype_of, static_shape
@@ -42,6 +42,8 @@ def _verify_reduce(op: ir.Operation) -> None:
     axes = check_dims(op, "axes", len(shape))
     if not axes or list(axes) != sorted(axes):
         raise refuse(op, f"'axes' is {list(axes)}, but must name at least one dimension, in increasing order")
+    if kind.name == TOP and not 0 < len(op.results) <= MOST_INNER_TOTALS:
+        raise refuse(op, f"a '{TOP}' reduction has 1 to {MOST_INNER_TOTALS} results, not {len(op.results)}")
     if len(op.results) not in kind.results:
         raise refuse(op, f"a '{kind}' reduction has {kind.results[0]} result(s), not {len(op.results)}")
     if dtype.kind not in kind.takes or dtype.is_unsigned or (dtype.kind == "i" and dtype is not dtype.compute):
@@ -112,12 +114,13 @@ REDUCING_OPS = (
         "reduce",
         "Combines `input` along `axes`, which the result lacks. The result's type is the accumulator's. "
         "The kinds are listed under Reductions. One of them takes a parameter in `others`, of its result's type. "
+        "A `top` gives the largest integers, in falling order, as many as it has results. "
         "A `custom` one takes a tuple of tensors of one type. `combine` and `identity` then name private functions on "
         "scalars: from two tuples to one, and from nothing to the tuple that changes none. The dimensions of `input` "
         "in `inner` become inner axes of the kernel, which changes no value. They are all of `axes`, or one other.",
         {"input": "tensor", "others": "variadic tensor"},
         {"results": "variadic tensor"},
-        {"kind": (*REDUCTIONS, CUSTOM), "axes": "integers"},
+        {"kind": (*REDUCTIONS, TOP, CUSTOM), "axes": "integers"},
         {"combine": "function", "identity": "function", "inner": "integers"},
         verify=_verify_reduce,
         shape=shape_of_totals,

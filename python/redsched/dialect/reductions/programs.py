@@ -15,10 +15,10 @@ import numpy as np
 from mlir import ir
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.lowered.values import Val, concatenate, constant, elements, vector_of
+from redsched.dialect.lowered.values import Val, constant, elements
 from redsched.dialect.ops import elementwise
 from redsched.dialect.ops.record import Array
-from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, Portion, State
+from redsched.dialect.reductions.combiners import AcrossLanes, Combiner, Portion, State, merge_as_one_vector
 from redsched.dialect.syntax import attribute, children, splat_value
 from redsched.dtypes import BY_MLIR, DType
 
@@ -113,19 +113,7 @@ class Custom(Combiner):
         return self.pair(state, total) if state else total
 
     def merge(self, states: Sequence[State], across_lanes: AcrossLanes) -> State:
-        """The entries travel between lanes as one vector."""
-        count, width = len(states[0]), self.lanes
-
-        def packed(state: State) -> Val:
-            return concatenate(state) if width else vector_of(state)
-
-        def unpacked(vector: Val) -> State:
-            if not width:
-                return tuple(elements(vector))
-            return tuple(vector.pick(range(n * width, (n + 1) * width)) for n in range(count))
-
-        own = packed(reduce(self.pair, states))
-        return unpacked(across_lanes(own, lambda a, b: packed(self.pair(unpacked(a), unpacked(b)))))
+        return merge_as_one_vector(self, states, across_lanes)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from redsched.dialect.shapes.extents import ONE, product
-from redsched.kernels.access import Access
-from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.access import WIDEST_ACCESS, Access
+from redsched.kernels.alignment import Alignment
 from redsched.kernels.digits import Linear
 from redsched.kernels.graph import Node
 from redsched.kernels.phase import Phase

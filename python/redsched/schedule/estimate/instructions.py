@@ -34,7 +34,7 @@ _COSTS_BY_METHOD: dict[tuple[str, str | None], tuple[float, float]] = {
 }
 
 
-def _cost(node: Node) -> tuple[float, float]:
+def cost_of(node: Node) -> tuple[float, float]:
     """Returns the instructions of one element of a node, and those of them that are special functions."""
     if node.op == "arith.divf" and node.by_column and not node.operands[1].by_column:
         return (1, 0) if node.detail.method in (RECIPROCAL, ROUGH) else (6, 0)
@@ -85,7 +85,7 @@ class Maths:
         # Where the row stays in registers, so does what earlier sweeps have computed from it.
         known = itertools.accumulate((set(sweep.nodes) for sweep in phase.sweeps), set.union, initial=set[Node]())
         self.unrolled_sweeps = list(map(self._sweep, phase.sweeps, known))
-        self.per_row = sum(_cost(node)[0] * self._lanes[node] for node in phase.nodes if not node.by_column)
+        self.per_row = sum(cost_of(node)[0] * self._lanes[node] for node in phase.nodes if not node.by_column)
 
     def _count_lanes(self, node: Node) -> int:
         """Returns how many values a node has in one vector."""
@@ -106,7 +106,7 @@ class Maths:
         addresses = {each for node in nodes if node.op in ("load", "random") for each in node.operands}
         computed = {each for node in nodes if node.op not in ("load", "random") for each in node.operands}
         nodes = [node for node in nodes if node.op != "column" or node in computed or node not in addresses]
-        count, special = (sum(_cost(node)[at] * self._lanes[node] for node in nodes) for at in (0, 1))
+        count, special = (sum(cost_of(node)[at] * self._lanes[node] for node in nodes) for at in (0, 1))
         count -= sum(self._lanes[node] for node in _fused_products(nodes, sweep))
         count += sum(self._vector + 2 * math.log2(max(1, n.detail[1] / self._vector)) for n in nodes if n.op == "group")
         count += self._vector * sum(store.fold is not None for store in sweep.stores)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from redsched.dialect.shapes.extents import round_up
-from redsched.kernels.access import Access
-from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.access import WIDEST_ACCESS, Access
+from redsched.kernels.alignment import Alignment
 from redsched.kernels.masks import WINDOW_FROM
 from redsched.kernels.phase import Phase
 from redsched.plan import PORTABLE_CLUSTER

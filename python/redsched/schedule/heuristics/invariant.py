@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from redsched.kernels.alignment import WIDEST_ACCESS
+from redsched.kernels.access import WIDEST_ACCESS
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.heuristics.inner import RING_STAGES, InnerChooser
 from redsched.schedule.options import Schedule, triple

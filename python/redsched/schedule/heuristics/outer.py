@@ -6,7 +6,8 @@ import math
 
 from redsched.dialect.reductions import M2
 from redsched.dialect.shapes.extents import ONE, round_up
-from redsched.kernels.alignment import WIDEST_ACCESS, Alignment
+from redsched.kernels.access import WIDEST_ACCESS
+from redsched.kernels.alignment import Alignment
 from redsched.kernels.phase import Phase
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import power_of_two

@@ -1,0 +1,1 @@
+"""Lowering a phase with products."""

@@ -1,0 +1,1 @@
+"""The parts of the passes that prepare matrix products for kernels."""
