@@ -14,6 +14,8 @@ from redsched.dialect.reductions.ops import MOST_INNER_TERMS, MOST_INNER_TOTALS,
 from redsched.dialect.shapes.extents import ONE, Extent
 from redsched.dialect.syntax import attribute, children, dtype_of, to_attribute
 
+_MOST_COMPONENTS = 8
+
 
 @module_pass("red-unroll-reductions")
 def unroll_reductions(module: ir.Operation) -> None:
@@ -27,6 +29,9 @@ def unroll_reductions(module: ir.Operation) -> None:
 
     The other kind counts a few totals of one row, such as a token's products with each of 8 experts, which are then
     reduced among themselves. One sweep finds them all, and the reductions over them are inner too.
+
+    A few totals whose terms share an inner reduction are found in one sweep as well, so that it is computed once. The
+    components of a force share the distance in this way.
     """
     for op in unsettled(module):
         function = Function(op)
@@ -42,6 +47,9 @@ def unroll_reductions(module: ir.Operation) -> None:
                 reduction.attributes["inner"] = reduction.attributes["axes"]
                 for wide, dim in found:
                     wide.attributes["inner"] = to_attribute((dim,))
+        for reduction in (each for each in reductions if "inner" not in each.attributes):
+            if (shared := _dimension_of_components(function, reduction)) is not None:
+                reduction.attributes["inner"] = to_attribute((shared,))
 
 
 def _is_over_windows(function: Function, reduction: ir.Operation) -> bool:
@@ -60,6 +68,20 @@ def _is_short_expansion(function: Function, reduction: ir.Operation) -> bool:
         return not dimensions.totals and all(each.dims.isdisjoint(axes) for each in dimensions.products)
     is_expansion = not dimensions.matrices and sum(bool(dims & axes) for dims in dimensions.side_operands) > 1
     return is_expansion and bool(dimensions.all - axes) and not dimensions.totals
+
+
+def _dimension_of_components(function: Function, wide: ir.Operation) -> int | None:
+    """Returns a short kept dimension of a reduction over all pairs, if its terms have a costly part in common."""
+    shape, axes = function.shape(wide.operands[0]), attribute(wide, "axes")
+    short = [
+        dim for dim, extent in enumerate(shape) if dim not in axes and 1 < (extent.static or 0) <= _MOST_COMPONENTS
+    ]
+    if len(short) != 1 or len(wide.operands) > 1 or not reduction_of(wide).combining_ops:
+        return None
+    dimensions = Dimensions(function, wide.operands[0])
+    if dimensions.matrices or dimensions.products or dimensions.totals:
+        return None
+    return short[0] if dimensions.all - {short[0]} in dimensions.inner_folds else None
 
 
 def _totals_of_one_row(function: Function, short: ir.Operation) -> Iterator[tuple[ir.Operation, int]]:

@@ -13,7 +13,7 @@ from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dtypes import int64
 from redsched.kernels.access import Access
 from redsched.kernels.digits import Digit, join, whole
-from redsched.kernels.graph import reachable
+from redsched.kernels.graph import Node, reachable
 
 
 class Scores(NamedTuple):
@@ -46,6 +46,9 @@ class Dimensions:
         has_folds = any(node.op in ("range", "inner fold") for node in self.nodes)
         self.is_elementwise = not (self.totals or self.products or probe.unexpanded or has_folds)
 
+        # For each inner reduction, the dimensions along which its result changes.
+        self.inner_folds = [self._under([node]) for node in self.nodes if node.op == "inner fold"]
+
         accesses = [node.detail for node in self.nodes if node.op == "load"]
         loads = self.loads = {access: self.used_by(digit for digit, _ in access.offset) for access in accesses}
         # The loads that take an element of their own for each element of `value`.
@@ -57,8 +60,10 @@ class Dimensions:
 
     def used_by(self, digits: Iterable[Digit]) -> frozenset[int]:
         """Returns the dimensions that some digits come from."""
-        sources = reachable(digit.source for digit in digits)
-        return frozenset(self._dims[node] for node in sources if node in self._dims)
+        return self._under(digit.source for digit in digits)
+
+    def _under(self, nodes: Iterable[Node]) -> frozenset[int]:
+        return frozenset(self._dims[node] for node in reachable(nodes) if node in self._dims)
 
     def has_windows(self, axes: set[int]) -> bool:
         """Whether it reads only places that follow from its own, and a step along `axes` can be one along another."""

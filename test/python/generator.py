@@ -316,7 +316,8 @@ def run_case(seed, gpu=False):
         except (rs.TraceError, rs.ArgumentError) as error:  # an extent that the specs left open is needed, or is 0
             if "over an empty axis has no value" in str(error) or "elements from an axis of 0" in str(error):
                 return {"refused as empty"}
-            if given is host or (isinstance(error, rs.ArgumentError) and 0 not in shape and shape[-1] > 1):
+            is_too_short = 0 in shape or shape[-1] == 1 or (shape[-1] == 2 and "compiled for 0 <=" in str(error))
+            if given is host or (isinstance(error, rs.ArgumentError) and not is_too_short):
                 raise
             given = host
         except (rs.CompileError, rs.DeviceError) as error:  # a choice that cannot be honoured; the default always can

@@ -13,11 +13,11 @@ from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.memory import stored_element
 from redsched.passes.emit.scopes import RowScope, TileScope
 
-from redsched.dialect.lowered.values import Val, vector_of
+from redsched.dialect.lowered.values import Val, elements, vector_of
 from redsched.dtypes import float32
 from redsched.kernels.access import WIDEST_ACCESS, Access
 from redsched.kernels.graph import Node
-from redsched.kernels.tiling import LINE_BYTES, Tile
+from redsched.kernels.tiling import LINE_BYTES, QUAD, Tile
 
 Fragment = list[Val]
 PAIR, OCTET = 2, 8  # the columns that a thread holds side by side, and those that a quad does
@@ -33,6 +33,21 @@ def granule_address(start: Val, tile: Tile, line: Val, granule: Val) -> Val:
     """Returns where some 16 bytes of a line of a tile lie."""
     within = ((granule ^ line) & (_GRANULES - 1)) * WIDEST_ACCESS
     return start.offset(granule // _GRANULES * tile.panel_bytes + line * LINE_BYTES + within)
+
+
+def place_in_vector(column: Val) -> Val:
+    """Returns where a column lies in a vector's stage. One load gives a thread its four of each 16 columns."""
+    return (column & ~0b1110) | (column & 0b0110) * 2 | (column & 0b1000) // 4
+
+
+def pairs_of_vector(start: Val, access: Access, lane: Val, first: int, count: int) -> list[Val]:
+    """Returns a thread's pairs of `count` columns from `first` on, out of a vector's stage."""
+    dtype, pairs = access.buffer.dtype, []
+    for column in range(first, first + count, 2 * OCTET):
+        place = start.offset((lane % QUAD * (2 * PAIR) + column) * dtype.itemsize)
+        values = elements(place.load(stored_element(dtype), 2 * PAIR))
+        pairs += [vector_of(values[:PAIR]), vector_of(values[PAIR:])]
+    return pairs
 
 
 class ElementScope(RowScope):

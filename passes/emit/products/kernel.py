@@ -15,14 +15,14 @@ from redsched.kernels.tiling import WARPGROUP
 
 def emit_products(frame: Frame) -> None:
     pieces = Pieces(frame)
-    ring, *others = (Ring(frame, pieces.tiling, memory) for memory in frame.memory.rings)
-    row_ring, (few, many) = next(iter(others), None), pieces.tiling.registers
+    rings = {name: Ring(frame, pieces.tiling, name) for name in frame.memory.rings}
+    few, many = pieces.tiling.registers
     nvvm.block_barrier()
 
     def run(role: type[Loader | Worker], registers: int) -> None:
         if few != many:
             nvvm.set_registers(registers, registers == many)
-        role(pieces, ring, row_ring).emit()
+        role(pieces, rings).emit()
 
     is_loader = nvvm.from_first_lane(nvvm.read("tid.x") // WARPGROUP).eq(0)
     either(is_loader, lambda: run(Loader, few), lambda: run(Worker, many))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from redsched.passes.emit import nvvm
-from redsched.passes.emit.control import loop, when
+from redsched.passes.emit.control import either, loop, when
 from redsched.passes.emit.floats import element_of
-from redsched.passes.emit.products.fragments import ElementScope, granule_address
+from redsched.passes.emit.products.fragments import ElementScope, granule_address, place_in_vector
 from redsched.passes.emit.products.pieces import Piece, Pieces
 from redsched.passes.emit.products.rings import Cursor, Ring
 from redsched.passes.emit.scopes import RowScope
@@ -17,16 +17,17 @@ from redsched.dialect.lowered.values import Val, constant, vector_of
 from redsched.dialect.shapes.extents import ONE
 from redsched.kernels.access import WIDEST_ACCESS
 from redsched.kernels.graph import ROW, Node
-from redsched.kernels.tiling import LINE_BYTES, TENSOR_MAP_BYTES, WARPGROUP, WGMMA, Load, Tile
+from redsched.kernels.tiling import LINE_BYTES, TENSOR_MAP_BYTES, VECTOR_LOADERS, WARPGROUP, WGMMA, Load, Tile
 from redsched.target import WARP
 
 _IN_FLIGHT = {True: 8, False: 1}  # the granules that a thread loads before it stores any, by whether each is one load
 
 
 class Loader:
-    def __init__(self, pieces: Pieces, ring: Ring, row_ring: Ring | None) -> None:
+    def __init__(self, pieces: Pieces, rings: dict[str, Ring]) -> None:
         self._pieces, self._frame, self._tiling = pieces, pieces.frame, pieces.tiling
-        self._ring, self._row_ring, self._thread = ring, row_ring, nvvm.read("tid.x")
+        self._ring, self._row_ring, self._vector_ring = rings["columns"], rings.get("rows"), rings.get("vectors")
+        self._thread = nvvm.read("tid.x")
         self._maps: dict[Tile, Val] = {}
 
     def emit(self) -> None:
@@ -39,8 +40,34 @@ class Loader:
                 self._maps[tile] = nvvm.generic_address(first + number * TENSOR_MAP_BYTES)
                 with when(self._thread.lt(WARP)):
                     self._describe(tile, frame.shared.offset(frame.memory.tensor_maps + number * TENSOR_MAP_BYTES))
-        with when(self._thread.lt(self._tiling.loaders)):
-            self._pieces.for_each([*Cursor.first(), *Cursor.first()], self._load_piece)
+        either(self._thread.lt(self._tiling.loaders), self._load_factors, self._load_vectors)
+
+    def _load_factors(self) -> None:
+        self._pieces.for_each([*Cursor.first(), *Cursor.first()], self._load_piece)
+
+    def _load_vectors(self) -> None:
+        if ring := self._vector_ring:
+            with when(~self._thread.lt(WARPGROUP - VECTOR_LOADERS)):
+                self._pieces.for_each(
+                    Cursor.first(),
+                    lambda piece, cursor: loop(
+                        piece.start, piece.stop, 1, cursor, partial(self._fill_vectors, ring, piece)
+                    ),
+                )
+
+    def _fill_vectors(self, ring: Ring, piece: Piece, number: Val, carried: list[Val]) -> Cursor:
+        """Loads the vectors' elements for one tile of columns. Those beyond the row's end repeat its last one."""
+        tiling, cursor, row = self._tiling, Cursor(*carried), self._pieces.row(piece, piece.first_row)
+        stage = ring.wait_until_free(cursor)
+        for first in range(0, tiling.columns, VECTOR_LOADERS):
+            place = self._thread % VECTOR_LOADERS + first
+            scope = ElementScope(self._frame, row, (number * tiling.columns + place).min(self._pieces.width - 1), {})
+            with when(place.lt(tiling.columns) if first + VECTOR_LOADERS > tiling.columns else True):
+                for access, start in tiling.vectors.items():
+                    offset = place_in_vector(place) * access.buffer.dtype.itemsize + start
+                    stage.offset(offset).store(scope.vector_at(access, 0))
+        nvvm.arrive(ring.full_barrier(cursor))
+        return ring.after(cursor)
 
     def _describe(self, tile: Tile, draft: Val) -> None:
         """Makes a tile's tensor map in shared memory, and publishes it. A launch needs only addresses and sizes."""

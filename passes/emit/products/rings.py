@@ -9,8 +9,8 @@ from redsched.passes.emit.control import when
 from redsched.passes.emit.frame import Frame
 
 from redsched.dialect.lowered.values import Val, constant
-from redsched.kernels.tiling import WGMMA, Tiling
-from redsched.loops.storage import BARRIER_BYTES, RingMemory
+from redsched.kernels.tiling import VECTOR_LOADERS, WGMMA, Tiling
+from redsched.loops.storage import BARRIER_BYTES
 from redsched.target import WARP
 
 
@@ -26,12 +26,14 @@ class Cursor(NamedTuple):
 
 
 class Ring:
-    def __init__(self, frame: Frame, tiling: Tiling, memory: RingMemory) -> None:
-        self._shared, self._memory, self._tiling = frame.shared, memory, tiling
-        self._is_polled = not frame.target.is_hopper_or_later
+    def __init__(self, frame: Frame, tiling: Tiling, name: str) -> None:
+        memory = self._memory = frame.memory.rings[name]
+        self._shared, self._is_polled = frame.shared, not frame.target.is_hopper_or_later
+        self._has_vectors, self._is_copied = name == "vectors", bool(tiling.copied)
         # A warp's wait for a `wgmma` holds for all its lanes, so one of them can speak for the others.
-        self._frees_by_warp = tiling.units == {WGMMA}
-        counts = tiling.loaders, tiling.workers // WARP if self._frees_by_warp else tiling.workers
+        self._frees_by_warp = self._has_vectors or tiling.units == {WGMMA}
+        loaders = VECTOR_LOADERS if self._has_vectors else tiling.loaders
+        counts = loaders, tiling.workers // WARP if self._frees_by_warp else tiling.workers
         for kind, arrivals in enumerate(counts):
             first = self._barrier(constant(0, "i32"), kind)
             nvvm.init_barriers(first, memory.stages, arrivals, frame.block, is_fenced=not self._is_polled)
@@ -64,7 +66,9 @@ class Ring:
 
     def free(self, stage: Val) -> None:
         """Every worker says so, once it has read all that it needs of a stage."""
-        if self._tiling.copied and not self._frees_by_warp:
+        if self._has_vectors:
+            nvvm.warp_barrier()
+        elif self._is_copied and not self._frees_by_warp:
             nvvm.fence_for_copies()
         with when((nvvm.read("tid.x") % WARP).eq(0) if self._frees_by_warp else True):
             nvvm.arrive(self._barrier(stage, 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -10,10 +11,21 @@ from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import branch, guarded, loop, when
 from redsched.passes.emit.products.pieces import Piece, Pieces
 
-from redsched.dialect.lowered.values import Val, bit_width, constant, elements
-from redsched.dialect.reductions.combiners import ArgExtreme, Combine, Combiner, Largest, Portion, State
+from redsched.dialect.lowered import ptx
+from redsched.dialect.lowered.values import Val, bit_width, constant, elements, exp, intrinsic
+from redsched.dialect.reductions.combiners import (
+    ArgExtreme,
+    Combine,
+    Combiner,
+    Fold,
+    Largest,
+    MaxSumExp,
+    Portion,
+    State,
+)
 from redsched.kernels.tiling import QUAD
 
+_VERY_LARGE = 2.0**29  # from which float32 numbers are 32 apart
 _WORDS_AT_ONCE = 32  # of other pieces' totals, that a thread loads before it merges any
 
 
@@ -24,25 +36,54 @@ def absorb(combiner: Combiner, state: State, terms: Sequence[Portion]) -> State:
             state = tuple(branch(value.gt(state[-1]), partial(combiner.insert, state, value), state))
         return state
     is_masked = any(term.tile.lanes or isinstance(term.tile.valid, Val) for term in terms)
+    if isinstance(combiner, MaxSumExp) and state[0].element == "f32" and not is_masked:
+        return _absorb_exponentials(combiner, state, terms)
     if not isinstance(combiner, ArgExtreme) or is_masked:
         return combiner.absorb(state, terms)
     (old, position), (new,) = state, combiner.extreme.absorb(state[:1], terms)
-    has_moved = new.ne(old) | position.eq(combiner.second.neutral)
-
-    def first_nan() -> Val:
-        nvvm.keep_in_branch()
-        return combiner.absorb(state, terms)[1]
+    has_moved = (new.ne(old) & old.eq(old)) | position.eq(combiner.second.neutral)
 
     def find() -> Val:
         nvvm.keep_in_branch()
-        values = [each for term in terms for each in elements(term.value)]
-        place = position.like(0)  # Each thread's columns are the same ones beyond its first.
+        holds, values = _test_for(new, combiner.extreme), [each for term in terms for each in elements(term.value)]
+        place = constant(0.0, "f32")  # LLVM turns choices between integers into twice as many operations on bits
         for number, value in reversed(list(enumerate(values))):
-            place = value.eq(new).select(place.like(number // 2 * 2 * QUAD + number % 2), place)
-        found = elements(terms[0].tile.columns)[0] + place
-        return guarded(new.is_nan(), first_nan, found) if new.is_float else found
+            place = holds(value).select(place.like(number // 2 * 2 * QUAD + number % 2), place)
+        return elements(terms[0].tile.columns)[0] + place.cast("arith.fptosi", position.element)
 
     return new, guarded(has_moved, find, position)
+
+
+def _absorb_exponentials(combiner: MaxSumExp, state: State, terms: Sequence[Portion]) -> State:
+    """Finds each exponent (x - m) * log2(e) by one FMA. What is lost in rounding m * log2(e) is made up for in the sum.
+
+    Beside a very large m, every other number's term is negligible in any base. Base 2 then loses nothing.
+    """
+    (extreme,) = combiner.extreme.absorb(state[:1], terms)
+    reference = extreme.ne(-math.inf).select(extreme, 0.0)
+    scale = reference.apply("math.absf").lt(_VERY_LARGE).select(reference.like(math.log2(math.e)), 1.0)
+    shift = (reference * scale).apply("arith.negf")
+    powers = [
+        Portion(term.tile, intrinsic(ptx.EXP2_FLUSHED, term.value.apply("math.fma", scale, shift))) for term in terms
+    ]
+    amends = intrinsic(ptx.EXP2_FLUSHED, reference.apply("math.fma", scale, shift).apply("arith.negf"))
+    earlier = state[1] * exp(state[0] - reference, flush=True)
+    return extreme, combiner.second.absorb(None, powers)[0].apply("math.fma", amends, earlier).max(1.0)
+
+
+def _test_for(extreme: Val, fold: Fold) -> Callable[[Val], Val]:
+    """Returns a test, in one comparison, of whether one of the values that gave an extreme is that extreme.
+
+    It asks whether the value is NaN or comes before the next number. If the extreme is NaN, no number does.
+    """
+    if not extreme.is_float:
+        return extreme.eq
+    sign = math.copysign(1.0, fold.neutral)
+    least = extreme * sign + 0.0  # without -0
+    bits = least.bits_as(f"i{bit_width(least.element)}")
+    beyond = (bits + least.lt(0.0).select(bits.like(-1), 1)).bits_as(least.element)
+    limit = least.is_nan().select(least.like(-math.inf), beyond) * sign
+    return lambda value: ~value.compare("ge" if sign > 0 else "le", limit)
 
 
 def across_quad(value: Val, combine: Combine) -> Val:

@@ -11,7 +11,15 @@ from redsched.passes.emit import levels, nvvm
 from redsched.passes.emit.control import all_of, loop, when
 from redsched.passes.emit.floats import element_of
 from redsched.passes.emit.products import totals, units
-from redsched.passes.emit.products.fragments import OCTET, PAIR, ElementScope, Fragment, PairScope, pairs_of_row
+from redsched.passes.emit.products.fragments import (
+    OCTET,
+    PAIR,
+    ElementScope,
+    Fragment,
+    PairScope,
+    pairs_of_row,
+    pairs_of_vector,
+)
 from redsched.passes.emit.products.pieces import Piece, Pieces
 from redsched.passes.emit.products.rings import Cursor, Ring
 from redsched.passes.emit.products.units import Matrix
@@ -47,9 +55,10 @@ class Totals:
 
 
 class Worker:
-    def __init__(self, pieces: Pieces, ring: Ring, row_ring: Ring | None) -> None:
+    def __init__(self, pieces: Pieces, rings: dict[str, Ring]) -> None:
         self._pieces, self._frame, self._tiling, self._phase = pieces, pieces.frame, pieces.tiling, pieces.frame.phase
-        self._ring, self._row_ring, self._products = ring, row_ring, pieces.tiling.products
+        self._ring, self._row_ring, self._vector_ring = rings["columns"], rings.get("rows"), rings.get("vectors")
+        self._products = pieces.tiling.products
         self._thread = nvvm.read("tid.x") - WARPGROUP
         self._warp, self._lane = units.worker_place(self._thread)
         self._units = {node: _UNITS[self._tiling.unit(node)](self._warp, self._lane) for node in self._products.all}
@@ -69,17 +78,17 @@ class Worker:
         self._nothing = Totals([[each.identity() for each in self._combiners] for _ in range(2)], kept)
 
     def emit(self) -> None:
-        self._pieces.for_each([*Cursor.first(), *Cursor.first()], self._take_piece)
+        self._pieces.for_each([*Cursor.first()] * 3, self._take_piece)  # of the columns, the vectors and the rows
 
     def _take_piece(self, piece: Piece, carried: list[Val]) -> list[Val]:
-        columns, row_ring, of_rows = self._tiling.columns, self._row_ring, Cursor(*carried[2:])
+        columns, row_ring, of_rows = self._tiling.columns, self._row_ring, Cursor(*carried[4:])
         first = piece.first_row + self._warp * WARP_ROWS + self._lane // QUAD
         rows = [self._row(piece, first + each) for each in (0, OCTET)]
         resident = row_ring.wait_until_full(of_rows) if row_ring else None
         # Only the last tile of a row can lie across its end, so only that needs masks.
         _, most, divisor = self._phase.widths
         whole = (self._pieces.width // columns).min(piece.stop)
-        values = [*carried[:2], *self._nothing.flat()]
+        values = [*carried[:4], *self._nothing.flat()]
         if most >= columns:
             values = loop(piece.start, whole, 1, values, partial(self._take_tile, rows, resident, False))
         if divisor % columns:
@@ -87,13 +96,13 @@ class Worker:
         if row_ring:
             row_ring.free(of_rows.stage)
             of_rows = row_ring.after(of_rows)
-        found = self._nothing.like(values[2:])
+        found = self._nothing.like(values[4:])
         found.states = [
             [c.merge([each], totals.across_quad) for c, each in zip(self._combiners, row)] for row in found.states
         ]
         identity, finish = self._nothing.flat(), partial(self._finish, piece, rows)
         totals.merge_pieces(self._pieces, piece, self._thread, found.flat(), identity, self._merge, finish)
-        return [*values[:2], *of_rows]
+        return [*values[:4], *of_rows]
 
     def _row(self, piece: Piece, within: Val) -> RowScope:
         """Returns the scope of a row, with all that its tiles share."""
@@ -107,10 +116,15 @@ class Worker:
     def _take_tile(
         self, rows: list[RowScope], resident: Val | None, is_edge: bool, number: Val, carried: list[Val]
     ) -> list[Val]:
-        cursor, found = Cursor(*carried[:2]), self._nothing.like(carried[2:])
+        cursor, of_vectors, found = Cursor(*carried[:2]), Cursor(*carried[2:4]), self._nothing.like(carried[4:])
         column = (number * self._tiling.columns + self._lane % QUAD * PAIR).resize(self._frame.index)
-        take = self._take_shallow if self._tiling.is_shallow else self._take_deep
-        return [*take(cursor, resident, found, partial(self._use_scores, rows, column, is_edge, found)), *found.flat()]
+        take, ring = self._take_shallow if self._tiling.is_shallow else self._take_deep, self._vector_ring
+        vectors = ring.wait_until_full(of_vectors) if ring else None
+        cursor = take(cursor, resident, found, partial(self._use_scores, rows, column, vectors, is_edge, found))
+        if ring:
+            ring.free(of_vectors.stage)
+            of_vectors = ring.after(of_vectors)
+        return [*cursor, *of_vectors, *found.flat()]
 
     def _take_shallow(self, cursor: Cursor, resident: Val | None, found: Totals, use: UseScores) -> Cursor:
         """Starts the products of all groups, so that each is computed while the scores before it are used."""
@@ -205,6 +219,7 @@ class Worker:
         self,
         rows: list[RowScope],
         column: Val,
+        vectors: Val | None,
         is_edge: bool,
         found: Totals,
         scores: dict[Node, Fragment],
@@ -216,8 +231,15 @@ class Worker:
         reaches = [Reach(offset, False, is_edge, is_edge) for offset in range(first, first + size, OCTET)]
         tiles = [Tile(frame.alignment, frame.width, column, reach) for reach in reaches]
         of_columns: list[dict[Node, Val]] = [{} for _ in tiles]  # what both rows have in common
+        loaded = {
+            access: pairs_of_vector(vectors.offset(start), access, self._lane, first, size)
+            for access, start in self._tiling.vectors.items()
+            if vectors
+        }
         for half, row in enumerate(rows):
             scopes = [PairScope(row, tile) for tile in tiles]
+            for place, scope in enumerate(scopes):
+                scope.loaded |= {access: pairs[place] for access, pairs in loaded.items()}
             for node, fragment in scores.items():
                 for scope, pair in zip(scopes, pairs_of_row(fragment, half)):
                     scope.known[node] = pair

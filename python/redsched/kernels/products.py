@@ -16,7 +16,7 @@ from redsched.dialect.function import Buffer, Signature
 from redsched.dialect.reductions import SEARCH
 from redsched.dialect.shapes.extents import ONE, Extent, product
 from redsched.dtypes import DType
-from redsched.kernels.access import WIDEST_ACCESS
+from redsched.kernels.access import WIDEST_ACCESS, Access
 from redsched.kernels.body import Body
 from redsched.kernels.digits import Digit, Index, Linear, whole
 from redsched.kernels.graph import COLUMN, FIRST_PRODUCT, ROW, SECOND_PRODUCT, Node, reachable
@@ -161,6 +161,17 @@ class Products:
         self.batch_rows = batches[-1].step if batches else rows
         self.of_rows = {node: self._factor(node.operands[0], node.operands[2], ROW) for node in self.first}
         self.of_columns = {node: self._factor(node.operands[1], node.operands[2], COLUMN) for node in self.all}
+        self.vectors: list[Access] = [node.detail for node in nodes if self._is_vector(node)]
+
+    def _is_vector(self, node: Node) -> bool:
+        """Whether a node loads one element for each column, which all rows of a tile share."""
+        if node.op != "load" or not node.by_column or node.depths or node.inner:
+            return False
+        return all(
+            digit.source.op in (COLUMN, "constant", "extent")
+            or (digit.source.op == ROW and not self._changes_in_tile(digit, ROW))
+            for digit, _ in node.detail.offset
+        )
 
     def _factor(self, node: Node, counter: Node, side: str) -> Factor:
         function, terms = self._function, node.detail.offset if node.op == "load" else ()

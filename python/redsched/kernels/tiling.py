@@ -6,12 +6,14 @@ number g lie at place g xor (i mod 8). Tensor copies write that layout and tenso
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from redsched.dialect.shapes.extents import round_up
+from redsched.kernels.access import Access
 from redsched.kernels.graph import Node
 from redsched.kernels.products import Factor, Products, depth_of, kept_words
 from redsched.target import REGISTERS_PER_SM, WARP, Target
@@ -23,6 +25,7 @@ WARPGROUP, WARP_ROWS, QUAD = 128, 16, 4  # Each row of a warp is held by a quad 
 WARPGROUP_ROWS = WARP_ROWS * WARPGROUP // WARP
 TENSOR_MAP_BYTES = 128
 WGMMA, MMA, FMA = "wgmma", "mma.sync", "FMA"
+VECTOR_LOADERS, VECTOR_STAGES, _MOST_VECTORS = 2 * WARP, 4, 8
 _COPYING_REGISTERS, _MOST_REGISTERS = 24, 255
 
 
@@ -158,10 +161,32 @@ class Tiling:
         """The threads that take part in loading. One starts all tensor copies."""
         return 1 if self.copied == self.tiles else WARPGROUP
 
+    @cached_property
+    def vectors(self) -> dict[Access, int]:
+        """The vectors that idle loaders bring into a ring of their own, with the offset of each in a stage.
+
+        A worker has too few registers to hide the latency of global memory.
+        """
+        chosen = self.products.vectors[:_MOST_VECTORS] if self.loaders == 1 else []
+        chosen.sort(key=lambda access: -access.buffer.dtype.itemsize)  # which keeps each aligned
+        sizes = (self.columns * access.buffer.dtype.itemsize for access in chosen)
+        return dict(zip(chosen, itertools.accumulate(sizes, initial=0)))
+
+    @property
+    def rings(self) -> dict[str, tuple[int, int]]:
+        """The number of stages of each ring that it has, and the bytes of one."""
+        of_vectors = sum(self.columns * access.buffer.dtype.itemsize for access in self.vectors)
+        rings = {
+            "columns": (self.stages, self.stage_bytes),
+            "rows": (self.row_stages, self.row_load.size),
+            "vectors": (VECTOR_STAGES, round_up(of_vectors, TENSOR_MAP_BYTES)),
+        }
+        return {name: each for name, each in rings.items() if all(each)}
+
     @property
     def shared_bytes(self) -> int:
-        rings = self.row_stages * self.row_load.size + self.stages * self.stage_bytes
-        return rings + len(self.copied) * TENSOR_MAP_BYTES + 16 * (self.stages + self.row_stages)
+        rings = sum(stages * (size + 16) for stages, size in self.rings.values())
+        return rings + len(self.copied) * TENSOR_MAP_BYTES
 
     @property
     def accumulators(self) -> int:
@@ -205,6 +230,9 @@ class Tiling:
             return f"it needs {self.shared_bytes} bytes of shared memory, and {room}"
         if self.accumulators + 32 > self.registers[1]:
             return f"its products take {self.accumulators} of the {self.registers[1]} registers that a thread can have"
+        widest = max([group * bool(first), *(depth_of(node).factor for node in self.products.second)]) * 2 // QUAD
+        if WGMMA in self.units and widest + 32 > REGISTERS_PER_SM // self.threads:
+            return f"one instruction has {widest} accumulators, too many for the registers that a thread starts with"
         return None
 
 

@@ -98,14 +98,16 @@ class SharedLayout:
             self._take_for_sweeps(domain)
 
     def _take_for_tiles(self, tiling: Tiling) -> None:
-        sizes = {"columns": (tiling.stages, tiling.stage_bytes), "rows": (tiling.row_stages, tiling.row_load.size)}
-        offsets = {name: self._take(f"ring of {name}", math.prod(each), PANEL_ALIGN) for name, each in sizes.items()}
+        offsets = {
+            name: self._take(f"ring of {name}", math.prod(each), PANEL_ALIGN) for name, each in tiling.rings.items()
+        }
         self.tensor_maps = self._take("tensor maps", len(tiling.copied) * TENSOR_MAP_BYTES, TENSOR_MAP_BYTES)
-        self.rings = [
-            RingMemory(stages, offsets[name], pitch, self._take(f"barriers of {name}", 2 * stages * BARRIER_BYTES))
-            for name, (stages, pitch) in sizes.items()
-            if stages
-        ]
+        self.rings = {
+            name: RingMemory(
+                stages, offsets[name], pitch, self._take(f"barriers of {name}", 2 * stages * BARRIER_BYTES)
+            )
+            for name, (stages, pitch) in tiling.rings.items()
+        }
 
     def _take_for_sweeps(self, domain: Domain) -> None:
         held = domain.held_in("shared") + domain.held_in("ring")

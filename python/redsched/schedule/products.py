@@ -51,7 +51,8 @@ _LEAST_PIECE = 1024  # columns, for which it pays to merge a piece's totals with
 # For each unit, the multiply-adds of an SM in the time in which it issues 4 instructions. They are for 16-bit factors.
 _RATES = {WGMMA: 2048, MMA: 1024, FMA: 192}
 _L2_BYTES = 44  # that an SM receives in that time
-_PIECE_MICROSECONDS, _TILE_INSTRUCTIONS = 0.4, 60
+_PIECE_MICROSECONDS, _TILE_INSTRUCTIONS = 0.4, 100
+_SHARED_PORTS = 0.6  # the share of the tensor cores' time in which their accumulators keep other instructions waiting
 
 
 def tiling_of(phase: Phase, target: Target, schedule: Schedule) -> Tiling:
@@ -122,7 +123,7 @@ def _candidates(phase: Phase, target: Target, given: Schedule) -> Iterator[Sched
     whole = min(MOST_LINES, round_up(max((depth_of(node).static or line for node in first), default=line), line))
     choices: dict[str, tuple[Any, ...]] = {
         "rows_per_block": _ROWS,
-        "tile": _COLUMNS,
+        "tile": tuple(dict.fromkeys((*_COLUMNS, min(MOST_LINES, round_up(-(-phase.width // target.sms), WARP_ROWS))))),
         "unroll": (2, 1),
         "memory": ("shared", "ring"),
         "depth": tuple(dict.fromkeys((whole, min(whole, 2 * line), line))),
@@ -195,7 +196,10 @@ def _estimate(phase: Phase, tiling: Tiling, schedule: Schedule) -> Estimate:
         of_rows = tiling.rows * tiling.groups * (node in products.first)
         cycles["shared memory"] += (reading * tiling.columns + of_rows) * step * steps * size / LINE_BYTES
     count, special, words = _work(phase)
-    cycles["instructions"] += (scores * count + tiling.workers * _TILE_INSTRUCTIONS) / WARPGROUP
+    cycles["instructions"] += (
+        scores * count + tiling.workers * _TILE_INSTRUCTIONS * (1 + tiling.groups) / 2
+    ) / WARPGROUP
+    cycles["instructions"] += _SHARED_PORTS * cycles["tensor cores"]
     cycles["special functions"] = scores * special / 16
     cycles["the L2 cache"] = loaded / (_L2_BYTES if tiling.loaders == 1 else _L2_BYTES / 4)
     cycles["shared memory"] += loaded / LINE_BYTES
@@ -242,7 +246,8 @@ def _registers(phase: Phase, tiling: Tiling, words: int) -> int:
     """Beside its accumulators, a thread keeps the values of its two rows, and a second product's first factor."""
     products, elements = tiling.products, tiling.columns * 2 // 4
     own = [node for node in phase.nodes if node.by_row and not (node.by_column or node.depths or node.level)]
-    factors = sum(elements * node.operands[0].dtype.itemsize // 4 for node in products.second)
+    factors = sum(elements * node.operands[0].dtype.itemsize // 8 for node in products.second)
     computed = 0 if products.first else elements
     fragments = WARP_ROWS if tiling.units != {WGMMA} else 0
-    return 36 + tiling.accumulators + 2 * (words + min(4, len(own))) + factors + computed + fragments
+    keys = elements // 2 if any(node.detail.name == TOP for node in phase.reductions) else 0
+    return 24 + keys + tiling.accumulators + 2 * (words + min(4, len(own))) + factors + computed + fragments

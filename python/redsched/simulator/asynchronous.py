@@ -160,7 +160,7 @@ def _init_fence(block: Block, instruction: Instruction, active: Array) -> None:
     """Does nothing: `_mbarrier` checks instead that a barrier follows the initialisation."""
 
 
-EFFECTS: dict[str, Callable[..., Any]] = {
+EFFECTS: dict[str, Callable[..., object]] = {
     "nvvm.mbarrier.init": _init,
     "nvvm.mbarrier.arrive": _arrive,
     "nvvm.mbarrier.arrive.expect_tx": _arrive,

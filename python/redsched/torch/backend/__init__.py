@@ -25,6 +25,7 @@ from redsched.errors import ArgumentError
 from redsched.frontend import modes
 from redsched.torch.backend import lowering, patterns  # noqa: F401 (importing the first registers the lowering)
 from redsched.torch.backend.preparation import guard_on_whole_indices
+from redsched.torch.backend.products import recompute_scores
 from redsched.torch.backend.random_numbers import narrow_random_numbers
 from redsched.torch.backend.recomputation import settle_values
 from redsched.torch.backend.rewrite import expected_members, take_reductions
@@ -74,11 +75,13 @@ def _before_patterns(graph: fx.Graph, take: str | None) -> None:
         patterns.hold_off(graph, functools.partial(expected_members, take=take))
 
 
-def _after_patterns(graph: fx.Graph) -> None:
+def _after_patterns(graph: fx.Graph, take: str | None) -> None:
     patterns.show_casts(graph)
     stable_topological_sort(graph)
     narrow_random_numbers(graph)
     settle_values(graph)
+    if config.use_post_grad_passes:
+        recompute_scores(graph, of_any_size=take == "all")
 
 
 def check_take(take: Any) -> None:
@@ -96,7 +99,7 @@ def inductor_settings(mode: str | None = None, options: dict[str, Any] | None = 
     # The first two run on the joint forward and backward ATen graph, and the last on each of them after partitioning.
     hooks: dict[str, Callable[[fx.Graph], None]] = {
         "joint_custom_pre_pass": functools.partial(_before_patterns, take=take),
-        "joint_custom_post_pass": _after_patterns,
+        "joint_custom_post_pass": functools.partial(_after_patterns, take=take),
         "post_grad_custom_pre_pass": functools.partial(take_reductions, take=take),
     }
     if take == "none":

@@ -26,6 +26,7 @@ _FREE = (*VIEWS, *GENERATORS, "clone", "getitem")  # any other operation takes a
 # if all go to one address.
 _ATOMIC, _CROWDING = 2.2e-6, 0.05
 _SORT, _SLACK = 1e-4, 1.2  # for one index and pass; and over Inductor's least time, for the rest
+_TERMS_AT_ONCE = {2: 16}  # of a product on tensor cores, in the time of one instruction, by the bytes of an element
 _LONGEST_UNSPLIT_ROW = 8192  # Inductor splits longer rows among blocks, if they are too few for the GPU
 
 
@@ -65,6 +66,11 @@ def boundary_microseconds(region: EncodedRegion, bandwidth: float) -> float:
 def moved_bytes(region: EncodedRegion) -> int:
     """Returns the bytes of the region's inputs and results, which any code for it must move."""
     return _read_bytes(set(region.members)) + sum(map(stored_bytes, region.outputs))
+
+
+def score_bytes(region: EncodedRegion) -> int:
+    """Returns the bytes of the products that only Inductor's code would store."""
+    return sum(map(stored_bytes, filter(nodes.is_product, region.members)))
 
 
 def _read_bytes(steps: set[fx.Node]) -> int:
@@ -117,6 +123,8 @@ def _is_updated(node: fx.Node) -> bool:
 
 def _ends_kernel(node: fx.Node, target: Target) -> bool:
     """Whether it is ATen's, or a reduction that is not over the last axes, or whose rows are too few for the GPU."""
+    if nodes.is_product(node):
+        return True
     if not is_reduction(node) or name_of(node) in SELECTIONS | OF_LISTS or is_grouping(node) or nodes.is_window(node):
         return is_reduction(node)
     x, dims = value_of(node.args[0]), nodes.arguments(node).get("dim")
@@ -135,4 +143,7 @@ def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: T
     moved = passes * _read_bytes(steps) + sum(map(stored_bytes, roots))
     instructions = sum(regions.work_of(node) for node in steps if name_of(node) not in _FREE)
     launches = 2 if any(_ends_kernel(node, target) for node in roots) else 1  # a split reduction has two stages
+    for node in filter(nodes.is_product, roots):
+        terms = elements(node) * hint(value_of(nodes.factors_of(node)[0]).shape[-1])
+        instructions += terms // _TERMS_AT_ONCE.get(value_of(node).itemsize, 1)
     return launches * machine.launch + max(moved / bandwidth, instructions / (WARP * machine.issue_rate * target.sms))

@@ -15,7 +15,6 @@ import redsched as rs
 from redsched.runtime.layout import ALIGN
 from redsched.torch.backend.fixed_sizes import spec_of, strides_in_order
 from redsched.torch.backend.nodes import (
-    PRODUCTS,
     advances_generator,
     closure,
     is_tensor,
@@ -25,7 +24,7 @@ from redsched.torch.backend.nodes import (
     users_past_views,
     value_of,
 )
-from redsched.torch.backend.rules import RESHAPES
+from redsched.torch.backend.rules import PRODUCTS, RESHAPES
 from redsched.torch.backend.sizes import always_equal, hint
 
 aten = torch.ops.aten

@@ -13,12 +13,13 @@ from torch import fx
 from torch._inductor import lowering
 
 from redsched.torch.backend.indexed_rules import GROUPINGS
-from redsched.torch.backend.rules import REDUCTIONS, RESHAPES, VIEWS, rule_name
+from redsched.torch.backend.rules import PRODUCTS, REDUCTIONS, RESHAPES, VIEWS, rule_name
 from redsched.torch.backend.sizes import always_equal, hint
 from redsched.torch.backend.window_rules import CONVOLUTIONS, WINDOWS
 
 Undo = Callable[[], None]  # takes a change to a graph back
-PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+# A key of the `meta` of a product that a region may take, and its values: the product gives scores, or reduces them.
+PRODUCT_ROLE, SCORES, TOTALS = "redsched_product", "scores", "totals"
 # The annotations that say where a node runs and allocates.
 _PLACEMENT = ("stream", "mempool", "mempool_device")
 
@@ -41,7 +42,8 @@ def elements(node: fx.Node) -> int:
 
 def name_of(node: fx.Node) -> str | None:
     name = rule_name(node.target) if node.op == "call_function" else None
-    return None if name in CONVOLUTIONS and not _is_depthwise(node) else name
+    is_left = (name in CONVOLUTIONS and not _is_depthwise(node)) or (name in PRODUCTS and PRODUCT_ROLE not in node.meta)
+    return None if is_left else name
 
 
 def _is_depthwise(convolution: fx.Node) -> bool:
@@ -109,7 +111,16 @@ def forward_nodes(graph: fx.Graph) -> set[fx.Node]:
 
 
 def is_reduction(node: fx.Node) -> bool:
-    return name_of(node) in REDUCTIONS or is_grouping(node) or is_window(node)
+    return name_of(node) in REDUCTIONS or is_grouping(node) or is_window(node) or node.meta.get(PRODUCT_ROLE) == TOTALS
+
+
+def is_product(node: fx.Node) -> bool:
+    """Whether it is a matrix product that a region may take."""
+    return PRODUCT_ROLE in node.meta
+
+
+def factors_of(product: fx.Node) -> list[fx.Node]:
+    return list(product.args[-2:])
 
 
 def is_window(node: fx.Node) -> bool:
@@ -172,7 +183,7 @@ def is_made(node: fx.Node) -> bool:
     seen, pending = set[fx.Node](), deque([node])
     while pending:
         if (each := pending.popleft()) not in seen and is_tensor(each):
-            if name_of(each) is None or is_reduction(each):
+            if name_of(each) is None or is_reduction(each) or is_product(each):
                 return False
             seen.add(each)
             pending += each.all_input_nodes

@@ -16,7 +16,6 @@ from torch.utils.checkpoint import CheckpointPolicy
 from redsched.torch import library
 from redsched.torch.backend import lineage, rounding
 from redsched.torch.backend.nodes import (
-    PRODUCTS,
     advances_generator,
     closure,
     forward_nodes,
@@ -28,6 +27,7 @@ from redsched.torch.backend.nodes import (
     value_of,
     works_in_memory,
 )
+from redsched.torch.backend.rules import PRODUCTS
 
 _CHECKPOINTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 # Where a node can say what share of the activations may be saved. The second is among its "custom" annotations.

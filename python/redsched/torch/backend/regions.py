@@ -13,6 +13,7 @@ from redsched.torch.backend.nodes import (
     grouped,
     is_grouping,
     is_made,
+    is_product,
     is_random,
     is_reduction,
     is_tensor,
@@ -50,7 +51,7 @@ def worked_on(node: fx.Node) -> list[fx.Node]:
         return [node]
     if is_grouping(node):
         return [max(node, grouped(node)[0], key=elements)]
-    if is_window(node):
+    if is_window(node) or is_product(node):
         return [max(node, *node.all_input_nodes, key=elements)]
     return list(node.args[0]) if name_of(node) in OF_LISTS else [node.args[0]]
 
@@ -81,7 +82,12 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
 
     def shares_data(reduction: fx.Node) -> bool:
         """Whether a reduction reads large data that the region reads too. If not, it would gain nothing there."""
-        seen, pending = set[fx.Node](), [grouped(reduction)[0] if is_grouping(reduction) else reduction.args[0]]
+        seen, pending = (
+            set[fx.Node](),
+            worked_on(reduction)
+            if is_product(reduction)
+            else [grouped(reduction)[0] if is_grouping(reduction) else reduction.args[0]],
+        )
         while pending:
             if (node := pending.pop()) not in seen and is_large(node):
                 if node in used:

@@ -13,7 +13,7 @@ from torch._inductor.utils import get_donated_idxs
 
 import redsched as rs
 from redsched.frontend import modes
-from redsched.torch.backend import lineage, patterns, program, regions, rounding
+from redsched.torch.backend import lineage, patterns, products, program, regions, rounding
 from redsched.torch.backend.encoding import EncodedRegion
 from redsched.torch.backend.layouts import Layouts, has_gaps
 from redsched.torch.backend.nodes import (
@@ -43,6 +43,7 @@ TAKEN, DECLINED = "redsched_regions_taken", "redsched_regions_declined"
 def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     """Replaces the graph's regions by calls of their programs. `take` is the option "redsched.take".
 
+    Products whose scores are only reduced come first. Where one is left to cuBLAS, its reductions are like any others.
     Regions grow around the largest reductions first, so that small ones join them.
     Random numbers that no such region has taken come last. They are never left to Inductor, which would draw others
     from the same seed, because a backward pass or a checkpoint that draws them again must get the same.
@@ -52,7 +53,8 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     preparations += restore_pool_gradients(graph)
     unround = rounding.round_compared_values(graph)
     rewriter = _Rewriter(graph, take, may_time=True)
-    taken = sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
+    taken = sum(map(rewriter.settle_scores, products.reduced_scores(graph, take == "all")))
+    taken += sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
     taken += sum(map(rewriter.settle, list(filter(is_random, graph.nodes))))
     for undo in reversed(preparations):
         undo()
@@ -121,19 +123,38 @@ class _Rewriter:
                 cause, is_declined = str(error), is_declined or isinstance(error, Declined)
                 log.debug("passed over: %s, with %d nodes, because %s", _describe(members), len(members), cause)
                 continue
-            clusters = [step.cluster[0] if step.cluster else 0 for step in kernel.plan.steps]
-            names = _describe(members)
-            log.info(
-                "taken: %s, with %d nodes in all%s; kernels by cluster size: %s", names, len(members), times, clusters
-            )
-            counters["inductor"][TAKEN] += 1
-            self._settled.update(filter(regions.is_seed, members))
-            region.replace(self._graph)
+            self._replace(region, kernel, times)
             return True
         log.info("left to Inductor: %s, because %s", _describe(members), cause)
         counters["inductor"][DECLINED] += is_declined
         self._settled.update(filter(is_reduction, members))
         return False
+
+    def settle_scores(self, scores: products.Scores) -> bool:
+        """Takes products together with all that reduces their scores, if that compiles and is worth it."""
+        with scores.marked():
+            seed = _largest_first(sorted(filter(is_reduction, scores.ends)))[0]
+            members = [seed] if seed in self._settled else next(self._regions_around(seed))
+            try:
+                if not scores.first.union(scores.ends).issubset(members):
+                    raise Unsupported("not all uses of its scores fit into one region")
+                region = EncodedRegion(members, self._sizes, self._layouts)
+                is_certain = scores.must_stay_on_chip or self._takes_any(members)
+                times = "" if is_certain else self._judge.approve(region, must_win=True)
+                kernel = region.compile()
+            except (Declined, Unsupported, rs.Error) as error:
+                log.info("left to Inductor: %s, because %s", f"the product {min(scores.first).name}", error)
+                return False
+            self._replace(region, kernel, times)
+            return True
+
+    def _replace(self, region: EncodedRegion, kernel: rs.Kernel, times: str) -> None:
+        clusters, members = [step.cluster[0] if step.cluster else 0 for step in kernel.plan.steps], region.members
+        names = _describe(members)
+        log.info("taken: %s, with %d nodes in all%s; kernels by cluster size: %s", names, len(members), times, clusters)
+        counters["inductor"][TAKEN] += 1
+        self._settled.update(filter(regions.is_seed, members))
+        region.replace(self._graph)
 
     def foresee(self, seed: fx.Node) -> list[fx.Node]:
         """Returns the largest region around a seed, if it is worth taking."""

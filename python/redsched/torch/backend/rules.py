@@ -249,6 +249,12 @@ def _fp8_overflow(dtype: rs.DType) -> float | None:
         return float(lost[0]) if len(lost) else None
 
 
+def _product_and_bias(result: Result, bias: Any, a: Any, b: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """With a `beta` of 0, ATen ignores the bias, even if it is NaN."""
+    product = a @ b if alpha == 1 else (a @ b) * alpha
+    return product if beta == 0 else _add(product, bias, beta)
+
+
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ELEMENTWISE: dict[str, Rule] = {
     **{op.aten: _arithmetic(getattr(rs, op.function)) for op in PUBLIC_OPS if op.aten},
@@ -328,8 +334,13 @@ REDUCTIONS: dict[str, Rule] = {
     "var": _variance,
     "var_mean": _variance_and_mean,
 }
+PRODUCTS: dict[str, Rule] = {
+    **dict.fromkeys(("mm", "bmm"), _plain(operator.matmul)),
+    **dict.fromkeys(("addmm", "baddbmm"), _product_and_bias),
+}
 RULES: dict[str, Rule] = {
     **(_ELEMENTWISE | STRUCTURAL | VIEWS | GENERATORS | REDUCTIONS | GATHERS | GROUPINGS | WINDOWS | OF_OFFSETS),
+    **PRODUCTS,
     "getitem": lambda result, x, at: x[at],
     "cast in range": lambda result, x, dtype: x.astype(result.dtype),  # of numbers that are known not to overflow
 }

@@ -64,7 +64,8 @@ class Judge:
 
     def _approve_by_timing(self, region: EncodedRegion, must_win: bool) -> str | None:
         """As `approve`. Returns None if the region has never been timed, and there is no memory to do so."""
-        trial, has_room = Trial(region), timing.has_room(region.device, competition.moved_bytes(region))
+        size = competition.moved_bytes(region) + competition.score_bytes(region)
+        trial, has_room = Trial(region), timing.has_room(region.device, size)
         if not (has_room or trial.has("default")):
             return None
         region.compile()
