@@ -38,7 +38,7 @@ def stage_products(module: ir.Operation) -> None:
     | A gather of up to 4 scores of each row | A maximum for each, of the scores at that position alone |
 
     Other gathers may compute just the scores that they take. The product is marked `loose` to allow that, unless such
-    a score is compared or rounded to an integer, which could show that its terms were added in another order.
+    a score is compared, ranked or made an integer, which could show that its terms were added in another order.
     """
     for op in filter(has_products, unsettled(module)):
         function = Function(op)
@@ -50,12 +50,13 @@ def stage_products(module: ir.Operation) -> None:
 
 
 def _picked_and_compared(function: Function) -> set[ir.Value]:
-    """Returns the values from which a gather or a slice takes elements that go into a comparison."""
+    """Returns the values that are ranked, or from which a gather or a slice takes elements that are compared."""
     deciding, found = set[ir.Value](), set[ir.Value]()
     for op in reversed(function.ops):
         if op.name in _DECIDING or not deciding.isdisjoint(op.results):
             deciding.update(op.operands)
-        if not found.isdisjoint(op.results) or (op.name in ("red.gather", "red.slice") and op.result in deciding):
+        is_picked = op.name in ("red.gather", "red.slice") and op.result in deciding
+        if is_picked or op.name in ("red.topk", "red.cutoff") or not found.isdisjoint(op.results):
             found.update(op.operands)
     return found
 

@@ -124,6 +124,22 @@ def pooled(x, weight, axis):
     return windows.max((-2, -1)), windows[:, ::2, 1].max(-1).T
 
 
+@rs.fusion
+def paired(x, weight, axis):
+    scores = (x @ x[8:].T).astype(rs.float32) / 8 - x[8:, 0]
+    return rs.ops.logsumexp(scores), scores.argmin(axis)
+
+
+@rs.fusion
+def neighbours(x, weight, axis):
+    return rs.topk(x[:20].astype(rs.float32) * 1.1 @ x.T, 3)
+
+
+@rs.fusion
+def smoothed(x, weight, axis):
+    return (rs.exp((x @ x.T).astype(rs.float32) / 64).astype(x.dtype) @ x,)
+
+
 PATHS = {
     "warp": (normalise, (37, 101), -1, ""),
     "spans, stages": (normalise, (20000, 257), -1, "stages=2,rows_per_block=2,threads=32,vector=8"),
@@ -169,6 +185,11 @@ PATHS = {
     "indexed stores": (updated, (3000, 8), 0, ""),
     "segments of single numbers": (segmented, (9001,), 0, ""),
     "windows": (pooled, (72, 96), -1, ""),
+    "products, turns": (paired, (300, 64), -1, "rows_per_block=256,tile=64,stages=2"),
+    "products, deep": (paired, (150, 200), -1, "rows_per_block=128,tile=32,memory=ring,depth=64,spread=2"),
+    "products, own loads": (paired, (150, 40), -1, "tile=32,tma=false"),
+    "products in float32": (neighbours, (200, 24), -1, "tile=16,spread=3"),
+    "second product": (smoothed, (264, 32), -1, "rows_per_block=128,tile=128,unroll=2,spread=2"),
 }
 
 

@@ -172,6 +172,8 @@ class Scope(ABC):
             return source
         is_column = digit.source.op == "column"
         most = self.frame.phase.width if is_column else digit.total.static
+        if digit.source.op == "row" and self.frame.domain.tiles:
+            most = self.frame.domain.tiles.max_rows
         element = "i32" if most and most < 2**31 else "i64"
         step, extent = (self.frame.extent(each) for each in (digit.step, digit.extent))
         step, extent = (each.resize(element) if isinstance(each, Val) else each for each in (step, extent))

@@ -43,3 +43,20 @@ func.func @short_rows_in_memory_are_left_alone(%x: tensor<100x3xf32>) -> tensor<
   %s = red.reduce %x kind = sum axes = [1] : tensor<100x3xf32> -> tensor<100xf32>
   return %s : tensor<100xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @components_share_a_distance
+// CHECK: "red.reduce"{{.*}}axes = array<i64: 2>, inner = array<i64: 2>
+// CHECK: "red.reduce"{{.*}}axes = array<i64: 1>, inner = array<i64: 2>
+func.func @components_share_a_distance(%p: tensor<100x3xf32>) -> tensor<100x3xf32> {
+  %a = red.broadcast %p dims = [0, 2] : tensor<100x3xf32> -> tensor<100x100x3xf32>
+  %b = red.broadcast %p dims = [1, 2] : tensor<100x3xf32> -> tensor<100x100x3xf32>
+  %d = arith.subf %b, %a : tensor<100x100x3xf32>
+  %q = arith.mulf %d, %d : tensor<100x100x3xf32>
+  %r = red.reduce %q kind = sum axes = [2] : tensor<100x100x3xf32> -> tensor<100x100xf32>
+  %w = red.broadcast %r dims = [0, 1] : tensor<100x100xf32> -> tensor<100x100x3xf32>
+  %f = arith.mulf %d, %w : tensor<100x100x3xf32>
+  %s = red.reduce %f kind = sum axes = [1] : tensor<100x100x3xf32> -> tensor<100x3xf32>
+  return %s : tensor<100x3xf32>
+}

@@ -6,6 +6,7 @@ import sys
 import generator
 import group_generator
 import mutator
+import product_generator
 import pytest
 
 
@@ -27,6 +28,15 @@ def test_random_groups(first_seed, number, gpu):
     if gpu:
         pytest.importorskip("cupy")
     group_generator.run_case(first_seed + number, gpu)
+
+
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
+@pytest.mark.parametrize("number", range(48))
+@pytest.mark.sweep("number", one_in=16)
+def test_random_products(first_seed, number, gpu):
+    if gpu:
+        pytest.importorskip("cupy")
+    product_generator.run_case(first_seed + number, gpu)
 
 
 @pytest.mark.parametrize("batch", range(40))

@@ -54,12 +54,14 @@ def compiled(name, chip):
 def test_each_kind_of_kernel_assembles_for_each_target(name, tmp_path):
     texts = {}
     for chip, version in PTX_VERSIONS.items():
-        # The "a" of a chip changes nothing but this one line, so the compiler need not run again.
-        plain = chip.removesuffix("a")
+        # The "a" of a chip changes nothing but this one line, so the compiler need not run again. Only products differ.
+        plain, has_products = chip.removesuffix("a"), "product" in name
+        is_same = plain in texts and not has_products
         texts[chip] = (
-            texts[plain].replace(f".target {plain}", f".target {chip}") if plain in texts else compiled(name, chip).ptx
+            texts[plain].replace(f".target {plain}", f".target {chip}") if is_same else compiled(name, chip).ptx
         )
-        assert f".version {version}\n.target {chip}\n" in texts[chip]
+        versions = (version, "8.7") if "tensormap" in texts[chip] else (version,)
+        assert f".version {max(versions)}\n.target {chip}\n" in texts[chip]
         (tmp_path / "kernel.ptx").write_text(texts[chip])
         subprocess.run([PTXAS, f"-arch={chip}", "-O0", "kernel.ptx", "-o", "kernel.cubin"], cwd=tmp_path, check=True)
         assert b"__cuda_syscall" not in (tmp_path / "kernel.cubin").read_bytes(), chip

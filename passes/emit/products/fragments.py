@@ -10,11 +10,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from redsched.passes.emit.frame import Frame
-from redsched.passes.emit.memory import stored_element
+from redsched.passes.emit.memory import from_stored, stored_element
 from redsched.passes.emit.scopes import RowScope, TileScope
 
 from redsched.dialect.lowered.values import Val, elements, vector_of
-from redsched.dtypes import float32
+from redsched.dtypes import DType, float32
 from redsched.kernels.access import WIDEST_ACCESS, Access
 from redsched.kernels.graph import Node
 from redsched.kernels.tiling import LINE_BYTES, QUAD, Tile
@@ -40,14 +40,14 @@ def place_in_vector(column: Val) -> Val:
     return (column & ~0b1110) | (column & 0b0110) * 2 | (column & 0b1000) // 4
 
 
-def pairs_of_vector(start: Val, access: Access, lane: Val, first: int, count: int) -> list[Val]:
+def pairs_of_vector(start: Val, dtype: DType, lane: Val, first: int, count: int) -> list[Val]:
     """Returns a thread's pairs of `count` columns from `first` on, out of a vector's stage."""
-    dtype, pairs = access.buffer.dtype, []
+    pairs = []
     for column in range(first, first + count, 2 * OCTET):
         place = start.offset((lane % QUAD * (2 * PAIR) + column) * dtype.itemsize)
         values = elements(place.load(stored_element(dtype), 2 * PAIR))
         pairs += [vector_of(values[:PAIR]), vector_of(values[PAIR:])]
-    return pairs
+    return [from_stored(each, dtype) for each in pairs]
 
 
 class ElementScope(RowScope):

@@ -8,6 +8,7 @@ from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.products.loading import Loader
 from redsched.passes.emit.products.pieces import Pieces
 from redsched.passes.emit.products.rings import Ring
+from redsched.passes.emit.products.turns import prepare_turns
 from redsched.passes.emit.products.working import Worker
 
 from redsched.kernels.tiling import WARPGROUP
@@ -15,7 +16,9 @@ from redsched.kernels.tiling import WARPGROUP
 
 def emit_products(frame: Frame) -> None:
     pieces = Pieces(frame)
-    rings = {name: Ring(frame, pieces.tiling, name) for name in frame.memory.rings}
+    rings = {name: Ring(frame, pieces.tiling, name) for name in frame.memory.rings if name != "turns"}
+    if pieces.tiling.turns:
+        prepare_turns(frame, frame.memory.rings["turns"])
     few, many = pieces.tiling.registers
     nvvm.block_barrier()
 

@@ -63,9 +63,9 @@ class Loader:
             place = self._thread % VECTOR_LOADERS + first
             scope = ElementScope(self._frame, row, (number * tiling.columns + place).min(self._pieces.width - 1), {})
             with when(place.lt(tiling.columns) if first + VECTOR_LOADERS > tiling.columns else True):
-                for access, start in tiling.vectors.items():
-                    offset = place_in_vector(place) * access.buffer.dtype.itemsize + start
-                    stage.offset(offset).store(scope.vector_at(access, 0))
+                for node, start in tiling.vectors.items():
+                    value = scope.vector_at(node.detail, 0) if node.op == "load" else scope.value(node)
+                    stage.offset(place_in_vector(place) * node.dtype.itemsize + start).store(value)
         nvvm.arrive(ring.full_barrier(cursor))
         return ring.after(cursor)
 

@@ -10,6 +10,7 @@ from functools import partial
 from redsched.passes.emit import nvvm
 from redsched.passes.emit.control import branch, guarded, loop, when
 from redsched.passes.emit.products.pieces import Piece, Pieces
+from redsched.passes.emit.products.turns import Turns
 
 from redsched.dialect.lowered import ptx
 from redsched.dialect.lowered.values import Val, bit_width, constant, elements, exp, intrinsic
@@ -29,17 +30,33 @@ _VERY_LARGE = 2.0**29  # from which float32 numbers are 32 apart
 _WORDS_AT_ONCE = 32  # of other pieces' totals, that a thread loads before it merges any
 
 
-def absorb(combiner: Combiner, state: State, terms: Sequence[Portion]) -> State:
-    """Adds a thread's scores of one row. Most change neither a top-k nor a position, and only cost a comparison."""
+def absorb(
+    combiner: Combiner, states: Sequence[State], terms: Sequence[Sequence[Portion]], turns: Turns | None
+) -> list[State]:
+    """Adds a thread's scores of both its rows. Most change neither a top-k nor a position, and cost a comparison."""
+    rows = list(zip(states, terms))
+    is_masked = any(term.tile.lanes or isinstance(term.tile.valid, Val) for term in terms[0])
     if isinstance(combiner, Largest):
-        for value in (each for term in terms for each in combiner.candidates(term)):
-            state = tuple(branch(value.gt(state[-1]), partial(combiner.insert, state, value), state))
-        return state
-    is_masked = any(term.tile.lanes or isinstance(term.tile.valid, Val) for term in terms)
-    if isinstance(combiner, MaxSumExp) and state[0].element == "f32" and not is_masked:
-        return _absorb_exponentials(combiner, state, terms)
-    if not isinstance(combiner, ArgExtreme) or is_masked:
-        return combiner.absorb(state, terms)
+        return [_insert_few(combiner, *row) for row in rows]
+    if isinstance(combiner, MaxSumExp) and states[0][0].element == "f32" and not is_masked:
+        extremes = [combiner.extreme.absorb(state[:1], own)[0] for state, own in rows]
+
+        def add(found: list[Val]) -> list[State]:
+            return [_add_exponentials(combiner, state, each, own) for (state, own), each in zip(rows, found)]
+
+        return turns.take(extremes, add) if turns else add(extremes)
+    if isinstance(combiner, ArgExtreme) and not is_masked:
+        return [_find_position(combiner, *row) for row in rows]
+    return [combiner.absorb(*row) for row in rows]
+
+
+def _insert_few(combiner: Largest, state: State, terms: Sequence[Portion]) -> State:
+    for value in (each for term in terms for each in combiner.candidates(term)):
+        state = tuple(branch(value.gt(state[-1]), partial(combiner.insert, state, value), state))
+    return state
+
+
+def _find_position(combiner: ArgExtreme, state: State, terms: Sequence[Portion]) -> State:
     (old, position), (new,) = state, combiner.extreme.absorb(state[:1], terms)
     has_moved = (new.ne(old) & old.eq(old)) | position.eq(combiner.second.neutral)
 
@@ -54,12 +71,11 @@ def absorb(combiner: Combiner, state: State, terms: Sequence[Portion]) -> State:
     return new, guarded(has_moved, find, position)
 
 
-def _absorb_exponentials(combiner: MaxSumExp, state: State, terms: Sequence[Portion]) -> State:
-    """Finds each exponent (x - m) * log2(e) by one FMA. What is lost in rounding m * log2(e) is made up for in the sum.
+def _add_exponentials(combiner: MaxSumExp, state: State, extreme: Val, terms: Sequence[Portion]) -> State:
+    """Finds each exponent (x - m) * log2(e) by one FMA. What rounding m * log2(e) loses is made up for in the sum.
 
     Beside a very large m, every other number's term is negligible in any base. Base 2 then loses nothing.
     """
-    (extreme,) = combiner.extreme.absorb(state[:1], terms)
     reference = extreme.ne(-math.inf).select(extreme, 0.0)
     scale = reference.apply("math.absf").lt(_VERY_LARGE).select(reference.like(math.log2(math.e)), 1.0)
     shift = (reference * scale).apply("arith.negf")

@@ -22,6 +22,7 @@ from redsched.passes.emit.products.fragments import (
 )
 from redsched.passes.emit.products.pieces import Piece, Pieces
 from redsched.passes.emit.products.rings import Cursor, Ring
+from redsched.passes.emit.products.turns import Turns
 from redsched.passes.emit.products.units import Matrix
 from redsched.passes.emit.scopes import RowScope
 from redsched.passes.emit.tiles import Reach, Tile
@@ -60,6 +61,8 @@ class Worker:
         self._ring, self._row_ring, self._vector_ring = rings["columns"], rings.get("rows"), rings.get("vectors")
         self._products = pieces.tiling.products
         self._thread = nvvm.read("tid.x") - WARPGROUP
+        memory = self._frame.memory.rings.get("turns")
+        self._turns = Turns(self._frame, memory, self._thread) if memory else None
         self._warp, self._lane = units.worker_place(self._thread)
         self._units = {node: _UNITS[self._tiling.unit(node)](self._warp, self._lane) for node in self._products.all}
         phase = self._phase
@@ -67,9 +70,11 @@ class Worker:
         self._wide = [store for store in phase.stores if store.by_column]
         roots = [each for node in phase.reductions for each in node.operands] + [store.value for store in self._wide]
         roots += [node.operands[0] for node in self._products.second]
-        self._nodes = reachable(
-            roots, stop=lambda node: node in self._products.first or not (node.by_column or node.inner)
+        vectors, first = self._tiling.vectors, self._products.first
+        nodes = reachable(
+            roots, stop=lambda node: node in first or node in vectors or not (node.by_column or node.inner)
         )
+        self._nodes = [node for node in nodes if node not in vectors]
         self._started = 0  # the groups of `wgmma` so far
         kept = {
             node: [constant(0, element_of(node.dtype))] * (2 * round_up(depth_of(node).factor, OCTET) // QUAD)
@@ -78,17 +83,19 @@ class Worker:
         self._nothing = Totals([[each.identity() for each in self._combiners] for _ in range(2)], kept)
 
     def emit(self) -> None:
-        self._pieces.for_each([*Cursor.first()] * 3, self._take_piece)  # of the columns, the vectors and the rows
+        """A thread carries its cursors of the columns and the vectors, the parity of its turn, and that of the rows."""
+        parity = self._turns.parity if self._turns else constant(0, "i32")
+        self._pieces.for_each([*Cursor.first(), *Cursor.first(), parity, *Cursor.first()], self._take_piece)
 
     def _take_piece(self, piece: Piece, carried: list[Val]) -> list[Val]:
-        columns, row_ring, of_rows = self._tiling.columns, self._row_ring, Cursor(*carried[4:])
+        columns, row_ring, of_rows = self._tiling.columns, self._row_ring, Cursor(*carried[5:])
         first = piece.first_row + self._warp * WARP_ROWS + self._lane // QUAD
         rows = [self._row(piece, first + each) for each in (0, OCTET)]
         resident = row_ring.wait_until_full(of_rows) if row_ring else None
         # Only the last tile of a row can lie across its end, so only that needs masks.
         _, most, divisor = self._phase.widths
         whole = (self._pieces.width // columns).min(piece.stop)
-        values = [*carried[:4], *self._nothing.flat()]
+        values = [*carried[:5], *self._nothing.flat()]
         if most >= columns:
             values = loop(piece.start, whole, 1, values, partial(self._take_tile, rows, resident, False))
         if divisor % columns:
@@ -96,13 +103,13 @@ class Worker:
         if row_ring:
             row_ring.free(of_rows.stage)
             of_rows = row_ring.after(of_rows)
-        found = self._nothing.like(values[4:])
+        found = self._nothing.like(values[5:])
         found.states = [
             [c.merge([each], totals.across_quad) for c, each in zip(self._combiners, row)] for row in found.states
         ]
         identity, finish = self._nothing.flat(), partial(self._finish, piece, rows)
         totals.merge_pieces(self._pieces, piece, self._thread, found.flat(), identity, self._merge, finish)
-        return [*values[:4], *of_rows]
+        return [*values[:5], *of_rows]
 
     def _row(self, piece: Piece, within: Val) -> RowScope:
         """Returns the scope of a row, with all that its tiles share."""
@@ -116,7 +123,9 @@ class Worker:
     def _take_tile(
         self, rows: list[RowScope], resident: Val | None, is_edge: bool, number: Val, carried: list[Val]
     ) -> list[Val]:
-        cursor, of_vectors, found = Cursor(*carried[:2]), Cursor(*carried[2:4]), self._nothing.like(carried[4:])
+        cursor, of_vectors, found = Cursor(*carried[:2]), Cursor(*carried[2:4]), self._nothing.like(carried[5:])
+        if self._turns:
+            self._turns.parity = carried[4]
         column = (number * self._tiling.columns + self._lane % QUAD * PAIR).resize(self._frame.index)
         take, ring = self._take_shallow if self._tiling.is_shallow else self._take_deep, self._vector_ring
         vectors = ring.wait_until_full(of_vectors) if ring else None
@@ -124,7 +133,7 @@ class Worker:
         if ring:
             ring.free(of_vectors.stage)
             of_vectors = ring.after(of_vectors)
-        return [*cursor, *of_vectors, *found.flat()]
+        return [*cursor, *of_vectors, self._turns.parity if self._turns else carried[4], *found.flat()]
 
     def _take_shallow(self, cursor: Cursor, resident: Val | None, found: Totals, use: UseScores) -> Cursor:
         """Starts the products of all groups, so that each is computed while the scores before it are used."""
@@ -232,14 +241,15 @@ class Worker:
         tiles = [Tile(frame.alignment, frame.width, column, reach) for reach in reaches]
         of_columns: list[dict[Node, Val]] = [{} for _ in tiles]  # what both rows have in common
         loaded = {
-            access: pairs_of_vector(vectors.offset(start), access, self._lane, first, size)
-            for access, start in self._tiling.vectors.items()
+            node: pairs_of_vector(vectors.offset(start), node.dtype, self._lane, first, size)
+            for node, start in self._tiling.vectors.items()
             if vectors
         }
+        terms = []
         for half, row in enumerate(rows):
             scopes = [PairScope(row, tile) for tile in tiles]
             for place, scope in enumerate(scopes):
-                scope.loaded |= {access: pairs[place] for access, pairs in loaded.items()}
+                scope.known |= {node: pairs[place] for node, pairs in loaded.items()}
             for node, fragment in scores.items():
                 for scope, pair in zip(scopes, pairs_of_row(fragment, half)):
                     scope.known[node] = pair
@@ -250,12 +260,12 @@ class Worker:
                 common |= {node: value for node, value in scope.known.items() if not node.by_row}
                 for store in self._wide:
                     scope.store(store)
-            found.states[half] = [
-                totals.absorb(combiner, state, [scope.portion(node) for scope in scopes])
-                for node, combiner, state in zip(self._phase.reductions, self._combiners, found.states[half])
-            ]
+            terms.append([[scope.portion(node) for scope in scopes] for node in self._phase.reductions])
             for node, pairs in factors.items():
                 pairs.append([_inside(scope, scope.value(node.operands[0]).splat(PAIR)) for scope in scopes])
+        parts = zip(self._combiners, zip(*found.states), zip(*terms))
+        states = [totals.absorb(*each, self._turns) for each in parts]
+        found.states = [[both[half] for both in states] for half in range(len(rows))]
         return factors
 
     def _merge(self, earlier: list[Val], later: list[Val]) -> list[Val]:

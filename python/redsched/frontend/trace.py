@@ -22,6 +22,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {}
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
+_MANY_ROWS, _SHORT_ROW = 2**14, 2048
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -125,8 +127,14 @@ class Trace:
         self.equalities.unify(Extent(1, (symbol,)), Extent(self._examples[f"s{symbol}"]))
 
     def pin_width(self, width: Extent, elements: Extent) -> None:
-        """Compiles in the width of a reduction, if its `elements` are at least half those of the largest array."""
-        if not self.pins_widths or 2 * (self.example(elements) or 0) < self.largest_argument:
+        """Compiles in the width of a reduction, if its `elements` cost at least half as much as the largest array.
+
+        A kernel for any width gives each row a whole block, so very many short rows cost as much as longer ones.
+        """
+        length, cost = (self.example(each) or 0 for each in (width, elements))
+        if length and cost // length >= _MANY_ROWS:
+            cost = max(cost, cost // length * _SHORT_ROW)
+        if not self.pins_widths or 2 * cost < self.largest_argument:
             return
         for symbol in self.sources(width).difference(*map(self.sources, self._varying)):
             if f"s{symbol}" in self._examples:

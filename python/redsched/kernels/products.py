@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Signature
-from redsched.dialect.reductions import SEARCH
+from redsched.dialect.reductions import MAX_SUM_EXP, SEARCH
 from redsched.dialect.shapes.extents import ONE, Extent, product
-from redsched.dtypes import DType
-from redsched.kernels.access import WIDEST_ACCESS, Access
+from redsched.dtypes import DType, float32
+from redsched.kernels.access import WIDEST_ACCESS
 from redsched.kernels.body import Body
 from redsched.kernels.digits import Digit, Index, Linear, whole
 from redsched.kernels.graph import COLUMN, FIRST_PRODUCT, ROW, SECOND_PRODUCT, Node, reachable
@@ -161,17 +161,27 @@ class Products:
         self.batch_rows = batches[-1].step if batches else rows
         self.of_rows = {node: self._factor(node.operands[0], node.operands[2], ROW) for node in self.first}
         self.of_columns = {node: self._factor(node.operands[1], node.operands[2], COLUMN) for node in self.all}
-        self.vectors: list[Access] = [node.detail for node in nodes if self._is_vector(node)]
+        self.sums_exponentials = any(node.detail is MAX_SUM_EXP and node.dtype is float32 for node in nodes)
+        shared = set[Node]()
+        for node in nodes:
+            if self._is_of_columns(node, shared):
+                shared.add(node)
+        used = (each for node in nodes if node not in shared for each in node.operands)
+        # The values that all rows of a tile share, one for each column.
+        self.vectors = list(dict.fromkeys(filter(shared.__contains__, used)))
 
-    def _is_vector(self, node: Node) -> bool:
-        """Whether a node loads one element for each column, which all rows of a tile share."""
-        if node.op != "load" or not node.by_column or node.depths or node.inner:
+    def _is_of_columns(self, node: Node, earlier: set[Node]) -> bool:
+        """Whether it loads one element for each column of a tile, or computes a wide number from such ones alone."""
+        if not node.by_column or node.depths or node.inner:
             return False
-        return all(
-            digit.source.op in (COLUMN, "constant", "extent")
-            or (digit.source.op == ROW and not self._changes_in_tile(digit, ROW))
-            for digit, _ in node.detail.offset
-        )
+        if node.op == "load":
+            return all(
+                digit.source.op in (COLUMN, "constant", "extent")
+                or (digit.source.op == ROW and not self._changes_in_tile(digit, ROW))
+                for digit, _ in node.detail.offset
+            )
+        is_wide_maths = node.op.startswith(("arith.", "math.")) and node.dtype.itemsize >= 4
+        return is_wide_maths and all(each in earlier or each.op in ("constant", "scalar") for each in node.operands)
 
     def _factor(self, node: Node, counter: Node, side: str) -> Factor:
         function, terms = self._function, node.detail.offset if node.op == "load" else ()

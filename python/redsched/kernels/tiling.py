@@ -13,7 +13,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from redsched.dialect.shapes.extents import round_up
-from redsched.kernels.access import Access
 from redsched.kernels.graph import Node
 from redsched.kernels.products import Factor, Products, depth_of, kept_words
 from redsched.target import REGISTERS_PER_SM, WARP, Target
@@ -23,7 +22,7 @@ MOST_LINES = 256  # of one tensor copy, and the most columns of one instruction 
 STEP_BYTES = 32  # of depth, in one instruction of a tensor core
 WARPGROUP, WARP_ROWS, QUAD = 128, 16, 4  # Each row of a warp is held by a quad of threads, and each thread has 2 rows.
 WARPGROUP_ROWS = WARP_ROWS * WARPGROUP // WARP
-TENSOR_MAP_BYTES = 128
+TENSOR_MAP_BYTES, TURN_BYTES = 128, 8
 WGMMA, MMA, FMA = "wgmma", "mma.sync", "FMA"
 VECTOR_LOADERS, VECTOR_STAGES, _MOST_VECTORS = 2 * WARP, 4, 8
 _COPYING_REGISTERS, _MOST_REGISTERS = 24, 255
@@ -162,24 +161,31 @@ class Tiling:
         return 1 if self.copied == self.tiles else WARPGROUP
 
     @cached_property
-    def vectors(self) -> dict[Access, int]:
-        """The vectors that idle loaders bring into a ring of their own, with the offset of each in a stage.
+    def vectors(self) -> dict[Node, int]:
+        """The vectors that idle loaders put into a ring of their own, with the offset of each in a stage.
 
         A worker has too few registers to hide the latency of global memory.
         """
         chosen = self.products.vectors[:_MOST_VECTORS] if self.loaders == 1 else []
-        chosen.sort(key=lambda access: -access.buffer.dtype.itemsize)  # which keeps each aligned
-        sizes = (self.columns * access.buffer.dtype.itemsize for access in chosen)
+        chosen.sort(key=lambda node: -node.dtype.itemsize)  # which keeps each aligned
+        sizes = (self.columns * node.dtype.itemsize for node in chosen)
         return dict(zip(chosen, itertools.accumulate(sizes, initial=0)))
 
     @property
+    def turns(self) -> int:
+        """The number of warpgroups that take turns to find their exponentials, or 0."""
+        has_turns = self.products.sums_exponentials and self.units == {WGMMA} and self.workers > WARPGROUP
+        return self.workers // WARPGROUP if has_turns else 0
+
+    @property
     def rings(self) -> dict[str, tuple[int, int]]:
-        """The number of stages of each ring that it has, and the bytes of one."""
-        of_vectors = sum(self.columns * access.buffer.dtype.itemsize for access in self.vectors)
+        """The number of stages of each ring that it has, and the bytes of one. Each turn has a stage too."""
+        of_vectors = sum(self.columns * node.dtype.itemsize for node in self.vectors)
         rings = {
             "columns": (self.stages, self.stage_bytes),
             "rows": (self.row_stages, self.row_load.size),
             "vectors": (VECTOR_STAGES, round_up(of_vectors, TENSOR_MAP_BYTES)),
+            "turns": (self.turns, WARPGROUP * TURN_BYTES),
         }
         return {name: each for name, each in rings.items() if all(each)}
 

@@ -12,6 +12,7 @@ from redsched.dialect.diagnostics import refuse
 from redsched.dialect.reductions import TOP
 from redsched.dialect.shapes.extents import Extent, round_up
 from redsched.dialect.syntax import attribute
+from redsched.kernels.graph import reachable
 from redsched.kernels.phase import Phase
 from redsched.kernels.products import depth_of
 from redsched.kernels.tiling import (
@@ -44,7 +45,8 @@ _CHOICES = {
     "cluster",
 }
 _ROWS, _COLUMNS = (256, 192, 128, 64, 32, 16), (256, 128, 64, 32, 16)
-_MOST_STAGES, _STAGE_BYTES = 8, 32 * 1024
+_TOP_COLUMNS = 64  # Each score has its own code to enter a top-k, and more would overflow the instruction cache.
+_MOST_STAGES = 8
 _TYPICAL_EXTENT = 16384  # of a run-time size of which nothing is known
 _WAVES = 4  # of pieces, into which few rows are cut so that all SMs end at about the same time
 _LEAST_PIECE = 1024  # columns, for which it pays to merge a piece's totals with others
@@ -80,7 +82,11 @@ def most_pieces(phase: Phase, target: Target, schedule: Schedule) -> int:
 def _waves(phase: Phase) -> int:
     """Each piece of a top-k has to find good candidates by itself, so there are as few as can be."""
     has_few_rows = phase.rows.symbols and _expected(phase, phase.rows, False) <= FEW_ROWS
-    return 1 if has_few_rows or any(node.detail.name == TOP for node in phase.reductions) else _WAVES
+    return 1 if has_few_rows or _has_top(phase) else _WAVES
+
+
+def _has_top(phase: Phase) -> bool:
+    return any(node.detail.name == TOP for node in phase.reductions)
 
 
 def choose_tiling(phase: Phase, target: Target, given: Schedule) -> tuple[Schedule, Estimate]:
@@ -121,9 +127,11 @@ def _candidates(phase: Phase, target: Target, given: Schedule) -> Iterator[Sched
     first = phase.products.first
     line = max((LINE_BYTES // node.operands[0].dtype.itemsize for node in first), default=LINE_BYTES // 2)
     whole = min(MOST_LINES, round_up(max((depth_of(node).static or line for node in first), default=line), line))
+    even = round_up(-(-phase.width // target.sms), WARP_ROWS)  # which gives each SM one tile of a few rows
+    widest = _TOP_COLUMNS if _has_top(phase) else MOST_LINES
     choices: dict[str, tuple[Any, ...]] = {
         "rows_per_block": _ROWS,
-        "tile": tuple(dict.fromkeys((*_COLUMNS, min(MOST_LINES, round_up(-(-phase.width // target.sms), WARP_ROWS))))),
+        "tile": tuple(each for each in dict.fromkeys((*_COLUMNS, even)) if each <= widest),
         "unroll": (2, 1),
         "memory": ("shared", "ring"),
         "depth": tuple(dict.fromkeys((whole, min(whole, 2 * line), line))),
@@ -152,9 +160,9 @@ def _expected(phase: Phase, extent: Extent, is_invariant: bool) -> int:
 
 def _row_tiles(phase: Phase, tiling: Tiling, is_invariant: bool) -> int:
     batches, rows = tiling.products.batches, _expected(phase, tiling.products.batch_rows, is_invariant)
-    count = batches.static or (
-        batches.factor if tiling.products.batch_rows.symbols else _expected(phase, batches, False)
-    )
+    count = batches.static or _expected(phase, batches, False)
+    if batches.symbols and tiling.products.batch_rows.symbols:  # the class of the call speaks of both together
+        count, rows = math.isqrt(count), max(tiling.products.batch_rows.factor, rows // 16)
     return (1 if is_invariant else count) * -(-rows // tiling.rows)
 
 
@@ -195,7 +203,7 @@ def _estimate(phase: Phase, tiling: Tiling, schedule: Schedule) -> Estimate:
         reading = tiling.workers / (WARPGROUP if unit == WGMMA else WARP)  # so many read the columns' factor
         of_rows = tiling.rows * tiling.groups * (node in products.first)
         cycles["shared memory"] += (reading * tiling.columns + of_rows) * step * steps * size / LINE_BYTES
-    count, special, words = _work(phase)
+    count, special, words = _work(phase, tiling)
     cycles["instructions"] += (
         scores * count + tiling.workers * _TILE_INSTRUCTIONS * (1 + tiling.groups) / 2
     ) / WARPGROUP
@@ -207,9 +215,14 @@ def _estimate(phase: Phase, tiling: Tiling, schedule: Schedule) -> Estimate:
     per_tile = (
         sum(each ** max(1, overlap) for each in cycles.values()) ** (1 / max(1, overlap)) * 4 / machine.issue_rate
     )
+    per_tile *= 1.25 if tiling.turns and tiling.groups > 1 else 1  # which pass the turn on too often
     per_tile *= 1 + 0.5 / tiling.stages**2 + 0.2 * machine.memory_latency / (per_tile * tiling.stages)
     wait = machine.memory_latency * 6 * (tiling.row_stages == 1) + tiling.row_load.size / _L2_BYTES / machine.issue_rate
-    per_piece = -(-across // spread) * per_tile + wait + _PIECE_MICROSECONDS * (0.25 + 4 * (spread > 1))
+    per_piece = (
+        -(-across // spread) * per_tile
+        + wait
+        + _PIECE_MICROSECONDS * (0.25 + 4 * (spread > 1) + bool(phase.rows.symbols))
+    )
     on_chip = math.ceil(tiles * spread / target.sms) * per_piece
     rows = tiles * tiling.rows
     moved = sum(
@@ -225,21 +238,20 @@ def _estimate(phase: Phase, tiling: Tiling, schedule: Schedule) -> Estimate:
     return Estimate(2 * machine.launch + (on_chip**4 + in_memory**4) ** 0.25, limit, wanted, tiling.registers[1])
 
 
-def _work(phase: Phase) -> tuple[float, float, int]:
-    """Returns the instructions and the special functions for one score, and the words of a row's accumulators."""
-    assert phase.products is not None
-    nodes = [node for node in phase.nodes if node.by_column and not node.depths and node not in phase.products.all]
+def _work(phase: Phase, tiling: Tiling) -> tuple[float, float, int]:
+    """Returns the instructions and the special functions for each score, and the words of a row's accumulators."""
+    loaders = {*reachable(tiling.vectors), *tiling.products.all}
+    nodes = [node for node in phase.nodes if node.by_column and not node.depths and node not in loaders]
     costs = [(cost_of(node), 1 if node.by_row else 0.5) for node in nodes]
-    count = sum(cost[0] * share for cost, share in costs) + sum(
-        0.5 + node.by_row for node in nodes if node.op == "load"
-    )
+    count = sum(cost[0] * share for cost, share in costs) + len(tiling.vectors) / 4
+    count += sum(0.5 + node.by_row for node in nodes if node.op == "load")
     special, words = sum(cost[1] * share for cost, share in costs), 0
     for node in phase.reductions:
         types = node.detail.accumulator_types(node.dtype, phase.index_type)
         count += min(12, 1.5 * len(types) ** 2)
         special += node.detail.has_special_functions
         words += sum(each.itemsize // 4 for each in types)
-    return count + len(phase.products.second) + 3 * sum(store.by_column for store in phase.stores), special, words
+    return count + len(tiling.products.second) + 3 * sum(store.by_column for store in phase.stores), special, words
 
 
 def _registers(phase: Phase, tiling: Tiling, words: int) -> int:
@@ -249,5 +261,5 @@ def _registers(phase: Phase, tiling: Tiling, words: int) -> int:
     factors = sum(elements * node.operands[0].dtype.itemsize // 8 for node in products.second)
     computed = 0 if products.first else elements
     fragments = WARP_ROWS if tiling.units != {WGMMA} else 0
-    keys = elements // 2 if any(node.detail.name == TOP for node in phase.reductions) else 0
-    return 24 + keys + tiling.accumulators + 2 * (words + min(4, len(own))) + factors + computed + fragments
+    words += min(4, len(own)) + 2 * len(tiling.vectors)
+    return 24 + tiling.accumulators + 2 * words + factors + computed + fragments

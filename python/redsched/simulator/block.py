@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from redsched.errors import SimulationError
+from redsched.kernels.tiling import WARPGROUP
 from redsched.simulator.barriers import MBarrier
 from redsched.simulator.cluster import Cluster
 from redsched.simulator.decode import CLUSTER_WINDOW, Instruction, Instructions
@@ -134,7 +136,7 @@ class Block:
     def _if(self, instruction: Instruction, active: Array, condition: Array) -> Waiting:
         holds, results = take(condition, active), None
         taken = [each for each in zip(instruction.regions, (active[holds], active[~holds])) if len(each[1])]
-        running = [self.execute(region, threads) for region, threads in taken if region.body]
+        running = [each for region, threads in taken if region.body for each in self._start(region, threads)]
         while running:  # one branch goes on while the other waits, perhaps for it
             waits = [next(each, None) for each in running]
             if running := [each for each, wait in zip(running, waits) if wait is not None]:
@@ -144,6 +146,17 @@ class Block:
             results = [self.merge(threads, *pair) for pair in zip(values, results)] if results else values
         for register, value in zip(instruction.results, results or ()):
             self.env[register] = value
+
+    def _start(self, region: Instructions, active: Array) -> Iterator[Waiting]:
+        """Starts a branch. Warpgroups that multiply go at their own pace, each with its own registers and products."""
+        groups = np.unique(active // WARPGROUP)
+        if len(groups) == 1 or region.yields or not region.has_products:
+            yield self.execute(region, active)
+            return
+        for group in groups:
+            alone = copy.copy(self)
+            alone.env, alone.products_reading = copy.copy(self.env), [[]]
+            yield alone.execute(region, active[active // WARPGROUP == group])
 
     def _for(
         self, instruction: Instruction, active: Array, index: Array, stop: Array, step: Array, *state: Array

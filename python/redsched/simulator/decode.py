@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,14 @@ class Instructions:
     arguments: list[int]
     body: list[Instruction]
     yields: list[int]
+
+    @cached_property
+    def has_products(self) -> bool:
+        """Whether it holds a `wgmma`, at any depth."""
+        return any(
+            "wgmma" in each.attributes.get("asm_string", "") or any(inner.has_products for inner in each.regions)
+            for each in self.body
+        )
 
 
 @dataclass
