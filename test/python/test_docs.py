@@ -5,8 +5,11 @@ import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from redsched.tools import opt, run
+
+import redsched as rs
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,6 +62,18 @@ def test_the_references_are_current(name):
 def test_the_cross_entropy_example(capsys):
     runpy.run_module("redsched.examples.cross_entropy", run_name="__main__")
     assert "the loss and the gradient match NumPy in float64" in capsys.readouterr().out
+
+
+def test_a_step_of_the_k_means_example():
+    from redsched.examples.kmeans import step
+
+    points = np.random.default_rng(0).standard_normal((100, 16)).astype(rs.bfloat16.numpy)
+    centres = np.concatenate([points[:5], points[:1] + 50])  # the last gets no point
+    distances = ((points.astype(float)[:, None] - centres.astype(float)) ** 2).sum(2)
+    moved, nearest, spread = step.compile(points, centres, target="sm_90a").simulate(points, centres)
+    assert nearest.tolist() == distances.argmin(1).tolist() and spread == pytest.approx(distances.min(1).mean())
+    means = [points[nearest == each].astype(float).mean(0) for each in range(5)]
+    np.testing.assert_allclose(moved.astype(float), [*means, centres[5].astype(float)], rtol=2**-8)
 
 
 @pytest.mark.slow

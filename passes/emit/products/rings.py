@@ -29,10 +29,11 @@ class Ring:
     def __init__(self, frame: Frame, tiling: Tiling, name: str) -> None:
         memory = self._memory = frame.memory.rings[name]
         self._shared, self._is_polled = frame.shared, not frame.target.is_hopper_or_later
-        self._has_vectors, self._is_copied = name == "vectors", bool(tiling.copied)
+        has_vectors = name == "vectors"
+        self._is_copied = bool(tiling.copied) and not has_vectors
         # A warp's wait for a `wgmma` holds for all its lanes, so one of them can speak for the others.
-        self._frees_by_warp = self._has_vectors or tiling.units == {WGMMA}
-        loaders = VECTOR_LOADERS if self._has_vectors else tiling.loaders
+        self._frees_by_warp = tiling.units == {WGMMA} and not has_vectors
+        loaders = VECTOR_LOADERS if has_vectors else tiling.loaders
         counts = loaders, tiling.workers // WARP if self._frees_by_warp else tiling.workers
         for kind, arrivals in enumerate(counts):
             first = self._barrier(constant(0, "i32"), kind)
@@ -66,9 +67,7 @@ class Ring:
 
     def free(self, stage: Val) -> None:
         """Every worker says so, once it has read all that it needs of a stage."""
-        if self._has_vectors:
-            nvvm.warp_barrier()
-        elif self._is_copied and not self._frees_by_warp:
+        if self._is_copied and not self._frees_by_warp:
             nvvm.fence_for_copies()
         with when((nvvm.read("tid.x") % WARP).eq(0) if self._frees_by_warp else True):
             nvvm.arrive(self._barrier(stage, 1))
