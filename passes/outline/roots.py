@@ -14,7 +14,7 @@ from redsched.passes.outline.fuse import Fuser, Misfit, NeedsCut, Probe, split_i
 from redsched.passes.outline.products import misfits_beside_products
 
 from redsched.dialect.diagnostics import refuse
-from redsched.dialect.function import Buffer, Function
+from redsched.dialect.function import Buffer, Function, is_batch_invariant
 from redsched.dialect.reductions import Reduction, reduction_of
 from redsched.dialect.reductions.groups import scattered_dims
 from redsched.dialect.reductions.ops import MOST_INNER_TOTALS
@@ -27,6 +27,7 @@ from redsched.kernels.digits import Index, extent_of, join, whole
 from redsched.kernels.graph import Node, reachable
 from redsched.kernels.products import batch_digits, products_among
 
+_SHORT_SIDE, _LONG_SIDE = 32, 1024  # of a product's scores
 _SHORTEST_PLAIN_ROW = 32
 _PACKINGS = (2, 4, 8)  # columns that may share one element of a result
 _ALIGNED = 16  # what divides the width of a row that is packed
@@ -243,9 +244,17 @@ def find_root(function: Function, buffer: Buffer) -> Root:
 
 
 def _side_of_scores(function: Function, value: ir.Value) -> tuple[int, ...] | None:
-    """Returns the dimensions of a value that count along one side of a product, and along nothing else of it."""
+    """Returns the dimensions of a value that count along one side of a product, and along nothing else of it.
+
+    That is the later side, unless the other is very short. A tile has at least 64 rows, but may have few columns.
+    """
+    shape, most_rows = function.shape(value), attribute(function.op, "red.batch", _LONG_SIDE)
     for each in Dimensions(function, value).products:
         first, last = sorted(each.sides, key=lambda dims: max(dims, default=-1))
+        few, many = (product(shape[dim] for dim in dims) for dims in (first, last))
+        is_short = (few.static or few.factor * most_rows) <= _SHORT_SIDE and (many.static or 0) >= _LONG_SIDE
+        if first and is_short and not is_batch_invariant(function.op):
+            first, last = last, first
         if last and last.isdisjoint(first | each.batch):
             return tuple(sorted(last))
     return None

@@ -145,9 +145,10 @@ def test_forces_written_plainly_share_their_distance(run):
     np.testing.assert_allclose(run(rs.fusion(forces), places, masses), forces(f64(places), f64(masses)), atol=1e-3)
 
 
-def test_few_vectors_are_normalised_once(run):
+def test_few_vectors_are_the_columns_of_a_tile(run):
     fusion = rs.fusion(lambda x, weight: wide(rs.ops.rms_norm(x, None)[0].astype(x.dtype) @ weight.T))
-    x, weight = points(3, 256), points(400, 256, seed=1)
+    x, weight = points(3, 128), points(1100, 128, seed=1)
+    assert "columns: 3 = " in fusion.compile(x, weight, target="sm_90a").explain()
     normalised = f64(x) / np.sqrt((f64(x) ** 2).mean(1, keepdims=True) + 1e-6)
     np.testing.assert_allclose(run(fusion, x, weight), f64(normalised.astype(bf16)) @ f64(weight).T, atol=1e-2)
 

@@ -127,11 +127,10 @@ def _candidates(phase: Phase, target: Target, given: Schedule) -> Iterator[Sched
     first = phase.products.first
     line = max((LINE_BYTES // node.operands[0].dtype.itemsize for node in first), default=LINE_BYTES // 2)
     whole = min(MOST_LINES, round_up(max((depth_of(node).static or line for node in first), default=line), line))
-    even = round_up(-(-phase.width // target.sms), WARP_ROWS)  # which gives each SM one tile of a few rows
     widest = _TOP_COLUMNS if _has_top(phase) else MOST_LINES
     choices: dict[str, tuple[Any, ...]] = {
         "rows_per_block": _ROWS,
-        "tile": tuple(each for each in dict.fromkeys((*_COLUMNS, even)) if each <= widest),
+        "tile": tuple(each for each in _COLUMNS if each <= widest),
         "unroll": (2, 1),
         "memory": ("shared", "ring"),
         "depth": tuple(dict.fromkeys((whole, min(whole, 2 * line), line))),
@@ -158,6 +157,13 @@ def _expected(phase: Phase, extent: Extent, is_invariant: bool) -> int:
     return extent.static or extent.factor * batch
 
 
+def _expected_width(phase: Phase) -> int:
+    """Run-time columns that are not reduced may be what the call counts as its rows."""
+    assert phase.products is not None
+    are_rows = phase.products.columns.symbols and not (phase.rows.symbols or phase.reductions or phase.products.second)
+    return min(phase.width, _expected(phase, phase.products.columns, False)) if are_rows else phase.width
+
+
 def _row_tiles(phase: Phase, tiling: Tiling, is_invariant: bool) -> int:
     batches, rows = tiling.products.batches, _expected(phase, tiling.products.batch_rows, is_invariant)
     count = batches.static or _expected(phase, batches, False)
@@ -171,7 +177,7 @@ def _spreads(phase: Phase, tiling: Tiling, is_invariant: bool) -> list[int]:
     has_totals = phase.reductions or tiling.products.second
     if is_invariant and has_totals:
         return [1]
-    most = max(1, -(-phase.width // tiling.columns) if not has_totals else phase.width // _LEAST_PIECE)
+    most = max(1, -(-_expected_width(phase) // tiling.columns) if not has_totals else phase.width // _LEAST_PIECE)
     if phase.rows.symbols:  # the kernel itself takes fewer where there are many rows
         return [min(most, _waves(phase) * tiling.target.sms)]
     tiles = _row_tiles(phase, tiling, is_invariant)
@@ -185,8 +191,9 @@ def estimate_tiling(phase: Phase, tiling: Tiling, spread: int, is_invariant: boo
 def _estimate(phase: Phase, tiling: Tiling, schedule: Schedule) -> Estimate:
     """Each of an SM's limits gives a time for one tile. They overlap the better, the more warpgroups there are."""
     products, target, machine = tiling.products, tiling.target, tiling.target.machine
+    width = _expected_width(phase)
     is_invariant, scores = bool(schedule.batch_invariant), tiling.rows * tiling.columns
-    tiles, across = _row_tiles(phase, tiling, is_invariant), -(-phase.width // tiling.columns)
+    tiles, across = _row_tiles(phase, tiling, is_invariant), -(-width // tiling.columns)
     spread = min(schedule.spread or 1, across)
     if phase.rows.symbols:
         spread = max(1, min(spread, _waves(phase) * target.sms // tiles))
@@ -226,12 +233,12 @@ def _estimate(phase: Phase, tiling: Tiling, schedule: Schedule) -> Estimate:
     on_chip = math.ceil(tiles * spread / target.sms) * per_piece
     rows = tiles * tiling.rows
     moved = sum(
-        (rows if factor in products.of_rows.values() else phase.width * (products.batches.static or 1))
+        (rows if factor in products.of_rows.values() else width * (products.batches.static or 1))
         * (factor.depth.static or _TYPICAL_EXTENT // 4)
         * factor.dtype.itemsize
         for factor in {*products.of_rows.values(), *products.of_columns.values()}
     )
-    moved += sum(rows * phase.width * store.value.dtype.itemsize for store in phase.stores if store.by_column)
+    moved += sum(rows * width * store.value.dtype.itemsize for store in phase.stores if store.by_column)
     in_memory = moved / machine.bandwidth
     limit = "memory" if in_memory > on_chip else max(cycles, key=cycles.__getitem__)
     wanted = _registers(phase, tiling, words)
