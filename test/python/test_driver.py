@@ -75,6 +75,12 @@ def test_keys_tell_apart_what_python_calls_equal():
     assert len(set(keys)) == len(keys)
 
 
+@pytest.mark.parametrize(("version", "chip", "ptx"), [(12040, "sm_90", "8.3"), (12080, "sm_90a", "8.7")])
+def test_a_product_gets_ptx_that_the_driver_can_read(mock, version, chip, ptx):
+    mock.version, x = version, rs.Spec((128, 64), rs.bfloat16)
+    assert f".version {ptx}\n.target {chip}\n" in rs.fusion(lambda x: (x @ x.T).max(1)).compile(x).ptx
+
+
 def test_an_old_driver_is_named(mock):
     mock.version = 11080
     with pytest.raises(rs.DeviceError, match=r"supports CUDA 11\.8, and redsched needs 12\.3 or later; update it"):

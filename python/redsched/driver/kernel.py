@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from mlir import ir
 
 from redsched.dialect.context import mlir_context
+from redsched.dialect.lowered.tensor_ptx import TENSOR_MAP_DRIVER
 from redsched.dialect.pretty import to_pretty
 from redsched.driver.compiler import Program, configure, entry_function, keep_only
 from redsched.driver.runner import Runner
@@ -43,7 +44,9 @@ def target_of(gpu: Device | None) -> Target:
         needed = f"redsched needs sm_{LEAST_CAPABILITY} (an A100) or later"
         raise DeviceError(at_user(f"{gpu.name} is sm_{gpu.capability}, and {needed}; use PyTorch's own operations"))
     limits = gpu.sms, gpu.shared_per_block, gpu.max_cluster, gpu.threads_per_sm
-    return Target.of_device(gpu.capability, *limits, round(gpu.peak_bandwidth / 1e9))
+    target = Target.of_device(gpu.capability, *limits, round(gpu.peak_bandwidth / 1e9))
+    # The "a" of a chip only gives products their tensor copies and `wgmma`.
+    return target if gpu.driver_version >= TENSOR_MAP_DRIVER else replace(target, chip=target.chip.removesuffix("a"))
 
 
 def compile(

@@ -29,7 +29,8 @@ class Device:
         self.name: str = call("cuDeviceGetName", 128, self._handle).partition(b"\0")[0].decode()
         self.capability = 10 * self._limit("COMPUTE_CAPABILITY_MAJOR") + self._limit("COMPUTE_CAPABILITY_MINOR")
         self.sms = self._limit("MULTIPROCESSOR_COUNT")
-        if context is not None and call("cuDriverGetVersion") >= _GREEN_CONTEXTS_FROM:
+        self.driver_version: int = call("cuDriverGetVersion")
+        if context is not None and self.driver_version >= _GREEN_CONTEXTS_FROM:
             kind = driver.api().CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
             self.sms = int(call("cuCtxGetDevResource", context, kind).sm.smCount)
         self.shared_per_block = self._limit("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")

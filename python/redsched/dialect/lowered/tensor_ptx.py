@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # PTX 8.7 needs a driver of CUDA 12.8. Those before 12.5 take the strides of a tensor map in another unit.
-TENSOR_MAP_FEATURE = "+ptx87"
+TENSOR_MAP_FEATURE, TENSOR_MAP_DRIVER = "+ptx87", 12080
 SWIZZLE_128 = 3  # in a tensor map. A matrix descriptor calls it 1.
 UNSIGNED_TYPES = {2: 1, 4: 2, 8: 4}  # the element types of a tensor map, by their bytes
 DESCRIPTOR_SWIZZLE_128 = 1 << 62
