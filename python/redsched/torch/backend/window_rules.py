@@ -228,9 +228,8 @@ CONVOLUTIONS: dict[str, Callable[..., Any]] = {
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
 }
-POOL_GRADIENTS = {
-    f"max_pool{rank}d_with_indices_backward": rank for rank in (2, 3)
-}  # which take indices, by their rank
+# Those that take indices, with their ranks.
+POOL_GRADIENTS = {f"max_pool{rank}d_with_indices_backward": rank for rank in (2, 3)}
 WINDOWS: dict[str, Callable[..., Any]] = {
     **CONVOLUTIONS,
     "_low_memory_max_pool_with_offsets": _pool_with_offsets,
