@@ -90,7 +90,8 @@ class _Placer(ScoreReader):
         last, size = len(a.shape) - 1, product(a.shape[dim] for dim in a.varying)
         sources = [each for each in sources_after_cuts(value) if is_tensor(each) and each in self.function.readable]
         largest = max((product(self.function.shape(each)) for each in sources), key=lambda e: e.magnitude, default=ONE)
-        return {last - 1, last} <= a.varying and size.magnitude >= (largest * Extent(LEAST_GROWTH)).magnitude
+        is_large = self.has_scores(a.view) or size.magnitude >= (largest * Extent(LEAST_GROWTH)).magnitude
+        return {last - 1, last} <= a.varying and is_large
 
     def _swept(self, a: Expression, b: Expression, source: ir.Value) -> Expression:
         *batch, rows, depth = a.shape

@@ -122,6 +122,13 @@ def test_a_million_points_and_their_gradients_take_linear_memory(depth):
     assert max(sizes) == 2**20 * depth
 
 
+def test_scores_stay_on_chip_beside_an_operand_of_their_shape():
+    """The gradient of a mean arrives so, as one number with strides of 0."""
+    fusion = rs.fusion(lambda x, weights: (weights * rs.exp(x @ x.T)) @ x)
+    kernel = fusion.compile(rs.Spec((500, 16), rs.float32), rs.Spec((500, 500), rs.float32, (0, 0)), target="sm_90a")
+    assert not re.search("red.alloc.*500x500", kernel.ir("red-outline-kernels"))
+
+
 def test_any_strides_and_numbers_of_rows_serve():
     fusion, y = rs.fusion(lambda x, y: wide(x @ y.T).max(1)), points(90, 80, seed=1)
     for x, other in ((points(40, 40), y[::-1, ::2]), (points(40, 3).T, y[:, 3:43]), (points(0, 40), y[:, :40])):
