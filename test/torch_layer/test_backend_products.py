@@ -102,13 +102,13 @@ def test_scores_that_a_step_depends_on_are_saved(device):
         lambda a, b: (a @ b.T).softmax(1),
         lambda a, b: (a @ b.T).cumsum(1).amax(1),
         lambda a, b: (a.T @ a).sum(1),
-        lambda a, b: (a[None] @ b.T[None]).tanh().softmax(-1) @ b[None],
+        lambda a, b: (torch.stack([a, -a]) @ torch.stack([b, b]).mT).tanh().softmax(-1) @ torch.stack([b, -b]),
     ],
     ids=["plain", "stored", "scanned", "deep", "attention"],
 )
 def test_other_products_are_left(function, device):
     graphs = check(function, device, pair(torch.float32))
-    assert products_left(graphs) or "attention" in str(graphs[0])
+    assert products_left(graphs)
     assert not any('mm"' in text for graph in graphs for text in programs(graph))
 
 
