@@ -56,7 +56,8 @@ def expand_groups(module: ir.Operation) -> None:
     done on the constant and on the totals apart, so the gradient of a gather is a small store after a dense kernel.
     """
     for op in fusions(module):
-        if any(map(_is_expanded_here, children(op))):
+        # A method's own scatter may be into an axis of one element, which takes a second round.
+        while any(map(_is_expanded_here, children(op))):
             _Expander(Function(op)).rewrite()
 
 

@@ -274,3 +274,9 @@ def test_a_call_has_a_kernel_for_each_usual_size_of_a_group():
 def test_values_that_are_repeated_by_a_stride_of_0(run):
     x, ids = np.broadcast_to(np.float32(2), (3,)), np.array([1, 0, 1])
     np.testing.assert_array_equal(run(rs.fusion(lambda x, ids: x.sum(0, by=rs.groups(ids, 4))), x, ids), [2, 4, 0, 0])
+
+
+@pytest.mark.parametrize(("offsets", "want"), [([0, 1], 3), ([0, 0, 1, 1], 3), ([1, 1], 0)])
+def test_the_total_of_segments_goes_back_to_an_axis_of_one_element(run, offsets, want):
+    fusion = rs.fusion(lambda x, offsets: x.sum(1, keepdims=True, by=rs.segments(offsets)))
+    assert run(fusion, np.full((2, 1), 3, np.float32), np.array(offsets)).tolist() == [[want]] * 2

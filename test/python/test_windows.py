@@ -50,7 +50,10 @@ def check(run, seed):
     want, fusion = body(x, taps), rs.fusion(body)
     np.testing.assert_allclose(run(fusion, x, taps), want, atol=1e-12, err_msg=f"seed {seed}")
     upstream, *directions = (normal(each.shape, np.float64, seed + n) for n, each in enumerate((want, x, taps), 1))
-    gradients = run(rs.vjp(fusion), upstream, x, taps)
+    backward, arrays = rs.vjp(fusion), (upstream, x, taps)
+    launches = backward.compile(*arrays, target="sm_90a").launches_for(*arrays)
+    is_slow_to_simulate = max(np.prod(each.grid) for each in launches) > 256  # each block takes as long as a large one
+    gradients = run(backward, *arrays, schedule="threads=256,spread=1" if is_slow_to_simulate else None)
     ends = [body(x + step * directions[0], taps + step * directions[1]) for step in (1e-7, -1e-7)]
     slope = sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions))
     np.testing.assert_allclose(slope, ((ends[0] - ends[1]) * upstream).sum() / 2e-7, atol=1e-5, err_msg=f"seed {seed}")
