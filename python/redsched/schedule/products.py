@@ -93,28 +93,31 @@ def choose_tiling(phase: Phase, target: Target, given: Schedule) -> tuple[Schedu
     """Returns the fastest schedule that keeps every choice of `given`, with its estimate."""
     if ranked := ranked_tilings(phase, target, given):
         return ranked[0]
-    if others := sorted(given.given().keys() - _CHOICES):
-        cause = f"a kernel with a product has no choice '{others[0]}'"
-    elif given.cluster not in (None, 0, 1) or given.memory not in (None, "shared", "ring"):
-        cause = "a kernel with a product has no cluster reduction, and its rows are in 'shared' or in the 'ring'"
-    elif given.batch_invariant and (given.spread or 1) > 1:
-        cause = "the pieces of a row depend on the number of rows, so a spread is not batch-invariant"
-    else:
-        cause = str(tiling_of(phase, target, [*_candidates(phase, target, given)][-1]).problem())
+    cause = _objection(given) or tiling_of(phase, target, [*_candidates(phase, target, given)][-1]).problem()
     raise refuse(phase.location, f"cannot honour {given}: {cause}")
+
+
+def _objection(given: Schedule) -> str | None:
+    """Returns why no tiling at all can keep these choices, if that is so."""
+    if others := sorted(given.given().keys() - _CHOICES):
+        return f"a kernel with a product has no choice '{others[0]}'"
+    if given.cluster not in (None, 0, 1) or given.memory not in (None, "shared", "ring"):
+        return "a kernel with a product has no cluster reduction, and its rows are in 'shared' or in the 'ring'"
+    if given.batch_invariant and (given.spread or 1) > 1:
+        return "the pieces of a row depend on the number of rows, so a spread is not batch-invariant"
+    return None
 
 
 def ranked_tilings(phase: Phase, target: Target, given: Schedule) -> list[tuple[Schedule, Estimate]]:
     """Returns the complete schedules that keep the choices of `given`, fastest first."""
-    is_possible = given.cluster in (None, 0, 1) and given.memory in (None, "shared", "ring")
-    if given.given().keys() - _CHOICES or not is_possible or (given.batch_invariant and (given.spread or 1) > 1):
+    if _objection(given):
         return []
-    found = []
+    found, is_invariant = [], bool(given.batch_invariant)
     for schedule in dict.fromkeys(_candidates(phase, target, given)):
         if not (tiling := tiling_of(phase, target, schedule)).problem():
-            spreads = [given.spread] if given.spread else _spreads(phase, tiling, bool(given.batch_invariant))
-            options = [replace(schedule, spread=spread) for spread in spreads]
-            found.append(min(((each, _estimate(phase, tiling, each)) for each in options), key=_rank))
+            spreads = [given.spread] if given.spread else _spreads(phase, tiling, is_invariant)
+            options = [(replace(schedule, spread=n), estimate_tiling(phase, tiling, n, is_invariant)) for n in spreads]
+            found.append(min(options, key=_rank))
     return sorted(found, key=_rank)
 
 
@@ -185,16 +188,11 @@ def _spreads(phase: Phase, tiling: Tiling, is_invariant: bool) -> list[int]:
 
 
 def estimate_tiling(phase: Phase, tiling: Tiling, spread: int, is_invariant: bool) -> Estimate:
-    return _estimate(phase, tiling, Schedule(spread=spread, batch_invariant=is_invariant))
-
-
-def _estimate(phase: Phase, tiling: Tiling, schedule: Schedule) -> Estimate:
     """Each of an SM's limits gives a time for one tile. They overlap the better, the more warpgroups there are."""
     products, target, machine = tiling.products, tiling.target, tiling.target.machine
-    width = _expected_width(phase)
-    is_invariant, scores = bool(schedule.batch_invariant), tiling.rows * tiling.columns
+    width, scores = _expected_width(phase), tiling.rows * tiling.columns
     tiles, across = _row_tiles(phase, tiling, is_invariant), -(-width // tiling.columns)
-    spread = min(schedule.spread or 1, across)
+    spread = min(spread, across)
     if phase.rows.symbols:
         spread = max(1, min(spread, _waves(phase) * target.sms // tiles))
     cycles = dict.fromkeys(("tensor cores", "instructions", "special functions", "shared memory", "the L2 cache"), 0.0)

@@ -144,6 +144,6 @@ def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: T
     instructions = sum(regions.work_of(node) for node in steps if name_of(node) not in _FREE)
     launches = 2 if any(_ends_kernel(node, target) for node in roots) else 1  # a split reduction has two stages
     for node in filter(nodes.is_product, roots):
-        terms = elements(node) * hint(value_of(nodes.factors_of(node)[0]).shape[-1])
+        terms = elements(node) * nodes.depth_of(node)
         instructions += terms // _TERMS_AT_ONCE.get(value_of(node).itemsize, 1)
     return launches * machine.launch + max(moved / bandwidth, instructions / (WARP * machine.issue_rate * target.sms))

@@ -123,6 +123,11 @@ def factors_of(product: fx.Node) -> list[fx.Node]:
     return list(product.args[-2:])
 
 
+def depth_of(product: fx.Node) -> int:
+    """The number of terms in each of its elements."""
+    return hint(value_of(factors_of(product)[0]).shape[-1])
+
+
 def is_window(node: fx.Node) -> bool:
     """Whether it is a pooling, a depthwise convolution, or the gradient of one."""
     return name_of(node) in WINDOWS

@@ -19,6 +19,7 @@ from redsched.torch.backend.nodes import (
     SCORES,
     TOTALS,
     closure,
+    depth_of,
     elements,
     factors_of,
     forward_nodes,
@@ -34,7 +35,6 @@ from redsched.torch.backend.nodes import (
 )
 from redsched.torch.backend.obstacles import obstacle
 from redsched.torch.backend.rules import PRODUCTS, SCANS
-from redsched.torch.backend.sizes import hint
 
 _LEAST_GROWTH = 4  # from the factors to the scores, and from the totals to the scores
 _LEAST_SCORES = 2**22  # fewer stay in the L2 cache
@@ -106,7 +106,7 @@ def recompute_scores(graph: fx.Graph, of_any_size: bool) -> None:
 
 
 def _is_cheap(product: fx.Node) -> bool:
-    is_shallow = hint(value_of(factors_of(product)[0]).shape[-1]) <= _MOST_RECOMPUTED_DEPTH
+    is_shallow = depth_of(product) <= _MOST_RECOMPUTED_DEPTH
     return bool(is_shallow and value_of(product).itemsize == 2 and elements(product) >= _LEAST_RECOMPUTED)
 
 

@@ -82,12 +82,7 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
 
     def shares_data(reduction: fx.Node) -> bool:
         """Whether a reduction reads large data that the region reads too. If not, it would gain nothing there."""
-        seen, pending = (
-            set[fx.Node](),
-            worked_on(reduction)
-            if is_product(reduction)
-            else [grouped(reduction)[0] if is_grouping(reduction) else reduction.args[0]],
-        )
+        seen, pending = set[fx.Node](), [grouped(reduction)[0]] if is_grouping(reduction) else worked_on(reduction)
         while pending:
             if (node := pending.pop()) not in seen and is_large(node):
                 if node in used:
