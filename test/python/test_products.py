@@ -8,7 +8,7 @@ from helpers import assert_close, bf16, f64, labels, normal, softmax
 
 import redsched as rs
 
-TARGETS = ["sm_90a", "sm_80"]
+TARGETS = ["sm_90a", "sm_90", "sm_80"]
 
 
 def points(*shape, dtype=bf16, seed=0):

@@ -45,14 +45,15 @@ def generated(seed):
     return body, rng.normal(size=shape), rng.normal(size=sizes)
 
 
-def check(run, seed):
+def check(run, seed, is_simulated):
     body, x, taps = generated(seed)
     want, fusion = body(x, taps), rs.fusion(body)
     np.testing.assert_allclose(run(fusion, x, taps), want, atol=1e-12, err_msg=f"seed {seed}")
     upstream, *directions = (normal(each.shape, np.float64, seed + n) for n, each in enumerate((want, x, taps), 1))
     backward, arrays = rs.vjp(fusion), (upstream, x, taps)
     launches = backward.compile(*arrays, target="sm_90a").launches_for(*arrays)
-    is_slow_to_simulate = max(np.prod(each.grid) for each in launches) > 256  # each block takes as long as a large one
+    # The simulator takes as long over a small block as over a large one.
+    is_slow_to_simulate = is_simulated and max(np.prod(each.grid) for each in launches) > 256
     gradients = run(backward, *arrays, schedule="threads=256,spread=1" if is_slow_to_simulate else None)
     ends = [body(x + step * directions[0], taps + step * directions[1]) for step in (1e-7, -1e-7)]
     slope = sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions))
@@ -61,8 +62,8 @@ def check(run, seed):
 
 @pytest.mark.sweep("number", one_in=30)
 @pytest.mark.parametrize("number", range(30))
-def test_generated_windows(run, first_seed, number):
-    check(run, first_seed + number)
+def test_generated_windows(run, first_seed, number, request):
+    check(run, first_seed + number, request.node.callspec.params["run"] == "simulator")
 
 
 @rs.fusion
