@@ -25,6 +25,7 @@ _MODES = {
     "host": "time first calls and later ones on the host",
     "graphs": "time plain PyTorch code with the backend and Inductor",
     "beyond": "time windows, groups and reduced products likewise",
+    "direct": "time direct fusions of groups, top-k and products",
     "models": "train whole models with the backend and Inductor",
     "gradients": "time derived gradients, chunked losses and patch()",
     "selection": "time top-k, top-p, sampling, routing and scans",
@@ -58,7 +59,7 @@ def _check(options: argparse.Namespace) -> None:
     """Before anything is measured, so that no figures are lost at the end."""
     if (options.load and not options.plot) or (options.plot and options.mode not in (None, "sweep")):
         raise ArgumentError("--plot draws bandwidths, which are measured now or come from --load")
-    if options.case and options.mode in ("graphs", "beyond", "random", "models", "gradients", "selection"):
+    if options.case and options.mode not in (None, "sweep", "training", "host"):
         raise ArgumentError(f"--{options.mode} runs its own cases, and takes no --case; see --{options.mode} --list")
     if options.mode == "models" and not options.list and not all(map(find_spec, ("timm", "transformers"))):
         raise ArgumentError("--models needs timm and transformers; install redsched with its [bench] extra")
@@ -102,6 +103,7 @@ def _run(options: argparse.Namespace) -> int:
         return 0
     from redsched.bench import (
         beyond_cases,
+        direct,
         gradients,
         graph_cases,
         graphs,
@@ -128,6 +130,7 @@ def _run(options: argparse.Namespace) -> int:
             map(random_cases.draw, _seeds("0" if options.seeds is None else options.seeds)),
             partial(random_graphs.run, jobs=options.jobs, save=partial(_save, options=options)),
         ),
+        "direct": (direct.CASES, partial(ways.run, ways_of=lambda name: direct.CASES[name]())),
         "models": (models.MODELS, models.run),
         "gradients": (gradients.CASES, partial(ways.run, ways_of=lambda name: gradients.CASES[name]())),
         "selection": (selection.CASES, partial(ways.run, ways_of=lambda case: case.ways())),

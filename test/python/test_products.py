@@ -122,11 +122,13 @@ def test_a_million_points_and_their_gradients_take_linear_memory(depth):
     assert max(sizes) == 2**20 * depth
 
 
-def test_scores_stay_on_chip_beside_an_operand_of_their_shape():
+def test_scores_stay_on_chip_beside_an_operand_of_their_shape(launch):
     """The gradient of a mean arrives so, as one number with strides of 0."""
     fusion = rs.fusion(lambda x, weights: (weights * rs.exp(x @ x.T)) @ x)
-    kernel = fusion.compile(rs.Spec((500, 16), rs.float32), rs.Spec((500, 500), rs.float32, (0, 0)), target="sm_90a")
-    assert not re.search("red.alloc.*500x500", kernel.ir("red-outline-kernels"))
+    x, weights = points(150, 16, dtype=np.float32), np.broadcast_to(np.float32(0.25), (150, 150))
+    kernel = fusion.compile(x, weights, target="sm_90a")
+    assert not re.search("red.alloc.*150x150", kernel.ir("red-outline-kernels"))
+    np.testing.assert_allclose(launch(kernel, x, weights), 0.25 * np.exp(f64(x) @ f64(x).T) @ f64(x), atol=1e-3)
 
 
 def test_any_strides_and_numbers_of_rows_serve():

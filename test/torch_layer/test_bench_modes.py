@@ -9,7 +9,7 @@ from redsched.tools import bench
 from torch.overrides import TorchFunctionMode
 
 import redsched as rs
-from redsched.bench import gradients, graphs, host, measure, random_cases, selection
+from redsched.bench import direct, gradients, graphs, host, measure, random_cases, selection
 
 
 class OnTheCpu(TorchFunctionMode):
@@ -66,6 +66,27 @@ def test_selection(measured, monkeypatch):
     monkeypatch.setattr(selection, "CASES", [replace(case, shape=(2, 64)) for case in selection.CASES[1:3]])
     filtered, drawn = measured("--selection")
     assert filtered["error"] < 1e-5 and drawn["error"] == 0 and drawn["case"].startswith("sample() 2x64")
+
+
+SMALL = {
+    "segment sum 2^26": ((300,), 7),
+    "segment softmax": ((90, 8), 7),
+    "norms, RoPE": (2, 3),
+    "gradient of gathered": (2, 200),
+    "top 50": ((2, 200), 5, torch.float32),
+    "norm and": (64, 32),
+    "forces": (40,),
+    "Sinkhorn": (70,),
+}
+
+
+@pytest.mark.sweep("name")
+@pytest.mark.parametrize("name", SMALL)
+def test_direct_fusions(name, measured, monkeypatch):
+    (ways,) = (case.func for key, case in direct.CASES.items() if key.startswith(name))
+    monkeypatch.setattr(direct, "CASES", {name: lambda: ways(*SMALL[name])})
+    errors = [row["error"] for row in measured("--direct") if row["error"] is not None]
+    assert errors and max(errors) < 0.05
 
 
 def test_random_cases_are_saved_as_they_come_and_worst_first(measured, monkeypatch, tmp_path, capsys):
