@@ -60,6 +60,7 @@ def groups(x):
 
 EXTREMES = {
     "amax": lambda x, y: (x * y + y).amax(-1),
+    "one_product": lambda x, y: (x * y).abs().amax(-1) + (x - y).amin(-1) + x.square().amax(-1),
     "max": lambda x, y: (x.exp() / y).max(),
     "widened": lambda x, y: (x * 0.3 + y).float().amin(0),
     "infinity_norm": lambda x, y: torch.linalg.vector_norm(x * 1.7 - y, math.inf, -1),
@@ -97,6 +98,13 @@ def test_the_gradient_of_an_extreme_finds_it_again(device, name, dtype, inductor
         torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
     else:  # a rounding may decide between two elements that are nearly equal
         assert ((got[0] != 0) != (want[0] != 0)).float().mean() < 0.03 and got[0].any() == want[0].any()
+
+
+@pytest.mark.parametrize(("power", "saved"), [(2, 1), (3, 2)])
+def test_one_product_of_inputs_is_not_saved_for_its_maximum(device, power, saved):
+    graphs, x = [], leaf(16, 24, device=device)
+    torch.compile(lambda x: (x**power).amax(-1), backend=without_inductor(graphs))(x).sum().backward()
+    assert sum(node.meta["val"].shape == x.shape for node in graphs[1].find_nodes(op="placeholder")) == saved
 
 
 CASTS = {

@@ -108,6 +108,39 @@ def test_unfold_of_a_computed_value(device):
     assert [step[0] for step in json.loads(*programs(graphs[0]))["steps"]] == ["mul", "unfold", "var"]
 
 
+def saved_for_backward(graphs):
+    return [node.meta["val"] for node in graphs[1].find_nodes(op="placeholder") if "tangents" not in node.name]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_relu_before_a_maximum_saves_no_mask_of_its_own_size(device, dtype):
+    x = torch.randint(-4, 2, (2, 3, 8, 8)).to(dtype)
+    x[0, 0, 1, 1] = math.nan
+    function = lambda x: functional.max_pool2d(x.relu(), 3, 2, 1)  # noqa: E731
+    graphs = assert_taken_and_right(function, device, x, atol=0.02)
+    assert [each.shape[-1] for each in saved_for_backward(graphs) if each.dtype == torch.bool] == [4]
+
+
+def test_a_relu_with_another_reader_keeps_its_mask(device):
+    function = lambda x: functional.max_pool2d(y := x.relu(), 3, 1, 1) + y  # noqa: E731
+    assert_taken_and_right(function, device, torch.randn(2, 3, 6, 6))
+
+
+@pytest.mark.parametrize(("activation", "is_saved"), [(functional.silu, False), (functional.hardswish, True)])
+def test_a_short_convolution_is_repeated_unless_it_is_compared(device, activation, is_saved):
+    function = lambda x, w: activation(functional.conv1d(x.mT, w, padding=3, groups=8)[..., :16]).mT  # noqa: E731
+    graphs = assert_taken_and_right(function, device, torch.randn(2, 16, 8), torch.randn(8, 1, 4))
+    assert (sum(each.numel() >= 256 for each in saved_for_backward(graphs)) > 1) == is_saved
+
+
+def test_a_gradient_is_expected_in_the_layout_of_its_result(device):
+    torch.compiler.reset()
+    graphs, x = [], torch.randn(5, 7, device=device, requires_grad=True)
+    with torch._inductor.config.patch(fx_graph_cache=False, post_grad_custom_pre_pass=graphs.append):
+        torch.compile(lambda x: x.sin().T, backend="redsched")(x).sum().backward()
+    assert graphs[1].find_nodes(op="placeholder")[-1].meta["val"].stride() == (1, 7)
+
+
 def test_other_convolutions_are_left(device):
     torch.compiler.reset()
     graphs, x, weight = [], torch.randn(1, 4, 9, device=device), torch.randn(4, 2, 3, device=device)

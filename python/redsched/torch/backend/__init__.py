@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch import config as autograd_config
 from torch._inductor import config, custom_graph_pass, list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.fx_utils import FakeTensorUpdater
@@ -23,7 +24,7 @@ from torch._inductor.utils import get_donated_idxs
 from redsched.driver import cache
 from redsched.errors import ArgumentError
 from redsched.frontend import modes
-from redsched.torch.backend import lowering, patterns  # noqa: F401 (importing the first registers the lowering)
+from redsched.torch.backend import lowering, patterns, window_savings  # noqa: F401 (the first registers itself)
 from redsched.torch.backend.preparation import guard_on_whole_indices
 from redsched.torch.backend.products import recompute_scores
 from redsched.torch.backend.random_numbers import narrow_random_numbers
@@ -33,6 +34,7 @@ from redsched.torch.backend.verdicts import log
 
 TAKE = "redsched.take"
 _CHOICES = ("faster", "all", "none")
+_LIKE_RESULTS = "guess_tangent_strides_as_outputs"
 # From PyTorch 2.13, a pass of this class is told whether its graph is for inference.
 _INFORMED: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)
 
@@ -79,9 +81,11 @@ def _after_patterns(graph: fx.Graph, take: str | None) -> None:
     patterns.show_casts(graph)
     stable_topological_sort(graph)
     narrow_random_numbers(graph)
+    window_savings.mask_before_unpooling(graph)
     settle_values(graph)
     if config.use_post_grad_passes:
         recompute_scores(graph, of_any_size=take == "all")
+        window_savings.recompute_convolutions(graph, functools.partial(expected_members, take=take))
 
 
 def check_take(take: Any) -> None:
@@ -120,5 +124,7 @@ def compile_graph(
     if os.environ.get("REDSCHED_LOG") == "1" and not log.handlers:
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
-    compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=inductor_settings(mode, options))
+    # A gradient mostly has the layout of its result. PyTorch 2.11 expects a dense one, and copies any other slowly.
+    with autograd_config.patch({_LIKE_RESULTS: True} if autograd_config._is_default(_LIKE_RESULTS) else {}):
+        compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=inductor_settings(mode, options))
     return compiled

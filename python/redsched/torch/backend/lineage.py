@@ -62,6 +62,18 @@ def is_computed(node: fx.Node) -> bool:
     return is_float(node) and not is_given and not is_exact(node)
 
 
+def is_rounded_once(node: fx.Node) -> bool:
+    """Whether it is one sum or product of given numbers, for which IEEE 754 leaves every compiler the same answer."""
+    is_square = name_of(node) == "pow" and isinstance(node.args[1], int | float) and node.args[1] == 2
+    is_single = is_square or (name_of(node) in ("add", "sub", "mul") and len(node.args) == 2 and not node.kwargs)
+    # A Python number, or an operand of another type, may be rounded first.
+    operands = node.args[:1] if is_square else node.args
+    are_alike = all(isinstance(each, fx.Node) and is_float(each) for each in operands) and all(
+        value_of(each).dtype == value_of(node).dtype for each in node.all_input_nodes
+    )
+    return is_single and are_alike and not any(map(is_computed, lineage(node.all_input_nodes)))
+
+
 def lineage(nodes: Iterable[fx.Node], *, past_casts: bool = False) -> set[fx.Node]:
     """The floating nodes among these, and all whose elements reach them through exact operations."""
     return closure(

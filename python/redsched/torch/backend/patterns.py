@@ -44,9 +44,8 @@ def hold_off(graph: fx.Graph, foresee: Foresee) -> None:
     shifts = [node for node in shifts if node in forward and (not is_trained or _can_be_a_product(node.args[0]))]
     casts = [node for node in casts if node in forward]
     seeds = {node.args[1] for node in shifts}.union(*(_reductions_near(node, forward) for node in casts))
-    alone, copies = _copy(graph, forward)
-    expected = foresee(alone, [copies[node] for node in sorted(seeds)])
-    shifts, casts = ([node for node in each if copies[node] in expected] for each in (shifts, casts))
+    expected = expected_in_forward(graph, forward, seeds, foresee)
+    shifts, casts = ([node for node in each if node in expected] for each in (shifts, casts))
     for node in shifts:
         node.target, node.kwargs = aten.add.Tensor, {"alpha": -1}
         node.meta[_HIDDEN] = True
@@ -119,12 +118,15 @@ def _reductions_near(node: fx.Node, forward: set[fx.Node]) -> set[fx.Node]:
     return {each for each in near if is_reduction(each) and not is_window(each)}
 
 
-def _copy(graph: fx.Graph, forward: set[fx.Node]) -> tuple[fx.Graph, dict[fx.Node, fx.Node]]:
-    """Copies the forward pass into a graph of its own. Returns that, and the copy of each node."""
+def expected_in_forward(
+    graph: fx.Graph, forward: set[fx.Node], seeds: Iterable[fx.Node], foresee: Foresee
+) -> set[fx.Node]:
+    """The nodes of a joint graph that regions around the seeds would take, if its forward pass were a graph alone."""
     alone, copies = fx.Graph(), dict[fx.Node, fx.Node]()
     for node in graph.nodes:
         if node in forward or node.op == "placeholder":
             copies[node] = alone.node_copy(node, copies.__getitem__)
     results = [copies[node] for node in graph.output_node().all_input_nodes if node in forward]
     alone.output(results).meta["user_visible_output_idxs"] = range(len(results))
-    return alone, copies
+    expected = foresee(alone, [copies[node] for node in sorted(seeds)])
+    return {node for node, copy in copies.items() if copy in expected}

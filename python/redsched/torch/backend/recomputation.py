@@ -84,7 +84,8 @@ class _Joint:
         copies = lineage.lineage(comparison.all_input_nodes, past_casts=True) & self._forward
         if any(lineage.is_exact(each) and not _is_checkpointed(each) for each in copies):
             for source in sources & self._forward:
-                self._save(source)
+                if not lineage.is_rounded_once(source):
+                    self._save(source)
 
     def decide_once(self, node: fx.Node) -> None:
         """Saves a mask or a whole number that the backward pass reads, if it comes from inexact arithmetic."""

@@ -33,6 +33,7 @@ from redsched.torch.backend.windows import too_costly_to_repeat
 MAX_NODES = 200  # which bounds the time to compile a region
 LARGE_SHARE = 8  # work counts as large from one part in so many of the seed's
 _EXACT = (*VIEWS, *GENERATORS, *COMPARISONS, "where", "relu", "abs", "neg", "clone")
+_PADDINGS = ("constant_pad_nd", "slice_scatter")
 
 
 def is_seed(node: fx.Node) -> bool:
@@ -72,6 +73,8 @@ def grow(seed: fx.Node, stretches: Stretches, is_refused: Callable[[fx.Node], bo
             return False
         if (is_window(node) and node is not seed) or node in too_costly:  # each window would compute it again
             return False
+        if name_of(node) in _PADDINGS and all(is_window(user) and user is not seed for user in node.users):
+            return False  # it costs the window's own region nothing, and its rows may be odd
         if name_of(seed) in CONVOLUTIONS and is_reduction(node) and node is not seed:  # cuDNN's may be the faster one
             return False
         return work_of(node) <= size and value_of(node).device == device
