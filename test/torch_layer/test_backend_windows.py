@@ -118,7 +118,7 @@ def test_a_relu_before_a_maximum_saves_no_mask_of_its_own_size(device, dtype):
     x[0, 0, 1, 1] = math.nan
     function = lambda x: functional.max_pool2d(x.relu(), 3, 2, 1)  # noqa: E731
     graphs = assert_taken_and_right(function, device, x, atol=0.02)
-    assert [each.shape[-1] for each in saved_for_backward(graphs) if each.dtype == torch.bool] == [4]
+    assert {each.shape[-1] for each in saved_for_backward(graphs)} == {4}
 
 
 def test_a_relu_with_another_reader_keeps_its_mask(device):

@@ -6,6 +6,7 @@ import math
 
 import torch
 from torch import fx
+from torch._prims_common import suggest_memory_format
 from torch.utils.checkpoint import CheckpointPolicy
 
 from redsched.torch import library
@@ -58,6 +59,19 @@ def mask_before_unpooling(graph: fx.Graph) -> None:
         graph.erase_node(masked)
         if not mask.users:
             graph.erase_node(mask)
+        _pass_only_a_shape(_copies(gradient)[-1])
+
+
+def _pass_only_a_shape(spread: fx.Node) -> None:
+    """Gives a pooling's gradient zeros in place of the pooling's operand, of which it reads only the shape."""
+    if name_of(spread) not in POOL_GRADIENTS:
+        return
+    x, graph = value_of(spread.args[1]), spread.graph
+    if all(isinstance(size, int) for size in x.shape):
+        with graph.inserting_before(spread), x.fake_mode:
+            zeros = add_call(graph, aten.full.default, list(x.shape), 0, dtype=x.dtype, device=x.device, like=spread)
+            order = suggest_memory_format(x)
+            spread.update_arg(1, add_call(graph, aten.clone.default, zeros, memory_format=order, like=spread))
 
 
 def _is_like(one: fx.Node, other: fx.Node) -> bool:
