@@ -180,6 +180,13 @@ def test_inductors_code_for_a_region_gives_its_results(clock, real_inductor, dyn
             torch.testing.assert_close(mine, other, check_stride=True)
 
 
+def test_inductors_code_for_a_pooling_gets_offsets_within_its_windows(clock, real_inductor):
+    """On a GPU, its assertion would end the process's use of the device."""
+    x = torch.randn(1, 2, 6, 6, requires_grad=True)
+    torch.compile(lambda x: functional.max_pool2d(x, 2), backend=without_inductor([], FASTER))(x).sum().backward()
+    assert clock.kinds.count("inductor") == 2
+
+
 @pytest.mark.parametrize("mode", ["usual", "deterministic", "Inductor's deterministic", "batch-invariant", "capture"])
 def test_when_timing_is_allowed(monkeypatch, mode):
     monkeypatch.setattr(torch.cuda, "device", lambda device: torch.no_grad())

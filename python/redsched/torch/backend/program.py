@@ -36,7 +36,7 @@ from redsched.torch import library
 from redsched.torch.backend.fixed_sizes import FixedSizes, ResultLayout, Tuned, strides_in_order
 from redsched.torch.backend.indexed_rules import CHECKED, SCATTERS
 from redsched.torch.backend.rules import GENERATORS, RESHAPES, RULES, Result
-from redsched.torch.backend.window_rules import POOL_GRADIENTS
+from redsched.torch.backend.window_rules import OF_OFFSETS, POOL_GRADIENTS
 
 Size = list[int]
 _OWN_KEYWORDS = ("any_order", "repeated")  # which ATen does not take
@@ -191,6 +191,8 @@ class RegionProgram:
             args, kwargs = _arguments(step, values, numbers)
             for dim, holder, place in _indices_in(step.rule, args) if clamps_indices else ():
                 holder[place] = holder[place].clamp_min(0).clamp_max(args[0].shape[dim] - 1)
+            if clamps_indices and step.rule in OF_OFFSETS:
+                args[0] = args[0].clamp_min(0).clamp_max(math.prod(args[1]) - 1)
             if clamps_indices and step.rule in POOL_GRADIENTS:
                 args[-1] = args[-1].clamp_min(0).clamp_max(math.prod(args[1].shape[-POOL_GRADIENTS[step.rule] :]) - 1)
             values.append(_call_aten(step, _shape(step.shape, sizes), device, args, kwargs))
