@@ -9,6 +9,7 @@ from redsched.passes.differentiate import differentiate
 from redsched.passes.elide_grid_split import elide_grid_split
 from redsched.passes.expand_groups import expand_groups
 from redsched.passes.expand_selection import expand_selection
+from redsched.passes.fold_moments import fold_moments
 from redsched.passes.lower_collectives import lower_collectives
 from redsched.passes.lower_copies import lower_copies
 from redsched.passes.lower_to_gpu import lower_to_gpu
@@ -37,6 +38,7 @@ PIPELINE: tuple[Pass, ...] = (
     expand_selection,
     simplify,
     split_ranks,  # after the running forms are found, since each of those needs only one exchange
+    fold_moments,
     place_products,
     place_scatters,
     unroll_reductions,

@@ -9,13 +9,13 @@ from redsched.passes.base import module_pass
 from redsched.passes.canonical.expressions import Expression
 from redsched.passes.canonical.terms import View
 from redsched.passes.outline.dimensions import Dimensions
-from redsched.passes.products import factors, moments
+from redsched.passes.products import factors
 from redsched.passes.products.scores import ScoreReader, has_products, is_placed
 
 from redsched.dialect.function import Function, unsettled
-from redsched.dialect.reductions import MAX_SUM_EXP_MOMENT, SUM, reduction_of
-from redsched.dialect.shapes.extents import ONE, Extent, product, replaced, round_up, without
-from redsched.dialect.syntax import FLAG, attribute, children, is_tensor, sources_after_cuts
+from redsched.dialect.reductions import SUM
+from redsched.dialect.shapes.extents import ONE, Extent, product, replaced, round_up
+from redsched.dialect.syntax import FLAG, attribute, is_tensor, sources_after_cuts
 from redsched.kernels.products import MOST_KEPT_WORDS
 from redsched.schedule.classes import FEW_ROWS, ROW_CLASSES
 
@@ -36,25 +36,16 @@ def place_products(module: ir.Operation) -> None:
 
     More than 256 totals for a row are found in chunks, each of which computes the swept factor again.
     Factors that were widened from 16 bits are taken as they were. One that no tensor copy could load gets a `red.cut`,
-    unless each of its tiles is needed only once. An entropy of scores is found in the sweep of their logsumexp.
+    unless each of its tiles is needed only once.
     """
     for op in filter(has_products, unsettled(module)):
         _Placer(Function(op)).rewrite()
-        for each in [each for each in children(op, "red.reduce") if reduction_of(each) is MAX_SUM_EXP_MOMENT]:
-            moments.replace_pairs(each)
 
 
 class _Placer(ScoreReader):
     def read(self, op: ir.Operation, operands: list[View]) -> list[View]:
         if op.name == "red.product" and not is_placed(op):
             return [self._product(op, *factors.narrowest(*map(self.expression, operands))).view]
-        if op.name == "red.reduce" and reduction_of(op) is SUM and self.has_scores(operands[0]):
-            axes, shape = attribute(op, "axes"), self.function.shape(op.result)
-            if total := moments.sum_by_moment(self.expression(operands[0]), axes):
-                kept = without(range(len(total.shape)), axes)
-                return [
-                    total.broadcast([kept.index(d) if d in kept else None for d in range(len(total.shape))], shape).view
-                ]
         return super().read(op, operands)
 
     def _product(self, op: ir.Operation, a: Expression, b: Expression) -> Expression:

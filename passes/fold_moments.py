@@ -1,21 +1,58 @@
-"""An entropy of scores in the same sweep as their logsumexp."""
+"""red-fold-moments"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from mlir import ir
+from redsched.passes.base import module_pass
 from redsched.passes.canonical import axes as canonical_axes
 from redsched.passes.canonical.expressions import Expression
+from redsched.passes.canonical.terms import View
+from redsched.passes.products.scores import ScoreReader
+from redsched.passes.simplify import LONG_ROW
 
+from redsched.dialect.function import Function, unsettled
 from redsched.dialect.methods import EXACT
-from redsched.dialect.reductions import MAX_SUM_EXP, MAX_SUM_EXP_MOMENT, reduction_of
-from redsched.dialect.syntax import users
+from redsched.dialect.reductions import MAX_SUM_EXP, MAX_SUM_EXP_MOMENT, SUM, reduction_of
+from redsched.dialect.shapes.extents import without
+from redsched.dialect.syntax import attribute, children, dtype_of, users
 
 _MOST_STEPS = 6  # of scaling or of shifting, that a term is followed through
 
 
-def sum_by_moment(term: Expression, axes: Sequence[int]) -> Expression | None:
+@module_pass("red-fold-moments", needs=["red-simplify"])
+def fold_moments(module: ir.Operation) -> None:
+    """Finds an entropy, or the mean of x under softmax(x), in the same sweep as the logsumexp.
+
+    A sum of exp(x - a) * (x - b), where a is a total, becomes `max_sum_exp_moment`. That saves the second sweep and
+    its exponentials, and the row need not stay on chip. It is done for long rows, and for the scores of a product.
+    """
+    for op in unsettled(module):
+        if {MAX_SUM_EXP, SUM} <= set(map(reduction_of, children(op, "red.reduce"))):
+            (trial := _Folder(Function(op))).results()
+            if trial.has_folded:
+                _Folder(Function(op)).rewrite()
+            for each in [each for each in children(op, "red.reduce") if reduction_of(each) is MAX_SUM_EXP_MOMENT]:
+                _replace_pairs(each)
+
+
+class _Folder(ScoreReader):
+    has_folded = False
+
+    def read(self, op: ir.Operation, operands: list[View]) -> list[View]:
+        if op.name == "red.reduce" and reduction_of(op) is SUM and not dtype_of(op.result).is_narrow:
+            axes, shape = attribute(op, "axes"), self.function.shape(op.result)
+            is_long = self.function.widths(self.function.reduced_width(op)).most >= LONG_ROW
+            is_worth = is_long or self.has_scores(operands[0])
+            if is_worth and (total := _sum_by_moment(self.expression(operands[0]), axes)):
+                self.has_folded, dims = True, range(len(total.shape))
+                kept = without(dims, axes)
+                return [total.broadcast([kept.index(dim) if dim in kept else None for dim in dims], shape).view]
+        return super().read(op, operands)
+
+
+def _sum_by_moment(term: Expression, axes: Sequence[int]) -> Expression | None:
     """Returns the sum of exp(x - a) * (x - b) along some axes, repeated to its shape, if the term has that form.
 
     With m = max(x), it is exp(m - a) * (sum(exp(x - m) * (x - m)) + (m - b) * sum(exp(x - m))). Any factors and
@@ -74,7 +111,7 @@ def _applied(x: Expression, steps: Sequence[tuple[str, Expression]]) -> Expressi
     return x
 
 
-def replace_pairs(moment: ir.Operation) -> None:
+def _replace_pairs(moment: ir.Operation) -> None:
     """Lets a reduction with a moment give the maximum and the sum too, in place of a running pair of them."""
     for pair in users(moment.operands[0], "red.reduce"):
         if reduction_of(pair) is MAX_SUM_EXP and pair.attributes["axes"] == moment.attributes["axes"]:
