@@ -14,7 +14,19 @@ from redsched.testing import accuracy
 def normalise(x, weight, axis):
     terms = rs.exp(x.astype(rs.float32) - x.max(axis, keepdims=True))
     p = terms / terms.sum(axis, keepdims=True)
-    return (p * weight).astype(x.dtype), (p * x).sum(axis), x.astype(rs.float32).var(axis)
+    return (p * weight).astype(x.dtype), (p * abs(x)).sum(axis), x.astype(rs.float32).var(axis)
+
+
+@rs.fusion
+def entropies(x, weight, axis):
+    logs = rs.ops.log_softmax(x.astype(rs.float32), axis)
+    return ((rs.exp(logs) * logs).sum(axis),)
+
+
+@rs.fusion
+def best_within(x, weight, axis):
+    lengths = 100 + 1000 * rs.arange(x.shape[0])[:, None]
+    return (rs.cutoff(rs.where(rs.arange(x.shape[1]) < lengths, x, -np.inf), 40),)
 
 
 @rs.fusion
@@ -179,6 +191,8 @@ PATHS = {
     "cached in part": (standardise, (9000, 128), 0, "memory=cached,stages=2,cluster=2"),
     "searches, cluster": (filtered, (5, 50257), -1, ""),
     "searches, stages": (filtered, (700, 3001), -1, "cluster=2,memory=shared,stages=2"),
+    "searches, cached": (best_within, (5, 5001), -1, ""),
+    "moments": (entropies, (5, 50257), -1, ""),
     "top-k": (best, (20, 3001), -1, ""),
     "segments": (segmented, (3000, 8), 0, ""),
     "unsorted groups": (grouped, (3000, 8), 0, ""),

@@ -5,6 +5,7 @@ All values here are repeated to the shape of the input.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from redsched.passes.canonical.expressions import Expression
@@ -38,6 +39,7 @@ def cutoff(
 
 def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line: Line) -> Expression:
     amount = amount.where(amount.equals(amount), float("inf"))
+    counted = _condition_for_any(weights) if weights else None
     if weights is None:
         amount = _between(amount, 1, _width(amount, line))
     elif weights.dtype.is_float or not _is_never_negative(weights):
@@ -45,15 +47,24 @@ def cutoff_key(keys: Keys, amount: Expression, weights: Expression | None, line:
     if weights is not None and weights.dtype is float32:
         amount, weights = _scaled_to_one(amount, weights)
     if line.is_searched and line.longest < 2**_TOTAL_BITS and (weights is None or weights.dtype is not float64):
-        ones = amount.builder.number(1, int32, amount.shape)
-        amount, weights = (amount, ones) if weights is None else _in_fixed_point(amount, weights, line)
-        return _by_histograms(keys, _rounded_up(amount, 2.0**31 - 1).astype(int32), weights, line)
+        if weights is None:
+            weights = amount.builder.number(1, int32, amount.shape)
+        else:
+            amount, weights, is_weighed = _in_fixed_point(amount, weights, line)
+            counted = counted and counted | ~is_weighed
+        return _by_histograms(keys, _rounded_up(amount, 2.0**31 - 1).astype(int32), weights, counted, line)
     found = _by_sums(keys, amount, weights, line)
     if weights is None:
         return found
     # An amount that is never reached has left the least key that there could be, and one of 0 the greatest.
     least, greatest = (keys.values.reduce(kind, [line.axis]) for kind in (MIN, MAX))
     return found.apply("arith.maxsi", least).apply("arith.minsi", greatest)
+
+
+def _condition_for_any(weights: Expression) -> Expression | None:
+    """Returns c, if the weights are where(c, w, 0). A histogram skips the tiles in which it fails."""
+    choice = weights.operands("arith.select")
+    return choice[0] if choice and choice[2].view.number == 0 else None
 
 
 def _scaled_to_one(amount: Expression, weights: Expression) -> tuple[Expression, Expression]:
@@ -115,10 +126,11 @@ def _rounded_up(amount: Expression, most: float) -> Expression:
     return _between(amount, -1, most).apply("math.ceil").astype(int64)
 
 
-def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tuple[Expression, Expression]:
+def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tuple[Expression, Expression, Expression]:
     """Scales the amount and the weights by a power of two, so that the sum of the weights nearly fills an int32.
 
-    An amount of 0, or one above the total, asks for the greatest or the least element. All weights are then 1.
+    An amount of 0, or one above the total, asks for the greatest or the least element. All weights are then 1, and
+    the third result, which says whether the weights count, is false.
     """
     if weights.dtype.is_float:  # no weight needs to be above the amount, and the others then keep more bits
         weights = weights.apply("arith.minnumf", _between(amount, 0, 2.0**96).astype(float32) * (1 + 2.0**-20))
@@ -137,13 +149,15 @@ def _in_fixed_point(amount: Expression, weights: Expression, line: Line) -> tupl
         half = ((weights.like(1) << shift) >> 1).where(is_weighed, -(2**sign))
         distance = shift.where(is_weighed, sign) & weights.like(sign)
         weights = (weights + half).apply("arith.shrui", distance).astype(int32)
-    return (amount * scale).where(is_weighed, _width(amount, line).where(amount > 0, 1)), weights
+    return (amount * scale).where(is_weighed, _width(amount, line).where(amount > 0, 1)), weights, is_weighed
 
 
-def _by_histograms(keys: Keys, amount: Expression, weights: Expression, line: Line) -> Expression:
+def _by_histograms(
+    keys: Keys, amount: Expression, weights: Expression, counted: Expression | None, line: Line
+) -> Expression:
     """Each search takes the elements whose keys begin with the bits that have been found, by their next eight."""
     top, *shifts = range((keys.bits - 1) // _SEARCHED_BITS * _SEARCHED_BITS, -1, -_SEARCHED_BITS)
-    start, count, amount = _first_search(keys, amount, weights, line, top)
+    start, count, amount = _first_search(keys, amount, weights, counted, line, top)
     for shift in shifts:
         bins = keys.differences(start) >> shift
         if bins.dtype is int64:
@@ -157,23 +171,28 @@ def _by_histograms(keys: Keys, amount: Expression, weights: Expression, line: Li
 
 
 def _first_search(
-    keys: Keys, amount: Expression, weights: Expression, line: Line, shift: int
+    keys: Keys, amount: Expression, weights: Expression, counted: Expression | None, line: Line, shift: int
 ) -> tuple[Expression, Expression, Expression]:
     """Returns the first key of the bin that is found, how many bins of the next search it spans, and the amount left.
 
     A float's leading bits are its sign and its exponent, so the few bins that are used are crowded. The two highest
     are therefore cut finer, into the empty bins above them. Later searches can then skip nearly all of the row.
     """
+
+    def search(bins: Expression) -> Sequence[Expression]:
+        bins = bins.astype(int32)
+        return (bins.where(counted, -1) if counted else bins).search(amount, weights, line.axis)
+
     lowest = -(2 ** (keys.bits - shift - 1))  # the leading bits of the keys in bin 0
     bins, greatest = (keys.values >> shift) - lowest, keys.greatest(line.axis) if shift else None
     if greatest is None:
-        found, above = bins.astype(int32).search(amount, weights, line.axis)
+        found, above = search(bins)
         return (found.astype(bins.dtype) + lowest) << shift, bins.like(BINS), amount - above
     edge = (greatest >> shift) - 1  # the leading bits from which on the bins are fine
     edge = edge.where(edge <= BINS + lowest - (2 << _FINER_BITS), -lowest)
     offset = edge - lowest - (edge << _FINER_BITS)
     bins = bins.apply("arith.maxsi", (keys.values >> (shift - _FINER_BITS)) + offset)
-    found, above = bins.astype(int32).search(amount, weights, line.axis)
+    found, above = search(bins)
     found = found.astype(bins.dtype)
     is_fine = found + lowest >= edge
     start = ((found - offset) << (shift - _FINER_BITS)).where(is_fine, (found + lowest) << shift)

@@ -176,9 +176,35 @@ def test_draws_follow_the_probabilities(run, width, rows, options):
 
 
 @pytest.mark.parametrize("width", [40, 1300])
-def test_temperature_zero_is_argmax(run, width):
+@pytest.mark.parametrize("options", [{}, {"p": 0.7}], ids=["plain", "filtered"])
+def test_temperature_zero_is_argmax(run, width, options):
     x = awkward(width)[:5]
-    assert run(sample, x, 3, temperature=0.0).tolist() == x.argmax(-1).tolist()
+    assert run(sample, x, 3, temperature=0.0, **options).tolist() == x.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"p": 0.7}, {"k": 3, "min_p": 0.1}], ids=["plain", "p", "k"])
+def test_a_row_that_is_not_finite_gives_one_of_its_maxima(run, options):
+    x = normal((4, 1300))
+    x[0, [700, 900]], x[1, [20, 800, 1299]], x[2], x[3, 1299] = np.inf, (np.inf, np.nan, np.nan), -np.inf, np.nan
+    drawn = run(sample, np.repeat(x, 12, 0), 3, **options).reshape(4, 12)
+    assert [set(each) for each in drawn[[0, 1, 3]]] == [{700, 900}, {800, 1299}, {1299}]
+    assert 0 <= drawn[2].min() < drawn[2].max() < 1300
+
+
+@pytest.mark.parametrize("width", [50257, 151936])
+def test_a_filtered_draw_reads_its_logits_once(width):
+    text = sample.compile(rs.Spec((256, width), rs.float32), 1, k=50, p=0.9, target="sm_90a").explain()
+    assert sum(map(int, re.findall(r"reads (\d+) bytes", text))) < 1.05 * 256 * width * 4
+
+
+@pytest.mark.parametrize("width", [4096, 5003])
+def test_a_length_mask_skips_the_reads_of_a_long_top_k(run, width):
+    x, lengths = normal((3, width)), np.int32([width, 1500, 70])
+    fusion = rs.fusion(lambda x, n: rs.topk(rs.where(rs.arange(x.shape[1]) < n[:, None], x, -np.inf), 64)[1])
+    text = fusion.compile(x, lengths, target="sm_90a").explain()
+    assert re.search("x is left in shared memory by its first sweep.* only where its mask needs it", text)
+    want = np.argsort(-np.where(np.arange(width) < lengths[:, None], x, -np.inf), kind="stable")[:, :64]
+    assert run(fusion, x, lengths).tolist() == want.tolist()
 
 
 @pytest.mark.parametrize("width", [40, 1300])

@@ -40,9 +40,11 @@ CASES = {
     "segment_reduce by lengths": lambda x, w, i, o: torch.segment_reduce(
         x.detach(), "max", lengths=o.diff(), initial=1
     ),
-    "embedding_bag": lambda x, w, i, o: functional.embedding_bag(i, w.detach(), o[:-1], mode="mean"),
+    "embedding_bag": lambda x, w, i, o: functional.embedding_bag(i, w, o[:-1], mode="mean"),
+    "maxima of bags": lambda x, w, i, o: functional.embedding_bag(i, w, o[:-1], mode="max"),
+    "tied bags": lambda x, w, i, o: functional.embedding_bag(i.view(8, -1), w + (w.round() - w).detach(), mode="max"),
     "weighted bags": lambda x, w, i, o: functional.embedding_bag(
-        i, w.detach(), o, mode="sum", per_sample_weights=x[:, 0].detach(), include_last_offset=True
+        i, w, o, mode="sum", per_sample_weights=x[:, 0], include_last_offset=True
     ),
     "histc": lambda x, w, i, o: torch.histc(x.detach(), 7, -1, 2),
     "a softmax over edges": edge_softmax,
@@ -73,6 +75,7 @@ def test_each_operation_with_its_gradient(device, name, dynamic):
     torch.testing.assert_close(got, want, atol=2e-4, rtol=2e-4)
     left = [str(node.target) for node in graphs[0].nodes if node.op == "call_function"]
     assert not [each for each in left if any(word in each for word in ("index", "scatter", "segment", "embed", "hist"))]
+    assert not [node for node in graphs[-1].nodes if "bag" in str(node.target)]
 
 
 @pytest.mark.sweep("how", one_in=2)

@@ -230,7 +230,7 @@ class Domain:
     def skips_masked(self, access: Access) -> bool:
         """Whether vectors of this load that its mask rules out are not read. Bulk copies read everything."""
         is_transposed = self.alignment.is_transposed(access, self.consecutive_columns)
-        return access in self.phase.masks and self.memory_of(access) in ("registers", "streamed") and not is_transposed
+        return access in self.phase.masks and self.memory_of(access) not in ("shared", "ring") and not is_transposed
 
     def goes_backwards(self, level: int) -> bool:
         """Whether a sweep starts at the row's end, which the sweep before it has just left in the L2 cache.

@@ -10,6 +10,7 @@ from redsched.schedule.heuristics.inner import PORTABLE_CLUSTER, SMALL_SLAB_BYTE
 from redsched.target import MAX_THREADS, WARP
 
 BLOCK_THREADS, VECTORS_PER_THREAD, UNROLL = 256, 4, 2
+_ON_CHIP = ("shared", "cached")
 SPARE_ROOM = 8 * 1024  # for the exchanges of the other reductions, and for rounding a slab up
 
 
@@ -42,18 +43,21 @@ class SearchChooser(InnerChooser):
 
     def _memory(self, slab_bytes: int) -> str:
         """A row in registers would have every sweep unrolled, and keep all that they compute."""
+        has_lengths = any(mask.condition.by_row for mask in self.phase.masks.values())  # bulk copies skip nothing
+        if has_lengths and not self.given.wants_copies and self._fits_shared(slab_bytes):
+            return self.given.memory or "cached"
         return self.given.memory or self._memory_for_long_rows(slab_bytes)
 
     def _threads(self, share: int, memory: str) -> int:
         """The blocks that fit in an SM's shared memory share about as many threads as one block may have."""
-        blocks = self.target.shared_per_block // self._bytes(self._cluster) if memory == "shared" else 2
+        blocks = self.target.shared_per_block // self._bytes(self._cluster) if memory in _ON_CHIP else 2
         is_one_wave = self.rows * self._cluster <= 2 * self.target.sms
         most = MAX_THREADS if blocks < 2 else MAX_THREADS // 2 if blocks == 2 or is_one_wave else BLOCK_THREADS
         wanted = max(BLOCK_THREADS, power_of_two(math.ceil(share / VECTORS_PER_THREAD)))
         return max(WARP, min(most, wanted, power_of_two(share)))
 
     def _unroll(self, memory: str, per_thread: int, most: int) -> int:
-        return super()._unroll(memory, per_thread, UNROLL if memory == "shared" else most)
+        return super()._unroll(memory, per_thread, UNROLL if memory in _ON_CHIP else most)
 
     def _rows_per_block(self, threads: int, blocks: int, memory: str) -> int:
         return 1

@@ -24,7 +24,7 @@ from torch._inductor.utils import get_donated_idxs
 from redsched.driver import cache
 from redsched.errors import ArgumentError
 from redsched.frontend import modes
-from redsched.torch.backend import lowering, patterns, window_savings  # noqa: F401 (the first registers itself)
+from redsched.torch.backend import bags, lowering, patterns, window_savings  # noqa: F401 (lowering registers itself)
 from redsched.torch.backend.preparation import guard_on_whole_indices
 from redsched.torch.backend.products import recompute_scores
 from redsched.torch.backend.random_numbers import narrow_random_numbers
@@ -74,6 +74,8 @@ def _before_patterns(graph: fx.Graph, take: str | None) -> None:
     if config.use_post_grad_passes:  # or else no region will be taken
         if not config.fx_wrapper:  # which fails on a graph whose guards have made two of its sizes one
             guard_on_whole_indices(graph)
+        if take == "all":  # or else ATen's kernels are kept, which do no more than they must
+            bags.spell_gradients(graph)
         patterns.hold_off(graph, functools.partial(expected_members, take=take))
 
 

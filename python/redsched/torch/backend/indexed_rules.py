@@ -22,7 +22,7 @@ _KINDS = {
     **dict.fromkeys(("amin", "min"), (table.MIN, rs.minimum)),
     "prod": (table.PROD, Tensor.__mul__),
 }
-_BAG_MODES = "sum", "mean", "max"
+BAG_MODES = "sum", "mean", "max"
 
 
 def _note_range(result: Any, index: Any, size: Any) -> None:
@@ -188,8 +188,8 @@ def _bag(
     members = _segments(rows, None, offsets)[0]
     totals = (
         members.mean(rows, False)
-        if _BAG_MODES[mode] == "mean"
-        else members.reduce(_KINDS[_BAG_MODES[mode]][0], rows, rows.dtype)
+        if BAG_MODES[mode] == "mean"
+        else members.reduce(_KINDS[BAG_MODES[mode]][0], rows, rows.dtype)
     )
     return (rs.where(members.sizes() > 0, totals, 0).astype(result.dtype),)
 
