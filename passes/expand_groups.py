@@ -71,7 +71,9 @@ class _Expander(Reader):
         self._offsets: dict[Term, Expression] = {}  # of each `red.owners`
         self._sorts: dict[tuple[View, int, Extent], ByKeys] = {}
         self._patches: dict[Term, Patch] = {}
-        self._costly: set[Term] = set()  # the totals of groups, and what is computed from them element by element
+        # The totals of groups, and what is computed from them element by element, with the values that they add up.
+        self._costly: dict[Term, frozenset[Term]] = {}
+        self._tables: dict[Term, frozenset[Term]] = {}  # likewise, their copies in memory
 
     def read(self, op: ir.Operation, operands: list[View]) -> list[View]:
         shape = self.function.shape(op.results[0])
@@ -91,8 +93,9 @@ class _Expander(Reader):
             results = [self._scatter(op, *values[:3])]
         else:
             views = self._past_patches(op, operands) or super().read(op, operands)
-            if op.name != "red.cut" and not views[0].term.is_scalar and self._costly & {each.term for each in operands}:
-                self._costly.update(each.term for each in views)
+            walked = [self._costly[each.term] for each in operands if each.term in self._costly]
+            if op.name != "red.cut" and not views[0].term.is_scalar and walked:
+                self._costly |= {each.term: frozenset().union(*walked) for each in views}
             return views
         return [each.view for each in results]
 
@@ -100,8 +103,9 @@ class _Expander(Reader):
         """A total that is used at many places, or in a loop, must not be added up again for each."""
         if view.term not in self._costly:
             return view
-        whole = Expression(self.builder, View.of(view.term))
-        return view._replace(term=whole.stored("the totals of groups are used more than once").view.term)
+        table = Expression(self.builder, View.of(view.term)).stored("the totals of groups are used more than once")
+        self._tables[table.view.term] = self._costly[view.term]
+        return view._replace(term=table.view.term)
 
     def _runs(self, op: ir.Operation, line: Line, ids: Expression, count: Extent) -> Runs:
         if ids.view.term in self._offsets and ids.varying <= {line.axis}:
@@ -128,10 +132,10 @@ class _Expander(Reader):
             empty = self.builder.number(identity_of(kind, dtype), dtype, shape)
             if "any_order" in op.attributes and _suits_atomics(op, line, kind, values[0], shape):
                 runs: Runs = (in_order := IfInOrder(line, own, count))
-                (totals,) = run_totals(runs, kind, values, runs.bounds(), _sizes(op, line, count))
+                (totals,) = run_totals(runs, kind, values, runs.bounds(), _sizes(op, line, count), self._tables)
                 mixed = atomic_totals(kind, ids, values[0], axis, shape, in_order.is_mixed)
                 results = [mixed.where(in_order.is_mixed.broadcast((), shape), totals)]
-                self._costly.add(results[0].view.term)
+                self._costly[results[0].view.term] = frozenset([values[0].view.term])
                 return results
             may_be_atomic = count != ONE and (own.view, axis, count) not in self._sorts
             if may_be_atomic and not dtype.is_float and kind.name in ATOMIC_KINDS:
@@ -146,9 +150,9 @@ class _Expander(Reader):
                 index, totals = self._distinct(op, line, kind, own, values[0], count)
                 return [self._applied(Patch(empty, index, totals.stored("few groups have elements"), axis))]
         runs = self._runs(op, line, own, count)
-        results = run_totals(runs, kind, values, runs.bounds(), _sizes(op, line, count))
+        results = run_totals(runs, kind, values, runs.bounds(), _sizes(op, line, count), self._tables)
         if kind is not SUM or axis in values[0].varying:
-            self._costly.update(each.view.term for each in results)
+            self._costly |= {each.view.term: frozenset(value.view.term for value in values) for each in results}
         return results
 
     def _distinct(

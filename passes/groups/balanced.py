@@ -8,10 +8,11 @@ follows from the bounds.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from redsched.passes.canonical.expressions import Expression
+from redsched.passes.canonical.terms import Term
 from redsched.passes.groups.lines import widened
 from redsched.passes.groups.runs import Bounds, Runs
 from redsched.passes.groups.walks import VECTOR, Totals, Walker, combined
@@ -26,6 +27,7 @@ _STEPS, _STEPS_OF_A_LANE = 64, 32  # that a thread takes in a chunk: alone, and 
 _SECTOR = 8  # elements of 32 bits
 _BUSY = 2**16  # totals that are in the making at once, on a GPU that has work for all its threads
 _TYPICAL_RUN = 32  # where nothing is known
+_LEAST_JOINED = 8  # elements of a run, from which one more read of them costs more than one more store of its total
 _REASON = "long groups are added up in chunks"
 
 
@@ -37,8 +39,15 @@ class Sizes(NamedTuple):
     fits_32_bits: bool  # whether its positions do. This is a promise.
 
 
-def run_totals(runs: Runs, kind: Reduction, values: Sequence[Expression], bounds: Bounds, sizes: Sizes) -> Totals:
-    """Returns the total of each run."""
+def run_totals(
+    runs: Runs,
+    kind: Reduction,
+    values: Sequence[Expression],
+    bounds: Bounds,
+    sizes: Sizes,
+    walked: Mapping[Term, frozenset[Term]] | None = None,
+) -> Totals:
+    """Returns the total of each run. `walked` says what earlier totals have read, if there is a run for each group."""
     line, shape = runs.line, values[0].shape
     stop = bounds.stop.apply("arith.minsi", line.size(line.length, bounds.stop))
     start = bounds.start.apply("arith.maxsi", stop.like(0)).apply("arith.minsi", stop)
@@ -59,14 +68,17 @@ def run_totals(runs: Runs, kind: Reduction, values: Sequence[Expression], bounds
         most = min(WARP, power_of_two(_BUSY // (count * others) + 1) // 2, power_of_two(typical) // walker.vector // 8)
         own_lanes = max(lanes, most)
     bounds = Bounds(start.astype(walker.index), stop.astype(walker.index), bounds.group)
+    joins = typical >= _LEAST_JOINED and walker.follows(walked or {})
     if sizes.length and sizes.length <= 2 * size:
-        return walker.totals(bounds, own_lanes, line.length, min(typical, size))
+        return walker.totals(bounds, own_lanes, line.length, min(typical, size), joins=joins)
 
     # The chunk of a run's last element is never part of its middle.
     first, last = (each >> (size.bit_length() - 1) for each in (bounds.start + (size - 1), bounds.stop - 1))
     has_middle = last > first
     gap = first * size, ((last - first) * size).where(has_middle)
-    ends = walker.totals(bounds, own_lanes, Extent(2 * size), min(typical, size), gap)
+    ends = walker.totals(bounds, own_lanes, Extent(2 * size), min(typical, size), gap, joins)
+    if joins:  # the middles need the earlier totals from memory, so they come after that kernel
+        ends = [each.stored("it is found together with an earlier total") for each in ends]
     so_far = _chunks_so_far(runs, walker, size, lanes, line.anywhere(has_middle))
     middle = [line.take(each, (last - 1).where(has_middle)) for each in so_far]
     whole = combined(kind, ends, middle)

@@ -31,10 +31,21 @@ class Runs(ABC):
     def __init__(self, line: Line, ids: Expression, count: Extent) -> None:
         self.line, self.count, self._ids = line, count, _plain(ids.view)
 
-    def has_ids(self, index: View) -> bool:
-        """Whether an index holds the group of each element that is in one."""
-        index = _plain(index)
-        return (index.term, index.dims) == (self._ids.term, self._ids.dims)
+    def has_ids(self, index: View, wraps: bool) -> bool:
+        """Whether an index holds the group of each element that is in one, perhaps once it `wraps` if negative."""
+        own, index = [self._ids], _plain(index)
+        if (choice := own[-1].operands("arith.select")) and choice[2].number == -1:
+            own.append(_plain(choice[1]))
+        if wraps and (unwrapped := self._unwrapped(own[-1])):
+            own.append(_plain(unwrapped))
+        return (index.term, index.dims) in [(each.term, each.dims) for each in own]
+
+    def _unwrapped(self, ids: View) -> View | None:
+        """Returns i, if the ids are where(i < 0, i + count, i)."""
+        if not (choice := ids.operands("arith.select")) or ids.term.dtype is not int64:
+            return None
+        plain = Expression(self.line.builder, choice[2])
+        return plain.view if (plain + self.line.size(self.count, plain)).where(plain < 0, plain).view == ids else None
 
     def source(self, positions: Expression) -> Expression:
         """Returns where the elements at these positions of the order lie in the line."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from redsched.passes.canonical.expressions import Expression
 from redsched.passes.canonical.terms import Term, View
@@ -38,17 +38,32 @@ class Walker:
     def __init__(self, runs: Runs, kind: Reduction, values: Sequence[Expression], index: DType, are_long: bool) -> None:
         """`index` is the type of the positions, and `are_long` says whether usual runs hold several vectors."""
         self._runs, self.kind, self._values, self.index = runs, kind, values, index
+        self._joins = False
         self._uses_own_entry = functools.cache(self._search)
         # A vector reaches into the runs beside its own, so it must be harmless to compute their elements.
         is_dense = runs.line.axis == len(runs.line.shape) - 1 and runs.is_in_place
         self.vector = VECTOR if are_long and is_dense and not self._may_fail() else 1
 
-    def totals(self, bounds: Bounds, lanes: int, most: Extent, expected: int, gap: Gap | None = None) -> Totals:
+    def follows(self, walked: Mapping[Term, frozenset[Term]]) -> bool:
+        """Whether the values look up only earlier totals of their own runs, and read all that those have `walked`."""
+        views, seen, tables = [each.view for each in self._values], set[View](), list[Term]()
+        while views:
+            if (view := views.pop()) not in seen:
+                seen.add(view)
+                tables += [table.term] if (table := self._table_of(view)) else []
+                views += view.operands(view.term.name) if view.term.name in ELEMENTWISE else ()
+        terms = {view.term for view in seen if not self._uses_own_entry(view, 0)}
+        return bool(tables) and all(each.name == "red.cut" and walked.get(each, {each}) <= terms for each in tables)
+
+    def totals(
+        self, bounds: Bounds, lanes: int, most: Extent, expected: int, gap: Gap | None = None, joins: bool = False
+    ) -> Totals:
         """Returns the total of each run, whose elements so many lanes take in turn.
 
         A run has at most `most` elements to take. From the first number of `gap` on, the second number is left out.
+        If it `joins` the totals that it follows, each thread finds those itself, so that its second walk hits a cache.
         """
-        line = self._runs.line
+        line, self._joins = self._runs.line, joins
         if self.vector == 1 or line.length.over(Extent(VECTOR)):
             return self._walk(bounds, lanes, most, expected, gap, self.vector)
         # The elements after the line's last whole vector are taken one by one.
@@ -88,9 +103,7 @@ class Walker:
 
         if vector == 1:
             places = self._runs.source(positions)
-            terms = self._read(
-                lambda each: line.take(each, places), lambda each: by_step(line.take(each, bounds.group))
-            )
+            terms = self._read(lambda each: line.take(each, places), lambda each: by_step(self._entry(each, bounds)))
         else:
             line, count = Line(line.builder, line.axis, (*line.shape, ONE)), _widened(count, 1)
             terms = self._vectors(line, positions, bounds, by_step)
@@ -102,12 +115,18 @@ class Walker:
             return [each.reshape(without(shape, axes)) for each in totals]
         return line.builder.totals("red.reduce", totals, without(shape, axes), self.kind, len(totals), axes=axes)
 
+    def _entry(self, table: Expression, bounds: Bounds) -> Expression:
+        """Returns each run's own entry of a table."""
+        if self._joins:
+            return Expression(table.builder, *table.view.operands("red.cut"))
+        return self._runs.line.take(table, bounds.group)
+
     def _positions(self, like: Expression, axis: int) -> Expression:
         return like.builder.positions(like.shape, [axis]).astype(self.index)
 
     def _vectors(self, line: Line, positions: Expression, bounds: Bounds, by_step: Reading) -> Totals:
         """Returns the aligned vectors at these positions, along a new last axis, with the identity outside each run."""
-        count, elements = self._vector_count, self._runs.line
+        count = self._vector_count
 
         def take(value: Expression) -> Expression:
             if (length := count * Extent(VECTOR)) != line.length:
@@ -115,7 +134,7 @@ class Walker:
                 value = line.builder.op("red.slice", views, (*value.shape[:-1], length), axis=line.axis, start=0)
             return line.take(value.reshape((*value.shape[:-1], count, Extent(VECTOR))), _widened(positions, 1))
 
-        terms = self._read(take, lambda table: _widened(by_step(elements.take(table, bounds.group)), VECTOR))
+        terms = self._read(take, lambda table: _widened(by_step(self._entry(table, bounds)), VECTOR))
         places = _widened(positions * VECTOR - by_step(bounds.start), VECTOR)
         places += self._positions(places, len(places.shape) - 1)
         is_member = places.is_not_above(_widened(by_step(bounds.stop - bounds.start - 1), VECTOR))  # without a sign
@@ -153,7 +172,8 @@ class Walker:
         if term.name != "red.gather" or view.dims[axis := term.attribute("axis")] != runs.line.axis:
             return None
         table, index = term.operands
-        if table.shape[axis] != runs.count or not runs.has_ids(index.broadcast(view.dims, view.shape)):
+        wraps = "ids" not in dict(term.attributes)
+        if table.shape[axis] != runs.count or not runs.has_ids(index.broadcast(view.dims, view.shape), wraps):
             return None
         return table.broadcast(view.dims, replaced(view.shape, runs.line.axis, runs.count))
 

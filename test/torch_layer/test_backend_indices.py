@@ -48,6 +48,9 @@ CASES = {
     ),
     "histc": lambda x, w, i, o: torch.histc(x.detach(), 7, -1, 2),
     "a softmax over edges": edge_softmax,
+    "totals by negative indices": lambda x, w, i, o: w.index_put(
+        (i - 4,), (x - w.index_put((i - 4,), x, accumulate=True)[i - 4] / 20).square(), accumulate=True
+    ),
 }
 
 

@@ -210,3 +210,19 @@ def test_an_op_without_a_rule_is_refused_when_its_gradient_is_needed(device):
     result = rs.fusion(lambda x: x.view(rs.bfloat16) * 2)(x)
     with pytest.raises(rs.CompileError, match=r"test_fusion_gradients\.py:\d+: .*'red.bitcast' has no gradient"):
         result.sum().backward()
+
+
+@pytest.mark.parametrize("kind", ["segments", "ids"])
+def test_the_totals_of_large_groups_are_saved(device, kind):
+    @rs.fusion
+    def spread(x, numbers):
+        return rs.ops.softmax(x, 0, by=rs.segments(numbers) if kind == "segments" else rs.groups(numbers, 3))
+
+    for sizes in ([100, 0, 60], [5, 150, 20]):
+        x, upstream = leaf(sum(sizes), 4, device=device), torch.randn(sum(sizes), 4, device=device)
+        counts = torch.tensor(sizes, device=device)
+        offsets, ids = torch.cat([counts[:1] * 0, counts.cumsum(0)]), torch.repeat_interleave(counts)
+        y = spread(x, offsets if kind == "segments" else ids)
+        assert [each.shape for each in y.grad_fn.saved_tensors].count((3, 4)) == 2
+        want = torch.cat([part.softmax(0) for part in x.split(sizes)])
+        torch.testing.assert_close(*(torch.autograd.grad(each, x, upstream) for each in (y, want)))

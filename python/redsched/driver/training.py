@@ -28,6 +28,7 @@ from redsched.plan import Formula
 from redsched.text.parser import parse
 
 _LEAST_SHRINKAGE = 32  # a statistic is worth its memory only if an argument is so many times larger
+_LEAST_GROUP = 16  # the totals of groups are worth more, since each takes kernels of its own to find again
 
 
 class Forward(NamedTuple):
@@ -84,7 +85,7 @@ def drop_statistics(module: ir.Module, results: int) -> None:
 
 
 def _row_values(function: Function, least_shrinkage: int) -> list[ir.Value]:
-    """Returns the small totals of reductions, and what is computed from them and then spread over the rows again."""
+    """Returns the small totals of reductions and groups, and what is computed from the former and then spread again."""
     sizes = [product(function.shape(value)) for value in function.arguments]
     sizes += [product(function.shape(op.result)) for op in function.ops if op.name == "red.product"]
 
@@ -95,7 +96,9 @@ def _row_values(function: Function, least_shrinkage: int) -> list[ir.Value]:
     after_totals, found = set[ir.Value](), list[ir.Value]()
     for op in function.ops:
         result, follows = op.results[0], any(operand in after_totals for operand in op.operands)
-        if is_small(result) and (op.name == "red.reduce" or follows):
+        if op.name == "red.group":
+            found += [result] if _usual_group(function, op) >= min(least_shrinkage, _LEAST_GROUP) else []
+        elif is_small(result) and (op.name == "red.reduce" or follows):
             after_totals.add(result)
             if op.name == "red.reduce":
                 found.append(result)
@@ -106,6 +109,12 @@ def _row_values(function: Function, least_shrinkage: int) -> list[ir.Value]:
             if source.owner.name in ELEMENTWISE:
                 found.append(source)
     return [value for value in dict.fromkeys(found) if dtype_of(value).is_float and math.prod(value.type.shape) != 0]
+
+
+def _usual_group(function: Function, op: ir.Operation) -> float:
+    """Returns the mean number of elements in the groups of a `red.group`, or 0 if that is not known."""
+    length, count = (function.shape(each)[attribute(op, "axis")].static for each in (op.operands[0], op.results[0]))
+    return length / count if length and count else attribute(op, "usual", 0)
 
 
 def _add_gradients(
