@@ -23,8 +23,8 @@ from redsched.loops.in_place import overwritable_arguments
 from redsched.loops.storage import GridScratch
 from redsched.schedule.estimate import Counter, estimate
 from redsched.schedule.estimate.geometry import typical_rows
+from redsched.schedule.estimate.tilings import estimate_tiling
 from redsched.schedule.options import Schedule
-from redsched.schedule.products import estimate_tiling
 from redsched.target import Target
 
 
