@@ -99,6 +99,12 @@ class _Expander(Reader):
             return views
         return [each.view for each in results]
 
+    def results(self) -> list[View]:
+        """A total that is stored anyway is copied, and not added up again."""
+        views = super().results()
+        stored = {table.operands[0].term for table in self._tables}
+        return [self._stored(each) if each.term in stored else each for each in views]
+
     def _stored(self, view: View) -> View:
         """A total that is used at many places, or in a loop, must not be added up again for each."""
         if view.term not in self._costly:

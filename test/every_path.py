@@ -47,6 +47,11 @@ def transposed(x, weight, axis):
 
 
 @rs.fusion
+def turned(x, weight, axis):
+    return ((x - x.max(axis)).T,)
+
+
+@rs.fusion
 def predicated(x, weight, axis):
     return (rs.when(weight[0] != 1, rs.ops.cross_entropy_with_grad(x, rs.arange(x.shape[0]))[1], x),)
 
@@ -171,6 +176,7 @@ PATHS = {
     "inner-outer, shifted in registers": (both_ways, (3000, 1025), -1, ""),
     "inner-outer, out of step": (both_ways, (300, 1001), -1, "rows_per_block=2"),
     "transposed": (transposed, (1000, 256), 0, ""),
+    "transposed through shared memory": (turned, (1000, 72), 0, "along=rows,threads=32,rows_per_block=8,run=8"),
     "short pieces": (normalise, (3, 70, 8, 4), (1, 3), ""),
     "predicated": (predicated, (300, 50257), -1, ""),
     "batch-invariant": (normalise, (5, 50257), -1, "batch_invariant=true"),

@@ -24,7 +24,7 @@ from redsched.schedule.classes import power_of_two
 from redsched.target import WARP
 
 _STEPS, _STEPS_OF_A_LANE = 64, 32  # that a thread takes in a chunk: alone, and beside others
-_SECTOR = 8  # elements of 32 bits
+_LINE = 32  # elements of 32 bits, which the lanes of a run take together
 _BUSY = 2**16  # totals that are in the making at once, on a GPU that has work for all its threads
 _TYPICAL_RUN = 32  # where nothing is known
 _LEAST_JOINED = 8  # elements of a run, from which one more read of them costs more than one more store of its total
@@ -57,8 +57,14 @@ def run_totals(
 
     count, typical = start.shape[line.axis].static, sizes.run or _TYPICAL_RUN
     walker = Walker(runs, kind, values, int32 if sizes.fits_32_bits else int64, typical > 2 * VECTOR)
-    inner = (product(shape[line.axis + 1 :]).static or _SECTOR) * walker.vector
-    lanes = max(1, min(_SECTOR * walker.vector // power_of_two(inner), power_of_two(typical) // walker.vector // 4))
+    inner = (product(shape[line.axis + 1 :]).static or _LINE) * walker.vector
+    lanes = max(
+        1,
+        min(
+            _LINE // power_of_two(inner) if walker.vector == 1 else _LINE // VECTOR,
+            power_of_two(typical) // walker.vector // 4,
+        ),
+    )
     size = _STEPS if lanes == 1 else _STEPS_OF_A_LANE * lanes
     if typical <= 2 * size:  # so that usual runs have no middle
         size = max(size, power_of_two(2 * typical))

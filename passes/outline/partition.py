@@ -8,7 +8,17 @@ from itertools import permutations
 
 from redsched.passes.outline.fuse import NeedsCut
 from redsched.passes.outline.products import gain_from_sharing
-from redsched.passes.outline.roots import Axes, Root, Segment, axes_of, find_root, fits, fuse_roots, turns_for
+from redsched.passes.outline.roots import (
+    Axes,
+    Root,
+    Segment,
+    axes_of,
+    conditions,
+    find_root,
+    fits,
+    fuse_roots,
+    turns_for,
+)
 
 from redsched.dialect.diagnostics import refuse
 from redsched.dialect.function import Buffer, Function
@@ -48,7 +58,12 @@ def partition(function: Function) -> list[Segment]:
         depths[result] = max([depths[result], *(depths[each] + 1 for each in readers)])
 
     def may_share(root: Root, other: Root) -> bool:
-        """The copy of an argument has a kernel of its own, which is not launched if it would change nothing."""
+        """The copy of an argument has a kernel of its own, which is not launched if it would change nothing.
+
+        A result stays out of a kernel of atomic operations that mostly ends at once.
+        """
+        if other.scatter and conditions(function, other) and not root.scatter and root.buffer in function.outputs:
+            return False
         return not copies.get(root.buffer) and changed.get(root.buffer) not in loads[other.buffer]
 
     def is_late_enough(root: Root, depth: int) -> bool:

@@ -143,7 +143,7 @@ def _fuse(
         else:
             indices = _stored_indices(fuser, root, row)
             value = fuser.element(root.value, indices)
-        for needed in _conditions(function, root):
+        for needed in conditions(function, root):
             value = fuser.add("red.only", value.dtype, fuser.element(needed, ()), value)
         if root.scatter:
             stores.append(_scattered(fuser, root, root.scatter, indices, value, turn))
@@ -152,7 +152,7 @@ def _fuse(
     return Segment(fuser.finish(stores), axes, fuser.totals), fuser.values
 
 
-def _conditions(function: Function, root: Root) -> list[ir.Value]:
+def conditions(function: Function, root: Root) -> list[ir.Value]:
     """Returns the `needed` operand of a root's scatter or cut, if it has one."""
     if root.scatter:
         return list(root.scatter.operands)[3:]

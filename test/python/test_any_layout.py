@@ -136,3 +136,15 @@ def test_a_row_that_a_first_sweep_needs_only_for_other_blocks(run, memory):
     fusion = rs.fusion(lambda x, y: x.cumsum(-1) + y.sum(-1, keepdims=True))
     got = run(fusion, x, y, schedule=f"memory={memory},threads=32,cluster=0")
     assert_close(got, f64(x).cumsum(-1) + f64(y).sum(-1, keepdims=True), slack=50)
+
+
+@pytest.mark.sweep("shape", "dtype", one_in=4)
+@pytest.mark.parametrize("shape", [(3, 52, 8), (2, 264, 40), (1, 1000, 72), (5, 16, 200)], ids=str)
+@pytest.mark.parametrize("dtype", [bf16, np.float32])
+@pytest.mark.parametrize("schedule", ["threads=32,rows_per_block=8", "threads=8,rows_per_block=16,vector=2,spread=2"])
+def test_a_transposed_result_goes_through_shared_memory(run, shape, dtype, schedule):
+    x, schedule = normal(shape, dtype), f"along=rows,run=4,{schedule}"
+    fusion = rs.fusion(lambda x: tuple(each.transpose(0, 2, 1) for each in (x - x.max((0, 1)), x > x.min((0, 1)) / 2)))
+    assert "tile of result0" in fusion.compile(x, schedule=schedule, target="sm_90a").ir("red-plan-memory")
+    for got, want in zip(run(fusion, x, schedule=schedule), fusion.__wrapped__(x)):
+        np.testing.assert_array_equal(got, want)

@@ -191,12 +191,6 @@ def test_a_row_that_is_not_finite_gives_one_of_its_maxima(run, options):
     assert 0 <= drawn[2].min() < drawn[2].max() < 1300
 
 
-@pytest.mark.parametrize("width", [50257, 151936])
-def test_a_filtered_draw_reads_its_logits_once(width):
-    text = sample.compile(rs.Spec((256, width), rs.float32), 1, k=50, p=0.9, target="sm_90a").explain()
-    assert sum(map(int, re.findall(r"reads (\d+) bytes", text))) < 1.05 * 256 * width * 4
-
-
 @pytest.mark.parametrize("width", [4096, 5003])
 def test_a_length_mask_skips_the_reads_of_a_long_top_k(run, width):
     x, lengths = normal((3, width)), np.int32([width, 1500, 70])

@@ -22,6 +22,7 @@ from redsched.target import WARP
 
 BARRIER_BYTES = 8
 SHORT_ROW_BYTES = 1100
+_LONGER = 4  # how much longer a warp's runs must become, for a result to go through shared memory
 _ROOM_FOR_SPANS = 48 * 1024  # which every GPU gives a block
 
 
@@ -78,7 +79,7 @@ class RingMemory(NamedTuple):
 
 
 class SharedLayout:
-    """Slabs of [stage][row], each sweep's exchange slots, the barriers, and the spans of results with short rows.
+    """Slabs of [stage][row], each sweep's exchange slots, the barriers, and the results that a block stores together.
 
     When blocks loop over rows, consecutive exchanges alternate between two sets of slots. A thread can run at most one
     exchange ahead of the others, so it never overwrites a slot that is still being read.
@@ -92,6 +93,7 @@ class SharedLayout:
         self.allocations: dict[str, Allocation] = {}
         self.counters: dict[Buffer, Region] = {}
         self.spans: dict[Access, Region] = {}
+        self.turned: dict[Access, Region] = {}
         if domain.tiles:
             self._take_for_tiles(domain.tiles.tiling)
         else:
@@ -163,6 +165,12 @@ class SharedLayout:
             pitch = round_up(size, WIDEST_ACCESS) + WIDEST_ACCESS
             if self._end + pitch * self.sets < _ROOM_FOR_SPANS:
                 self.spans[access] = Region(self._take(f"span of {access.buffer.name}", pitch * self.sets), pitch)
+        for access in _turned_results(domain):
+            # One piece more for each row keeps neighbouring rows in different banks.
+            pitch = (domain.threads + 1) * domain.consecutive_columns * access.buffer.dtype.itemsize
+            size = pitch * domain.rows_per_block * domain.vector
+            if self._end + size < _ROOM_FOR_SPANS:
+                self.turned[access] = Region(self._take(f"tile of {access.buffer.name}", size), pitch)
 
     def _take(self, name: str, size: int, align: int = WIDEST_ACCESS) -> int:
         """Allocates `size` bytes, and returns their offset."""
@@ -249,6 +257,17 @@ def _short_results(domain: Domain) -> Iterator[Access]:
         is_short = phase.widths.divisor * size % WIDEST_ACCESS and phase.width * size <= SHORT_ROW_BYTES
         if is_dense and is_short:
             yield access
+
+
+def _turned_results(domain: Domain) -> Iterator[Access]:
+    """Those that are contiguous along the columns, where a block has much longer runs of each row than a warp has."""
+    loops = [[each.to for each in domain.bound_to(*THREAD_INDICES, role=role)] for role in ("rows", "columns")]
+    is_plain = loops == [["threadIdx.x"], ["threadIdx.y"]] and not domain.joins and domain.layout.size % WARP == 0
+    if is_plain and min(WARP, domain.threads) >= _LONGER * max(1, WARP // domain.rows_per_block):
+        for access in (store.access for store in domain.phase.stores if not store.fold):
+            is_one_piece = domain.consecutive_columns * access.buffer.dtype.itemsize <= WIDEST_ACCESS
+            if is_one_piece and domain.alignment.is_transposed(access, domain.consecutive_columns):
+                yield access
 
 
 def slot_bytes(domain: Domain, level: int) -> int:

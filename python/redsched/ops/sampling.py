@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from redsched.dtypes import float32, float64, int8, int32, int64
+from redsched.dtypes import float32, float64, int32, int64
 from redsched.frontend.elementwise import isinf, isnan, where
-from redsched.frontend.functions import exp2, floor, log2, maximum, minimum
+from redsched.frontend.functions import exp2, log2, maximum, minimum
 from redsched.frontend.fusion import fusion
-from redsched.frontend.indexing import arange, broadcast_to, take_along_axis
+from redsched.frontend.indexing import broadcast_to, take_along_axis
 from redsched.frontend.promotion import lift
 from redsched.frontend.random import random_uniform
 from redsched.frontend.selection import cutoff
@@ -22,7 +21,6 @@ from redsched.ops.checks import expect_shape, floating_rows, wide
 
 _OPTIONS = ("k", "p", "min_p", "temperature")
 _CHUNK, _CHUNKS_FROM = 128, 1024  # in tokens
-_SEARCHED_CHUNKS, _FIRST_KEY = 256, 127  # their keys are int8, which one histogram settles
 
 
 def _for_each_row(name: str, value: Any, logits: Tensor) -> Tensor:
@@ -61,17 +59,6 @@ class _Distribution:
         weights = where(self.is_greedy | ~(abs(peak) < math.inf), (logits == peak) | isnan(logits), weights)
         passed = where(self.is_greedy, 0, uniform.astype(float64) * weights.sum(-1, keepdims=True)).astype(int64)
         return (weights.cumsum(-1) <= passed).sum(-1, keepdims=True)
-
-    def chunk_by_search(self, least: Tensor, uniform: Tensor, size: int) -> Tensor:
-        """Draws one of the chunks of `size` tokens, while the search for `least` still has the row on chip."""
-        logits, peak = self.logits, self.logits.max(-1, keepdims=True)
-        takes_peak = self.is_greedy | ~(abs(peak) < math.inf)  # which may be NaN
-        is_kept = (logits >= where(takes_peak, peak, least)) | isnan(logits)
-        weights = where(is_kept, maximum(self.weights(logits, peak, 30), takes_peak.astype(int32)), 0)
-        amount = where(self.is_greedy, 0, uniform.astype(float64) * weights.sum(-1, keepdims=True)) + 1
-        falling = (_FIRST_KEY - (arange(logits.shape[-1]).astype(int32) >> size.bit_length() - 1)).astype(int8)
-        found = cutoff(broadcast_to(falling, logits.shape), floor(amount), weights, keepdims=True)
-        return _FIRST_KEY - found.astype(int64)
 
     def least_kept(self, k: Any, p: Any, min_p: Any) -> Tensor | None:
         """Returns None if there is no filter. The best token is always kept."""
@@ -124,30 +111,25 @@ def sample(
     uniform = random_uniform((*rows, 2), seed, offset)
     if width < _CHUNKS_FROM:
         return tokens.draw(_kept(tokens.logits, least), uniform[..., :1])[..., 0]
-    # A draw takes several sweeps. So it first draws a chunk, which takes fewer, and then a token of that chunk.
-    if least is None:
-        size, chunk = _CHUNK, _chunk_by_totals(logits, temperature, uniform[..., :1])
-    else:
-        size = next(2**bits for bits in itertools.count() if width <= _SEARCHED_CHUNKS << bits)
-        chunk, least = tokens.chunk_by_search(least, uniform[..., :1], size), materialize(least)
-    first = materialize(chunk) * size
-    places = first + arange(size)
-    candidates = where(places < width, take_along_axis(tokens.logits, minimum(places, width - 1), -1), -math.inf)
-    return minimum(first + tokens.draw(_kept(candidates, least), uniform[..., 1:]), width - 1)[..., 0]
 
-
-def _chunk_by_totals(logits: Tensor, temperature: Any, uniform: Tensor) -> Tensor:
-    """Draws a chunk of each row. Each chunk is added up by itself, so no row need stay on chip."""
-    tokens, in_chunks = _Distribution(logits, temperature), _Distribution(logits, temperature)
-    in_chunks.scale = in_chunks.scale[..., None] if in_chunks.scale.ndim else in_chunks.scale
-    *rows, width = logits.shape
-    whole = width // _CHUNK
-    parts = [tokens.logits[..., : whole * _CHUNK].reshape(*rows, whole, _CHUNK)]
+    # A draw takes several sweeps. So it first draws a chunk, by totals that take one, and then a token of that chunk.
+    # After a filter, those totals read the row again. That costs half as much as two more sweeps of its cluster would.
+    least = None if least is None else materialize(least)
+    kept, whole = _kept(tokens.logits, least), width // _CHUNK
+    parts = [kept[..., : whole * _CHUNK].reshape(*rows, whole, _CHUNK)]
     if width > whole * _CHUNK:
-        parts.append(tokens.logits[..., None, whole * _CHUNK :])
+        parts.append(kept[..., None, whole * _CHUNK :])
+    in_chunks = _Distribution(logits, temperature)
+    in_chunks.scale = in_chunks.scale[..., None] if in_chunks.scale.ndim else in_chunks.scale
     peaks = [part.max(-1, keepdims=True) for part in parts]
     shares = [in_chunks.weights(part, peak, 23).sum(-1, dtype=int32) for part, peak in zip(parts, peaks)]
     peak, share = (
         concatenate([materialize(each) for each in kind], -1) for kind in ([p[..., 0] for p in peaks], shares)
     )
-    return tokens.draw(peak, uniform, share.astype(float32))
+
+    chunk = materialize(tokens.draw(peak, uniform[..., :1], share.astype(float32)))
+    candidates = take_along_axis(parts[0], minimum(chunk, whole - 1)[..., None], -2)[..., 0, :]
+    if len(parts) > 1:
+        padding = broadcast_to(-math.inf, (*rows, (whole + 1) * _CHUNK - width)).astype(kept.dtype)
+        candidates = where(chunk < whole, candidates, concatenate([parts[1][..., 0, :], padding], -1))
+    return minimum(chunk * _CHUNK + tokens.draw(candidates, uniform[..., 1:]), width - 1)[..., 0]

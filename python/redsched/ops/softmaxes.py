@@ -41,7 +41,11 @@ def softmax(x: Tensor, axis: int = -1, by: Any = None) -> Tensor:
     if _is_empty(x, axis):
         return x
     terms = exp(_shifted(x, axis, by))
-    return _in_groups(terms / reductions.sum(terms, axis, keepdims=True, by=by), axis, by, 0.0)
+    if by is None:
+        return terms / reductions.sum(terms, axis, keepdims=True)
+    # One division for each group, also in the gradient. The compiler sees to that only for rows.
+    shares = reductions.membership(by, x, axis).spread(1 / reductions.sum(terms, axis, by=by), 0)
+    return _in_groups(terms * shares, axis, by, 0.0)
 
 
 @fusion(dynamic="by")

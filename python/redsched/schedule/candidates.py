@@ -15,7 +15,7 @@ from redsched.kernels.phase import Phase
 from redsched.schedule.classes import power_of_two
 from redsched.schedule.estimate.geometry import typical_rows
 from redsched.schedule.heuristics.chooser import cached_stages
-from redsched.schedule.heuristics.inner import GRID_SLAB_BYTES, InnerChooser
+from redsched.schedule.heuristics.inner import GRID_SLAB_BYTES, InnerChooser, most_unrolled_from_shared
 from redsched.schedule.heuristics.outer import SCAN_RUN, transposed_columns
 from redsched.schedule.heuristics.placement import memory_problem
 from redsched.schedule.options import Schedule, triple
@@ -143,6 +143,7 @@ def _with_vector(phase: Phase, target: Target, vector: int) -> Iterator[Schedule
     alignment = Alignment.choose(phase, vector, "columns", False)
     copies = [access for access in phase.matrices if not access.is_gathered]
     may_copy = target.is_hopper_or_later and any(alignment.granule(each) == WIDEST_ACCESS for each in copies)
+    most_in_shared = most_unrolled_from_shared(phase)
     # A row that a cluster can hold needs no cooperative launch.
     row_bytes = phase.width * sum(access.buffer.dtype.itemsize for access in phase.row_loads)
     may_spread = not phase.reductions or row_bytes > target.max_cluster * GRID_SLAB_BYTES
@@ -168,7 +169,7 @@ def _with_vector(phase: Phase, target: Target, vector: int) -> Iterator[Schedule
                     if tiles > 4 and not phase.scans_backwards:
                         yield replace(shape, memory="ring", unroll=unroll, stages=3)
                     if is_reread:
-                        yield replace(shape, memory="shared", unroll=unroll, stages=1)
+                        yield replace(shape, memory="shared", unroll=min(unroll, most_in_shared), stages=1)
 
 
 def _with_partials(phase: Phase, target: Target, first: Schedule) -> Iterator[Schedule]:

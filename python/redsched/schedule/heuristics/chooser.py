@@ -46,6 +46,12 @@ def cached_stages(phase: Phase, schedule: Schedule, room: int) -> int:
     )
 
 
+def has_special_functions(phase: Phase) -> bool:
+    """Whether each element takes an exponential, a logarithm or the like."""
+    running = any(node.detail.has_special_functions for node in phase.reductions)
+    return running or any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in phase.nodes)
+
+
 class Chooser(ABC):
     def __init__(self, phase: Phase, target: Target, given: Schedule) -> None:
         self.phase, self.target, self.given = phase, target, given
@@ -88,12 +94,9 @@ class Chooser(ABC):
         """Such a kernel is fastest as few blocks with deep rings, which keep fewer streams open in DRAM."""
         work = [node for node in self.phase.nodes if node.by_column and node.op not in ("column", "load")]
         plain = all(node.detail.is_fold for node in self.phase.reductions) and not self.phase.groups
-        return plain and len(work) <= LIGHT_OPS and not self._has_special_functions and len(self.phase.sweeps) == 1
-
-    @property
-    def _has_special_functions(self) -> bool:
-        running = any(node.detail.has_special_functions for node in self.phase.reductions)
-        return running or any(node.by_column and node.op.startswith(_SPECIAL_FUNCTIONS) for node in self.phase.nodes)
+        return (
+            plain and len(work) <= LIGHT_OPS and not has_special_functions(self.phase) and len(self.phase.sweeps) == 1
+        )
 
     def _refuse_contradictions(self) -> None:
         given = self.given

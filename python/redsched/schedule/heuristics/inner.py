@@ -11,7 +11,7 @@ from redsched.kernels.masks import WINDOW_FROM
 from redsched.kernels.phase import Phase
 from redsched.plan import PORTABLE_CLUSTER
 from redsched.schedule.classes import ROW_CLASSES, power_of_two
-from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, KIB, Chooser
+from redsched.schedule.heuristics.chooser import COOPERATIVE_BLOCKS_PER_SM, KIB, Chooser, has_special_functions
 from redsched.schedule.options import Schedule, triple
 from redsched.target import MAX_GRID, MAX_THREADS, WARP, Target
 
@@ -30,6 +30,11 @@ SLAB_VECTORS_PER_THREAD = 20
 BLOCK_THREADS = 128
 COUNTING_BLOCKS_PER_SM = 16
 EXCHANGE_ROOM = 8 * KIB  # shared memory left for slots and barriers
+
+
+def most_unrolled_from_shared(phase: Phase) -> int:
+    """Returns the vectors of one iteration. Special functions of several rows would fill the registers with more."""
+    return max(1, 4 // len(phase.matrices)) if has_special_functions(phase) and phase.matrices else 4
 
 
 class InnerChooser(Chooser):
@@ -59,6 +64,7 @@ class InnerChooser(Chooser):
         if memory == "ring" and is_too_wide:  # many arrays are read side by side
             memory = "streamed"
         most = max(1, min(4, STREAMED_BYTES // self.vector_bytes))
+        most = min(most, most_unrolled_from_shared(self.phase)) if memory == "shared" else most
         unroll = self._chunk(threads, per_thread) if memory == "ring" else self._unroll(memory, per_thread, most)
         stages = {"shared": 1, "ring": self._ring_stages(threads, per_thread, given.unroll or unroll)}
         self._explain_memory(memory)
@@ -211,7 +217,7 @@ class InnerChooser(Chooser):
             wanted = max(BLOCK_THREADS, power_of_two(math.ceil(share / SLAB_VECTORS_PER_THREAD)))
             wanted *= 2 if self._weights and not self._has_skewed_weights else 1
         else:
-            wanted = 512 if self.cooperative or (self._has_special_functions and self.is_one_wave) else 256
+            wanted = 512 if self.cooperative or (has_special_functions(self.phase) and self.is_one_wave) else 256
         return max(least, min(most, wanted, power_of_two(share)))
 
     def _chunk(self, threads: int, per_thread: int) -> int:

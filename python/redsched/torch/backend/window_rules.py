@@ -152,11 +152,12 @@ def _max_pool_backward(rank: int, result: Any, gradient: Any, x: Any, *options: 
     axes, indices = axes_of(rank, *options[:4]), options[-1]
     offsets = next((each for made, each, own in result.offsets if made is indices and own == axes), None)
     own_index = functools.reduce(lambda at, axis: at * x.shape[axis.dim] + axis.positions(x.shape[axis.dim]), axes, 0)
-    terms = []
+    total = None
     for holds, place, value, chosen in _from_holders(axes, x.shape, gradient, indices if offsets is None else offsets):
         wanted = own_index if offsets is None else rs.where(holds, place, -1).astype(rs.int32)
-        terms.append(rs.where((chosen == wanted) & (offsets is not None or holds), value, 0))
-    return _total(terms)
+        takes = (chosen == wanted) & (offsets is not None or holds)
+        total = rs.where(takes, value, 0) if total is None else rs.where(takes, total + value, total)  # one instruction
+    return total
 
 
 def _shares(

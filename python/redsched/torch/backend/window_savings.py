@@ -102,7 +102,7 @@ def _unpooled(gradient: fx.Node) -> tuple[fx.Node, fx.Node, fx.Node] | None:
     if operator_name(chosen) != "getitem" or name_of(pool := chosen.args[0]) not in _MAX_POOLS:
         return None
     reader = spread
-    while not _is_like(upstream, pool) and len(_copies(upstream)) > 1:
+    while name_of(upstream) == "clone" or (not _is_like(upstream, pool) and len(_copies(upstream)) > 1):
         after.append(upstream)
         reader, upstream = upstream, upstream.args[0]
     return (pool, reader, upstream) if all(len(each.users) == 1 for each in after) else None

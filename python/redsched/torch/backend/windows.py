@@ -54,8 +54,13 @@ def too_costly_to_repeat(window: fx.Node) -> set[fx.Node]:
         is_large = 2 * elements(node) >= elements(window.args[0])
         return is_large and name_of(node) is not None and not is_reduction(node)
 
-    before = closure([window.args[0]], is_fusible, lambda node: node.all_input_nodes)
+    last = window.args[0]
+    while name_of(last) in (*RESHAPES, "clone", "convert_element_type"):
+        last = last.args[0]
+    before = closure([last], is_fusible, lambda node: node.all_input_nodes)
     is_costly = any(name_of(node) in _COSTLY for node in before)
+    if elements(window) > 2 * elements(window.args[0]):  # a gradient with strides, which repeats even a load too often
+        is_costly |= any(sum(2 * elements(x) >= elements(node) for x in node.all_input_nodes) > 1 for node in before)
     return {node for node in before if is_costly and name_of(node) not in VIEWS | STRUCTURAL | GENERATORS}
 
 
