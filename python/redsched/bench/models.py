@@ -39,6 +39,7 @@ _COLUMNS = {
 
 # A model, and a function that gives the loss of one batch from the compiled model.
 Training = tuple[nn.Module, Callable[[Any], Tensor]]
+Workers = dict[tuple[str, str], ProcessPoolExecutor]  # by model and way
 
 
 def _classifier(name: str, is_channels_last: bool = True, **settings: Any) -> Training:
@@ -106,9 +107,8 @@ def _use_caches_in(folder: str, threads: int) -> None:
 
 
 def _first_steps(name: str, way: str) -> dict[str, float]:
-    step, start = training_step(name, way), time.perf_counter()
-    step().item()
-    seconds, losses = time.perf_counter() - start, [step() for _ in range(_COMPARED_STEPS - 1)]
+    seconds, step = _first_step(name, way), training_step(name, way)
+    losses = [step() for _ in range(_COMPARED_STEPS - 1)]
     torch.cuda.empty_cache()
     return {"compile_seconds": seconds, "loss": losses[-1].item()}
 
@@ -124,38 +124,56 @@ def _wall_milliseconds(name: str, way: str) -> float:
     return measure.wall_seconds(training_step(name, way), _STEPS_IN_A_ROUND) * 1e3
 
 
-def start_workers(names: Sequence[str], stack: ExitStack) -> dict[tuple[str, str], ProcessPoolExecutor]:
-    """Returns a process for each model and way. They end, and their caches go, when `stack` closes."""
+def _first_step(name: str, way: str) -> float:
+    step, start = training_step(name, way), time.perf_counter()
+    step().item()
+    return time.perf_counter() - start
+
+
+def _start_workers(names: Sequence[str], caches: str, stack: ExitStack) -> Workers:
+    """Returns a process for each model and way, with its caches under that folder. They end when `stack` closes."""
     threads, workers = max(1, (os.cpu_count() or 1) // (len(names) * len(WAYS))), {}
     for key in itertools.product(names, WAYS):
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="redsched-bench-"))
-        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_caches_in, (folder, threads))
+        setup = os.path.join(caches, *key), threads
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_caches_in, setup)
         workers[key] = stack.enter_context(pool)
     return workers
 
 
-def compare(workers: dict[tuple[str, str], ProcessPoolExecutor]) -> list[dict[str, Any]]:
-    """Prints a row for each model, and returns them all."""
-    started = {key: worker.submit(_first_steps, *key) for key, worker in workers.items()}
-    figures, rows = {key: future.result() for key, future in started.items()}, []
-    for name in dict.fromkeys(name for name, _ in workers):
-        rounds = [
-            [workers[name, way].submit(_wall_milliseconds, name, way).result() for way in WAYS]
-            for _ in range(measure.REPEATS)
-        ]
-        row: dict[str, Any] = {"case": name}
-        for way, times in zip(WAYS, zip(*rounds)):
-            row[way] = figures[name, way] | workers[name, way].submit(_on_device, name, way).result()
-            row[way]["wall_ms"] = statistics.median(times)
-        cells = [" / ".join(format(row[way][key], form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
-        measure.print_row([name, *cells])
-        rows.append(row)
-    return rows
+def _in_all(workers: Workers, work: Callable[[str, str], Any]) -> dict[tuple[str, str], Any]:
+    started = {key: worker.submit(work, *key) for key, worker in workers.items()}
+    return {key: future.result() for key, future in started.items()}
+
+
+def _compare(name: str, workers: Workers, figures: dict[tuple[str, str], dict[str, float]]) -> dict[str, Any]:
+    """Prints a model's row, and returns it."""
+    rounds = [
+        [workers[name, way].submit(_wall_milliseconds, name, way).result() for way in WAYS]
+        for _ in range(measure.REPEATS)
+    ]
+    row: dict[str, Any] = {"case": name}
+    for way, times in zip(WAYS, zip(*rounds)):
+        row[way] = figures[name, way] | workers[name, way].submit(_on_device, name, way).result()
+        row[way]["wall_ms"] = statistics.median(times)
+    cells = [" / ".join(format(row[way][key], form) for way in WAYS) for key, (_, form) in _COLUMNS.items()]
+    measure.print_row([name, *cells])
+    return row
 
 
 def run(names: Sequence[str]) -> dict[str, Any]:
-    device = measure.start_table(
-        ["Model", *(name for name, _ in _COLUMNS.values())], ". Cells give Inductor / redsched."
-    )
-    with ExitStack() as stack:
-        return {"device": device, "rows": compare(start_workers(names, stack))}
+    """The first steps are taken again at the end, in new processes that find the caches filled."""
+    note = ". Cells give Inductor / redsched."
+    device = measure.start_table(["Model", *(name for name, _ in _COLUMNS.values())], note)
+    with tempfile.TemporaryDirectory(prefix="redsched-bench-") as caches:
+        with ExitStack() as stack:
+            figures = _in_all(workers := _start_workers(names, caches, stack), _first_steps)
+            rows = [_compare(name, workers, figures) for name in names]
+        with ExitStack() as stack:
+            warm = _in_all(_start_workers(names, caches, stack), _first_step)
+    print()
+    measure.start_table(["Model", "first step with warm caches, s"], note)
+    for row in rows:
+        for way in WAYS:
+            row[way]["warm_seconds"] = warm[row["case"], way]
+        measure.print_row([row["case"], " / ".join(format(row[way]["warm_seconds"], ".1f") for way in WAYS)])
+    return {"device": device, "rows": rows}
