@@ -144,6 +144,8 @@ def _with_vector(phase: Phase, target: Target, vector: int) -> Iterator[Schedule
     copies = [access for access in phase.matrices if not access.is_gathered]
     may_copy = target.is_hopper_or_later and any(alignment.granule(each) == WIDEST_ACCESS for each in copies)
     most_in_shared = most_unrolled_from_shared(phase)
+    if most_in_shared < 4 and alignment.is_ragged and may_copy:  # the estimate sees half of the registers that it takes
+        return
     # A row that a cluster can hold needs no cooperative launch.
     row_bytes = phase.width * sum(access.buffer.dtype.itemsize for access in phase.row_loads)
     may_spread = not phase.reductions or row_bytes > target.max_cluster * GRID_SLAB_BYTES

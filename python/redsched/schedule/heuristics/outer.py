@@ -60,7 +60,8 @@ class OuterChooser(Chooser):
             line = max(1, line // 2)  # half a line, so that the rows stay on chip
         if turned > 1:  # the rest of a warp goes down the columns, and takes whole sectors of those
             line = min(line, WARP // 4)
-        block, across = BLOCK_THREADS, given.rows_per_block or line
+        is_crowded = turned > 1 and len(self.loads) > MANY_ARRAYS and not phase.reductions  # more blocks then fit
+        block, across = BLOCK_THREADS // (1 + is_crowded), given.rows_per_block or line
         down = min(max(1, block // across), power_of_two(math.ceil(phase.width / min(held, LOADS_IN_FLIGHT))))
         down = math.prod(triple(given.threads or down))
         across = given.rows_per_block or min(max(line, block // down), power_of_two(row_vectors), MAX_THREADS // down)

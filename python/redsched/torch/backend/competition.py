@@ -20,6 +20,7 @@ from redsched.torch.backend.indexed_rules import BAGS, GATHERS, PUTS, SEGMENTED
 from redsched.torch.backend.nodes import elements, grouped, is_grouping, is_reduction, name_of, stored_bytes, value_of
 from redsched.torch.backend.rules import GENERATORS, OF_LISTS, SELECTIONS, VIEWS
 from redsched.torch.backend.sizes import hint
+from redsched.torch.backend.window_rules import CONVOLUTIONS
 
 _FREE = (*VIEWS, *GENERATORS, "clone", "getitem")  # any other operation takes an instruction or more for each element
 # In microseconds, from Inductor's kernels on an H200: an atomic operation on a float of 32 bits, and what it takes more
@@ -27,6 +28,7 @@ _FREE = (*VIEWS, *GENERATORS, "clone", "getitem")  # any other operation takes a
 _ATOMIC, _CROWDING = 2.2e-6, 0.05
 _SORT, _SLACK = 1e-4, 1.2  # for one index and pass; and over Inductor's least time, for the rest
 _TERMS_AT_ONCE = {2: 16}  # of a product on tensor cores, in the time of one instruction, by the bytes of an element
+_CONVOLVING = 150  # instructions for an element of a depthwise conv1d, whose kernel in ATen works on one at a time
 _LONGEST_UNSPLIT_ROW = 8192  # Inductor splits longer rows among blocks, if they are too few for the GPU
 
 
@@ -136,12 +138,17 @@ def _ends_kernel(node: fx.Node, target: Target) -> bool:
     return is_few or max(kept, default=-1) > min(reduced, default=0)
 
 
+def _convolves_a_line(node: fx.Node) -> bool:
+    return name_of(node) in CONVOLUTIONS and value_of(node.args[0]).dim() == 3
+
+
 def _kernel_microseconds(roots: set[fx.Node], available: set[fx.Node], target: Target, bandwidth: float) -> float:
     machine, steps = target.machine, regions.ancestors(roots, available)
     # ATen selects by radix: it reads a row once for each byte of an element, and once more to collect the chosen.
     passes = max(value_of(node).itemsize + 1 if name_of(node) in SELECTIONS else 1 for node in roots)
     moved = passes * _read_bytes(steps) + sum(map(stored_bytes, roots))
     instructions = sum(regions.work_of(node) for node in steps if name_of(node) not in _FREE)
+    instructions += sum(_CONVOLVING * regions.work_of(node) for node in roots if _convolves_a_line(node))
     launches = 2 if any(_ends_kernel(node, target) for node in roots) else 1  # a split reduction has two stages
     for node in filter(nodes.is_product, roots):
         terms = elements(node) * nodes.depth_of(node)
