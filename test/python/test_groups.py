@@ -70,13 +70,13 @@ def test_any_shape_and_any_sizes_of_groups(run, shape, axis, count, kind):
 
 @pytest.mark.sweep("kind", "shape", one_in=4)
 @pytest.mark.parametrize("kind", KINDS[:3])
-@pytest.mark.parametrize("shape", [(900, 8), (4000,), (700, 2), (100, 8)], ids=str)
+@pytest.mark.parametrize("shape", [(900, 8), (4000,), (1100, 2), (100, 8)], ids=str)
 def test_a_variance_walks_beside_its_mean(run, kind, shape):
-    x, (ids, numbers) = 3 + normal(shape), draw(kind, shape[0], 9, power=4)
-    fusion = rs.fusion(lambda x, numbers: x.var(0, by=by(kind, numbers, 9)))
+    x, (ids, numbers) = 3 + normal(shape), draw(kind, shape[0], count := shape[0] // 24, power=4)
+    fusion = rs.fusion(lambda x, numbers: x.var(0, by=by(kind, numbers, count)))
     source = fusion.compile(x, numbers, target="sm_90a").ir("red-outline-kernels")
     assert shape[0] < 128 or "together with an earlier total" in source
-    assert_close(run(fusion, x, numbers), expected("var", f64(x), ids, 9), slack=10)
+    assert_close(run(fusion, x, numbers), expected("var", f64(x), ids, count), slack=10)
 
 
 @pytest.mark.sweep("features")

@@ -146,6 +146,15 @@ def test_what_cannot_be_timed_is_judged_without(clock, monkeypatch, caplog, lack
     assert ("when timed, against at least" if lacks == "Inductor's code" else "by the estimate") in caplog.text
 
 
+def test_a_default_that_was_slow_only_once_is_kept(clock, monkeypatch):
+    def disturbed(call, device):
+        return clock(call, device) * (3 if len(clock.calls) == 1 else 1)
+
+    monkeypatch.setattr(timing, "microseconds", disturbed)
+    (text,) = taken(softmax, torch.randn(8, 256))
+    assert "other" in clock.kinds and "tuned" not in text
+
+
 def test_sizes_that_vary_are_timed_as_in_the_first_call_with_the_default_schedule(clock):
     assert taken(softmax, torch.randn(6, 40), dynamic=True) and clock.kinds == ["default", "inductor"]
     assert clock.calls[0][1][0].shape == (6, 40)

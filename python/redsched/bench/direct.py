@@ -56,7 +56,7 @@ def _append(packed: Any, weight: Any, cos: Any, sin: Any, slots: Any, keys: Any,
         c, s = cos[:, None], sin[:, None]
         return rs.concatenate([a * c - b * s, b * c + a * s], -1).astype(x.dtype)
 
-    q, k, v = rs.split(packed, [32, 40], 1)
+    q, k, v = rs.split(packed.reshape(-1, 48, 128), [32, 40], 1)
     places = slots // 16, slots % 16
     return rotated(q), keys.at[places].set(rotated(k), mode="drop"), values.at[places].set(v, mode="drop")
 
@@ -65,7 +65,7 @@ def _cache_writes(tokens: int, pages: int) -> Iterator[Way]:
     packed, weight = _normal(tokens, 48, 128, dtype=torch.bfloat16), _normal(128, dtype=torch.bfloat16)
     cos, sin, slots = _normal(tokens, 64), _normal(tokens, 64), torch.randperm(16 * pages, device="cuda")[:tokens]
     keys, values = (packed.new_zeros(pages, 16, 8, 128) for _ in range(2))
-    call = partial(_append, packed, weight, cos, sin, slots, keys, values, out=(None, keys, values))
+    call = partial(_append, packed.flatten(1), weight, cos, sin, slots, keys, values, out=(None, keys, values))
     got = torch.cat([call()[0], keys.flatten(0, 1)[slots], values.flatten(0, 1)[slots]], 1)
     a, b = torch.rms_norm(packed[:, :40].double(), (128,), weight.double(), 1e-6).chunk(2, -1)
     rotated = torch.cat([a * cos[:, None] - b * sin[:, None], b * cos[:, None] + a * sin[:, None]], -1)
@@ -102,14 +102,19 @@ def _few_vectors(rows: int, depth: int) -> Iterator[Way]:
         yield Way(f"{count}, cuBLAS's product alone", partial(torch.mm, x, weight.T), weight.nbytes)
 
 
+def _cubed_inverse(square: Any) -> Any:
+    inverse = torch.rsqrt(square) if isinstance(square, Tensor) else rs.rsqrt(square)
+    return inverse * inverse * inverse
+
+
 def _plain_forces(places: Any, sources: Any, masses: Any) -> Any:
     steps = sources[None] - places[:, None]
-    return (steps * (masses * ((steps * steps).sum(-1) + 0.01) ** -1.5)[..., None]).sum(1)
+    return (steps * (masses * _cubed_inverse((steps * steps).sum(-1) + 0.01))[..., None]).sum(1)
 
 
 def _forces_by_component(places: Any, sources: Any, masses: Any) -> Any:
     x, y, z = (sources[None, :, axis] - places[:, None, axis] for axis in range(3))
-    pull = masses * (x * x + y * y + z * z + 0.01) ** -1.5
+    pull = masses * _cubed_inverse(x * x + y * y + z * z + 0.01)
     return tuple((step * pull).sum(1) for step in (x, y, z))
 
 

@@ -30,6 +30,7 @@ from redsched.target import Target
 Choices = dict[str, Any]  # what `Schedule.given` returns
 Item = TypeVar("Item")
 _IMPLIED = Schedule(spread=1, along="columns")  # by a complete schedule that does not mention them
+_HOPELESS = 4  # times the default's estimate, from which a schedule is not worth its compilation
 _LEAST_SHARE = 0.2  # of a function's time, below which a kernel keeps its schedule
 
 
@@ -70,7 +71,7 @@ def _changes(phases: list[Phase], number: int, target: Target, default: Schedule
             best.setdefault((each.rows_per_block, each.tile, each.unroll), replace(each, terms=default.terms))
         yield from ({number: each.given()} for each in best.values() if each != default)
         return
-    for candidate in ranked(phase, target, default):
+    for candidate in ranked(phase, target, default, _HOPELESS):
         try:
             schedule, _ = complete(phase, target, candidate, is_users=False)
         except CompileError:
@@ -85,12 +86,16 @@ def _changes(phases: list[Phase], number: int, target: Target, default: Schedule
         yield change
 
 
-def ranked(phase: Phase, target: Target, default: Schedule) -> list[Schedule]:
-    """Returns the best of each kind by the estimate, then the second best, and so on. It errs most between kinds."""
+def ranked(phase: Phase, target: Target, default: Schedule, most: float = math.inf) -> list[Schedule]:
+    """Returns the best of each kind by the estimate, then the second best, and so on. It errs most between kinds.
+
+    Those that it thinks `most` times as slow as the default are left out.
+    """
     counter, kinds = Counter(phase), defaultdict[Hashable, list[Schedule]](list)
     estimates = [(estimate(counter.demand(each), target), each) for each in candidates(phase, target, default)]
+    limit = most * estimate(counter.demand(default), target).microseconds
     for expected, each in sorted(estimates, key=lambda pair: pair[0].microseconds):
-        if not expected.spills and math.isfinite(expected.microseconds):
+        if not expected.spills and expected.microseconds < limit:
             kinds[each.along, each.memory, each.vector, bool(each.cluster), (each.spread or 1) > 1].append(each)
     return list(_in_turns(kinds.values()))
 

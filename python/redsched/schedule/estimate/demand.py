@@ -11,6 +11,7 @@ from redsched.dialect.function import Buffer
 from redsched.dialect.shapes.extents import product
 from redsched.kernels.access import Access
 from redsched.kernels.layout import slot_words
+from redsched.kernels.masks import WINDOW_FROM
 from redsched.kernels.phase import Phase, Sweep
 from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, tile_cost
 from redsched.schedule.estimate.geometry import Geometry, typical
@@ -196,8 +197,17 @@ class Counter:
             seen |= loaded
             in_registers = [shape.tiles * sum(costs[key].words for key in held), shape.unroll * work.term_words]
             in_flight = [sum(costs[key].words for key in loaded), sum(cost.addresses for cost in moved)]
+            for access in (each for each in loads if id(each) in loaded):
+                shared, cost = _shared_in_a_run(access, loads, shape.run), costs[id(access)]
+                in_flight = [in_flight[0] - shared * cost.words, in_flight[1] - shared * cost.addresses]
             words = work.row_words, work.state_words, work.live_words
             demand.crowds.append(Crowd(*words, *in_registers, *(shape.unroll * each for each in in_flight)))
+
+
+def _shared_in_a_run(access: Access, loads: list[Access], run: int) -> float:
+    """Returns the share of a window's loads that the other columns of a thread's run have made already."""
+    places = sum(each.buffer == access.buffer and bool(each.column_part) for each in loads)
+    return 1 - (run + places - 1) / (run * places) if places >= WINDOW_FROM else 0
 
 
 def _count_scans(demand: Demand, sweep: Sweep, work: SweepWork) -> None:

@@ -22,7 +22,6 @@ STATE_WORDS, NARROW_STATE_WORDS = 12, 24  # the most accumulators that a thread 
 LOADS_IN_FLIGHT = 8
 MANY_ARRAYS = 3  # of partials. With more, so many loads and their addresses would spill.
 HELD_BYTES = 128  # of its rows, that a thread keeps in registers
-SQUARE_BYTES = 128  # that a thread loads at once, where it transposes many arrays or the places of a window
 MOST_HELD = 32  # vectors
 SCAN_RUN = 8
 GRID_FROM = 64  # vectors for each thread of the largest cluster, from which a grid barrier pays
@@ -44,8 +43,7 @@ class OuterChooser(Chooser):
     def _choose(self) -> Schedule:
         phase, given = self.phase, self.given
         self.loads = [access for access in phase.loads if access.by_row and access.column_part]
-        turned = transposed_columns(phase)
-        vector = given.vector or self._vector(turned)
+        vector = given.vector or self._vector()
         vector_bytes = vector * max(2, sum(access.buffer.dtype.itemsize for access in self.loads))
         held = max(1, min(MOST_HELD, HELD_BYTES // vector_bytes))
         row_vectors = math.ceil(self.expected_rows / vector)
@@ -58,6 +56,7 @@ class OuterChooser(Chooser):
             line *= 2
         if self._is_reread and vector > 1 and phase.width * line > held * BLOCK_THREADS * PORTABLE_CLUSTER:
             line = max(1, line // 2)  # half a line, so that the rows stay on chip
+        turned = transposed_columns(phase)
         if turned > 1:  # the rest of a warp goes down the columns, and takes whole sectors of those
             line = min(line, WARP // 4)
         is_crowded = turned > 1 and len(self.loads) > MANY_ARRAYS and not phase.reductions  # more blocks then fit
@@ -106,17 +105,15 @@ class OuterChooser(Chooser):
         prefixes = [node for sweep in self.phase.sweeps for node in sweep.prefixes]
         return [len(node.operands) * node.dtype.itemsize for node in prefixes]
 
-    def _vector(self, run: int) -> int:
+    def _vector(self) -> int:
         phase = self.phase
         unit = [a for a in self.loads if any(d.source.op == "row" and weight == ONE for d, weight in a.offset)]
         states = [sum(each.itemsize for each in phase.accumulator_types(sweep)) for sweep in phase.sweeps]
         vector = WIDEST_ACCESS // max((access.buffer.dtype.itemsize for access in unit), default=WIDEST_ACCESS)
         has_lagging_centre = phase.has_narrow_rows and any(node.detail is M2 for node in phase.reductions)
         words = NARROW_STATE_WORDS if has_lagging_centre else STATE_WORDS
-        square = run * sum(access.buffer.dtype.itemsize for access in self.loads)
         while vector > 1 and (
             phase.function.divisor(phase.rows) % vector
-            or (run > 1 and len(self.loads) > MANY_ARRAYS and vector > 2 and vector * square > SQUARE_BYTES)
             or vector * max([*states, *self._scan_bytes], default=0) > 4 * words
             or any(Alignment(phase, vector, "rows").pattern(access) != "run" for access in unit)
         ):

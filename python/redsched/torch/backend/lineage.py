@@ -63,7 +63,10 @@ def is_computed(node: fx.Node) -> bool:
 
 
 def is_rounded_once(node: fx.Node) -> bool:
-    """Whether it is one sum or product of given numbers, for which IEEE 754 leaves every compiler the same answer."""
+    """Whether it is one sum or product of given numbers, for which IEEE 754 leaves every compiler the same answer.
+
+    A 16-bit one is not, since a compiler may skip its last rounding.
+    """
     is_square = name_of(node) == "pow" and isinstance(node.args[1], int | float) and node.args[1] == 2
     is_single = is_square or (name_of(node) in ("add", "sub", "mul") and len(node.args) == 2 and not node.kwargs)
     # A Python number, or an operand of another type, may be rounded first.
@@ -71,7 +74,8 @@ def is_rounded_once(node: fx.Node) -> bool:
     are_alike = all(isinstance(each, fx.Node) and is_float(each) for each in operands) and all(
         value_of(each).dtype == value_of(node).dtype for each in node.all_input_nodes
     )
-    return is_single and are_alike and not any(map(is_computed, lineage(node.all_input_nodes)))
+    is_wide = is_float(node) and value_of(node).itemsize >= 4
+    return is_single and are_alike and is_wide and not any(map(is_computed, lineage(node.all_input_nodes)))
 
 
 def lineage(nodes: Iterable[fx.Node], *, past_casts: bool = False) -> set[fx.Node]:

@@ -78,7 +78,8 @@ class Trial:
         """Keeps each change of the shortlist that is faster and gives the same results."""
         assert self._program.fixed is not None
         default, changes = self._program.fixed.shortlist(self._specs, self._region.target, _OTHER_SCHEDULES)
-        least, best, expected = self.default(), default, self._launcher(self._program)()
+        best_call = self._launcher(self._program)
+        least, best, expected = self.default(), default, best_call()
         for change in changes:
             schedules = [change.get(number, each) for number, each in enumerate(best)]
             call = self._launcher(program.RegionProgram(self._region.text_with(schedules)))
@@ -86,6 +87,8 @@ class Trial:
                 time = self._time(call)
             except rs.Error:  # it is not legal, or does not fit this device
                 continue
+            if time * _LEAST_GAIN < least:  # or another process was using the GPU when the best was timed
+                least = min(least, self._time(best_call))
             if time * _LEAST_GAIN < least and all(map(timing.agree, call(), expected)):
-                least, best = time, schedules
+                least, best, best_call = time, schedules, call
         return least, None if best is default else best
