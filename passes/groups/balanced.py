@@ -28,7 +28,6 @@ _LINE = 32  # elements of 32 bits, which the lanes of a run take together
 _BUSY = 2**16  # totals that are in the making at once, on a GPU that has work for all its threads
 _TYPICAL_RUN = 32  # where nothing is known
 _LEAST_JOINED = 8  # elements of a run, from which one more read of them costs more than one more store of its total
-_CACHED_STEPS = 16  # of all threads at once, whose elements the caches still hold afterwards
 _REASON = "long groups are added up in chunks"
 
 
@@ -75,7 +74,7 @@ def run_totals(
         most = min(WARP, power_of_two(_BUSY // (count * others) + 1) // 2, power_of_two(typical) // walker.vector // 8)
         own_lanes = max(lanes, most)
     bounds = Bounds(start.astype(walker.index), stop.astype(walker.index), bounds.group)
-    joins = _LEAST_JOINED <= typical <= _CACHED_STEPS * own_lanes * walker.vector and walker.follows(walked or {})
+    joins = typical >= _LEAST_JOINED and walker.follows(walked or {})
     if sizes.length and sizes.length <= 2 * size:
         return walker.totals(bounds, own_lanes, line.length, min(typical, size), joins=joins)
 

@@ -134,11 +134,12 @@ def test_a_short_convolution_is_repeated_unless_it_is_compared(device, activatio
 
 
 def test_a_gradient_is_expected_in_the_layout_of_its_result(device):
-    torch.compiler.reset()
     graphs, x = [], torch.randn(5, 7, device=device, requires_grad=True)
     with torch._inductor.config.patch(fx_graph_cache=False, post_grad_custom_pre_pass=graphs.append):
-        torch.compile(lambda x: x.sin().T, backend="redsched")(x).sum().backward()
-    assert graphs[1].find_nodes(op="placeholder")[-1].meta["val"].stride() == (1, 7)
+        for _ in ("in the first graph", "and in later ones"):
+            torch.compiler.reset()
+            torch.compile(lambda x: x.sin().T, backend="redsched")(x).sum().backward()
+            assert graphs[-1].find_nodes(op="placeholder")[-1].meta["val"].stride() == (1, 7)
 
 
 def test_other_convolutions_are_left(device):

@@ -127,6 +127,6 @@ def compile_graph(
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
     # A gradient mostly has the layout of its result. PyTorch 2.11 expects a dense one, and copies any other slowly.
-    with autograd_config.patch({_LIKE_RESULTS: True} if autograd_config._is_default(_LIKE_RESULTS) else {}):
+    with autograd_config.patch({} if getattr(autograd_config, _LIKE_RESULTS, True) else {_LIKE_RESULTS: True}):
         compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=inductor_settings(mode, options))
     return compiled
