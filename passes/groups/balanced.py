@@ -57,14 +57,8 @@ def run_totals(
 
     count, typical = start.shape[line.axis].static, sizes.run or _TYPICAL_RUN
     walker = Walker(runs, kind, values, int32 if sizes.fits_32_bits else int64, typical > 2 * VECTOR)
-    inner = (product(shape[line.axis + 1 :]).static or _LINE) * walker.vector
-    lanes = max(
-        1,
-        min(
-            _LINE // power_of_two(inner) if walker.vector == 1 else _LINE // VECTOR,
-            power_of_two(typical) // walker.vector // 4,
-        ),
-    )
+    inner = VECTOR if walker.vector > 1 else power_of_two(product(shape[line.axis + 1 :]).static or _LINE)
+    lanes = max(1, min(_LINE // inner, power_of_two(typical) // walker.vector // 4))
     size = _STEPS if lanes == 1 else _STEPS_OF_A_LANE * lanes
     if typical <= 2 * size:  # so that usual runs have no middle
         size = max(size, power_of_two(2 * typical))

@@ -121,6 +121,17 @@ def test_a_relu_before_a_maximum_saves_no_mask_of_its_own_size(device, dtype):
     assert {each.shape[-1] for each in saved_for_backward(graphs)} == {4}
 
 
+def test_a_scatter_by_a_poolings_indices_is_not_taken_for_its_gradient(device):
+    def function(x):
+        pooled, indices = functional.max_pool2d(x, 2, return_indices=True)
+        mixed = x.new_zeros(1, x.numel()).scatter_add(1, indices.view(1, -1), pooled.exp().view(1, -1))
+        return torch.where(x <= 0, 0.0, mixed.view_as(x))
+
+    torch.compiler.reset()
+    x = torch.randn(2, 8, 4, 4, generator=torch.Generator().manual_seed(0)).to(device)
+    torch.testing.assert_close(torch.compile(function, backend=without_inductor([]))(x), function(x))
+
+
 def test_a_relu_with_another_reader_keeps_its_mask(device):
     function = lambda x: functional.max_pool2d(y := x.relu(), 3, 1, 1) + y  # noqa: E731
     assert_taken_and_right(function, device, torch.randn(2, 3, 6, 6))

@@ -87,9 +87,19 @@ def _copies(node: fx.Node) -> list[fx.Node]:
     return chain
 
 
+def _adds_by_image(scatter: fx.Node, pool: fx.Node) -> bool:
+    """Whether each row of a `scatter_add` is one image of a pooling, and each row of its values a pooled one."""
+    rank = 3 if "3d" in str(name_of(pool)) else 2 if "2d" in str(name_of(pool)) else len(pool.args[1])
+    rows = [value_of(each).shape for each in (scatter, *scatter.args[2:])]
+    images = [math.prod(value_of(each).shape[-rank:]) for each in (pool.args[0], pool, pool)]
+    return scatter.args[1] == 1 and all(len(row) == 2 and always_equal(row[1], n) for row, n in zip(rows, images))
+
+
 def _unpooled(gradient: fx.Node) -> tuple[fx.Node, fx.Node, fx.Node] | None:
-    """If only one node reads this gradient of a maximum pooling: the pooling, and the reader of its upstream gradient
-    with that gradient."""
+    """Returns a maximum pooling, the node that reads its upstream gradient, and that gradient.
+
+    It is None unless `gradient` is that of the pooling's operand, and nothing else reads a step on the way.
+    """
     *_, spread = after = _copies(gradient)
     if name_of(spread) in POOL_GRADIENTS:
         upstream, indices = spread.args[0], spread.args[-1]
@@ -97,9 +107,11 @@ def _unpooled(gradient: fx.Node) -> tuple[fx.Node, fx.Node, fx.Node] | None:
         indices, upstream = spread.args[2:]  # the spelling of PyTorch 2.13
     else:
         return None
-    chosen = _copies(indices)[-1]
+    *_, chosen = ways = _copies(indices)
     chosen = chosen.args[0] if name_of(chosen) in OF_OFFSETS else chosen
     if operator_name(chosen) != "getitem" or name_of(pool := chosen.args[0]) not in _MAX_POOLS:
+        return None
+    if any(map(lineage.is_cast, ways)) or not (name_of(spread) in POOL_GRADIENTS or _adds_by_image(spread, pool)):
         return None
     reader = spread
     while name_of(upstream) == "clone" or (not _is_like(upstream, pool) and len(_copies(upstream)) > 1):
