@@ -96,8 +96,9 @@ def test_costly_work_before_overlapping_windows_is_not_repeated(device):
         return functional.silu(functional.conv1d(x.mT, taps[:, None], padding=3, groups=8)[..., :12]).mT
 
     graphs = assert_taken_and_right(causal, device, torch.randn(2, 12, 8), torch.randn(8, 4))
-    forward, backward = ([step[0] for step in json.loads(programs(each)[0])["steps"]] for each in graphs)
-    assert {"exp", "sigmoid"} & set(forward) and not {"exp", "sigmoid"} & set(backward) and "full" in backward
+    regions = [{step[0] for step in json.loads(each)["steps"]} for graph in graphs for each in programs(graph)]
+    (gradient,) = [steps for steps in regions if "convolution_backward" in steps]
+    assert {"exp", "sigmoid"} & regions[0] and not {"exp", "sigmoid"} & gradient and "full" in gradient
 
 
 def test_unfold_of_a_computed_value(device):
