@@ -154,6 +154,21 @@ def test_a_gradient_is_expected_in_the_layout_of_its_result(device):
             assert graphs[-1].find_nodes(op="placeholder")[-1].meta["val"].stride() == (1, 7)
 
 
+OVERLAPPING = {
+    "windows": lambda x: x.softmax(-1).unfold(1, 3, 1),
+    "repeated": lambda x: x.sum(0, keepdim=True).expand(5, 8),
+    "strided": lambda x: x.softmax(-1).as_strided((4, 4), (2, 2)),
+}
+
+
+@pytest.mark.parametrize("name", OVERLAPPING)
+def test_a_result_that_overlaps_itself_gets_its_whole_gradient(device, name):
+    torch.compiler.reset()
+    function, x = OVERLAPPING[name], torch.randn(6, 8, device=device)
+    compiled = torch.compile(function, backend="redsched")
+    torch.testing.assert_close(with_gradients(compiled, x), with_gradients(function, x))
+
+
 def test_other_convolutions_are_left(device):
     torch.compiler.reset()
     graphs, x, weight = [], torch.randn(1, 4, 9, device=device), torch.randn(4, 2, 3, device=device)

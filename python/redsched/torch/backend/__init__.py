@@ -25,6 +25,7 @@ from redsched.driver import cache
 from redsched.errors import ArgumentError
 from redsched.frontend import modes
 from redsched.torch.backend import bags, lowering, patterns, window_savings  # noqa: F401 (lowering registers itself)
+from redsched.torch.backend.layouts import may_overlap_itself
 from redsched.torch.backend.preparation import guard_on_whole_indices
 from redsched.torch.backend.products import recompute_scores
 from redsched.torch.backend.random_numbers import narrow_random_numbers
@@ -34,7 +35,6 @@ from redsched.torch.backend.verdicts import log
 
 TAKE = "redsched.take"
 _CHOICES = ("faster", "all", "none")
-_LIKE_RESULTS = "guess_tangent_strides_as_outputs"
 # From PyTorch 2.13, a pass of this class is told whether its graph is for inference.
 _INFORMED: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)
 
@@ -126,7 +126,9 @@ def compile_graph(
     if os.environ.get("REDSCHED_LOG") == "1" and not log.handlers:
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
-    # A gradient mostly has the layout of its result. PyTorch 2.11 expects a dense one, and copies any other slowly.
-    with autograd_config.patch({} if getattr(autograd_config, _LIKE_RESULTS, True) else {_LIKE_RESULTS: True}):
+    # A gradient mostly has the layout of its result, and PyTorch copies it to the layout that it was told to expect.
+    # A copy to one that overlaps itself would lose elements.
+    is_safe = not any(map(may_overlap_itself, module.graph.output_node().all_input_nodes))
+    with autograd_config.patch(guess_tangent_strides_as_outputs=is_safe):
         compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=inductor_settings(mode, options))
     return compiled

@@ -13,6 +13,7 @@ from torch._inductor.graph import GraphLowering
 
 import redsched as rs
 from redsched.runtime.layout import ALIGN
+from redsched.runtime.overlap import overlaps_itself
 from redsched.torch.backend.fixed_sizes import spec_of, strides_in_order
 from redsched.torch.backend.nodes import (
     advances_generator,
@@ -54,6 +55,15 @@ def _sees_strides(node: fx.Node) -> bool:
     if (name := operator_name(node)) is None:
         return getattr(node.target, "namespace", None) != "redsched" and any(map(is_tensor, node.all_input_nodes))
     return name in _READS_STRIDES or node.target is aten.view.dtype or advances_generator(node)
+
+
+def may_overlap_itself(node: fx.Node) -> bool:
+    """Whether a node of Dynamo's graph takes a gradient, and two of its elements may have one address."""
+    if (value := node.meta.get("example_value")) is None:
+        return True
+    if not isinstance(value, torch.Tensor) or value.layout != torch.strided or not value.requires_grad:
+        return False
+    return overlaps_itself(tuple(map(hint, value.shape)), tuple(map(hint, value.stride())))
 
 
 def has_gaps(node: fx.Node) -> bool:
