@@ -72,7 +72,8 @@ def _sum_by_moment(term: Expression, axes: Sequence[int]) -> Expression | None:
         )
         peak, total, moment = (Expression(builder, each.broadcast(kept, term.shape)) for each in totals)
         scale = Expression(builder, builder.algebra.apply("math.exp", _applied(peak, shifts).view, method=EXACT))
-        return _applied(scale * (moment + _applied(peak, own_shifts) * total), steps)
+        # The sum is normalized before it meets the peak, which in a masked row is near the end of its type's range.
+        return _applied(scale * moment, steps) + _applied(peak, own_shifts) * _applied(scale * total, steps)
     return None
 
 

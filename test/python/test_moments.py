@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import bf16, f64, normal
+from ml_dtypes import finfo
 
 import redsched as rs
 
@@ -29,3 +30,11 @@ def test_one_sweep_is_right_for_awkward_rows(run, dtype, axis, schedule):
         want = statistics(f64(x), axis)
     error = 1e-12 if dtype is np.float64 else 4e-6
     np.testing.assert_allclose(run(fusion, x, schedule=schedule), want, rtol=error, atol=error / 100)
+
+
+@pytest.mark.parametrize("dtype", [bf16, np.float32])
+def test_rows_that_are_masked_by_the_least_number_stay_finite(run, dtype):
+    x = normal((3, 16391), dtype)
+    x[0, :9000] = x[1, ::2] = x[2] = finfo(dtype).min / 2
+    got = run(rs.fusion(lambda x: statistics(x, 1)), x)
+    np.testing.assert_allclose(got, statistics(f64(x), 1), rtol=4e-6)
