@@ -123,6 +123,7 @@ MUTATIONS = [
     "{state}.mul_(0.9).add_(x.detach().mean({d}, keepdim=True), alpha=0.1)",
     "b = {state}; b.copy_(b.softmax({d})); x = x + b",
     "b = {state}; x = x + b.mean({d}, keepdim=True); b.zero_()",
+    "b = {state}; x = (x * b.clone() + b.amax({d}, keepdim=True)).sin(); b.mul_(-2)",
     "b = {state}; old = b.clone(); b.sub_(b.mean({d}, keepdim=True)); x = x + old * b",
     "b = {state}; b[..., :1].mul_(2); b.transpose({d}, {e}).add_(1); x = x + b.softmax(-1)",
     "b = {state}; row = b[0]; b.div_(b.abs().amax({d}, keepdim=True) + 1); x = x + row",

@@ -52,9 +52,14 @@ def _sees_strides(node: fx.Node) -> bool:
     """A custom operator, a user's Triton kernel and a branch of `torch.cond` may all rely on them."""
     if node.op == "output":  # Inductor has noted the strides of a whole graph's results, but not those of a branch
         return "user_visible_output_idxs" not in node.meta
-    if (name := operator_name(node)) is None:
+    if operator_name(node) is None:
         return getattr(node.target, "namespace", None) != "redsched" and any(map(is_tensor, node.all_input_nodes))
-    return name in _READS_STRIDES or node.target is aten.view.dtype or advances_generator(node)
+    return reads_strides(node) or advances_generator(node)
+
+
+def reads_strides(node: fx.Node) -> bool:
+    """Whether it is an operation of ATen whose result depends on how its operand lies in memory."""
+    return operator_name(node) in _READS_STRIDES or node.target is aten.view.dtype
 
 
 def may_overlap_itself(node: fx.Node) -> bool:

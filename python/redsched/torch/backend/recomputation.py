@@ -15,7 +15,9 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from redsched.torch import library
 from redsched.torch.backend import lineage, rounding
+from redsched.torch.backend.layouts import reads_strides
 from redsched.torch.backend.nodes import (
+    add_call,
     advances_generator,
     closure,
     forward_nodes,
@@ -29,6 +31,7 @@ from redsched.torch.backend.nodes import (
 )
 from redsched.torch.backend.rules import PRODUCTS
 
+aten = torch.ops.aten
 _CHECKPOINTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 # Where a node can say what share of the activations may be saved. The second is among its "custom" annotations.
 _BUDGET, _REGION_BUDGET = "memory_budget", "_region_activation_memory_budget"
@@ -36,9 +39,12 @@ _LEAST_BUDGET = 1e-9
 
 
 def settle_values(graph: fx.Graph) -> None:
-    """Gives one answer to each value of a joint graph whose last bit matters, and to each random number."""
+    """Gives one answer to each value whose last bit matters, each random number, and each input that is overwritten."""
     _merge_compared_repeats(graph)
     joint = _Joint(graph)
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if library.runs_on(value_of(write).device):
+            joint.read_before(write)
     for node in [each for each in graph.nodes if is_tensor(each) and library.runs_on(value_of(each).device)]:
         if advances_generator(node):
             joint.draw_once(node)
@@ -50,6 +56,16 @@ def settle_values(graph: fx.Graph) -> None:
 
 def _is_checkpointed(node: fx.Node) -> bool:
     return node.meta.get("recompute") in _CHECKPOINTED
+
+
+def _is_a_size(node: fx.Node) -> bool:
+    return str(operator_name(node)).startswith("sym_")
+
+
+def _needs_the_memory(user: fx.Node) -> bool:
+    """Whether a copy of its operand would not serve it: it writes there, reads by strides, or returns a view."""
+    is_direct = user.op == "output" or user.target is aten.copy_.default or reads_strides(user)
+    return is_direct or (is_view(user) and any(map(_needs_the_memory, user.users)))
 
 
 class _Joint:
@@ -67,9 +83,34 @@ class _Joint:
         """Saves what was drawn from PyTorch's generator. A checkpoint restores the generator instead."""
         if node not in self._needed or _is_checkpointed(node):
             return
-        if self._budget == 0:  # PyTorch would then save nothing but the inputs, whatever it is told
-            self._set_budget(_LEAST_BUDGET)
-        self._save(node)
+        self._save_under_any_budget(node)
+
+    def read_before(self, write: fx.Node) -> None:
+        """Keeps the old contents of an input that the forward pass overwrites, if the backward pass depends on them.
+
+        PyTorch would save the input itself. Its readers get a copy instead, which Inductor drops unless it is saved.
+        """
+        if write not in self._forward or write.meta.get("partitioner_tag") == "must_be_in_backward":
+            return
+        views = closure(write.args[0].users, lambda node: is_view(node) and _needs_the_memory(node), lambda n: n.users)
+        for source in (write.args[0], *sorted(views)):
+            users = [user for user in source.users if user is not write and not _is_a_size(user)]
+            reaching = [user for user in users if user in self._needed or user not in self._forward]
+            for user in (user for user in reaching if reads_strides(user) and not is_view(user)):
+                self._save_under_any_budget(user)
+            if not all(map(_needs_the_memory, reaching)):
+                self._copy(source, [user for user in users if not _needs_the_memory(user)], write)
+
+    def _copy(self, source: fx.Node, readers: list[fx.Node], write: fx.Node) -> None:
+        first = min(*readers, write)
+        with self._graph.inserting_before(first), value_of(source).fake_mode:
+            copy = add_call(self._graph, aten.clone.default, source, like=first)
+        for reader in readers:
+            reader.replace_input_with(source, copy)
+        if self._forward.isdisjoint(readers) and source is write.args[0]:  # only what that pass uses can be saved
+            with self._graph.inserting_before(write), value_of(source).fake_mode:
+                write.update_arg(1, add_call(self._graph, aten.copy.default, copy, write.args[1], like=write))
+        self._save_under_any_budget(copy)
 
     def find_again(self, comparison: fx.Node, sources: set[fx.Node]) -> None:
         """Lets a comparison of values with copies of themselves find them equal.
@@ -104,6 +145,11 @@ class _Joint:
             rounding.round_sources(node.all_input_nodes)
         else:
             self._save(node)
+
+    def _save_under_any_budget(self, node: fx.Node) -> None:
+        if self._budget == 0:  # PyTorch would then save nothing but the inputs, whatever it is told
+            self._set_budget(_LEAST_BUDGET)
+        self._save(node)
 
     def _save(self, node: fx.Node) -> None:
         # Under a budget, PyTorch fails to save an operation's several results unless it has something else to weigh.
