@@ -1,4 +1,4 @@
-"""Gradients of a function that reads a buffer and then overwrites it. The backward pass needs the old contents."""
+"""Functions that overwrite a buffer, whose old contents a gradient or another buffer needs."""
 
 import pytest
 import torch
@@ -80,3 +80,30 @@ def test_running_statistics_are_not_copied(device):
     graphs, norm = [], torch.nn.BatchNorm1d(4, device=device)
     torch.compile(norm, backend=without_inductor(graphs))(torch.randn(6, 4, device=device)).sum().backward()
     assert not [node for graph in graphs for node in graph.nodes if "clone" in node.name]
+
+
+def swap(a, b):
+    old = a.clone()
+    a.copy_(b)
+    b.copy_(old)
+
+
+def remember(a, b):
+    old = a.clone()
+    a.add_(1)
+    b.copy_(old)
+
+
+@pytest.mark.sweep("write", "is_trained", one_in=4)
+@pytest.mark.parametrize("is_trained", [False, True], ids=["inference", "training"])
+@pytest.mark.parametrize("write", [swap, remember])
+def test_old_contents_reach_another_buffer(device, write, is_trained):
+    def function(x, a, b):
+        result = (x + a - b).sin().sum(1)
+        write(a, b)
+        return result, a, b
+
+    torch.compiler.reset()
+    x, a, b = torch.randn(3, 8, 8, device=device)
+    compiled, x = torch.compile(function, backend="redsched", options=TAKE_ALL), x.clone().requires_grad_(is_trained)
+    torch.testing.assert_close(compiled(x, a.clone(), b.clone()), function(x, a.clone(), b.clone()))

@@ -1,4 +1,4 @@
-"""What the backward pass may not compute a second time, because the second answer could differ from the first.
+"""What may not be computed or read a second time, because the second answer could differ from the first.
 
 PyTorch splits the joint graph into a forward and a backward one, and computes again whatever is cheaper than saving it.
 Inductor alone goes wrong in these cases too, so they are settled whether or not a region is taken.
@@ -26,6 +26,7 @@ from redsched.torch.backend.nodes import (
     name_of,
     operator_name,
     placement,
+    source_past_views,
     value_of,
     works_in_memory,
 )
@@ -41,10 +42,12 @@ _LEAST_BUDGET = 1e-9
 def settle_values(graph: fx.Graph) -> None:
     """Gives one answer to each value whose last bit matters, each random number, and each input that is overwritten."""
     _merge_compared_repeats(graph)
+    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    writes = [write for write in writes if library.runs_on(value_of(write).device)]
+    _read_before_writing(writes)
     joint = _Joint(graph)
-    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        if library.runs_on(value_of(write).device):
-            joint.read_before(write)
+    for write in writes:
+        joint.read_before(write)
     for node in [each for each in graph.nodes if is_tensor(each) and library.runs_on(value_of(each).device)]:
         if advances_generator(node):
             joint.draw_once(node)
@@ -56,6 +59,18 @@ def settle_values(graph: fx.Graph) -> None:
 
 def _is_checkpointed(node: fx.Node) -> bool:
     return node.meta.get("recompute") in _CHECKPOINTED
+
+
+def _read_before_writing(writes: list[fx.Node]) -> None:
+    """Copies the old contents of an input that go into another one, if they would be overwritten first."""
+    earlier: dict[fx.Node, fx.Node] = {}
+    for write in writes:
+        target, value = write.args[:2]
+        if (first := earlier.get(source_past_views(value))) and value < first:
+            with write.graph.inserting_before(first), value_of(value).fake_mode:
+                # It reverses no axis. Inductor would drop a `clone`, as it has dropped the user's.
+                write.update_arg(1, add_call(write.graph, torch.ops.prims.rev.default, value, [], like=write))
+        earlier[target] = write
 
 
 def _is_a_size(node: fx.Node) -> bool:
