@@ -153,7 +153,8 @@ def test_an_axis_beside_the_maths_cannot_exchange_dimensions():
         rs.compile(text)
 
 
-def test_a_placement_without_effect_is_refused_or_warned_of():
+def test_a_placement_without_effect_is_refused_or_warned_of(monkeypatch, tmp_path):
+    monkeypatch.setenv("REDSCHED_CACHE_DIR", str(tmp_path))  # a random edit may have compiled the same IR
     text = loop_editor.scheduled("transposed", "unroll=4")
     phase = re.search(r'(%\d+) = "red.phase"', text)[1]
     place = f"red.place {phase}, %arg1 memory = shared : tensor<16x32xf32>\nreturn"
