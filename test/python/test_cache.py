@@ -49,6 +49,7 @@ def compile_afresh(tmp_path, monkeypatch):
     return compile_afresh
 
 
+@pytest.mark.slow
 def test_eight_processes_share_one_empty_folder(tmp_path):
     assert 1 <= sum(map(compilations, [start(SOFTMAX, tmp_path) for _ in range(8)])) <= 8
     (entry,) = tmp_path.iterdir()

@@ -34,6 +34,7 @@ SIZES = [(3, 5), (2, 7), (4, 4), (2, 2), (1, 6), (3, 1), (0, 3), (2, 0), (3, 3)]
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.sweep("name", one_in=3)
 def test_every_size_gives_numpys_result_or_numpys_refusal(name):
     fusion = rs.fusion(lambda x, y: PROGRAMS[name](rs, x, y))
     for batch, length in SIZES:
@@ -50,6 +51,7 @@ def test_every_size_gives_numpys_result_or_numpys_refusal(name):
 
 
 @pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"branch"}))
+@pytest.mark.sweep("name", one_in=4)
 def test_one_kernel_serves_every_length(run, name):
     """Through its text too, so the IR holds all that the trace knew."""
     specs = rs.Spec((None, None, 6), rs.float32), rs.Spec((None, 6), rs.float32)

@@ -27,6 +27,7 @@ def outcome(text):
 
 
 @pytest.mark.parametrize("path", INPUTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.sweep("path", one_in=5)
 def test_every_lit_input_round_trips_to_the_same_ptx(path):
     for text in path.read_text().split("// -----\n"):
         try:

@@ -12,6 +12,7 @@ e5m2 = ml_dtypes.float8_e5m2
 
 @pytest.mark.parametrize("width", [300, 2003])  # found by sums, and by histograms
 @pytest.mark.parametrize("power", [-140, -120, 100, 124])
+@pytest.mark.sweep("power", one_in=4)
 def test_a_cutoff_is_the_same_for_scaled_weights(run, width, power):
     x = normal((2, width))
     weights = np.random.default_rng(1).integers(0, 8, x.shape).astype(np.float32)
@@ -115,6 +116,7 @@ def test_a_fill_value_must_suit_the_array():
 
 @pytest.mark.parametrize("name", ["prod", "cumprod"])
 @pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.sweep("order", one_in=3)
 def test_derivatives_of_products_with_several_zeros(run, name, order):
     """A product is linear in each element, so differences over whole steps give its derivatives exactly."""
     x = np.float32([[0, 0, 2, 3], [2, 0, 3, 0], [0, 0, 0, 5], [0, 0, 0, 0], [4, 0, 1, 2]])

@@ -22,6 +22,7 @@ everywhere = pytest.mark.parametrize("schedule", SCHEDULES, ids=str)
 
 
 @pytest.mark.parametrize("schedule", [SCHEDULES[0], *SCHEDULES[2:5], Schedule(memory="ring"), SCHEDULES[6]], ids=str)
+@pytest.mark.sweep("schedule", one_in=3)
 def test_one_finite_logit_anywhere_in_a_masked_row(run, schedule):
     target = np.array([0, 31, 4097, 12500, 25001, 50000, 77777, 99999])
     x = np.full((len(target), 100000), -np.inf, np.float32)
@@ -32,6 +33,7 @@ def test_one_finite_logit_anywhere_in_a_masked_row(run, schedule):
 
 @everywhere
 @pytest.mark.parametrize("dtype", [np.float32, bf16])
+@pytest.mark.sweep("schedule", one_in=4)
 def test_undefined_rows_are_nan(run, schedule, dtype):
     x = normal((4, 64), dtype)
     x[0], x[1, 5], x[2, 63] = -np.inf, np.inf, np.nan

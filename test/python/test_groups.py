@@ -60,8 +60,8 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.sweep("shape", one_in=12)
 @pytest.mark.parametrize(("shape", "axis", "count"), SHAPES, ids=str)
+@pytest.mark.sweep("shape", "axis", "count", one_in=6)
 def test_any_shape_and_any_sizes_of_groups(run, shape, axis, count, kind):
     x, (ids, numbers) = normal(shape, bf16), draw(kind, shape[axis], count)
     fusion = rs.fusion(lambda x, numbers: x.astype(rs.float32).sum(axis, by=by(kind, numbers, count)))

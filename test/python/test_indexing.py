@@ -88,6 +88,7 @@ def test_an_index_out_of_range_is_an_error(method, count, bad):
 
 @pytest.mark.parametrize("method", ["set", "add"])
 @pytest.mark.parametrize("count", [4, 200])
+@pytest.mark.sweep("count", "method", one_in=4)
 def test_sizes_that_are_known_only_at_run_time(launch, method, count):
     fusion, rows = rs.fusion(lambda x, i, v: getattr(x.at[i], method)(v)), rs.Spec((None, 4), rs.float32)
     kernel = fusion.compile(rows, rs.Spec((None,), rs.int32), rows, target="sm_90a")
@@ -194,8 +195,8 @@ DIFFERENTIATED = {
 }
 
 
-@pytest.mark.sweep("name", one_in=2)
 @pytest.mark.parametrize("name", DIFFERENTIATED)
+@pytest.mark.sweep("name", one_in=4)
 def test_gradients_match_differences(run, name):
     def loss(x, ids, offsets):
         y = DIFFERENTIATED[name](x, ids, offsets)

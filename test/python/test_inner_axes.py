@@ -80,6 +80,7 @@ FOLDS = {
 
 @pytest.mark.parametrize("name", FOLDS)
 @pytest.mark.parametrize(("terms", "along"), [(24, "columns"), (64, "rows"), (37, None)])
+@pytest.mark.sweep("terms", "along", "name", one_in=6)
 def test_a_loop_gives_the_bits_of_the_unrolled_fold(launch, name, terms, along):
     dtype, fold = FOLDS[name]
     x, y = normal((12, terms), dtype, 0, 30), normal((40, terms), dtype, 1, 30)
@@ -134,6 +135,7 @@ PACKINGS = {
     ("width", "block", "schedule"),
     [(4096, None, None), (192, 32, None), (48, None, "vector=1"), (48, None, "along=rows,vector=2")],
 )
+@pytest.mark.sweep("width", "block", "schedule", one_in=4)
 def test_a_norm_packs_its_codes_in_the_same_launch(launch, name, width, block, schedule):
     x = np.random.default_rng(0).integers(-7, 8, (6, width)).astype(np.float32)
     x[:, ::16] = 7

@@ -54,6 +54,7 @@ def test_norm_backward(run, width, cooperative):
     ("width", "feature"),
     [(65, "stored as one span"), (333, "prefetched into L2"), (1025, "prefetched into L2"), (4097, "by TMA")],
 )
+@pytest.mark.sweep("width", "feature", one_in=4)
 def test_odd_widths_in_16_bits(run, width, feature):
     assert feature in rs.ops.layer_norm_backward.compile(*inputs((70, width), bf16), target=SMALL_GPU).explain()
     check(run, (70, width), bf16, target=SMALL_GPU)
@@ -94,6 +95,7 @@ def test_other_schedules(run, schedule):
 
 @endings
 @pytest.mark.parametrize("width", [257, 4096, 4097])
+@pytest.mark.sweep("width", one_in=3)
 def test_without_clusters(run, width, cooperative):
     check(
         run,

@@ -23,6 +23,7 @@ def per_row(name, x, dy, weight, target):
     ("width", "batches"),
     [(128, [1, 2, 128, 131]), (50257, [1, 3]), pytest.param(4096, [1, 255, 256, 4096], marks=pytest.mark.slow)],
 )
+@pytest.mark.sweep("name", one_in=3)
 def test_the_same_row_in_any_batch_and_place(run, name, width, batches):
     fusion, most, seen = rs.fusion(per_row), max(batches), set()
     x, dy, weight = normal((most, width), bf16), normal((most, width), bf16, 1), normal(width, bf16, 2)

@@ -38,6 +38,7 @@ def test_a_picked_element_is_found_in_its_row(run, row, dtype, pick):
 
 
 @pytest.mark.parametrize("row", ROWS)
+@pytest.mark.sweep("row", one_in=5)
 def test_results_of_different_kernels_agree(run, row):
     def best(x, t):
         y = ROWS[row](x, t)

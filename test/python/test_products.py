@@ -47,6 +47,7 @@ FORMULAS = {
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.sweep("target", one_in=3)
 def test_a_formula_is_numpys(name, target, run):
     formula, shapes = FORMULAS[name]
     arrays = [points(*shape, seed=seed) for seed, shape in enumerate(shapes)]

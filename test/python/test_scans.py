@@ -110,6 +110,7 @@ def recurrence(gate, value, axis, reverse):
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.sweep("level", one_in=4)
 def test_own_scan_keeps_its_order(run, level, reverse):
     shape, axis, schedule = LEVELS[level]
     gate, value = labels(shape, 2, seed=1) * 2 - 1, labels(shape, 100)

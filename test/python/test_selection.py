@@ -52,6 +52,7 @@ def test_reported_cases(run):
         (9, 0, np.float32, True, ""),
     ],
 )
+@pytest.mark.sweep("width", "k", "dtype", "largest", "schedule", one_in=3)
 def test_topk(run, width, k, dtype, largest, schedule):
     x = awkward(width, dtype)
     values, places = run(best, x, k, -1, largest, schedule=schedule)
@@ -114,6 +115,7 @@ def test_topk_refuses(k, cause):
         (2000, np.float32, "spread=2"),
     ],
 )
+@pytest.mark.sweep("width", "dtype", "schedule", one_in=4)
 def test_cutoff(run, width, dtype, schedule, is_weighted):
     x, weights = awkward(width, dtype), (labels((6, width), 5) - 1).astype(np.float32) / 4
     amounts = np.array([width // 9, 17, 1e9, 0, 3, width // 5], np.float32)
@@ -156,6 +158,7 @@ def filtered(x, k=0, p=1.0, min_p=0.0, temperature=1.0):
     ],
     ids=["p", "k", "min_p", "each row"],
 )
+@pytest.mark.sweep("options", "width", one_in=4)
 def test_top_k_top_p(run, width, options):
     x = awkward(width)[:5] * 2
     got, want = run(top_k_top_p, x, **options), filtered(x, **options)
@@ -165,6 +168,7 @@ def test_top_k_top_p(run, width, options):
 
 @pytest.mark.parametrize(("width", "rows"), [(12, 2000), (1100, 240)])
 @pytest.mark.parametrize("options", [{}, {"p": 0.8, "temperature": 1.5}], ids=["plain", "filtered"])
+@pytest.mark.sweep("options", "width", "rows", one_in=4)
 def test_draws_follow_the_probabilities(run, width, rows, options):
     row = np.full(width, -np.inf, np.float32)
     row[[0, 1, 5, width // 2, width - 2, width - 1]] = [0.3, 1, 0, 0.8, -0.5, 0.5]
@@ -202,6 +206,7 @@ def test_a_length_mask_skips_the_reads_of_a_long_top_k(run, width):
 
 
 @pytest.mark.parametrize("width", [40, 1300])
+@pytest.mark.sweep("width", one_in=2)
 def test_a_row_with_its_own_seed_ignores_its_batch(run, width):
     x, seeds = normal((7, width)), np.arange(7) + 100
     together = run(sample, x, seeds, p=0.95)
@@ -258,6 +263,7 @@ def test_more_experts_are_normalised_in_the_same_launch(run, k):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, bf16, np.float64])
+@pytest.mark.sweep("dtype", one_in=4)
 def test_a_cutoff_is_exact_on_both_sides_of_the_finer_bins(run, dtype):
     """The maximum decides where they begin, and the largest floats and NaN leave no room for them."""
     largest, steps = float(ml_dtypes.finfo(dtype).max), np.geomspace(1, 2.0**-12, 1100)

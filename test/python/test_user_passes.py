@@ -233,6 +233,7 @@ def test_where_a_row_stays_is_honoured_or_refused(name):
 
 
 @pytest.mark.parametrize("name", FUSIONS)
+@pytest.mark.sweep("name", one_in=4)
 def test_every_choice_is_honoured_or_refused(name):
     pick = random.Random(name)
     alone = [{key: value} for key, values in CHOICES.items() for value in values]
@@ -252,6 +253,7 @@ def test_batch_invariance_is_refused_where_the_row_count_would_order_the_sums():
 
 
 @pytest.mark.parametrize("name", FUSIONS)
+@pytest.mark.sweep("name", one_in=6)
 def test_every_fusion_simulates_after_canonicalize_at_each_stage(name):
     for schedule in FUSIONS[name][2]:
         kernel = rs.compile(loop_editor.scheduled(name, schedule))

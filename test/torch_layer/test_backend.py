@@ -78,6 +78,7 @@ def arguments(name, device, *rows, dtype=torch.float32, width=96):
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.sweep("name", one_in=5)
 def test_every_reduction_of_both_passes_is_taken(device, name, dynamic):
     function, graphs = FUNCTIONS[name], []
     compiled = torch.compile(function, backend=without_inductor(graphs), fullgraph=True)

@@ -76,6 +76,7 @@ def test_a_product_goes_with_its_reduction(name, device):
 
 
 @pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.sweep("name", one_in=3)
 def test_a_backward_pass_computes_the_scores_again(name, device):
     function, operands = TRAINED[name]
     graphs = check(function, device, operands(), trains=True)

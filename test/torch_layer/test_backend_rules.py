@@ -104,6 +104,7 @@ SCANS_AND_SELECTIONS = """
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.sweep("dtype", one_in=3)
 def test_functions_of_one_tensor(device, dtype):
     assert_like_eager(UNARY, edge_values(dtype, device))
 
@@ -112,6 +113,7 @@ PAIRS = list(itertools.combinations_with_replacement(TYPES, 2))
 
 
 @pytest.mark.parametrize("dtypes", PAIRS, ids=str)
+@pytest.mark.sweep("dtypes", one_in=4)
 def test_functions_of_two_tensors(device, dtypes):
     x, y = torch.broadcast_tensors(edge_values(dtypes[0], device)[:, None], edge_values(dtypes[1], device))
     assert_like_eager(BINARY, x.contiguous(), y.contiguous())
@@ -124,12 +126,14 @@ def test_a_0d_tensor_is_rounded_before_it_is_compared(device):
 
 @pytest.mark.parametrize("shape", [(4, 2), (), (1, 8)], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32, torch.bool], ids=str)
+@pytest.mark.sweep("dtype", one_in=4)
 def test_reductions(device, dtype, shape):
     values = [0, 3, 3, -2, *([math.nan, 1, math.inf, math.nan] if dtype.is_floating_point else [0, 0, 7, 1])]
     assert_like_eager(REDUCTIONS, torch.tensor(values[: math.prod(shape)], device=device).to(dtype).view(shape))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32, torch.bool], ids=str)
+@pytest.mark.sweep("dtype", one_in=4)
 def test_scans_and_selections(device, dtype):
     values = [[0, 3, 3, -2], [1, math.nan, math.inf, math.nan] if dtype.is_floating_point else [0, 0, 7, 1]]
     assert_like_eager(SCANS_AND_SELECTIONS, torch.tensor(values, device=device).to(dtype))
@@ -184,9 +188,9 @@ OPINFO_NAMES = """
 """
 
 
-@pytest.mark.sweep("dtype")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bool], ids=str)
 @pytest.mark.parametrize("name", OPINFO_NAMES.split())
+@pytest.mark.sweep("name", "dtype")
 def test_pytorchs_own_samples(device, name, dtype):
     pytest.importorskip("expecttest")
     from torch.testing._internal.common_methods_invocations import op_db

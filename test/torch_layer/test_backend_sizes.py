@@ -38,6 +38,7 @@ PRODUCTS = {
 
 
 @pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.sweep("name", one_in=3)
 def test_sizes_that_are_sums_and_products(device, name):
     graphs = []
     compiled = torch.compile(PRODUCTS[name], backend=without_inductor(graphs), dynamic=True)

@@ -173,6 +173,7 @@ def test_inputs_are_made_with_the_real_strides_and_valid_indices(clock):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.sweep("dynamic", one_in=2)
 def test_inductors_code_for_a_region_gives_its_results(clock, real_inductor, dynamic):
     def function(x, index):
         y = functional.layer_norm(x, x.shape[-1:]).log_softmax(-1)

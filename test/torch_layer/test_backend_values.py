@@ -89,6 +89,7 @@ EXTREMES = {
     ],
     ids=str,
 )
+@pytest.mark.sweep("dtype", "inductor", one_in=4)
 def test_the_gradient_of_an_extreme_finds_it_again(device, name, dtype, inductor):
     function, args = EXTREMES[name], [leaf(16, 24, device=device, dtype=dtype) for _ in range(2)]
     compiled = torch.compile(function, backend="redsched" if inductor else without_inductor([]))

@@ -25,6 +25,7 @@ DERIVED = {
 
 
 @pytest.mark.parametrize("name", DERIVED)
+@pytest.mark.sweep("name", one_in=5)
 def test_gradients_with_ties_and_zeros(device, name):
     torch.manual_seed(0)
     x = (torch.randn(5, 40, dtype=torch.float64, device=device) * 4).round().div(4).requires_grad_()

@@ -91,6 +91,7 @@ def plain_norm(centred, x, weight, bias, residual, offset=0.0):
     [(bf16, f32, f32, None), (bf16, bf16, None, f32), (bf16, None, bf16, bf16), (f32, bf16, None, None)],
     ids=str,
 )
+@pytest.mark.sweep("types", one_in=4)
 def test_norms_with_mixed_types_and_a_residual(device, name, types):
     shapes = (2, 7, 200), (200,), (200,), (2, 7, 200)
     args = [dtype and leaf(*shape, device=device, dtype=dtype) for shape, dtype in zip(shapes, types)]

@@ -97,6 +97,7 @@ def test_lists_methods_and_results_without_a_gradient(device):
         torch.testing.assert_close(of_x, z * mixer.scale)
 
 
+@pytest.mark.slow
 def test_second_derivatives(device):
     x, z, weight = (leaf(*shape, device=device, dtype=F64) for shape in ((2, 33), (2, 33), (33,)))
     assert torch.autograd.gradgradcheck(gated_norm, (x, z, weight), fast_mode=True)
@@ -213,6 +214,7 @@ def test_an_op_without_a_rule_is_refused_when_its_gradient_is_needed(device):
 
 
 @pytest.mark.parametrize("kind", ["segments", "ids"])
+@pytest.mark.sweep("kind", one_in=2)
 def test_the_totals_of_large_groups_are_saved(device, kind):
     @rs.fusion
     def spread(x, numbers):

@@ -112,8 +112,8 @@ def assert_batched(fusion, x, w, index):
     )
 
 
-@pytest.mark.sweep("name", one_in=3)
 @pytest.mark.parametrize("name", BATCHED)
+@pytest.mark.sweep("name", one_in=8)
 def test_vmap_is_one_call_with_the_results_of_many(device, name, monkeypatch):
     fusion, (x, w, index), calls, run = rs.fusion(BATCHED[name]), examples(device), [], rs.Kernel.__call__
     assert_batched(fusion, x, w, index)

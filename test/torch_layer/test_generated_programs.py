@@ -23,6 +23,7 @@ def assert_passes(program, device, **how):
 
 
 @pytest.mark.parametrize("ingredient", program_lines.INGREDIENTS)
+@pytest.mark.sweep("ingredient", one_in=4)
 def test_a_program_with_each_ingredient(device, first_seed, ingredient):
     assert_passes(first_having({ingredient, FIXED}, first_seed, device), device)
 

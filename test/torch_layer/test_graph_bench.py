@@ -24,6 +24,7 @@ def test_every_case_runs_and_its_results_match_its_reference_in_shape(monkeypatc
     [case for case in (*graph_cases.CASES, *beyond_cases.CASES) if graphs.fusion_for(case) and not case.trains],
     ids=str,
 )
+@pytest.mark.sweep("case", one_in=3)
 def test_a_case_written_as_a_fusion_has_the_same_results_in_shape_and_type(case):
     function, inputs = case.build("meta")
     kernel = graphs.fusion_for(case).compile(*(rs.Spec(each.shape, each.dtype) for each in inputs))

@@ -30,6 +30,7 @@ STEPS = {
 
 
 @pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+@pytest.mark.sweep("step", one_in=3)
 def test_the_kernels_of_a_fusion_go_with_it(device, step):
     (settings, loss), x, before = annealed(), leaf(2, 8, device=device), kernels()
     for temperature in (1.0, 0.5):

@@ -93,6 +93,7 @@ OPTIONS = {
 
 @pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.parametrize(("chunk_rows", "scale"), [(None, 1.0), (3, -2.5)])
+@pytest.mark.sweep("chunk_rows", "scale", one_in=2)
 def test_linear_cross_entropy_matches_the_unchunked_loss(device, name, chunk_rows, scale):
     x, weight, bias, target = layer(device)
     options = {key: bias.detach().abs() if key == "class_weight" else each for key, each in OPTIONS[name].items()}

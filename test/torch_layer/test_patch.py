@@ -37,6 +37,7 @@ def step(model, **batch):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sweep("family", one_in=4)
 def test_each_family_has_its_own_loss_and_gradients(device, family):
     model, batch = make(family, device)
     want, keys = step(model, **batch), list(model.state_dict())

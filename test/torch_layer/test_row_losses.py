@@ -59,6 +59,7 @@ MIXING = {
 
 
 @pytest.mark.parametrize("name", MIXING)
+@pytest.mark.sweep("name", one_in=3)
 def test_a_loss_that_mixes_rows_gets_them_all(device, name):
     (loss, cause), (x, weight, target) = MIXING[name], layer(device)
     a, k = torch.rand(2, ROWS, device=device, dtype=F64)
@@ -80,6 +81,7 @@ SEPARATE = {
 
 
 @pytest.mark.parametrize("name", SEPARATE)
+@pytest.mark.sweep("name", one_in=3)
 def test_a_loss_of_separate_rows_never_holds_all_logits(device, name):
     x, weight, target = layer(device)
     a, k = torch.rand(2, ROWS, device=device, dtype=F64)

@@ -71,6 +71,7 @@ def test_the_positions_of_a_poolings_maxima(device):
 
 @pytest.mark.parametrize("way", ["linalg-on-tensors", "varying", "tosa", "stablehlo"])
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.sweep("way", one_in=4)
 def test_results_are_those_of_eager_pytorch(device, name, way):
     function, arguments = FUNCTIONS[name], (torch.randn(5, 4, 12), torch.tensor([3, 47, -100, 0, 9]))
     kernel = rs.compile(
