@@ -11,6 +11,7 @@ TESTS = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("*/*.mlir"))
 
 
 @pytest.mark.parametrize("path", TESTS)
+@pytest.mark.sweep("path", one_in=3)
 def test_lit(path, tmp_path):
     command = [sys.executable, "-c", "import lit.main; lit.main.main()", "-v", f"-Doutput={tmp_path}", str(ROOT / path)]
     done = subprocess.run(command, capture_output=True, text=True)

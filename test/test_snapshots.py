@@ -8,6 +8,7 @@ ADVICE = "if this change is meant, run python test/snapshots.py, and explain the
 
 
 @pytest.mark.parametrize("name", every_path.PATHS)
+@pytest.mark.sweep("name", one_in=3)
 def test_each_kind_of_kernel(name):
     assert snapshots.of_kind(name) == snapshots.stored()[name], ADVICE
 

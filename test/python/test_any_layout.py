@@ -49,8 +49,8 @@ def draw_case(pick, most):
     return rs.fusion(body), arrays, specs, math.prod(shape[axis] for axis in axes)
 
 
-@pytest.mark.sweep("number", one_in=5)
 @pytest.mark.parametrize("number", range(150))
+@pytest.mark.sweep("number", one_in=10)
 def test_generated_layouts_and_schedules(launch, request, first_seed, number):
     pick, on_gpu = random.Random(first_seed + number), request.node.get_closest_marker("gpu")
     fusion, arrays, specs, terms = draw_case(pick, 2**20 if on_gpu else 2**14)

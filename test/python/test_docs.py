@@ -22,6 +22,7 @@ def pages_with(text):
 
 
 @pages_with("```python")
+@pytest.mark.sweep("page", one_in=2)
 def test_the_manuals_python(page, monkeypatch):
     monkeypatch.setenv("REDSCHED_SIMULATE", "1")
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):

@@ -79,9 +79,9 @@ def test_a_variance_walks_beside_its_mean(run, kind, shape):
     assert_close(run(fusion, x, numbers), expected("var", f64(x), ids, count), slack=10)
 
 
-@pytest.mark.sweep("features")
 @pytest.mark.parametrize("kind", KINDS[:3])
 @pytest.mark.parametrize("features", [(), (8,)])
+@pytest.mark.sweep("features", "kind", one_in=6)
 def test_the_sizes_are_known_only_at_run_time(launch, kind, features):
     fusion = rs.fusion(lambda x, numbers, count: rs.max(x, 0, by=by(kind, numbers, count)), dynamic="count")
     kernel = fusion.compile(rs.Spec((None, *features), rs.float32), rs.Spec((None,), rs.int64), 2, target="sm_90a")

@@ -39,6 +39,7 @@ ROUTERS = {
 
 @pytest.mark.parametrize("name", ROUTERS)
 @pytest.mark.parametrize(("experts", "width"), [(8, 4096), (3, 77), (16, 16)])
+@pytest.mark.sweep("experts", "width", "name", one_in=3)
 def test_a_few_products_of_each_row_are_reduced_in_the_same_launch(launch, name, experts, width):
     ours, numpys = ROUTERS[name]
     x, w = normal((5, width), bf16), normal((experts, width), bf16, 1, width**-0.5)

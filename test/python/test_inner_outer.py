@@ -89,6 +89,7 @@ def test_every_size_is_right_and_repeats_its_bits(width, dtype):
         "threads=16,rows_per_block=3",
     ],
 )
+@pytest.mark.sweep("schedule", one_in=3)
 def test_other_schedules(run, schedule):
     check(run, (3, 7, 1000), bf16, target=SMALL_GPU, schedule=schedule)
 

@@ -29,6 +29,7 @@ def check(kernel, rows=5):
 
 
 @pytest.mark.parametrize("after", [None, *(each.name for each in PIPELINE)])
+@pytest.mark.sweep("after", one_in=3)
 def test_printing_and_parsing_between_any_two_passes_gives_the_same_ptx(kernel, after):
     resumed = rs.compile(kernel.ir(after))
     assert (resumed.ptx, resumed.plan) == (kernel.ptx, kernel.plan)

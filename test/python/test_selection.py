@@ -181,12 +181,14 @@ def test_draws_follow_the_probabilities(run, width, rows, options):
 
 @pytest.mark.parametrize("width", [40, 1300])
 @pytest.mark.parametrize("options", [{}, {"p": 0.7}], ids=["plain", "filtered"])
+@pytest.mark.sweep("width", one_in=2)
 def test_temperature_zero_is_argmax(run, width, options):
     x = awkward(width)[:5]
     assert run(sample, x, 3, temperature=0.0, **options).tolist() == x.argmax(-1).tolist()
 
 
 @pytest.mark.parametrize("options", [{}, {"p": 0.7}, {"k": 3, "min_p": 0.1}], ids=["plain", "p", "k"])
+@pytest.mark.sweep("options", one_in=3)
 def test_a_row_that_is_not_finite_gives_one_of_its_maxima(run, options):
     x = normal((4, 1300))
     x[0, [700, 900]], x[1, [20, 800, 1299]], x[2], x[3, 1299] = np.inf, (np.inf, np.nan, np.nan), -np.inf, np.nan
@@ -313,6 +315,7 @@ def standardised(losses):
         ),
     ],
 )
+@pytest.mark.sweep("width", "function", "plain", one_in=3)
 def test_other_work_after_a_chain_of_totals_takes_one_more_launch(run, width, function, plain):
     x, fusion = normal((5, width)), rs.fusion(function)
     np.testing.assert_allclose(run(fusion, x), plain(f64(x), -np.sort(-f64(x))), rtol=1e-4)

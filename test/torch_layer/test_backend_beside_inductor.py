@@ -219,6 +219,7 @@ def normed_block(h):
 
 
 @pytest.mark.parametrize("take", ["faster", "all"])
+@pytest.mark.sweep("take", one_in=2)
 def test_a_subgraph_overwrites_no_gradient_that_is_read_again(device, take):
     """The block's upstream gradient also goes round it. Its number is that of a saved tensor of the outer graph."""
 

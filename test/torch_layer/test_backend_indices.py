@@ -67,9 +67,9 @@ def with_gradients(function, x, w, *indices):
 
 
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.sweep("name", one_in=8)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep("name", "dynamic", one_in=14)
 def test_each_operation_with_its_gradient(device, name, dynamic):
     torch.compiler.reset()
     graphs, function = [], CASES[name]

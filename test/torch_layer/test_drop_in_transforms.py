@@ -160,6 +160,7 @@ def mesh(device):
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 @pytest.mark.parametrize("shard", [0, 1])
+@pytest.mark.sweep("shard", "compiled", one_in=4)
 def test_dtensors(args, mesh, shard, compiled):
     from torch.distributed.tensor import DTensor, Shard
 

@@ -21,6 +21,7 @@ def labels(device, *shape, classes):
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 @pytest.mark.parametrize("how", [{}, {"inplace": True}, {"inplace": True, "grad_in_forward": False}], ids=str)
+@pytest.mark.sweep("how", "reduction", one_in=3)
 def test_cross_entropy_with_every_option(device, reduction, how):
     options = {"reduction": reduction, "label_smoothing": 0.1, "z_loss": 1e-2, "softcap": 5.0, **how}
     args = leaf(5, 1001, device=device, scale=3), labels(device, 5, classes=1001), torch.rand(1001, device=device)
@@ -163,6 +164,7 @@ def test_autocast_gives_pytorchs_types(device):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.sweep("backend", one_in=2)
 def test_whole_graphs_compile_for_any_row_count(device, backend):
     def step(x, weight, target):
         y, h = rt.rms_norm(x, (24,), weight, residual=x.cos())

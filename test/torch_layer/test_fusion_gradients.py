@@ -122,6 +122,7 @@ def test_checkpointing_and_autocast(device, reentrant):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow), "redsched"])
+@pytest.mark.sweep("backend", one_in=3)
 def test_a_whole_graph_with_sizes_that_change(device, backend):
     def model(norm, x, z, weight):
         return norm(x + 1, z, weight, eps=0.1)[1:] * 2

@@ -23,6 +23,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.sweep("use", one_in=3)
 def test_pytorch_is_registered_without_importing_redsched_torch(use):
     code = f"{START}{use}\nassert x.grad.tolist() == [2] * 4"
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"REDSCHED_SIMULATE": "1"})
