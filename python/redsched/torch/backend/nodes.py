@@ -183,6 +183,11 @@ def is_view(node: fx.Node) -> bool:
     return name_of(node) in VIEWS or getattr(node.target, "is_view", False)
 
 
+def reads_no_element(node: fx.Node) -> bool:
+    """Whether it only asks for a size or a stride."""
+    return str(operator_name(node)).startswith("sym_")
+
+
 def is_made(node: fx.Node) -> bool:
     """Whether it comes from constants and counters alone."""
     seen, pending = set[fx.Node](), deque([node])

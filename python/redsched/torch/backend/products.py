@@ -29,6 +29,7 @@ from redsched.torch.backend.nodes import (
     is_window,
     name_of,
     operator_name,
+    reads_no_element,
     source_past_views,
     stored_bytes,
     value_of,
@@ -141,7 +142,7 @@ def _follow(product: fx.Node) -> Scores:
             lambda node: () if is_source(node) else node.all_input_nodes,
         )
         more = set(filter(is_source, sources)) - first
-    users = {user for node in values for user in node.users if operator_name(user) != "sym_size"}
+    users = {user for node in values for user in node.users if not reads_no_element(user)}
     return Scores(first, values, users - values)
 
 
