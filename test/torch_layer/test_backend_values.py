@@ -2,6 +2,7 @@
 
 import json
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from torch._inductor import config
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from torch_helpers import assert_matches, leaf
+
+from redsched.torch.backend.verdicts import Declined, Judge
 
 pytestmark = pytest.mark.filterwarnings("error:redsched", "ignore:.*degrees of freedom")
 
@@ -74,6 +77,7 @@ EXTREMES = {
     "pooled": lambda x, y: y[:5].index_reduce(0, groups(x), x.softmax(-1) * y, "amax", include_self=False),
     "pooled_with_self": lambda x, y: (y * y)[:5].index_reduce(0, groups(x), x.softmax(-1) * y, "amin"),
     "largest_of_all": lambda x, y: (x.softmax(-1) * y).nanmedian() + (x.log_softmax(0) * y).min(),
+    "twice": lambda x, y: (x.sigmoid() * y + x).amax(-1).amin() + (x * y + y).amax(0, keepdim=True).median(),
     "checkpointed": lambda x, y: checkpoint(lambda x: x.sigmoid() * y + x, x, use_reentrant=False).amax(-1),
     "all_checkpointed": lambda x, y: checkpoint(lambda x: (x.sigmoid() * y + x).amax(-1), x, use_reentrant=False),
 }
@@ -101,11 +105,29 @@ def test_the_gradient_of_an_extreme_finds_it_again(device, name, dtype, inductor
         assert ((got[0] != 0) != (want[0] != 0)).float().mean() < 0.03 and got[0].any() == want[0].any()
 
 
-@pytest.mark.parametrize(("power", "saved"), [(2, 1), (3, 2)])
-def test_one_product_of_inputs_is_not_saved_for_its_maximum(device, power, saved):
-    graphs, x = [], leaf(16, 24, device=device)
-    torch.compile(lambda x: (x**power).amax(-1), backend=without_inductor(graphs))(x).sum().backward()
+SEARCHED = {  # a function, the large tensors that it saves, and whether its backward pass finds the maximum again
+    "one product": (lambda x: (x**2).amax(-1), 1, False),
+    "elementwise": (lambda x: functional.gelu(x).amax(-1), 1, True),
+    "before a checkpoint": (lambda x: checkpoint(torch.sin, (x**3).amax(-1), use_reentrant=False), 2, False),
+    "a scan": (lambda x: (x**3).cumsum(0).amax(-1), 2, False),
+}
+
+
+@pytest.mark.parametrize("name", SEARCHED)
+def test_a_maximum_and_its_operand_are_both_saved_or_both_repeated(device, name):
+    (function, saved, is_repeated), graphs, x = SEARCHED[name], [], leaf(16, 24, device=device)
+    assert_matches(torch.compile(function, backend=without_inductor(graphs)), function, x)
     assert sum(node.meta["val"].shape == x.shape for node in graphs[1].find_nodes(op="placeholder")) == saved
+    assert ("aten.amax.default" in operators(graphs[1])) == is_repeated
+
+
+def test_inductor_computes_the_operand_of_a_repeated_maximum_once(device, monkeypatch):
+    monkeypatch.setattr(Judge, "approve", mock.Mock(side_effect=Declined))
+    graphs, x = [], leaf(16, 24, device=device)
+    backend = without_inductor(graphs, {"redsched.take": "faster"})
+    torch.compile(lambda x: (x * 0.3 + 1).amax(0), backend=backend)(x).sum().backward()
+    (maximum,) = graphs[1].find_nodes(op="call_function", target=torch.ops.aten.amax.default)
+    assert maximum.args[0].meta["inductor_realize_to_strides"]
 
 
 CASTS = {

@@ -20,10 +20,16 @@ def is_checkpointed(node: fx.Node) -> bool:
     return node.meta.get("recompute") in _CHECKPOINTED
 
 
+def recompute(node: fx.Node) -> None:
+    """Has the backward pass compute it again."""
+    node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0}
+
+
 class JointGraph:
     """`forward` holds the nodes of the forward pass, and `needed` those of them that the backward pass depends on.
 
-    `budget` is the share of the activations that may be saved.
+    `budget` is the share of the activations that may be saved. `may_choose` says that the user has set neither
+    that nor a checkpoint, either of which could overrule a value that is to be computed again.
     """
 
     def __init__(self, graph: fx.Graph) -> None:
@@ -33,6 +39,7 @@ class JointGraph:
         budgets = [node.meta.get("custom", {}).get(_REGION_BUDGET) for node in graph.nodes]
         budgets += [*(node.meta.get(_BUDGET) for node in graph.nodes), config.activation_memory_budget]
         self.budget = next(each for each in budgets if each is not None)
+        self.may_choose = self.budget == 1 and not any(map(is_checkpointed, graph.nodes))
         products = (node for node in self.needed if operator_name(node) in (*PRODUCTS, "convolution"))
         self._has_product = any("recompute" not in node.meta for node in products)
 

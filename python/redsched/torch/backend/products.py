@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import torch
 from torch import fx
-from torch.utils.checkpoint import CheckpointPolicy
 
 from redsched.torch.backend import lineage
+from redsched.torch.backend.joint_graph import recompute
 from redsched.torch.backend.nodes import (
     PRODUCT_ROLE,
     SCORES,
@@ -103,7 +103,8 @@ def recompute_scores(graph: fx.Graph, of_any_size: bool) -> None:
         is_trained = not forward.isdisjoint(scores.first) and not forward.issuperset(scores.values | scores.ends)
         if is_trained and (of_any_size or scores.are_huge or all(map(_is_cheap, scores.first))):
             for node in scores.values & forward:
-                node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0, _RECOMPUTED: True}
+                recompute(node)
+                node.meta[_RECOMPUTED] = True
 
 
 def _is_cheap(product: fx.Node) -> bool:

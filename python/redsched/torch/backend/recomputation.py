@@ -6,6 +6,7 @@ Inductor alone goes wrong in these cases too, so they are settled whether or not
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 
 import torch
@@ -13,7 +14,7 @@ from torch import fx
 
 from redsched.torch import library
 from redsched.torch.backend import lineage, overwritten_inputs, rounding
-from redsched.torch.backend.joint_graph import JointGraph, is_checkpointed
+from redsched.torch.backend.joint_graph import JointGraph, is_checkpointed, recompute
 from redsched.torch.backend.nodes import (
     advances_generator,
     closure,
@@ -24,6 +25,9 @@ from redsched.torch.backend.nodes import (
     value_of,
     works_in_memory,
 )
+
+aten = torch.ops.aten
+_SEARCHES = (aten.amax.default, aten.amin.default, aten.max.default, aten.min.default)
 
 
 def settle_values(graph: fx.Graph) -> None:
@@ -53,10 +57,30 @@ def _find_again(joint: JointGraph, comparison: fx.Node, sources: set[fx.Node]) -
         return
     # If a checkpoint makes all the copies again too, they come from one computation.
     copies = lineage.lineage(comparison.all_input_nodes, past_casts=True) & joint.forward
-    if any(lineage.is_exact(each) and not is_checkpointed(each) for each in copies):
-        for source in sources & joint.forward:
-            if not lineage.is_rounded_once(source):
-                joint.save(source)
+    if all(is_checkpointed(each) for each in copies if lineage.is_exact(each)):
+        return
+    inexact = [source for source in sources & joint.forward if not lineage.is_rounded_once(source)]
+    if inexact and all(map(_is_elementwise, inexact)) and joint.may_choose and (search := _search_before(comparison)):
+        for node in search:  # finding the extreme again is cheaper than storing what it is the extreme of
+            recompute(node)
+    else:
+        for source in inexact:
+            joint.save(source)
+
+
+def _is_elementwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ()) and not works_in_memory(node)
+
+
+def _search_before(comparison: fx.Node) -> list[fx.Node]:
+    """If it compares a tensor with that tensor's own maximum or minimum, returns that reduction and its views."""
+    for found, searched in itertools.permutations(comparison.all_input_nodes, 2):
+        steps = [found]
+        while is_view(steps[-1]):
+            steps.append(steps[-1].args[0])
+        if steps[-1].target in _SEARCHES and steps[-1].args[0] is searched:
+            return steps
+    return []
 
 
 def _decide_once(joint: JointGraph, node: fx.Node) -> None:

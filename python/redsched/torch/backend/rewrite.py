@@ -15,6 +15,7 @@ import redsched as rs
 from redsched.frontend import modes
 from redsched.torch.backend import lineage, patterns, products, program, regions, rounding
 from redsched.torch.backend.encoding import EncodedRegion
+from redsched.torch.backend.joint_graph import is_checkpointed
 from redsched.torch.backend.layouts import Layouts, has_gaps
 from redsched.torch.backend.nodes import (
     elements,
@@ -53,14 +54,16 @@ def take_reductions(graph: fx.Graph, take: str | None = None) -> None:
     preparations += restore_pool_gradients(graph)
     unround = rounding.round_compared_values(graph)
     rewriter = _Rewriter(graph, take, may_time=True)
+    searches_again = any(lineage.is_extreme(node) and is_checkpointed(node) for node in graph.nodes)
     taken = sum(map(rewriter.settle_scores, products.reduced_scores(graph, take == "all")))
     taken += sum(map(rewriter.settle, _largest_first(filter(is_reduction, graph.nodes))))
     taken += sum(map(rewriter.settle, list(filter(is_random, graph.nodes))))
     for undo in reversed(preparations):
         undo()
     patterns.guard_scaled_maxima(graph)
-    if taken:
+    if taken or searches_again:
         rounding.store_once(rewriter.compared)
+    if taken:
         stable_topological_sort(graph)
     else:
         unround()

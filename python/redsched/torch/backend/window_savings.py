@@ -7,10 +7,10 @@ import math
 import torch
 from torch import fx
 from torch._prims_common import suggest_memory_format
-from torch.utils.checkpoint import CheckpointPolicy
 
 from redsched.torch import library
 from redsched.torch.backend import lineage, windows
+from redsched.torch.backend.joint_graph import recompute
 from redsched.torch.backend.nodes import (
     add_call,
     closure,
@@ -140,4 +140,4 @@ def recompute_convolutions(graph: fx.Graph, foresee: Foresee) -> None:
 
     if short := [node for node in short if node in forward and is_smooth_in_backward(node)]:
         for node in expected_in_forward(graph, forward, short, foresee).intersection(short):
-            node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": 0}
+            recompute(node)
