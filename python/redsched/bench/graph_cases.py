@@ -79,12 +79,18 @@ def _trained(name: str, *inputs: Input, function: Any = None) -> list[GraphCase]
     return [case, replace(case, trains=True)]
 
 
+def _awkward(name: str, *inputs: Input, function: Any = None, trains: bool = False) -> GraphCase:
+    return GraphCase(name, function or getattr(formulas, name), inputs, "awkward", trains)
+
+
 def _block(name: str, make: Callable[[], Any], *inputs: Input) -> list[GraphCase]:
     return [GraphCase(name, make, inputs, "block", trains=True)]
 
 
 _QWEN, _LLAMA = 151936, 128256  # the sizes of two vocabularies
 _LOGITS, _LOSS = fp32(256, _QWEN), formulas.widened_cross_entropy
+_IMAGES = Input((64, 64, 126, 126), torch.float32, memory_format=torch.channels_last)
+_MASK = replace(bf16(8192, 32768), finish=lambda x: x > 0)
 
 CASES = [
     *_trained("group_norm_silu", bf16(32, 320, 64, 64), bf16(320), bf16(320)),
@@ -122,6 +128,18 @@ CASES = [
     *_forward("merge_splits", bf16(4096, 8, 32, 128), fp32(4096, 8, 32)),
     *_forward("prefix_logsumexp", fp32(2048, 32768), indices(2048, below=2048)),
     *_forward("kernel_density", fp32(16384, 3), fp32(16384, 3)),
+    _awkward("transposing_batch_norm", _IMAGES, fp32(64), fp32(64)),
+    _awkward("transposing_group_norm", _IMAGES, fp32(64), fp32(64)),
+    _awkward("cumsum_short_middle", fp32(64, 49, 3072), function=lambda x: functional.gelu(x).cumsum(1)),
+    _awkward("cumsum_long_middle", fp32(256, 2048, 80), function=lambda x: x.cumsum(1)),
+    _awkward("masked_cumsum", fp32(8192, 32768), _MASK, function=lambda x, mask: (x * mask).cumsum(-1)),
+    _awkward("norm_of_huge_groups", fp32(8, 64, 512, 512), function=lambda x: functional.group_norm(x, 8)),
+    _awkward("tall_batch_norm", fp32(100000, 300), fp32(300), fp32(300), function=formulas.batch_norm_relu),
+    _awkward("weight_norm_down", fp32(14336, 4096), fp32(4096)),
+    _awkward("softmax_with_sinks", bf16(8, 32, 1024, 1024), bf16(32)),
+    _awkward("first_norm_of_vit", fp32(128, 196, 768), fp32(2, 768), fp32(198, 768), *[fp32(768)] * 2, trains=True),
+    _awkward("maximum_of_gelu", bf16(16384, 3072), function=lambda x: functional.gelu(x).amax(-1)),
+    _awkward("softmax_of_dots", fp32(8192, 64), fp32(8192, 256, 64)),
     *_block("block_dit", lambda: blocks.TransformerBlock(1152, 16), bf16(32, 256, 1152), bf16(32, 1152)),
     *_block("block_vit", lambda: blocks.TransformerBlock(768, 12), bf16(64, 197, 768)),
     *_block("block_resnet", lambda: blocks.resnet_block(256, 64), nhwc(64, 256, 56, 56)),

@@ -148,3 +148,29 @@ def nearest_centre(points: Tensor, centres: Tensor) -> Tensor:
 
 def kernel_density(points: Tensor, samples: Tensor) -> Tensor:
     return (-_squared_distances(points, samples) / 2).exp().mean(-1)
+
+
+def transposing_batch_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.batch_norm(x, None, None, weight, bias, training=True).contiguous()
+
+
+def transposing_group_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.group_norm(functional.gelu(x), 8, weight, bias).contiguous()
+
+
+def weight_norm_down(direction: Tensor, gain: Tensor) -> Tensor:
+    return direction * (gain / direction.norm(dim=0))
+
+
+def softmax_with_sinks(scores: Tensor, sinks: Tensor) -> Tensor:
+    joined = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:-1], 1)], -1)
+    return joined.softmax(-1)[..., :-1].contiguous()
+
+
+def first_norm_of_vit(patches: Tensor, tokens: Tensor, positions: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    x = torch.cat([*(token.expand(len(patches), 1, -1) for token in tokens), patches], 1) + positions
+    return functional.layer_norm(x, weight.shape, weight, bias)
+
+
+def softmax_of_dots(queries: Tensor, keys: Tensor) -> Tensor:
+    return (queries[:, None] * keys).sum(-1).softmax(-1)
