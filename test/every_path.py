@@ -170,6 +170,7 @@ PATHS = {
     "across rows, cluster": (normalise, (3000, 256), 0, "cluster=4"),
     "across rows, grid": (normalise, (9000, 16), 0, "spread=20"),
     "inner-outer, narrow": (both_ways, (3000, 203), -1, ""),
+    "inner-outer, short stages": (both_ways, (9001, 768), -1, "threads=32,rows_per_block=4,stages=2"),
     "inner-outer, cluster": (both_ways, (300, 9001), -1, "cluster=3,cooperative=false"),
     "inner-outer, one kernel": (both_ways, (300, 8192), -1, "cluster=2,cooperative=true"),
     "inner-outer, shifted": (both_ways, (300, 9001), -1, "cooperative=false"),

@@ -164,9 +164,21 @@ class _Kernel:
         count = (left + step - 1) // step
         count = count.min(rows.extent) if rows.extent else count
         first = frame.block_row + frame.thread_row
+        # A row's own scalars are loaded one iteration early, or every iteration would begin by waiting for memory.
+        early = [node for node in self.sweeper.scalar_loads if all(source.op == "row" for source in node.operands)]
+        early = early if frame.alignment.along == "columns" else []
+        # Short rows take no longer than a load does. Their stages are refilled before the stores, for which a release
+        # would wait, and their scalars are asked into L2 earlier still. For long rows that only costs registers.
+        is_hurried = bool(stages and self.partials and self.domain.rows_per_block > 1)
+
+        def start(number: Val, stage: Val) -> None:
+            self._start_slabs(number, stage)
+            if is_hurried:
+                staging.prefetch_scalars(RowScope(frame, number + step), early)
+
         for stage in range(stages):
             with when(count.gt(stage)):
-                self._start_slabs(first + step * stage, constant(stage, "i32"))
+                start(first + step * stage, constant(stage, "i32"))
         before = RowScope(frame, first)
         column = frame.block_column + frame.thread_column - before.shift  # with partials, the same for every row
         if self.partials:
@@ -174,11 +186,7 @@ class _Kernel:
         if self.memory.exchanges:
             emit_effect("red.cluster_ready")
 
-        # A row's own scalars are loaded one iteration early, or every iteration would begin by waiting for memory.
-        early = [node for node in self.sweeper.scalar_loads if all(source.op == "row" for source in node.operands)]
         zeros = [constant(0, element_of(node.dtype)) for node in early]
-        if frame.alignment.along == "rows":
-            early, zeros = [], []
         fetched = [
             guarded(count.gt(0), partial(RowScope(frame, first).value, node), zero) for node, zero in zip(early, zeros)
         ]
@@ -190,16 +198,27 @@ class _Kernel:
             row.known |= zip(early, rest)
             row.held |= before.held
             totals.update(zip(totals, rest[len(early) :]))
-            ahead = [following.value(node) for node in early]
-            staging.prefetch(following)
-            self.sweeper.take_row(row, iteration.resize("i32"), stage, parity)
-            if stages:
+
+            def load_scalars() -> list[Val]:
+                """The first call builds the loads."""
+                return [following.value(node) for node in early]
+
+            def refill() -> None:
                 staging.release()
                 with when((iteration + stages).lt(count)):
-                    self._start_slabs(first + (iteration + stages) * step, stage)
+                    start(first + (iteration + stages) * step, stage)
+                load_scalars()
+
+            if not is_hurried:
+                load_scalars()
+            staging.prefetch(following)
+            self.sweeper.take_row(row, iteration.resize("i32"), stage, parity, refill if is_hurried else None)
+            if stages and not is_hurried:
+                refill()
+            if stages:
                 wraps = stage.eq(stages - 1)
                 stage, parity = (~wraps).select(stage + 1, 0), wraps.select(1 - parity, parity)
-            return [stage, parity, *ahead, *totals.values()]
+            return [stage, parity, *load_scalars(), *totals.values()]
 
         ended = loop(constant(0, "i64"), count, 1, [constant(0, "i32")] * 2 + fetched + list(totals.values()), body)
         if self.partials:

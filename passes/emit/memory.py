@@ -168,7 +168,8 @@ class Window:
         start = self._slab_start(first)
         size = ((first + columns).min(self.width) * self._itemsize - start).max(0).resize("i32")
         operands = [slab, self.pointer.offset(start), (size + (WIDEST_ACCESS - 1)) & -WIDEST_ACCESS, barrier]
-        if self.limits and (self.skew or self.alignment.is_ragged):
+        may_stray = (self.skew or self.alignment.is_ragged) and not self.alignment.has_whole_granules(self.access)
+        if self.limits and may_stray:
             operands += [(start.like(limit) - start).max(-(2**30)).min(2**30).resize("i32") for limit in self.limits]
         emit_effect("red.copy_start", operands, {"element_bytes": self._itemsize})
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from redsched.passes.emit import levels
+from redsched.passes.emit.control import branch
 from redsched.passes.emit.frame import Frame
 from redsched.passes.emit.scopes import TileScope
 from redsched.passes.emit.tiles import Reach
 
-from redsched.dialect.reductions.combiners import Fold
+from redsched.dialect.lowered.values import Val
+from redsched.dialect.reductions.combiners import Fold, Portion
 from redsched.kernels.body import Store
 
 
@@ -26,15 +28,22 @@ class Partials:
         assert isinstance(fold, Fold)
         return fold
 
-    def add(self, store: Store, scope: TileScope) -> None:
+    def add(self, stores: Sequence[Store], scope: TileScope) -> None:
         """Columns past the row's end gather nonsense, and are never stored."""
-        fold, key, term = self._folds[store], (store, scope.tile.reach.offset), scope.term(store.value)
-        if fold.adds and term.factors:
-            total = term.factors[0].apply("math.fma", term.factors[1], self.values[key])
-        else:
-            total = fold.combine(self.values[key], term.value)
+        keys = [(store, scope.tile.reach.offset) for store in stores]
+        terms, before = [scope.term(store.value) for store in stores], [self.values[key] for key in keys]
+
+        def added() -> list[Val]:
+            return list(map(self._added, stores, terms, before))
+
         # With one row a block, the loop ends before any thread runs out of rows.
-        self.values[key] = scope.row.live.select(total, self.values[key]) if self._shares_block else total
+        self.values.update(zip(keys, branch(scope.row.live, added, before) if self._shares_block else added()))
+
+    def _added(self, store: Store, term: Portion, total: Val) -> Val:
+        fold = self._folds[store]
+        if fold.adds and term.factors:
+            return term.factors[0].apply("math.fma", term.factors[1], total)
+        return fold.combine(total, term.value)
 
     @property
     def _shares_block(self) -> bool:

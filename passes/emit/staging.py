@@ -12,6 +12,7 @@ from redsched.passes.emit.teams import row_in_block
 
 from redsched.dialect.lowered.values import Val, constant, emit_effect
 from redsched.kernels.access import Access
+from redsched.kernels.graph import Node
 from redsched.loops.prefetch import SECTOR_BYTES, prefetched
 from redsched.loops.storage import BARRIER_BYTES
 
@@ -25,6 +26,13 @@ def prefetch(row: RowScope) -> None:
         first = frame.block_column + frame.thread_column // domain.vector * step
         for done in range(0, min(domain.slab, frame.phase.width) + step - 1, step * domain.threads):
             nvvm.prefetch(start.offset((first + done).min(frame.width - 1) * size))
+
+
+def prefetch_scalars(row: RowScope, loads: Sequence[Node]) -> None:
+    """The row's first thread asks for them. If all its threads did, that would take longer than it saves."""
+    with when(row.frame.thread_column.eq(0)):
+        for load in loads:
+            nvvm.prefetch(row.pointer(load.detail, load.detail.offset))
 
 
 def release() -> None:

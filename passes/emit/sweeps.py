@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from redsched.passes.emit import caching, levels, nvvm, transposition
@@ -25,6 +25,8 @@ from redsched.kernels.body import Store
 from redsched.kernels.graph import reachable
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 
+Step = Callable[[], None]
+
 
 def _fills_words(tile: Val) -> bool:
     return tile.lanes * bit_width(tile.element) >= 32
@@ -44,8 +46,11 @@ class Sweeper:
         loads = [node for node in self.phase.nodes if node.op == "load" and not node.inner]
         self.scalar_loads = [node for node in loads if not node.by_column and node.level == 0]
 
-    def take_row(self, row: RowScope, iteration: Val, stage: Val, parity: Val) -> None:
-        """`iteration` counts the block's earlier rows. `stage` and `parity` say where a slab will land."""
+    def take_row(self, row: RowScope, iteration: Val, stage: Val, parity: Val, once_read: Step | None = None) -> None:
+        """`iteration` counts the block's earlier rows. `stage` and `parity` say where a slab will land.
+
+        `once_read` is built after the loads of the last sweep, which must have no loop along the row.
+        """
         frame = self.frame
         first = frame.block_column + frame.thread_column - row.shift
         self.load_registers(row, first, [a for a in self.domain.held_in("registers") if a.by_row or not self.partials])
@@ -57,7 +62,7 @@ class Sweeper:
             self.slabs.wait(stage, self._after_picks(row, parity))  # here, waiting for them costs nothing
         spans = [Span(row, access, iteration) for access in self.memory.spans]
         for level in range(len(self.phase.sweeps)):
-            self._sweep(row, first, level, iteration)
+            self._sweep(row, first, level, iteration, once_read if level == len(self.phase.sweeps) - 1 else None)
         if spans:
             nvvm.block_barrier()
         for span in spans:
@@ -113,16 +118,17 @@ class Sweeper:
 
     def _store(self, scopes: list[TileScope], stores: Sequence[Store]) -> None:
         turned = [store for store in stores if self._is_transposed(store.access)]
+        folded = [store for store in stores if store.fold and self.partials]
         for store in turned:
             transposition.store(scopes, store)
         for scope in scopes:
             for store in stores:
-                if store.fold and self.partials:
-                    self.partials.add(store, scope)
-                elif store not in turned:
+                if store not in turned and store not in folded:
                     scope.store(store)
+            if self.partials and folded:
+                self.partials.add(folded, scope)
 
-    def _sweep(self, row: RowScope, first: Val, level: int, iteration: Val) -> None:
+    def _sweep(self, row: RowScope, first: Val, level: int, iteration: Val, once_read: Step | None) -> None:
         sweep, ring = self.phase.sweeps[level], self.rings.get(level)
         if not self.domain.sharing:  # no block comes before this one, so its scans need no sweep of their own
             for prefix in sweep.prefixes:
@@ -166,6 +172,8 @@ class Sweeper:
                 caching.keep(scopes, access, start)
             if ring:
                 ring.leave(row, start)
+            if once_read:
+                once_read()
             for node in sweep.nodes:
                 if node.op == "loop" and node.by_column and not node.inner and not scans:
                     for scope, total in zip(scopes, loop_together(scopes, node)):

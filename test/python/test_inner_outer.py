@@ -60,6 +60,23 @@ def test_odd_widths_in_16_bits(run, width, feature):
     check(run, (70, width), bf16, target=SMALL_GPU)
 
 
+@pytest.mark.parametrize(("width", "vectors", "threads"), [(768, 3, 32), (5120, 5, 128)])
+def test_a_faster_memory_gives_each_thread_more_vectors(run, width, vectors, threads):
+    target = dataclasses.replace(rs.Target.named("sm_90a"), gigabytes_per_second=4800)
+    matrix, weight, statistic = rs.Spec((None, width), bf16), rs.Spec((width,), bf16), rs.Spec((None,), np.float32)
+    kernel = rs.ops.layer_norm_backward.compile(matrix, matrix, weight, statistic, statistic, target=target)
+    assert f"unroll({vectors}) x threadIdx.x({threads})" in kernel.explain()
+    check(run, (160_000 // width - 1, width), bf16, target=SMALL_GPU, schedule=f"cluster=0,threads={threads}")
+
+
+@pytest.mark.parametrize(("width", "may_stray"), [(384, False), (388, True)])
+def test_copies_of_half_vectors_guard_their_edges_only_if_rows_end_within_16_bytes(run, width, may_stray):
+    options = {"target": SMALL_GPU, "schedule": "vector=4,threads=32,rows_per_block=4,stages=2"}
+    kernel = rs.ops.layer_norm_backward.compile(*inputs((131, width), bf16), **options)
+    assert ("ld.global.b16" in kernel.ptx) == may_stray
+    check(run, (131, width), bf16, **options)
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])

@@ -261,6 +261,11 @@ class Alignment:
         """Whether every vector starts at a multiple of 16 bytes, as a bulk copy must."""
         return self.granule(access) == WIDEST_ACCESS and self.is_aligned(access)
 
+    def has_whole_granules(self, access: Access) -> bool:
+        """Whether each row starts and ends at a multiple of 16 bytes, so that no bulk copy can leave it."""
+        widest = Alignment(self.phase, WIDEST_ACCESS // access.buffer.dtype.itemsize, self.along)
+        return not self.leader and not widest.is_ragged and widest.is_aligned(access)
+
     def _keeps_alignment(self, access: Access, terms: Sequence[tuple[Digit, Extent]]) -> bool:
         function, buffer, granule = self.phase.function, access.buffer, self.granule(access)
         # The buffer's alignment vouches for its run-time strides.

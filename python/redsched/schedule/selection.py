@@ -17,7 +17,7 @@ from redsched.kernels.products import products_among
 from redsched.schedule.candidates import candidates
 from redsched.schedule.estimate import Counter, Estimate, estimate
 from redsched.schedule.heuristics import complete
-from redsched.schedule.heuristics.inner_outer import ending_schedule, period, resident_clusters
+from redsched.schedule.heuristics.inner_outer import NEEDED_REGISTERS, ending_schedule, period, resident_clusters
 from redsched.schedule.heuristics.placement import memory_problem
 from redsched.schedule.options import Schedule
 from redsched.schedule.products import choose_tiling
@@ -70,12 +70,15 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     first = Choice(schedule, why, estimate(counter.demand(schedule), target))
     floor, usual = target.machine.time_to_move(counter.least_bytes), first.estimate.microseconds
     gain = CLEAR_GAIN_WITH_PARTIALS if phase.partials else SCHEDULE_GAIN
+    # Beside column partials, a row in shared memory is loaded again where registers are short.
+    share = NEEDED_REGISTERS if phase.partials and schedule.memory == "shared" else 1
+    spills = first.estimate.spills and first.estimate.registers * share > first.estimate.register_limit
     # The estimate knows too little of searches and of ranges to choose by it.
     if (
         given.given()
         or phase.searches
         or phase.ranges
-        or not (first.estimate.spills or is_clearly_faster(floor, usual, gain * CLEAR_GAIN))
+        or not (spills or is_clearly_faster(floor, usual, gain * CLEAR_GAIN))
     ):
         return first
     # The estimate cannot tell how well resident blocks hide their loads, so it does not change where their rows stay.
@@ -85,7 +88,7 @@ def choose(phase: Phase, target: Target, given: Schedule) -> Choice:
     others = [(estimate(counter.demand(each), target), each) for each in rivals]
     others = [pair for pair in others if pair[0].registers <= min(SAFE_REGISTERS, SAFE_SHARE * pair[0].register_limit)]
     for expected, other in sorted(others, key=lambda pair: pair[0].microseconds):
-        is_rescue = first.estimate.spills and expected.microseconds < WORST_RESCUE * usual
+        is_rescue = spills and expected.microseconds < WORST_RESCUE * usual
         if not (is_rescue or is_clearly_faster(expected.microseconds, usual, gain)):
             break
         reads_again = counter.demand(other).reread_bytes and not counter.demand(first.schedule).reread_bytes

@@ -25,6 +25,7 @@ NARROW_ROW, NARROW_BLOCK_THREADS, NARROW_STAGES = 1024, 128, 2
 SHIFTED_ROW = 640  # a longer one that is misaligned gets a block of its own, so that its vectors can be shifted
 LONG_RAGGED_ROW = 2560
 THIRD_OF_REGISTERS = 168  # for each thread, where three warps share a quarter of an SM
+NEEDED_REGISTERS = 0.777  # of those that ptxas takes when it is free to, the share that it needs not to spill
 BUSY_VECTORS = 700  # in hand on each SM, to hide a row's exchange; half as many again where masks add to the work
 CLUSTER_SMS = 16  # a cluster lies within a group of about so many SMs
 
@@ -112,15 +113,18 @@ class InnerOuterChooser(InnerChooser):
         return math.prod(triple(self.given.threads or min(wanted, most)))
 
     def _narrow_shape(self) -> tuple[int, int]:
-        """About 16 columns a thread, or a few more if that keeps a row in one warp, which needs no barrier."""
+        """About 16 columns a thread, or more if that keeps a row in one warp, which needs no barrier."""
         cluster, vectors = triple(self.given.cluster or 1)[0], self.alignment.vectors
+        in_one_warp = math.ceil(vectors / WARP)
+        if in_one_warp > 2 and self.words <= 2 * self.vector and self._may_go_deep(WARP, in_one_warp):
+            return cluster, self._threads_for(cluster, in_one_warp)
         per_thread = max(1, min(16 // self.vector, 32 // self.words, 2 if self.vector > 2 else 8))
         is_thin = self.vector == 1 and self._is_narrow_typed
         per_thread += is_thin
         if WARP * per_thread < vectors <= WARP * per_thread * 3 // 2:
             if (self.vector > 4 or is_thin) and not self.phase.groups:  # more for each thread would halve the occupancy
                 return cluster, self._threads_for(cluster, per_thread, WARP // 2)
-            per_thread = math.ceil(vectors / WARP)
+            per_thread = in_one_warp
         return cluster, self._threads_for(cluster, per_thread)
 
     @property
@@ -129,12 +133,31 @@ class InnerOuterChooser(InnerChooser):
         return max(1, self.target.machine.gigabytes_per_second / MACHINES[90].gigabytes_per_second)
 
     @property
+    def _lacks_instructions(self) -> bool:
+        """Whether instructions, and not memory, set the pace of whole vectors: narrow types from a fast memory."""
+        return self._haste > 1 and self.vector > RAGGED_VECTOR and not (self.alignment.leader or self.phase.groups)
+
+    def _most_registers(self, threads: int) -> int:
+        warps = math.ceil(threads * (self.given.rows_per_block or 1) / WARP)
+        return min(255, REGISTERS_PER_SM // (WARP * round_up(warps, 4)) // 8 * 8)
+
+    def _may_go_deep(self, threads: int, per_thread: int) -> bool:
+        """Whether threads may take all the registers that they can have, for many vectors. Long formulas would spill.
+
+        A row in one warp has no barrier, so the compilers keep its values where they would load them again.
+        """
+        values = per_thread * sum(node.by_column for node in self.phase.nodes)
+        return self._lacks_instructions and values <= self._most_registers(threads) * (2 / 3 if threads > WARP else 0.4)
+
+    @property
     def _is_crowded(self) -> bool:
         return self.alignment.vectors > self.target.max_cluster * MAX_THREADS
 
     @property
     def _most_per_thread(self) -> int:
         """Vectors. Only a thread's first and last have masks, so a shifted row gains from more, if they are small."""
+        if self._lacks_instructions:
+            return 5
         if not self.alignment.leader or self.vector > RAGGED_VECTOR or self.phase.width <= LONG_RAGGED_ROW:
             return 4
         if self._is_crowded or self._is_narrow_typed:
@@ -161,15 +184,23 @@ class InnerOuterChooser(InnerChooser):
         registers -= 4 if per_thread > 2 else -8 * is_shifted  # as ptxas allots them
         if self._most_per_thread == 6 and self._is_crowded and registers <= THIRD_OF_REGISTERS * 8 // 7:
             registers = min(registers, THIRD_OF_REGISTERS)  # it keeps a third warp, at the risk of spilling a word
+        block_warps = math.ceil(threads * (self.given.rows_per_block or 1) / WARP)
+        is_deep = cluster <= 2 and self._may_go_deep(threads, per_thread)  # larger clusters need warps to hide waits
+        if is_deep and registers * NEEDED_REGISTERS <= self._most_registers(threads):
+            registers = min(registers, self._most_registers(threads))
         warps = REGISTERS_PER_SM // (4 * WARP * round_up(registers, 8)) * 4  # each quarter of an SM has its own
-        blocks = warps // math.ceil(threads * (self.given.rows_per_block or 1) / WARP) if registers < 256 else 0
-        if not blocks:
+        blocks = warps // block_warps if registers < 256 else 0
+        if not blocks or (self._lacks_instructions and per_thread > 4 and not is_deep):
             return -registers * threads
         share, places = self.alignment.vectors / cluster, CLUSTER_SMS * blocks
         placed = 1 if cluster <= 2 else 0.92 * (places // cluster * cluster) / places
         busy = min(1, blocks * share / (BUSY_VECTORS * (1.5 if is_shifted else 1)))
         # Small blocks and large clusters spend more of their time on exchanges, and leave more partials to sum.
-        overhead = (1 - 0.01 * math.log2(cluster)) * (1 - 0.002 * blocks) * (0.9 if per_thread in (1, 4) else 1)
+        overhead = (1 - 0.01 * math.log2(cluster)) * (1 - 0.002 * blocks)
+        if is_deep:  # each thread pays once for a row's exchange, and an SM waits for its busiest quarter
+            overhead *= (1.1 - 0.2 / per_thread) * (blocks * block_warps / round_up(blocks * block_warps, 4)) ** 0.25
+        elif per_thread in (1, 4):
+            overhead *= 0.9
         if cluster > 2 and blocks == 1 and not is_shifted:  # its SM is idle while it waits for the cluster
             overhead /= math.sqrt(self._haste)
         if is_shifted:  # each thread pays for masks once, and other blocks must fill the longer waits
