@@ -1,4 +1,4 @@
-"""Fusions that are called directly, beside a peer if there is one: groups, cache writes, top-k and products."""
+"""Fusions that are called directly, beside a peer if there is one: groups, small steps, top-k and products."""
 
 from __future__ import annotations
 
@@ -70,6 +70,18 @@ def _cache_writes(tokens: int, pages: int) -> Iterator[Way]:
     a, b = torch.rms_norm(packed[:, :40].double(), (128,), weight.double(), 1e-6).chunk(2, -1)
     rotated = torch.cat([a * cos[:, None] - b * sin[:, None], b * cos[:, None] + a * sin[:, None]], -1)
     yield Way("a fusion", call, error=error([got], [torch.cat([rotated, packed[:, 40:]], 1)]))
+
+
+def _chained_norms(count: int) -> Iterator[Way]:
+    """Their launches overlap, so it is the wall clock that tells their time."""
+    x, weight, graph = _normal(8, 4096, dtype=torch.bfloat16), 1 + _normal(4096) / count, torch.cuda.CUDAGraph()
+    fusion = rs.fusion(lambda x, weight: rs.ops.rms_norm(x, weight)[0])
+    got, want = fusion(x, weight), torch.rms_norm(x.double(), (4096,), weight.double(), 1e-6)
+    with torch.cuda.graph(graph):
+        last = x
+        for _ in range(count):
+            last = fusion(last, weight)
+    yield Way("a CUDA graph", graph.replay, error=error([got], [want]), calls=50)
 
 
 def _gather_gradients(rows: int, width: int) -> Iterator[Way]:
@@ -145,6 +157,7 @@ CASES: dict[str, Callable[[], Iterator[Way]]] = {
     "segment sum 2^26 into 2^20": partial(_segment_sums, (2**26,), 2**20),
     "segment softmax 2^23x8 in 2^18": partial(_segment_softmaxes, (2**23, 8), 2**18),
     "norms, RoPE and cache writes of 8 tokens": partial(_cache_writes, 8, 4096),
+    "200 RMS norms of 8x4096 in a chain": partial(_chained_norms, 200),
     "gradient of gathered log-probabilities 2048x151936": partial(_gather_gradients, 2048, 151936),
     "top 10 of 8192x65536 bfloat16": partial(_top, (8192, 65536), 10, torch.bfloat16),
     "top 512 of 4096x65536 bfloat16": partial(_top, (4096, 65536), 512, torch.bfloat16),
