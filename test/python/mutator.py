@@ -66,11 +66,12 @@ def check(kernel, is_lowered):
     arguments = inputs.draw(kernel.plan, [], 2**11, 0)
     if any(math.prod(launch.grid) > 2**10 for launch in kernel.launches_for(*arguments)):
         return "compiled"
+    # The reference comes first, to refuse an edit that breaks a promise which kernels do not check.
     results = (
         each if isinstance(each, tuple) else (each,)
-        for each in (kernel.simulate(*arguments), kernel.reference(*arguments))
+        for each in (kernel.reference(*arguments), kernel.simulate(*arguments))
     )
-    for got, want in zip(*results):
+    for want, got in zip(*results):
         with np.errstate(all="ignore"):
             want = want.astype(got.dtype).astype(np.float64) if want.dtype.kind == "f" else want
         assert accuracy.relative_error(got, want) < 0.02

@@ -1,6 +1,7 @@
 """A kernel's body is IR: an edit by hand changes the kernel, or is refused at its line."""
 
 import random
+import re
 
 import generator
 import numpy as np
@@ -100,6 +101,15 @@ def test_an_impossible_edit_is_refused_at_its_line(old, new, message):
     line = CENTRE[: CENTRE.index(old)].count("\n") + 1
     with pytest.raises(rs.CompileError, match=rf"<input>:{line}:\d+: error: .*{message}"):
         rs.compile(CENTRE.replace(old, new), "sm_90a")
+
+
+def test_the_reference_refuses_a_computed_index_beyond_its_extent():
+    fusion, chosen = rs.fusion(lambda x, chosen: rs.take_along_axis(x, chosen, -1)), np.full((6, 1), 40)
+    text = fusion.compile(X, chosen, target="sm_90a").ir("red-outline-kernels", pretty=True)
+    edited = rs.compile(re.sub(r"(red\.as_index %\w+ extent =) 64", r"\1 8", text))
+    assert_close(edited.reference(X, chosen % 8).astype(np.float32), f64(X[:, :1]))
+    with pytest.raises(rs.ArgumentError, match=r"<input>:\d+.*outside the extent 8"):
+        edited.reference(X, chosen)
 
 
 def test_an_outlined_function_takes_other_strides():

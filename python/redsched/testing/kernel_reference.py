@@ -132,6 +132,14 @@ class _Evaluation:
     def _indices(self, indices: Sequence[Index]) -> tuple[Array, ...]:
         return tuple(self._linear(weigh([index], [ONE])) for index in indices)
 
+    def _check_indices(self, load: Node) -> None:
+        """A kernel trusts the extent of a computed index, so one that exceeds it has no right result."""
+        for digit in (digit for index in load.detail.indices for digit in index if digit.source.operands):
+            value, total = self._value(digit.source), digit.total.evaluate(self._symbols)
+            if not digit.is_offset and np.any((value < 0) | (value >= total)):
+                place = Diagnostic.at(load.location, "").place
+                raise ArgumentError(f"{place}: an index of this load is outside the extent {total} of its red.as_index")
+
     def _compute(self, node: Node, operands: list[Any]) -> Any:
         kind, detail = evaluated_as(node.dtype), node.detail
         match node.op:
@@ -146,6 +154,7 @@ class _Evaluation:
             case "linear":
                 return self._linear(detail)
             case "load":
+                self._check_indices(node)
                 return np.asarray(self._arrays[detail.buffer.value][self._indices(detail.indices)]).astype(kind)
             case "random":
                 return philox.uniform(*np.broadcast_arrays(*operands[:2], self._linear(detail.offset))).astype(kind)
