@@ -166,7 +166,7 @@ class Sweeper:
             # A store might alias a later load, so the compiler could not move the loads up by itself.
             for scope in scopes:
                 for node in sweep.nodes:
-                    if node.op == "load" and not node.inner:
+                    if node.op == "load" and not node.inner and node not in sweep.after_scans:
                         scope.value(node)
             for access in (each for each in cached if each not in fetched):
                 caching.keep(scopes, access, start)

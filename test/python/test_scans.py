@@ -89,6 +89,22 @@ def test_scans_of_scans(run):
         assert_close(got, want)
 
 
+def fill_gaps(x, weight, axis):
+    """An element without weight takes the last one that has some. The second result scans what a scan has chosen."""
+    places = np.arange(x.shape[axis]).reshape([-1 if dim == axis % x.ndim else 1 for dim in range(x.ndim)])
+    filled = np.take_along_axis(x, np.maximum.accumulate(np.where(weight > 0, places, 0), axis), axis)
+    return filled, filled.cumsum(axis)
+
+
+@pytest.mark.sweep("level", one_in=4)
+@pytest.mark.parametrize("level", [level for level, (*_, schedule) in LEVELS.items() if "shared" not in schedule])
+def test_a_scan_gives_the_indices_of_a_gather(run, level):
+    shape, axis, schedule = LEVELS[level]
+    arguments = labels(shape, 9).astype(np.float32), normal(shape), axis
+    for got, want in zip(run(rs.fusion(fill_gaps), *arguments, schedule=schedule), fill_gaps(*arguments)):
+        np.testing.assert_array_equal(got, want)
+
+
 @pytest.mark.parametrize("shape", [(1,), (5, 1), (0, 4), (4, 0)], ids=str)
 def test_lines_of_one_element_or_none(run, shape):
     x = labels(shape, 9)

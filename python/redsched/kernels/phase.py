@@ -62,6 +62,15 @@ class Sweep:
         return reachable(roots, stop=lambda node: not (node.by_column or node.inner))
 
     @cached_property
+    def after_scans(self) -> set[Node]:
+        """Its scans and what is computed from them, which is known only once the threads have scanned a tile."""
+        found: set[Node] = set()
+        for node in self.nodes:
+            if node.op == "scan" or not found.isdisjoint(node.operands):
+                found.add(node)
+        return found
+
+    @cached_property
     def loads(self) -> list[Access]:
         return [node.detail for node in self.nodes if node.op == "load" and node.by_column]
 
