@@ -74,7 +74,7 @@ def _store_in(function: Function, first: Segment, totals: list[ir.Value]) -> Non
     """
     computed: dict[ir.Value, ir.Value] = {}  # what the first kernel uses in place of each new cut
     for total in totals:
-        cuts = users(total, "red.cut")
+        cuts = [each for each in users(total, "red.cut") if not _is_changed(each.result)]
         if not cuts:
             cuts = [cut(total, _REASON, function).value.owner.operation]
             computed[cuts[0].result] = total
@@ -90,6 +90,11 @@ def _store_in(function: Function, first: Segment, totals: list[ir.Value]) -> Non
     _copy_with(function, computed, [user.operands[number] for user, number in places])
     for user, number in places:
         user.operands[number] = computed.get(user.operands[number], user.operands[number])
+
+
+def _is_changed(stored: ir.Value) -> bool:
+    """Whether a scatter starts from this cut, so that no other kernel may read it."""
+    return any(scatter.operands[0] == stored for scatter in users(stored, "red.scatter"))
 
 
 def _copy_with(function: Function, replaced: dict[ir.Value, ir.Value], roots: list[ir.Value]) -> None:

@@ -157,6 +157,15 @@ def test_an_update_that_is_used_further(run):
         assert_close(got, each, slack=4)
 
 
+def test_an_update_of_totals_may_store_what_is_made_from_them(run):
+    def doubled_elsewhere(x, places):
+        totals = x.sum(1)
+        return totals.at[places].set(2 * totals)
+
+    x, places = labels((40, 64), 9).astype(np.float32), np.roll(np.arange(40), -3)
+    assert_close(run(rs.fusion(doubled_elsewhere), x, places), 2 * np.roll(x.sum(1), 3))
+
+
 def test_filled_arrays_have_numpys_types(run):
     def filled(x, xp=rs):
         return (
