@@ -20,7 +20,7 @@ from redsched.dialect.syntax import attribute, dtype_of, is_tensor, producer, sp
 from redsched.dtypes import int32, int64
 from redsched.kernels.body import MOST_INNER_POINTS, BodyBuilder, is_group
 from redsched.kernels.digits import Index, extent_of, join, start_of, whole
-from redsched.kernels.graph import COLUMN, FIRST_PRODUCT, InnerAxis, Node, iterations
+from redsched.kernels.graph import COLUMN, FIRST_PRODUCT, InnerAxis, Node, iterations, reachable
 from redsched.kernels.lines import range_of
 from redsched.kernels.products import MOST_KEPT_WORDS, has_own_rows
 from redsched.target import WARP
@@ -66,6 +66,11 @@ def _is_border(*lengths: Extent) -> bool:
 
 def _follows_columns(index: Index) -> bool:
     return any(digit.source.by_column for digit in index)
+
+
+def _needs_a_loop(number: Node) -> bool:
+    """Whether an index changes in a loop or comes from one. The threads that load a product's factors run none."""
+    return any(node.inner or node.depths for node in reachable([number], stop=lambda node: node.op == "total"))
 
 
 def _check_placed(function: Function, op: ir.Operation) -> None:
@@ -208,7 +213,7 @@ class Fuser(BodyBuilder):
         fits = (
             _follows_columns(column)
             and not any(map(_follows_columns, (*batch, row)))
-            and not any(digit.source.inner for index in indices for digit in index)
+            and not any(_needs_a_loop(digit.source) for index in indices for digit in index)
             and (not plain or extent_of(plain) == self.width)
             and has_own_rows([*batch, column], self.rows)
         )

@@ -163,6 +163,15 @@ def test_few_vectors_are_the_columns_of_a_tile(run):
     np.testing.assert_allclose(run(fusion, x, weight), f64(normalised.astype(bf16)) @ f64(weight).T, atol=1e-2)
 
 
+def test_scores_may_choose_the_columns_of_a_product(run):
+    def chosen(x, y):
+        scores = x @ y.T
+        return scores[:, scores[0].astype(np.int32) % 40].max(1)
+
+    x, y = np.random.default_rng(0).integers(-5, 5, (2, 40, 64)).astype(np.float32)
+    np.testing.assert_array_equal(run(rs.fusion(chosen), x, y), chosen(x, y))
+
+
 def test_the_short_rows_of_many_totals_are_compiled_in():
     fusion = rs.fusion(FORMULAS["late"][0])
     arrays = np.zeros((64, 32, 128), bf16), np.zeros((256, 256, 128), bf16)
