@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import chain_generator
 import generator
 import group_generator
 import mutator
@@ -37,6 +38,13 @@ def test_random_products(first_seed, number, gpu):
     if gpu:
         pytest.importorskip("cupy")
     product_generator.run_case(first_seed + number, gpu)
+
+
+@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
+@pytest.mark.parametrize("number", range(96))
+@pytest.mark.sweep("number", one_in=16)
+def test_random_chains(first_seed, number, gpu):
+    chain_generator.run_case(first_seed + number, gpu)
 
 
 @pytest.mark.parametrize("batch", range(40))
