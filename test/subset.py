@@ -25,14 +25,14 @@ def left_out(items, seed):
     """The cases that wait for another seed.
 
     `sweep("width")` says that the widths of a test are interchangeable. Each combination of its other parameters then
-    runs with some of them. A case marked `slow` runs with one seed in SLOW_ONE_IN.
+    runs with some of them. A case marked `slow` runs with some of the seeds. Both marks take `one_in`.
     """
     sweeps, waiting = collections.defaultdict(list), []
     for item in items:
-        sweep = item.get_closest_marker("sweep")
-        if item.get_closest_marker("slow"):
-            waiting += [item] if random.Random(f"{seed} {item.nodeid}").randrange(SLOW_ONE_IN) else []
-        elif sweep:
+        if slow := item.get_closest_marker("slow"):
+            one_in = slow.kwargs.get("one_in", SLOW_ONE_IN)
+            waiting += [item] if random.Random(f"{seed} {item.nodeid}").randrange(one_in) else []
+        elif sweep := item.get_closest_marker("sweep"):
             sweeps[_behaviour(item, sweep.args), sweep.kwargs.get("one_in", SWEEP_ONE_IN)].append(item)
     for (_, one_in), cases in sweeps.items():
         random.Random(f"{seed} {cases[0].nodeid}").shuffle(cases)

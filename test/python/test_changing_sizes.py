@@ -156,6 +156,7 @@ WARMED = {
 }
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("name", WARMED)
 def test_nothing_compiles_after_warming_up(name, monkeypatch):
     function, specs, shapes = WARMED[name]

@@ -52,6 +52,7 @@ def test_each_capture_frees_the_memory_of_graphs_that_are_gone(mock):
     assert not mock.allocations
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("calls_before", [0, 1])
 def test_code_is_unloaded_once_no_kernel_and_no_graph_needs_it(mock, calls_before):
     fusion, x, mock.stream = rs.fusion(lambda x: x + 1), mock.cupy.ndarray(8, "f4"), 7

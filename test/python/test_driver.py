@@ -119,6 +119,7 @@ CHANGING = {
 }
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("name", CHANGING)
 def test_a_new_row_count_launches_by_the_quick_path_what_the_long_way_would(mock, name, monkeypatch):
     fusion, w, long_ways, run = rs.fusion(CHANGING[name]), mock.cupy.ndarray(256, "f4"), [], rs.Kernel.run

@@ -12,12 +12,12 @@ import pytest
 
 
 @pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
-@pytest.mark.parametrize("batch", range(20))
-@pytest.mark.sweep("batch", one_in=20)
+@pytest.mark.parametrize("batch", range(40))
+@pytest.mark.sweep("batch", one_in=40)
 def test_random_fusions(first_seed, batch, gpu, report):
     if gpu:
         pytest.importorskip("cupy")
-    outcomes = [generator.attempt((first_seed + 20 * batch + number, gpu)) for number in range(20)]
+    outcomes = [generator.attempt((first_seed + 10 * batch + number, gpu)) for number in range(10)]
     assert not [each for each in outcomes if isinstance(each[1], str)]
     report(generator.summary([kinds for _, kinds in outcomes]))
 

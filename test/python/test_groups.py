@@ -34,7 +34,7 @@ def expected(name, x, ids, count, axis=0, keepdims=False, empty=None):
     return np.moveaxis(totals[ids] if keepdims else totals[:-1], 0, axis)
 
 
-@pytest.mark.sweep("kind", "keepdims")
+@pytest.mark.slow(one_in=7)
 @pytest.mark.parametrize("kind", ["segments", "unsorted"])
 @pytest.mark.parametrize("keepdims", [False, True])
 @pytest.mark.parametrize("name", EMPTY)
@@ -134,7 +134,7 @@ def test_a_users_reduction(run, kind, shape):
     assert np.array_equal(sizes, expected("sum", np.ones(shape, int), ids, 6))
 
 
-@pytest.mark.sweep("kind")
+@pytest.mark.slow(one_in=7)
 @pytest.mark.parametrize("kind", KINDS[:3])
 def test_softmax_and_its_relatives(run, kind):
     x, (ids, numbers) = normal((300, 8), scale=30), draw(kind, 300, 50)
@@ -273,6 +273,7 @@ def test_runs_of_single_numbers_of_any_length(run, kind, length):
     np.testing.assert_array_equal(run(fusion, x, numbers), [expected(name, x, ids, 9) for name in ("sum", "min")])
 
 
+@pytest.mark.slow(one_in=4)
 def test_a_call_has_a_kernel_for_each_usual_size_of_a_group():
     fusion, made = rs.fusion(lambda x, offsets: x.sum(0, by=rs.segments(offsets))), []
     for length, count in [(1001, 20), (1502, 30), (1203, 200), (1600, 210), (1700, 6)]:

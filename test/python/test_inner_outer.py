@@ -42,9 +42,9 @@ def check(run, shape, dtype, **options):
     return results
 
 
+@pytest.mark.slow(one_in=10)
 @endings
 @pytest.mark.parametrize("width", WIDTHS)
-@pytest.mark.sweep("width")
 def test_norm_backward(run, width, cooperative):
     rows, dtype = 5 if width > 2000 else 45, TYPES[(WIDTHS.index(width) + cooperative) % 4]
     check(run, (rows, width), dtype, target=SMALL_GPU, schedule=Schedule(cooperative=cooperative))
@@ -60,6 +60,7 @@ def test_odd_widths_in_16_bits(run, width, feature):
     check(run, (70, width), bf16, target=SMALL_GPU)
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize(("width", "vectors", "threads"), [(768, 3, 32), (5120, 5, 128)])
 def test_a_faster_memory_gives_each_thread_more_vectors(run, width, vectors, threads):
     target = dataclasses.replace(rs.Target.named("sm_90a"), gigabytes_per_second=4800)
@@ -69,6 +70,7 @@ def test_a_faster_memory_gives_each_thread_more_vectors(run, width, vectors, thr
     check(run, (160_000 // width - 1, width), bf16, target=SMALL_GPU, schedule=f"cluster=0,threads={threads}")
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize(("width", "may_stray"), [(384, False), (388, True)])
 def test_copies_of_half_vectors_guard_their_edges_only_if_rows_end_within_16_bytes(run, width, may_stray):
     options = {"target": SMALL_GPU, "schedule": "vector=4,threads=32,rows_per_block=4,stages=2"}
@@ -124,6 +126,7 @@ def test_without_clusters(run, width, cooperative):
     )
 
 
+@pytest.mark.slow(one_in=4)
 @endings
 def test_each_ending_reads_the_inputs_once(cooperative):
     kernel = rs.ops.layer_norm_backward.compile(

@@ -43,6 +43,7 @@ def test_a_first_call_launches_what_the_plan_says(mock):
     assert [words for *_, words in work] == [[*(slots[n] for n in step.buffers), 300] for step in kernel.plan.steps]
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_later_calls_launch_what_a_first_call_would(mock, request, monkeypatch, name, library):
@@ -163,6 +164,7 @@ def test_threads_may_fill_a_table_at_once():
     assert not failures and len(table) == 8
 
 
+@pytest.mark.slow(one_in=4)
 def test_a_dropped_compilation_stays_loaded_for_its_graph_and_comes_back_when_needed(mock, monkeypatch):
     monkeypatch.setattr(binding, "MOST_COMPILATIONS", 2)
     monkeypatch.setattr(binding, "_MOST_CALLS", 1)

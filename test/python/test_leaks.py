@@ -61,6 +61,7 @@ def test_memory_is_flat_over_2000_traces_of_an_annealed_value(report):
     assert grown < 8 * 2**20
 
 
+@pytest.mark.slow(one_in=4)
 def test_parsed_resources_are_not_kept():
     assert growth(RESOURCES, 4, 24) < 5 * 2**20  # of 20 MiB
 

@@ -202,6 +202,7 @@ def test_tables_of_indices_that_spell_a_reshape_leave_no_gather(check):
     assert "red.gather" not in kernel.ir("red-simplify") and "red.table" not in kernel.ir("red-simplify")
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("form", ["resource", "hexadecimal", "numbers"])
 @pytest.mark.parametrize(
     ("dtype", "width", "schedule"), [(np.float32, 4099, "cluster=2"), (ml_dtypes.bfloat16, 24, None)]

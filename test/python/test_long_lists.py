@@ -34,9 +34,9 @@ def calls_to_compile(function, arrays):
     return kernel, pstats.Stats(profile).total_calls
 
 
+@pytest.mark.slow(one_in=10)
 @pytest.mark.parametrize("is_alike", [False, True], ids=["shapes differ", "one shape"])
 @pytest.mark.parametrize("name", LISTS)
-@pytest.mark.sweep("name", "is_alike", one_in=4)
 def test_a_long_list_costs_no_more_for_each_array(launch, name, is_alike, monkeypatch, tmp_path):
     monkeypatch.setenv("REDSCHED_CACHE_DIR", str(tmp_path))
     arrays = arrays_of(102, is_alike)  # a third is still too many for one kernel

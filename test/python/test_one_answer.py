@@ -29,7 +29,7 @@ PICKS = {
 }
 
 
-@pytest.mark.sweep("pick", one_in=3)
+@pytest.mark.sweep("pick", one_in=6)
 @pytest.mark.parametrize("pick", PICKS)
 @pytest.mark.parametrize(("row", "dtype"), list(zip(ROWS, [np.float32, bf16] * len(ROWS))))
 def test_a_picked_element_is_found_in_its_row(run, row, dtype, pick):

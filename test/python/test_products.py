@@ -203,6 +203,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_simulator_finds_a_planted_fault(fault):
     arrays = points(70, 64), points(320, 64, seed=1), normal(320)

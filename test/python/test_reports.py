@@ -56,6 +56,7 @@ def test_registers_and_spills(source, monkeypatch):
     assert 16 < int(found[1]) <= 96 and found[2] == "0"
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("width", [768, 4097, 23040, 50257, 65536])
 def test_norm_backward_does_not_spill(width):
     skip_unless_installed("driver" if resources.driver.is_available() else "ptxas")

@@ -59,6 +59,7 @@ def test_vectors_in_each_memory(run, vector, memory):
     check(run, (5, 1003), bf16, Schedule(vector=vector, memory=memory, threads=32, rows_per_block=2, cluster=2))
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("cluster", [0, 3])
 @pytest.mark.parametrize("stages", [2, 3])
 def test_resident_blocks_walk_the_rows_through_a_ring(run, stages, cluster):

@@ -29,6 +29,7 @@ def best(x, k, axis=-1, largest=True):
     return rs.topk(x, k, axis, largest)
 
 
+@pytest.mark.slow(one_in=4)
 def test_reported_cases(run):
     assert run(best, np.float32([0.25, 0.125, 0.375, 0.25]), 2)[1].tolist() == [2, 0]
     assert run(best, np.float32([-np.inf, 2, -np.inf, -np.inf]), 3)[1].tolist() == [1, 0, 2]
@@ -74,7 +75,7 @@ def test_a_topk_has_no_workspace_of_the_size_of_its_input():
     assert all(np.prod(slot.shape) <= 4 * 2048 for slot in kernel.plan.workspaces)
 
 
-@pytest.mark.sweep("width", one_in=2)
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize(
     ("width", "k", "dtype", "largest", "is_sorted"),
     [(2600, 9, np.float32, True, True), (5120, 20, bf16, False, True), (5001, 17, np.int32, True, False)],

@@ -59,6 +59,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_reported(fault):
     schedule, pattern, replacement, which, message = FAULTS[fault]

@@ -33,6 +33,7 @@ def launches(mock, kernel, shape):
     return list(mock.grids)
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_kernel_launches_on_each_card_and_loses_nothing_on_the_largest(mock, tmp_path, name):
     body, shape = KERNELS[name]

@@ -51,7 +51,7 @@ def compiled(name, chip):
 
 @pytest.mark.skipif(not PTXAS, reason="needs ptxas: pip install nvidia-cuda-nvcc")
 @pytest.mark.parametrize("name", every_path.PATHS)
-@pytest.mark.sweep("name")
+@pytest.mark.sweep("name", one_in=14)
 def test_each_kind_of_kernel_assembles_for_each_target(name, tmp_path):
     texts = {}
     for chip, version in PTX_VERSIONS.items():

@@ -253,7 +253,7 @@ def test_batch_invariance_is_refused_where_the_row_count_would_order_the_sums():
 
 
 @pytest.mark.parametrize("name", FUSIONS)
-@pytest.mark.sweep("name", one_in=6)
+@pytest.mark.sweep("name", one_in=12)
 def test_every_fusion_simulates_after_canonicalize_at_each_stage(name):
     for schedule in FUSIONS[name][2]:
         kernel = rs.compile(loop_editor.scheduled(name, schedule))

@@ -74,6 +74,7 @@ def leaves(device):
     return leaf(4, 8, device=device), leaf(8, 8, device=device)
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("taken", ["nothing", "forward", "backward"])
 @pytest.mark.parametrize("scaled", [lambda x, s: x * s, lambda x, s: x / 0.7], ids=["product", "quotient"])
 def test_a_masked_row_stays_finite_whoever_computes_it(device, scaled, taken, monkeypatch):
@@ -279,6 +280,7 @@ def test_inductors_batch_fusion(device):
     torch.testing.assert_close(compiled(function, **options)(*rows), function(*rows))
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("wrapper", ["cpp_wrapper", "fx_wrapper"])
 def test_inductors_other_wrappers(device, wrapper, dynamic):

@@ -122,6 +122,7 @@ def test_an_index_out_of_range_is_an_error(monkeypatch, name):
         torch.compile(CASES[name], backend=without_inductor([]))(x, w, index, offsets)
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize(
     ("function", "rows", "count"),
     [

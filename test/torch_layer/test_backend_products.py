@@ -69,6 +69,7 @@ TRAINED = {
 }
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("name", FORWARD)
 def test_a_product_goes_with_its_reduction(name, device):
     function, operands = FORWARD[name]

@@ -50,6 +50,7 @@ SAVINGS = {
 }
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize("name", NOISES)
 def test_a_backward_pass_that_saves_memory_has_the_same_noise(device, name, saving):

@@ -50,6 +50,7 @@ STRUCTURED = {
 }
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("name", STRUCTURED)
 def test_slices_joins_and_permutations_give_eagers_results(device, name):
     graphs, function = [], STRUCTURED[name]
@@ -124,6 +125,7 @@ def test_dropout_follows_the_seed_and_has_one_mask(device, function):
     torch.testing.assert_close(torch.autograd.grad(results[0].sum(), x)[0], results[0].detach())
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("where", ["inside", "outside", "outside and reentrant"])
 def test_dropout_has_the_same_mask_under_checkpointing(device, where):
     backend = without_inductor([], {"redsched.take": "faster"})

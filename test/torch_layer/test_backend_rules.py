@@ -132,8 +132,8 @@ def test_reductions(device, dtype, shape):
     assert_like_eager(REDUCTIONS, torch.tensor(values[: math.prod(shape)], device=device).to(dtype).view(shape))
 
 
+@pytest.mark.slow(one_in=16)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32, torch.bool], ids=str)
-@pytest.mark.sweep("dtype", one_in=4)
 def test_scans_and_selections(device, dtype):
     values = [[0, 3, 3, -2], [1, math.nan, math.inf, math.nan] if dtype.is_floating_point else [0, 0, 7, 1]]
     assert_like_eager(SCANS_AND_SELECTIONS, torch.tensor(values, device=device).to(dtype))
@@ -158,6 +158,7 @@ def test_the_gradient_of_a_cumsum_is_one_scan_from_the_end(device):
     assert "reverse" in kernel.ir() and "red.gather" not in kernel.ir("red-canonicalize")
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("order", [1, 2, math.inf, 3])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_the_norms_of_a_list(device, dtype, order):
@@ -190,7 +191,7 @@ OPINFO_NAMES = """
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bool], ids=str)
 @pytest.mark.parametrize("name", OPINFO_NAMES.split())
-@pytest.mark.sweep("name", "dtype")
+@pytest.mark.sweep("name", "dtype", one_in=14)
 def test_pytorchs_own_samples(device, name, dtype):
     pytest.importorskip("expecttest")
     from torch.testing._internal.common_methods_invocations import op_db

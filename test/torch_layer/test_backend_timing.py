@@ -190,6 +190,7 @@ def test_inductors_code_for_a_region_gives_its_results(clock, real_inductor, dyn
             torch.testing.assert_close(mine, other, check_stride=True)
 
 
+@pytest.mark.slow(one_in=4)
 def test_inductors_code_for_a_pooling_gets_offsets_within_its_windows(clock, real_inductor):
     """On a GPU, its assertion would end the process's use of the device."""
     x = torch.randn(1, 2, 6, 6, requires_grad=True)

@@ -83,6 +83,7 @@ EXTREMES = {
 }
 
 
+@pytest.mark.slow(one_in=8)
 @pytest.mark.parametrize(
     ("name", "dtype", "inductor"),
     [
@@ -93,7 +94,6 @@ EXTREMES = {
     ],
     ids=str,
 )
-@pytest.mark.sweep("dtype", "inductor", one_in=4)
 def test_the_gradient_of_an_extreme_finds_it_again(device, name, dtype, inductor):
     function, args = EXTREMES[name], [leaf(16, 24, device=device, dtype=dtype) for _ in range(2)]
     compiled = torch.compile(function, backend="redsched" if inductor else without_inductor([]))

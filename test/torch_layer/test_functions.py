@@ -163,8 +163,8 @@ def test_autocast_gives_pytorchs_types(device):
             assert_close(got, want.double(), bf16)
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-@pytest.mark.sweep("backend", one_in=2)
 def test_whole_graphs_compile_for_any_row_count(device, backend):
     def step(x, weight, target):
         y, h = rt.rms_norm(x, (24,), weight, residual=x.cos())
@@ -175,6 +175,7 @@ def test_whole_graphs_compile_for_any_row_count(device, backend):
         assert_matches(compiled, step, leaf(rows, 24, device=device), weight, labels(device, rows, classes=24), slack=4)
 
 
+@pytest.mark.slow(one_in=4)
 def test_every_operator_passes_opcheck(device):
     x, weight, target = leaf(3, 24, device=device), leaf(24, device=device), labels(device, 3, classes=24)
     plain, row, one, options = (

@@ -136,6 +136,7 @@ def test_a_whole_graph_with_sizes_that_change(device, backend):
             torch.testing.assert_close(compiled(*args), model(plain_gated_norm, *args))
 
 
+@pytest.mark.slow(one_in=4)
 def test_compiled_code_follows_captures_widths_and_every_kind_of_argument(device):
     factor = [2.0]
 

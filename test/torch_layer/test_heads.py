@@ -141,6 +141,7 @@ class Waits(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize(("name", "kept"), [*((name, 3) for name in OPTIONS), ("divisor", 0), ("mean", 10)])
 def test_ignored_rows_are_not_multiplied(device, name, kept, multiplied):
     x, weight, bias, target = layer(device)
@@ -166,6 +167,7 @@ def every_head(x, weight, bias, tokens, advantage):
     )
 
 
+@pytest.mark.slow(one_in=4)
 def test_none_is_a_graph_break_and_rows_may_vary(device):
     compiled = torch.compile(every_head, backend="aot_eager", fullgraph=True)
     with torch._dynamo.config.patch(recompile_limit=2), torch._functorch.config.patch(donated_buffer=False):

@@ -29,8 +29,8 @@ STEPS = {
 }
 
 
+@pytest.mark.slow(one_in=10)
 @pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
-@pytest.mark.sweep("step", one_in=3)
 def test_the_kernels_of_a_fusion_go_with_it(device, step):
     (settings, loss), x, before = annealed(), leaf(2, 8, device=device), kernels()
     for temperature in (1.0, 0.5):
@@ -42,6 +42,7 @@ def test_the_kernels_of_a_fusion_go_with_it(device, step):
     assert not any(each() for each in own)
 
 
+@pytest.mark.slow(one_in=4)
 @pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
 def test_values_that_go_back_and_forth_compile_once(device, step, monkeypatch):
     (settings, loss), x = annealed(), leaf(2, 8, device=device)

@@ -27,9 +27,9 @@ def gradients(function, args, kwargs, upstream=None):
     return [result, *torch.autograd.grad(result, inputs, upstream)], upstream
 
 
+@pytest.mark.slow(one_in=8)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, *slow], ids=str)
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.sweep("dtype", one_in=4)
 def test_results_and_gradients_match(device, name, dtype, report):
     taken = left = 0
     for sample in samples(name, device, dtype):

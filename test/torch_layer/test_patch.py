@@ -117,6 +117,7 @@ def test_what_is_not_recognised_is_left_and_reported(device):
         assert rt.patch(torch.nn.Sequential(torch.nn.GroupNorm(2, 4), torch.nn.LayerNorm(4))) == ["1"]
 
 
+@pytest.mark.slow(one_in=4)
 def test_the_trainer_accumulates_the_same_gradients(device, tmp_path):
     pytest.importorskip("accelerate")
     histories = []

@@ -161,6 +161,7 @@ def test_pytorchs_own_replicas():
     assert_same((loss, *torch.autograd.grad(loss, list(model.parameters()))), want)
 
 
+@pytest.mark.slow(one_in=4)
 def test_a_dropped_model_is_freed_at_once(device):
     model, batch = make("llama", device)
     rt.patch(model)

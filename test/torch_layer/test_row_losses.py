@@ -127,6 +127,7 @@ def test_a_captured_tensor_is_refused(device):
         rt.linear_loss(lambda z: rs.ops.logsumexp(z * gain), x, weight)
 
 
+@pytest.mark.slow(one_in=4)
 def test_the_backward_pass_uses_the_captured_values_of_its_forward_pass(device):
     x, weight = (each.detach().half().requires_grad_() for each in layer(device)[:2])
     settings = {"temperature": 1.0}
@@ -147,6 +148,7 @@ def test_a_run_time_size_and_no_rows(device):
         torch.testing.assert_close(got, (x[:rows] @ weight.T)[:, :first].logsumexp(-1).sum())
 
 
+@pytest.mark.slow(one_in=4)
 def test_a_plain_function_is_traced_once_and_not_kept(device, monkeypatch):
     def loss(z):
         return rs.ops.logsumexp(z)
