@@ -29,8 +29,8 @@ def left_out(items, seed):
     """
     sweeps, waiting = collections.defaultdict(list), []
     for item in items:
-        if slow := item.get_closest_marker("slow"):
-            one_in = slow.kwargs.get("one_in", SLOW_ONE_IN)
+        if marks := list(item.iter_markers("slow")):  # a test and one of its parameters may each have one
+            one_in = max(mark.kwargs.get("one_in", SLOW_ONE_IN) for mark in marks)
             waiting += [item] if random.Random(f"{seed} {item.nodeid}").randrange(one_in) else []
         elif sweep := item.get_closest_marker("sweep"):
             sweeps[_behaviour(item, sweep.args), sweep.kwargs.get("one_in", SWEEP_ONE_IN)].append(item)

@@ -27,6 +27,10 @@ def test_slow(number): pass
 @pytest.mark.parametrize("number", range(100))
 @pytest.mark.slow(one_in=2)
 def test_half(number): pass
+
+@pytest.mark.parametrize("number", [pytest.param(0, marks=pytest.mark.slow(one_in=10**9))])
+@pytest.mark.slow(one_in=1)
+def test_rare(number): pass
 """
 
 
@@ -50,10 +54,11 @@ def test_tables_run_whole_and_the_printed_seed_repeats_a_run_in_any_worker(suite
     passed, seed = run_tests(suite)
     assert [sum(word in name for name in passed) for word in ("table", "sum", "max")] == [12, 2, 2]
     assert 20 < sum("half" in name for name in passed) < 80
+    assert "test_rare[0]" not in passed
     (suite / "test/more.py").write_text("changed = True")
     assert str(subset.seed_of_tree(suite)) != seed
     assert run_tests(suite, "--seed", seed, "-n", "2") == (passed, seed)
-    assert len(run_tests(suite, "--all")[0]) == 12 + 16 + 3 + 100
+    assert len(run_tests(suite, "--all")[0]) == 12 + 16 + 3 + 100 + 1
 
 
 def test_every_case_of_this_run_has_its_turn(request):
