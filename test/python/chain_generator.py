@@ -8,12 +8,10 @@ other. All numbers are small integers, and so all results are exact.
 
 import math
 import random
-import sys
-import traceback
 
 import numpy as np
-from generator import MOST_BLOCKS, draw_schedule
-from helpers import bf16
+from generator import MOST_BLOCKS, draw_schedule, run_command_line
+from helpers import bf16, changed
 from numpy.lib.stride_tricks import sliding_window_view
 
 import redsched as rs
@@ -89,14 +87,9 @@ class Along:
 
 
 def updated(a, subscript, method, values):
-    if not isinstance(a, np.ndarray):
-        return getattr(a.at[subscript], method)(values)
-    a = a.copy()
-    if method == "set":
-        a[subscript] = np.ascontiguousarray(values)  # the last in memory wins
-    else:
-        {"add": np.add, "max": np.maximum}[method].at(a, subscript, values)
-    return a
+    if isinstance(a, np.ndarray):
+        return changed(a, subscript, method, np.ascontiguousarray(values))  # the last in memory wins
+    return getattr(a.at[subscript], method)(values)
 
 
 # Each gives a matrix of the same shape. One of `a` and `b` is the result of the step before.
@@ -208,12 +201,4 @@ def run_case(seed, gpu=False):
 
 
 if __name__ == "__main__":
-    (first, count), failures = map(int, sys.argv[1:3]), 0
-    for seed in range(first, first + count):
-        try:
-            run_case(seed, "--gpu" in sys.argv)
-        except Exception:
-            print(f"seed {seed} failed:\n{traceback.format_exc(-2)}", flush=True)
-            failures += 1
-    print(f"{count - failures} of {count} generated cases passed")
-    sys.exit(failures > 0)
+    run_command_line(run_case)

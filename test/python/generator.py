@@ -362,6 +362,18 @@ def attempt(job):
         return job[0], traceback.format_exc(-2)
 
 
+def run_command_line(run_case, note=lambda results: ""):
+    """Runs `FIRST COUNT [--gpu]` in this process, and exits. `note` describes what the cases that passed returned."""
+    (first, count), results = map(int, sys.argv[1:3]), []
+    for seed in range(first, first + count):
+        try:
+            results.append(run_case(seed, "--gpu" in sys.argv))
+        except Exception:
+            print(f"seed {seed} failed:\n{traceback.format_exc(-2)}", flush=True)
+    print(f"{len(results)} of {count} generated cases passed{note(results)}")
+    sys.exit(len(results) < count)
+
+
 def summary(outcomes):
     counts = collections.Counter(kind for kinds in outcomes for kind in kinds)
     return f"{len(outcomes)} generated cases passed: " + ", ".join(f"{n} {kind}" for kind, n in counts.most_common())

@@ -5,11 +5,9 @@ python test/python/group_generator.py FIRST COUNT [--gpu] runs a range of seeds.
 
 import math
 import random
-import sys
-import traceback
 
 import numpy as np
-from generator import BINARY, FLOATS, UNARY, Guarded, bounds, check, launch
+from generator import BINARY, FLOATS, UNARY, Guarded, bounds, check, launch, run_command_line
 
 import redsched as rs
 
@@ -82,12 +80,4 @@ def run_case(seed, gpu=False):
 
 
 if __name__ == "__main__":
-    (first, count), failures = map(int, sys.argv[1:3]), 0
-    for seed in range(first, first + count):
-        try:
-            run_case(seed, "--gpu" in sys.argv)
-        except Exception:
-            print(f"seed {seed} failed:\n{traceback.format_exc(-2)}", flush=True)
-            failures += 1
-    print(f"{count - failures} of {count} generated cases passed")
-    sys.exit(failures > 0)
+    run_command_line(run_case)

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 
 bf16 = ml_dtypes.bfloat16
+UFUNCS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def normal(shape, dtype=np.float32, seed=0, scale=1.0):
@@ -30,6 +31,16 @@ def assert_close(got, want, slack=1.0):
     finite = np.abs(want[np.isfinite(want)])
     floor = arithmetic * (finite.mean() if finite.size else 0) + float(info.smallest_subnormal)
     np.testing.assert_allclose(f64(got), want, rtol=max(float(info.eps), arithmetic) * slack, atol=floor * slack)
+
+
+def changed(x, key, method, values):
+    """What `x.at[key]` gives by that method."""
+    x = x.copy()
+    if method == "set":
+        x[key] = values
+    else:
+        UFUNCS[method].at(x, key, values)
+    return x
 
 
 def log_softmax(x, axis=-1):

@@ -7,11 +7,9 @@ The inputs are small multiples of 1/4. Scores are then exact in any order, and s
 
 import math
 import random
-import sys
-import traceback
 
 import numpy as np
-from generator import Guarded, bounds, launch
+from generator import Guarded, bounds, launch, run_command_line
 from helpers import bf16
 
 import redsched as rs
@@ -138,12 +136,4 @@ def run_case(seed, gpu=False):
 
 
 if __name__ == "__main__":
-    (first, count), failures, tiled = map(int, sys.argv[1:3]), 0, 0
-    for seed in range(first, first + count):
-        try:
-            tiled += run_case(seed, "--gpu" in sys.argv)
-        except Exception:
-            print(f"seed {seed} failed:\n{traceback.format_exc(-2)}", flush=True)
-            failures += 1
-    print(f"{count - failures} of {count} generated cases passed, {tiled} of them with tiles")
-    sys.exit(failures > 0)
+    run_command_line(run_case, lambda tiled: f", {sum(tiled)} of them with tiles")

@@ -3,12 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import assert_close, f64, labels, normal
+from helpers import UFUNCS, assert_close, changed, f64, labels, normal
 
 import redsched as rs
 
 bf16, ALL = ml_dtypes.bfloat16, slice(None)
-UFUNCS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 I, J = np.array([[0, -1, 2], [2, 2, 1]]), np.array([1, -2, 1])  # noqa: E741
 KEYS = {
     "one array": lambda i, j: (i,),
@@ -24,15 +23,6 @@ KEYS = {
     "no array": lambda i, j: (slice(1, None), -1),
     "everything": lambda i, j: (...,),
 }
-
-
-def changed(x, key, method, values):
-    x = x.copy()
-    if method == "set":
-        x[key] = values
-    else:
-        UFUNCS[method].at(x, key, values)
-    return x
 
 
 @pytest.mark.parametrize("name", KEYS)
