@@ -26,6 +26,7 @@ VIEWS = [
     "x = torch.cat([x, x.tanh()], {d})",
     "x = x.repeat_interleave(2, {d})",
     "x = x.flip({d})",
+    "x = x.repeat([1 + (at == {d} % x.dim()) for at in range(x.dim())])",
     "a, b = x.chunk(2, -1); x = x * {last} + torch.cat([-b, a], -1)",
     "a, b = x.chunk(2, -1); x = F.silu(a) * b",
     "x = torch.stack([x, x * {same}], {d})",

@@ -151,6 +151,25 @@ def test_flips(device, dtype):
     assert_like_eager(FLIPS, torch.tensor([[0, 3, 3, -2], [1, 5, -1, 2], [2, 2, 0, 1]], device=device).to(dtype))
 
 
+REPEATS = """
+    x.repeat(1, 1), x.repeat(2, 1), x.repeat(1, 3) + 1, x.repeat(2, 1, 2), x.t().repeat(3, 2)
+    x[0].repeat(3).cumsum(0), x.amax(1).repeat(2), x.sum().repeat(2, 3), x.sum().repeat([]), x.repeat(2, 2).argmax(1)
+"""
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int32], ids=str)
+def test_repeats(device, dtype):
+    assert_like_eager(REPEATS, torch.tensor([[0, 3, 3, -2], [1, 5, -1, 2], [2, 2, 0, 1]], device=device).to(dtype))
+
+
+def test_an_instance_norm_repeats_its_weights_in_its_own_kernel(device):
+    x, weight = torch.randn(4, 6, 5, 7, device=device), torch.randn(6, device=device)
+    function = lambda x, weight: torch.nn.functional.instance_norm(x, weight=weight, bias=weight)  # noqa: E731
+    module = rewritten(function, x, weight)
+    assert not module.graph.find_nodes(op="call_function", target=torch.ops.aten.repeat.default)
+    torch.testing.assert_close(module(x, weight)[0][0], function(x, weight))
+
+
 def test_the_gradient_of_a_cumsum_is_one_scan_from_the_end(device):
     module = rewritten(lambda x: x.flip(1).cumsum(1).flip(1), torch.randn(3, 8, device=device))
     (text,) = programs(module.graph)

@@ -28,7 +28,7 @@ _POOLS = frozenset(
 _COPIES = frozenset(
     [
         *(*_EXTREMES, *_RANKINGS, *_POOLS, *STRUCTURAL, "getitem", "clone", "copy", "abs", "neg", "where", "relu"),
-        *("maximum", "minimum", "fmax", "fmin", "clamp", "clamp_min", "clamp_max", "repeat"),
+        *("maximum", "minimum", "fmax", "fmin", "clamp", "clamp_min", "clamp_max"),
         *("gather", "take", "index", "_unsafe_index", "_unsafe_masked_index", "index_select", "embedding"),
         *("scatter", "index_put", "_unsafe_index_put", "masked_scatter", "diagonal_scatter", "as_strided_scatter"),
     ]

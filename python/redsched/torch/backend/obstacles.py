@@ -63,7 +63,7 @@ def obstacle(node: fx.Node) -> str | None:
     if name == "inductor_random" and not is_random(node):
         return "its random numbers are not uniform, or must be those of eager PyTorch"
     if name in STRUCTURAL and not _has_fixed_places(node):
-        return "it cuts, flips or joins an axis at places that vary, or by steps"
+        return "it cuts, flips, repeats or joins an axis at places that vary, or by steps"
     if name == "pow" and not value.is_floating_point() and not (type(node.args[1]) is int and node.args[1] >= 0):
         return "it raises integers to a power that varies or is negative"
     if name in SCANS | SELECTIONS and not value_of(node.args[0]).dim():
@@ -93,13 +93,15 @@ def _has_fixed_rank(node: fx.Node) -> bool:
 
 
 def _has_fixed_places(node: fx.Node) -> bool:
-    """Whether a slice, a flip, a join or a padding has constant bounds, and constant extents along its axis."""
+    """Whether a slice, flip, repeat, join or padding has constant bounds, and constant extents along its axis."""
     name, options = name_of(node), arguments(node)
     tensors = [value_of(each) for each in (node, *node.all_input_nodes) if is_tensor(each)]
     if name == "permute":
         return True
     if name in ("flip", "rev"):
         return bool(tensors[0].dim()) and all(constant_value(tensors[0].shape[dim]) for dim in options["dims"])
+    if name == "repeat":
+        return all(map(constant_value, tensors[0].shape)) and len(node.all_input_nodes) == 1
     if name == "unfold":
         source = value_of(node.args[0])
         return len(node.all_input_nodes) == 1 and bool(
