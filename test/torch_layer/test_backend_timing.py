@@ -10,7 +10,7 @@ from torch._inductor import config
 from torch.nn import functional
 
 import redsched as rs
-from redsched.torch.backend import program, rival, timing, trials, verdicts
+from redsched.torch.backend import competition, program, rival, timing, trials, verdicts
 
 FASTER = {"redsched.take": "faster"}
 UNCACHED = FASTER | {"fx_graph_cache": False}
@@ -87,6 +87,22 @@ def test_the_faster_compiler_gets_the_region(clock, theirs, count):
 def test_a_region_near_its_limit_is_compared_with_nothing(clock):
     clock.times["default"] = 2.0
     assert taken(softmax, torch.randn(8, 256)) and clock.kinds == ["default"]
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(1e9, 0), (0, 1)])
+def test_inductors_least_time_is_relied_on_only_once_time_is_short(clock, monkeypatch, seconds, count):
+    monkeypatch.setattr(verdicts, "_SECONDS_OF_DOUBT", seconds)
+    monkeypatch.setattr(competition, "inductor_microseconds", lambda *arguments: 2 * SLOW)
+    clock.times["inductor"] = SLOW / 2
+    assert len(taken(softmax, torch.randn(8, 256))) == count
+
+
+def test_a_reduced_axis_of_one_element_adds_nothing_to_inductors_least_time(clock, monkeypatch):
+    estimate, times = competition.inductor_microseconds, []
+    monkeypatch.setattr(competition, "inductor_microseconds", lambda *args: times.append(estimate(*args)) or times[-1])
+    for dims in ((2,), (0, 2)):
+        assert taken(lambda x, dims=dims: x - x.amax(dims, keepdim=True), torch.randn(1, 8, 256))
+    assert times[:2] == times[2:]
 
 
 def test_a_short_region_is_not_timed(clock, monkeypatch):

@@ -131,11 +131,12 @@ def _ends_kernel(node: fx.Node, target: Target) -> bool:
         return is_reduction(node)
     x, dims = value_of(node.args[0]), nodes.arguments(node).get("dim")
     dims = range(x.dim()) if dims is None or dims == [] else [dims] if isinstance(dims, int) else dims
-    reduced = {dim % max(1, x.dim()) for dim in dims}
-    kept = [dim for dim, size in enumerate(x.shape) if hint(size) > 1 and dim not in reduced]
+    longer = {dim for dim, size in enumerate(x.shape) if hint(size) > 1}
+    reduced = longer & {dim % max(1, x.dim()) for dim in dims}
+    kept = longer - reduced
     rows = math.prod(hint(x.shape[dim]) for dim in kept)
     is_few = rows < 2 * target.sms and regions.work_of(node) > _LONGEST_UNSPLIT_ROW * rows
-    return is_few or max(kept, default=-1) > min(reduced, default=0)
+    return is_few or max(kept, default=-1) > min(reduced, default=x.dim())
 
 
 def _convolves_a_line(node: fx.Node) -> bool:

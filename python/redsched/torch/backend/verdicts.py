@@ -23,6 +23,8 @@ _TIE, _UNTIMED_SLACK = 1.05, 1.25
 _NEAR_LIMIT = 1.2  # within this of the time to move its data, a region keeps its default schedules
 # The seconds that one graph may spend on other schedules and on Inductor's code. Its own compilation grows likewise.
 _SECONDS, _SECONDS_FOR_A_NODE = 6.0, 0.003
+# Inductor sometimes makes fewer kernels than its least time counts. So that is relied on only after so many seconds.
+_SECONDS_OF_DOUBT = 3.0
 
 
 class Declined(Exception):
@@ -33,7 +35,8 @@ class Judge:
     """Judges the regions of one graph. The largest come first, so it is the small ones that find the time spent."""
 
     def __init__(self, nodes: int, may_time: bool) -> None:
-        self._seconds_left, self._may_time = _SECONDS + _SECONDS_FOR_A_NODE * nodes, may_time
+        self._seconds_allowed, self._seconds_spent = _SECONDS + _SECONDS_FOR_A_NODE * nodes, 0.0
+        self._may_time = may_time
 
     def approve(self, region: EncodedRegion, must_win: bool) -> str:
         """Returns the times, as text for the log, and gives the region its best schedules. Raises Declined if it loses.
@@ -73,16 +76,17 @@ class Judge:
         boundary = competition.boundary_microseconds(region, bandwidth)
         least = competition.inductor_microseconds(region, bandwidth)
         limit = region.target.machine.launch + competition.moved_bytes(region) / bandwidth
-        may_measure, start, theirs = has_room and self._seconds_left > 0, time.monotonic(), None
+        may_measure, start, theirs = has_room and self._seconds_spent < self._seconds_allowed, time.monotonic(), None
         try:
             if ours > _NEAR_LIMIT * limit and program.load(region.text).fixed and (may_measure or trial.has("tuned")):
                 ours, schedules = trial.tuned()
                 region.text = region.text_with(schedules) if schedules else region.text
-            is_settled = ours + boundary <= (1.0 if must_win else _TIE) * least
+            is_relied_on = self._seconds_spent >= _SECONDS_OF_DOUBT and not trial.has("inductor")
+            is_settled = ours + boundary <= (1.0 if must_win else _TIE) * (least if is_relied_on else min(least, limit))
             if not is_settled and (may_measure or trial.has("inductor")):
                 theirs = _time_inductor(trial)
         finally:
-            self._seconds_left -= time.monotonic() - start
+            self._seconds_spent += time.monotonic() - start
         ours += boundary
         if theirs is not None:
             return _compare(ours, theirs, f"{ours:.1f} us when timed, against {theirs:.1f}")
