@@ -74,14 +74,15 @@ def _cache_writes(tokens: int, pages: int) -> Iterator[Way]:
 
 def _chained_norms(count: int) -> Iterator[Way]:
     """Their launches overlap, so it is the wall clock that tells their time."""
-    x, weight, graph = _normal(8, 4096, dtype=torch.bfloat16), 1 + _normal(4096) / count, torch.cuda.CUDAGraph()
-    fusion = rs.fusion(lambda x, weight: rs.ops.rms_norm(x, weight)[0])
-    got, want = fusion(x, weight), torch.rms_norm(x.double(), (4096,), weight.double(), 1e-6)
-    with torch.cuda.graph(graph):
-        last = x
-        for _ in range(count):
-            last = fusion(last, weight)
-    yield Way("a CUDA graph", graph.replay, error=error([got], [want]), calls=50)
+    x, fusion = _normal(8, 4096, dtype=torch.bfloat16), rs.fusion(lambda x, weight: rs.ops.rms_norm(x, weight)[0])
+    for dtype in (torch.bfloat16, torch.float32):
+        weight, graph = (1 + _normal(4096) / count).to(dtype), torch.cuda.CUDAGraph()
+        got, want = fusion(x, weight), torch.rms_norm(x.double(), (4096,), weight.double(), 1e-6)
+        with torch.cuda.graph(graph):
+            last = x
+            for _ in range(count):
+                last = fusion(last, weight)
+        yield Way(f"a CUDA graph, with a weight of {dtype}", graph.replay, error=error([got], [want]), calls=50)
 
 
 def _gather_gradients(rows: int, width: int) -> Iterator[Way]:

@@ -15,6 +15,8 @@ TO_FP8 = {
 }
 NOTHING = "// seldom taken"
 PREFETCH = "prefetch.global.L2 [$0];"  # LLVM aborts on `nvvm.prefetch` below sm_90
+# The other order saves 0.07 us on an H200. But another library's kernel, which may read its weights before it waits,
+# could then begin while the kernel two before it still writes them.
 WAIT_FOR_EARLIER_KERNELS = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
 ADD_IN_SHARED = "red.shared.add.u32 [$0], $1;"
 # By the kind and the type. The operands are the address and the value.
