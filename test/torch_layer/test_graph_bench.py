@@ -1,13 +1,14 @@
 """redsched-bench --graphs and --models."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from redsched.tools import bench
 
 import redsched as rs
-from redsched.bench import beyond_cases, graph_cases, graphs, random_cases
+from redsched.bench import beyond_cases, graph_cases, graphs, measure, models, random_cases
 
 
 def test_every_case_runs_and_its_results_match_its_reference_in_shape(monkeypatch):
@@ -58,6 +59,13 @@ def test_a_case_is_measured_three_ways(tmp_path):
     assert all(row[way]["error"] < 0.01 < row[way]["device_us"] and row[way]["peak_mib"] > 128 for way in graphs.WAYS)
 
 
+@pytest.mark.gpu
+def test_a_time_counts_the_kernels_before_an_inverted_mask():
+    x, mask = torch.ones(2**26, device="cuda"), torch.ones(8, dtype=torch.bool, device="cuda")
+    alone = measure.device_seconds(x.exp)
+    assert measure.device_seconds(lambda: (x.exp(), ~mask, x.exp(), ~mask, x.exp())) > 2.5 * alone
+
+
 def test_random_cases_run_and_have_a_reference_in_float64(monkeypatch):
     monkeypatch.setattr(graphs, "DEVICE", "meta")
     cases = list(map(random_cases.draw, range(60)))
@@ -96,3 +104,30 @@ def test_models_are_listed_and_take_no_other_case(capsys):
     assert capsys.readouterr().out.splitlines() == ["vit_base", "gpt2"]
     assert bench.main(["--models", "--case", "softmax 4x4 float32"]) != 0
     assert "--models runs its own cases" in capsys.readouterr().err
+
+
+def test_models_are_started_again_with_the_same_caches_and_printed_before_their_processes_end(monkeypatch, capsys):
+    folders, printed = [], []
+
+    class Worker(ThreadPoolExecutor):
+        def __init__(self, count, context, setup, arguments):
+            super().__init__(count)
+            folders.append(arguments[0])
+
+        def shutdown(self):
+            printed.append(capsys.readouterr().out)
+            super().shutdown()
+
+    for name, stand_in in {
+        "ProcessPoolExecutor": Worker,
+        "_first_steps": lambda name, way: {"compile_seconds": 60, "loss": 1},
+        "_on_device": lambda name, way: {"peak_mib": 1, "device_ms": 1},
+        "_wall_milliseconds": lambda name, way: 2,
+        "_first_step": lambda name, way: 7 + models.WAYS.index(way),
+    }.items():
+        monkeypatch.setattr(models, name, stand_in)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "no GPU")
+    (row,) = models.run(["gpt2"])["rows"]
+    assert [row[way]["warm_seconds"] for way in models.WAYS] == [7, 8]
+    assert folders[0] != folders[1] and folders[:2] == folders[2:]
+    assert len(printed) == 4 and "| gpt2 | 7.0 / 8.0 |" in "".join(printed)

@@ -8,7 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -41,17 +41,17 @@ def _activity(work: Callable[[], object]) -> list[Any]:
 
 def device_seconds(call: Callable[[], object]) -> float:
     """The median over calls of the summed time of their kernels, memsets and copies."""
-    marker = torch.zeros(1, dtype=torch.int16, device="cuda")
+    mark = partial(torch.cuda._sleep, 1)  # a kernel that no measured call has
 
     def work() -> None:
         for _ in range(REPEATS + 1):
             _flush_buffer().max()  # by reads: after writes, the call would pay for evicting dirty lines
-            marker.bitwise_not_()
+            mark()
             call()
-            marker.bitwise_not_()
+            mark()
 
     call()
-    stretches = itertools.groupby(_activity(work), key=lambda event: "bitwise_not_kernel" in event.name)
+    stretches = itertools.groupby(_activity(work), key=lambda event: "spin_kernel" in event.name)
     # Stretches alternate between a flush and a call. Counting from the end survives the loss of the first records.
     spans = [sum(event.device_time for event in events) for is_marker, events in stretches if not is_marker]
     if len(spans) < 2 * REPEATS - 1:

@@ -12,9 +12,9 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ WAYS = ("inductor", OURS)
 DEVICE = "cuda"
 _IMAGES, _TOKENS = 64, (8, 512)  # in a batch
 _COMPARED_STEPS, _STEPS_IN_A_ROUND = 8, 5
+_NOTE = ". Cells give Inductor / redsched."
 _COLUMNS = {
     "device_ms": ("device, ms", ".2f"),
     "wall_ms": ("wall, ms", ".2f"),
@@ -130,14 +131,18 @@ def _first_step(name: str, way: str) -> float:
     return time.perf_counter() - start
 
 
-def _start_workers(names: Sequence[str], caches: str, stack: ExitStack) -> Workers:
-    """Returns a process for each model and way, with its caches under that folder. They end when `stack` closes."""
+@contextmanager
+def _started_workers(names: Sequence[str], caches: str) -> Iterator[Workers]:
+    """Gives a process for each model and way, with its caches under that folder."""
     threads, workers = max(1, (os.cpu_count() or 1) // (len(names) * len(WAYS))), {}
     for key in itertools.product(names, WAYS):
         setup = os.path.join(caches, *key), threads
-        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_caches_in, setup)
-        workers[key] = stack.enter_context(pool)
-    return workers
+        workers[key] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_caches_in, setup)
+    try:
+        yield workers
+    finally:
+        with ThreadPoolExecutor(len(workers)) as closers:  # each process takes seconds to end
+            list(closers.map(ProcessPoolExecutor.shutdown, workers.values()))
 
 
 def _in_all(workers: Workers, work: Callable[[str, str], Any]) -> dict[tuple[str, str], Any]:
@@ -160,20 +165,24 @@ def _compare(name: str, workers: Workers, figures: dict[tuple[str, str], dict[st
     return row
 
 
-def run(names: Sequence[str]) -> dict[str, Any]:
-    """The first steps are taken again at the end, in new processes that find the caches filled."""
-    note = ". Cells give Inductor / redsched."
-    device = measure.start_table(["Model", *(name for name, _ in _COLUMNS.values())], note)
-    with tempfile.TemporaryDirectory(prefix="redsched-bench-") as caches:
-        with ExitStack() as stack:
-            figures = _in_all(workers := _start_workers(names, caches, stack), _first_steps)
-            rows = [_compare(name, workers, figures) for name in names]
-        with ExitStack() as stack:
-            warm = _in_all(_start_workers(names, caches, stack), _first_step)
+def _compare_warm_starts(workers: Workers, rows: list[dict[str, Any]]) -> None:
+    """Prints the times of the first steps in new processes that find the caches filled, and adds them to the rows."""
+    warm = _in_all(workers, _first_step)
     print()
-    measure.start_table(["Model", "first step with warm caches, s"], note)
+    measure.start_table(["Model", "first step with warm caches, s"], _NOTE)
     for row in rows:
         for way in WAYS:
             row[way]["warm_seconds"] = warm[row["case"], way]
         measure.print_row([row["case"], " / ".join(format(row[way]["warm_seconds"], ".1f") for way in WAYS)])
+
+
+def run(names: Sequence[str]) -> dict[str, Any]:
+    """Prints each figure as soon as it is measured, and returns them all."""
+    device = measure.start_table(["Model", *(name for name, _ in _COLUMNS.values())], _NOTE)
+    with tempfile.TemporaryDirectory(prefix="redsched-bench-") as caches:
+        with _started_workers(names, caches) as workers:
+            figures = _in_all(workers, _first_steps)
+            rows = [_compare(name, workers, figures) for name in names]
+        with _started_workers(names, caches) as workers:
+            _compare_warm_starts(workers, rows)
     return {"device": device, "rows": rows}
