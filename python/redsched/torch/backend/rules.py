@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import ml_dtypes
+import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -195,13 +196,6 @@ def _unfold(result: Result, x: Any, dim: int, size: int, step: int) -> Any:
     return _part(rs.sliding_window_view(x, size, dim), dim % x.ndim, slice(None, None, step))
 
 
-def _repeat(result: Result, x: Any, repeats: list[int]) -> Any:
-    """Broadcasts along a new axis before each of the old ones, and merges each pair."""
-    x = x[(*[None] * (len(repeats) - x.ndim), ...)]
-    paired = [extent for pair in zip(repeats, x.shape) for extent in pair]
-    return rs.reshape(rs.broadcast_to(x[(None, slice(None)) * x.ndim], paired), result.shape)
-
-
 def _select(result: Result, x: Any, dim: int, index: int) -> Any:
     start = index % int(x.shape[dim])
     return rs.reshape(x if x.shape[dim] == 1 else _part(x, dim, slice(start, start + 1)), result.shape)
@@ -301,7 +295,7 @@ STRUCTURAL: dict[str, Rule] = {
     "flip": _flip,
     "rev": _flip,
     "cat": _cat,
-    "repeat": _repeat,
+    "repeat": lambda result, x, repeats: np.tile(x, repeats),
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,
     "constant_pad_nd": _pad,

@@ -81,6 +81,7 @@ class Judge:
             if ours > _NEAR_LIMIT * limit and program.load(region.text).fixed and (may_measure or trial.has("tuned")):
                 ours, schedules = trial.tuned()
                 region.text = region.text_with(schedules) if schedules else region.text
+            # A time that is known already is used, so that equal regions get one verdict.
             is_relied_on = self._seconds_spent >= _SECONDS_OF_DOUBT and not trial.has("inductor")
             is_settled = ours + boundary <= (1.0 if must_win else _TIE) * (least if is_relied_on else min(least, limit))
             if not is_settled and (may_measure or trial.has("inductor")):
