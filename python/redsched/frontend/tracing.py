@@ -43,6 +43,7 @@ class TraceRequest:
     varying: frozenset[Dimension] = frozenset()  # these are known to vary, so a reduction over them leaves them open
     batch: int | None = None  # the row class to tune for, where the specs leave the rows open
     wanted: tuple[int, ...] = ()  # the run-time arguments whose gradients autograd will ask for
+    reads_outside: bool = True  # whether the function may, so that it must be watched. That makes tracing slower.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,10 @@ def trace_function(parameters: FusionParameters, request: TraceRequest) -> tuple
         values = {name: _value(trace, each, records.get(name)) for name, each in arguments.items()}
         statics = [each.value for each in arguments.values() if isinstance(each, Static)]
         try:
-            returned, watch = captures.record(lambda: parameters.call(values), [parameters.function, *statics])
+            if request.reads_outside:
+                returned, watch = captures.record(lambda: parameters.call(values), [parameters.function, *statics])
+            else:
+                returned, watch = parameters.call(values), captures.NOTHING_READ
         except TypeError as error:
             if refusal := spellings.explained(error):
                 raise refusal from error

@@ -23,6 +23,13 @@ class Access:
     element: Linear | None = None  # for a buffer that is not dense, the offset that it would have if it were
     indices: tuple[Index, ...] = field(default=(), compare=False)  # one for each dimension
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.buffer, self.offset, self.width, self.element))
+
     @cached_property
     def row_part(self) -> Linear:
         """The terms of the offset that are the same all along a row."""

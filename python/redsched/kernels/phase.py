@@ -237,6 +237,17 @@ class Phase:
             levels if is_shared else [level for level in levels if access in self.sweeps[level].without_prefixes.loads]
         )
 
+    def reread_loads(self, is_shared: bool = True) -> list[Access]:
+        """Returns the `row_loads` that several sweeps make."""
+        return self._reread_loads[is_shared]
+
+    @cached_property
+    def _reread_loads(self) -> dict[bool, list[Access]]:
+        return {
+            is_shared: [access for access in self.row_loads if len(self.sweeps_reading(access, is_shared)) > 1]
+            for is_shared in (False, True)
+        }
+
     @cached_property
     def _sweeps_by_load(self) -> dict[Access, list[int]]:
         levels: dict[Access, list[int]] = {}

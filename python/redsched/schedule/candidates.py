@@ -56,10 +56,6 @@ def _candidates(phase: Phase, target: Target, first: Schedule) -> Iterator[Sched
         yield from _along_rows(phase, target)
 
 
-def _is_reread(phase: Phase, is_shared: bool) -> bool:
-    return any(len(phase.sweeps_reading(access, is_shared)) > 1 for access in phase.row_loads)
-
-
 def _cached(phase: Phase, target: Target, streamed: Schedule) -> Iterator[Schedule]:
     """Yields the same with as much of the row in shared memory as leaves room for one block on an SM, or for two."""
     block = math.prod(triple(streamed.threads or 1)) * (streamed.rows_per_block or 1)
@@ -99,7 +95,7 @@ def _along_rows(phase: Phase, target: Target) -> Iterator[Schedule]:
             steps = math.ceil(phase.width / (down * run))
             for cluster, spread in _sharings(phase, target, math.ceil(tiles_across / across), steps * run):
                 blocks = max(1, cluster) * spread
-                tiles, is_reread = math.ceil(steps / blocks) * run, _is_reread(phase, blocks > 1)
+                tiles, is_reread = math.ceil(steps / blocks) * run, bool(phase.reread_loads(blocks > 1))
                 shape = Schedule(
                     along="rows",
                     cluster=cluster,
@@ -153,7 +149,7 @@ def _with_vector(phase: Phase, target: Target, vector: int) -> Iterator[Schedule
         if spread > 1 and not may_spread:
             continue
         share, is_shared = math.ceil(alignment.vectors / (max(1, cluster) * spread)), bool(cluster) or spread > 1
-        is_reread = _is_reread(phase, is_shared)
+        is_reread = bool(phase.reread_loads(is_shared))
         for threads in _thread_counts(share, max(_least_threads(phase, vector), WARP if is_shared else 1)):
             tiles, rows = math.ceil(share / threads), 1 if is_shared else max(1, _BLOCKS[0] // threads)
             shape = Schedule(

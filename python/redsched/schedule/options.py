@@ -94,9 +94,7 @@ class Schedule:
 
     def given(self) -> dict[str, Any]:
         """Returns the choices that are fixed, by name."""
-        return {
-            field.name: getattr(self, field.name) for field in fields(self) if getattr(self, field.name) is not None
-        }
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def __repr__(self) -> str:
         return "Schedule(" + ", ".join(f"{name}={value!r}" for name, value in self.given().items()) + ")"
@@ -171,7 +169,7 @@ def _checked_size(name: str, value: Any) -> int | tuple[int, ...]:
     least, most_entries = _SIZES[name]
 
     def fits(size: Any, least: int) -> bool:
-        return isinstance(size, numbers.Integral) and not isinstance(size, bool) and least <= int(size) < 2**31
+        return isinstance(size, (int, numbers.Integral)) and not isinstance(size, bool) and least <= int(size) < 2**31
 
     if fits(value, least):
         return int(value)

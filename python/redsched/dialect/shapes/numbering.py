@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
@@ -44,7 +44,7 @@ class Shapes(Inference):
 
     def _number_symbols(self) -> None:
         equalities, resolve = self.equalities, self.equalities.resolve
-        self.of = shapes_before = {value: tuple(map(resolve, shape)) for value, shape in self.of.items()}
+        self.of = shapes_before = _mapped(self.of, resolve)
         starts = {value: resolve(start) for value, start in self.slice_starts.items()}
         inner = [*(extent for shape in self.of.values() for extent in shape), *starts.values()]
         inner = list(dict.fromkeys(inner))
@@ -76,7 +76,7 @@ class Shapes(Inference):
             self._numbers[symbol] = len(self._numbers)
         self.symbols = len(self._numbers)
         self.derived = dict(sorted((self._numbers[symbol], each) for symbol, each in formulas.items()))
-        self.of = {value: tuple(map(self._renumber, shape)) for value, shape in self.of.items()}
+        self.of = _mapped(self.of, self._renumber)
         self.slice_starts = {value: self._renumber(start) for value, start in starts.items()}
         self.sizes = {value: self._renumber(size) for value, size in self.sizes.items()}
         self._check_solvable([self._renumber(extent) for extent in given])
@@ -104,3 +104,9 @@ class Shapes(Inference):
         wanted = {name for each, _ in equations for name in symbols_in(each)}
         if unknown := wanted - dict(solve(equations, derived)).keys():
             raise refuse(self._function, f"the arguments' extents do not determine {', '.join(sorted(unknown))}")
+
+
+def _mapped(shapes: Mapping[ir.Value, Shape], change: Callable[[Extent], Extent]) -> dict[ir.Value, Shape]:
+    """Changes each extent. Most values share their shape with others."""
+    changed = {shape: tuple(map(change, shape)) for shape in dict.fromkeys(shapes.values())}
+    return {value: changed[shape] for value, shape in shapes.items()}

@@ -8,6 +8,6 @@ value on the way. The notes become a `Watch`. `libraries` says what is assumed o
 
 from redsched.frontend.captures.keys import freeze
 from redsched.frontend.captures.recorder import record
-from redsched.frontend.captures.watch import Watch
+from redsched.frontend.captures.watch import NOTHING_READ, Watch
 
-__all__ = ["Watch", "freeze", "record"]
+__all__ = ["NOTHING_READ", "Watch", "freeze", "record"]

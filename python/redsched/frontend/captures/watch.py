@@ -19,6 +19,9 @@ class Watch(NamedTuple):
     is_constant: bool
 
 
+NOTHING_READ = Watch(lambda: True, is_constant=True)
+
+
 class Checks:
     """Collects conditions. Each is a Python expression, with `{}` in the place of each operand."""
 
@@ -46,7 +49,7 @@ class Checks:
     def watch(self) -> Watch:
         """Compiles the conditions. One that raises an exception, as for a deleted value, counts as false."""
         if not self._conditions:
-            return Watch(lambda: True, is_constant=True)
+            return NOTHING_READ
         tests = "".join(f"        if not ({condition}): return False\n" for condition in self._conditions)
         source = f"def holds():\n    try:\n{tests}    except Exception:\n        return False\n    return True"
         return Watch(define(source, dict(self._operands)), is_constant=False)

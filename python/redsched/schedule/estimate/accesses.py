@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -116,18 +117,34 @@ def distinct_bytes(phase: Phase, access: Access) -> float:
     return share * min(elements * access.repeats, typical(phase, reached)) * access.buffer.dtype.itemsize
 
 
-def run_bytes(phase: Phase, access: Access, geometry: Geometry) -> float:
+class Stride(NamedTuple):
+    """How far an access moves with one digit of the row or the column, at typical sizes."""
+
+    elements: int
+    source: str  # "row" or "column"
+    extent: int
+    step: int
+
+
+def strides_of(phase: Phase, access: Access) -> list[Stride]:
+    """Returns them from the shortest to the longest."""
+    strides = (
+        Stride(abs(typical(phase, weight)), digit.source.op, typical(phase, digit.extent), typical(phase, digit.step))
+        for digit, weight in access.offset
+        if digit.source.op in ("row", "column")
+    )
+    return sorted(strides, key=lambda stride: stride.elements)
+
+
+def run_bytes(access: Access, strides: list[Stride], geometry: Geometry) -> float:
     """Returns how many consecutive bytes a block touches at about the same time."""
     spans = {
         "row": geometry.rows_per_block * geometry.tile_rows,
         "column": geometry.threads * geometry.tile_columns * geometry.unroll,
     }
     size, run = access.buffer.dtype.itemsize, 1.0
-    terms = [(typical(phase, weight), digit) for digit, weight in access.offset if digit.source.op in spans]
-    for stride, digit in sorted(terms, key=lambda term: abs(term[0])):
-        if abs(stride) > max(run, SECTOR_BYTES / size):
+    for stride in strides:
+        if stride.elements > max(run, SECTOR_BYTES / size):
             break
-        run = abs(stride) * max(
-            1, min(typical(phase, digit.extent), spans[digit.source.op] / typical(phase, digit.step))
-        )
+        run = stride.elements * max(1, min(stride.extent, spans[stride.source] / stride.step))
     return max(1, run) * size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from redsched.dialect.function import Buffer
 from redsched.dialect.shapes.extents import product
 from redsched.kernels.access import Access
 from redsched.kernels.layout import slot_words
-from redsched.kernels.masks import WINDOW_FROM
 from redsched.kernels.phase import Phase, Sweep
-from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, tile_cost
+from redsched.schedule.estimate.accesses import TileCost, distinct_bytes, run_bytes, strides_of, tile_cost
 from redsched.schedule.estimate.geometry import Geometry, typical
 from redsched.schedule.estimate.instructions import Maths, SweepWork
+from redsched.schedule.estimate.moves import Moves
 from redsched.schedule.heuristics.chooser import WIDENED_VALUES
 from redsched.schedule.heuristics.placement import placed_loads
 from redsched.schedule.options import Schedule
@@ -72,10 +72,10 @@ class Counter:
         self._phase = phase
         self._maths: dict[tuple[int, str], Maths] = {}
         self._costs: dict[tuple[int, str, int, int], dict[int, TileCost]] = {}
-        self._sweep_loads = [sweep.loads for sweep in phase.sweeps]
-        self._rows = {id(access) for access in phase.row_loads}
+        self._moves: dict[Hashable, Moves] = {}
         self._reads = self._by_buffer(access for access in phase.loads if access not in phase.fallbacks)
         self._writes = self._by_buffer(store.access for store in phase.stores if not store.fold)
+        self._strides = {id(access): strides_of(phase, access) for access, _ in self._reads + self._writes}
         self._times_read = {
             (id(access), is_shared): len(phase.sweeps_reading(access, is_shared))
             for access in phase.row_loads
@@ -118,7 +118,9 @@ class Counter:
             self._costs[(*key, shape.abreast, shape.run)] = costs
         placed = placed_loads(phase, shape.memory)
         self._count_traffic(demand, placed)
-        self._count_work(demand, maths, costs, placed)
+        if (kind := (*key, shape.abreast, shape.run, shape.memory, shape.sharing > 1)) not in self._moves:
+            self._moves[kind] = Moves(phase, shape, costs, placed)
+        self._count_work(demand, maths, self._moves[kind], placed)
         demand.split_reads = sum(size * costs[id(access)].waste for access, size in self._reads)
         for access, size in self._writes:
             if (cost := costs[id(access)]).is_halved:
@@ -136,7 +138,7 @@ class Counter:
             if is_copied and id(access) in copied and (mask := phase.masks.get(access)) and mask.condition.by_row:
                 size *= 2  # bulk copies skip nothing
             demand.bytes += size
-            demand.read_runs += size / run_bytes(phase, access, shape)
+            demand.read_runs += size / run_bytes(access, self._strides[id(access)], shape)
             times = self._times_read.get((id(access), shape.sharing > 1), 1)
             is_kept = id(access) in copied and shape.memory in ("registers", "shared")
             if times > 1 and not is_kept:
@@ -147,7 +149,7 @@ class Counter:
                 demand.shared_bytes += tiles * shape.vector * access.buffer.dtype.itemsize
         for access, size in self._writes:
             demand.bytes += size
-            demand.write_runs += size / run_bytes(phase, access, shape) if access.column_part else 0
+            demand.write_runs += size / run_bytes(access, self._strides[id(access)], shape) if access.column_part else 0
         if is_copied:
             columns = shape.threads * shape.vector * (shape.tiles if shape.memory == "shared" else shape.unroll)
             row_bytes = sum(min(columns, phase.width) * access.buffer.dtype.itemsize + 128 for access in placed)
@@ -157,57 +159,31 @@ class Counter:
         if words and shape.rows_per_block > 1:
             demand.shared_bytes += 16 * max(4, shape.vector) * shape.block
 
-    def _count_work(self, demand: Demand, maths: Maths, costs: dict[int, TileCost], placed: list[Access]) -> None:
-        phase, shape = self._phase, demand.geometry
-        cached = {id(access) for access in placed} if shape.cached else set()
-        staged = {id(access) for access in placed} - cached
-        held = set(staged) if shape.memory == "registers" else set()
-        held |= {id(access) for access in phase.loads if phase.partials and access.column_part and not access.by_row}
-        once = [costs[id(access)] for access in phase.accesses if not (access.column_part or access.is_looped)]
-        demand.instructions += maths.per_row + sum(cost.instructions for cost in once)
-        demand.instructions += shape.tiles * sum(costs[key].instructions for key in held & staged)
-        demand.lines += sum(cost.lines for cost in once) + shape.tiles * sum(costs[key].lines for key in held & staged)
-        demand.memory_waits += bool(staged) / (shape.stages if demand.is_persistent else 1)
-        seen: set[int] = set()
-        narrow = 0 if phase.partials else sum(access.buffer.dtype.is_narrow for access in placed)
+    def _count_work(self, demand: Demand, maths: Maths, moves: Moves, placed: list[Access]) -> None:
+        shape = demand.geometry
+        demand.instructions += maths.per_row + moves.once.instructions + shape.tiles * moves.held.instructions
+        demand.lines += moves.once.lines + shape.tiles * moves.held.lines
+        demand.memory_waits += moves.loads_ahead / (shape.stages if demand.is_persistent else 1)
+        narrow = 0 if self._phase.partials else sum(access.buffer.dtype.is_narrow for access in placed)
         is_kept = shape.memory == "registers" and narrow * shape.tiles * shape.vector <= WIDENED_VALUES
         works = maths.unrolled_sweeps if is_kept else maths.sweeps
-        for sweep, loads, work in zip(phase.sweeps, self._sweep_loads, works):
-            if sweep.only_finds_prefixes and shape.sharing == 1:
-                continue
+        for number, own in moves.sweeps.items():
+            work = works[number]
             demand.sweeps += 1
-            loaded = {id(access) for access in loads} - held
-            moved = [costs[key] for key in (*loaded, *(id(store.access) for store in sweep.stores if not store.fold))]
-            demand.instructions += shape.tiles * (work.per_tile + sum(cost.instructions for cost in moved))
-            demand.instructions += shape.iterations * (work.per_iteration + _LOOP)
+            demand.instructions += shape.tiles * (work.per_tile + own.per_tile.instructions)
+            demand.instructions += shape.iterations * (work.per_iteration + _LOOP + own.per_iteration.instructions)
+            demand.instructions += shape.cached * shape.tiles * own.per_cached_tile.instructions
             demand.special += shape.tiles * work.special_per_tile
-            demand.lines += shape.tiles * sum(cost.lines for cost in moved)
-            looped = [costs[id(access)] for access in sweep.looped_row_loads]  # the tiles of an iteration share them
-            demand.instructions += shape.iterations * sum(cost.instructions for cost in looped)
-            demand.lines += shape.iterations * sum(cost.lines for cost in looped)
-            for key in loaded & cached:  # the first sweep also stores it, and the later ones load it from there instead
-                spared = costs[key] if key in seen else TileCost(0, 0, 0)
-                demand.instructions += shape.cached * shape.tiles * (1 - spared.instructions)
-                demand.lines += shape.cached * shape.tiles * (costs[key].words - spared.lines)
-            if waited := (loaded & self._rows) - staged:
-                demand.memory_waits += shape.iterations * (1 - shape.cached if waited <= seen & cached else 1)
-            _count_scans(demand, sweep, work)
-            if shape.memory == "ring" and loaded & staged:
-                demand.memory_waits += (shape.iterations - 1) / shape.stages + bool(seen & staged)
-            seen |= loaded
-            in_registers = [shape.tiles * sum(costs[key].words for key in held), shape.unroll * work.term_words]
-            in_flight = [sum(costs[key].words for key in loaded), sum(cost.addresses for cost in moved)]
-            for access in (each for each in loads if id(each) in loaded):
-                shared, cost = _shared_in_a_run(access, loads, shape.run), costs[id(access)]
-                in_flight = [in_flight[0] - shared * cost.words, in_flight[1] - shared * cost.addresses]
+            demand.lines += shape.tiles * own.per_tile.lines + shape.iterations * own.per_iteration.lines
+            demand.lines += shape.cached * shape.tiles * own.per_cached_tile.lines
+            if own.waits:
+                demand.memory_waits += shape.iterations * (1 - shape.cached if own.finds_cached else 1)
+            _count_scans(demand, self._phase.sweeps[number], work)
+            if shape.memory == "ring" and own.takes_staged:
+                demand.memory_waits += (shape.iterations - 1) / shape.stages + own.stages_again
             words = work.row_words, work.state_words, work.live_words
-            demand.crowds.append(Crowd(*words, *in_registers, *(shape.unroll * each for each in in_flight)))
-
-
-def _shared_in_a_run(access: Access, loads: list[Access], run: int) -> float:
-    """Returns the share of a window's loads that the other columns of a thread's run have made already."""
-    places = sum(each.buffer == access.buffer and bool(each.column_part) for each in loads)
-    return 1 - (run + places - 1) / (run * places) if places >= WINDOW_FROM else 0
+            in_registers = shape.tiles * moves.held_words, shape.unroll * work.term_words
+            demand.crowds.append(Crowd(*words, *in_registers, shape.unroll * own.words, shape.unroll * own.addresses))
 
 
 def _count_scans(demand: Demand, sweep: Sweep, work: SweepWork) -> None:

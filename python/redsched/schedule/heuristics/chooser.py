@@ -36,7 +36,7 @@ def expected_rows(phase: Phase) -> int:
 
 def cached_stages(phase: Phase, schedule: Schedule, room: int) -> int:
     """Returns how many iterations along a row fit in so many bytes of shared memory. It is at least 1."""
-    reread = sum(access.buffer.dtype.itemsize for access in phase.row_loads if len(phase.sweeps_reading(access)) > 1)
+    reread = sum(access.buffer.dtype.itemsize for access in phase.reread_loads())
     threads, unroll, vector = math.prod(triple(schedule.threads or 1)), schedule.unroll or 1, schedule.vector or 1
     blocks = triple(schedule.cluster or 1)[0] * (schedule.spread or 1)
     columns = 1 if schedule.along == "rows" else vector
@@ -87,7 +87,7 @@ class Chooser(ABC):
 
     @property
     def _is_reread(self) -> bool:
-        return any(len(self.phase.sweeps_reading(access)) > 1 for access in self.phase.row_loads)
+        return bool(self.phase.reread_loads())
 
     @property
     def _is_light(self) -> bool:

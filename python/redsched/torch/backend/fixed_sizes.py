@@ -66,7 +66,7 @@ class FixedSizes:
         )
 
     def _module(self, arguments: Sequence[Any], target: Target) -> ir.Module:
-        request = TraceRequest(self._parameters.read(tuple(arguments), {}), target, Schedule())
+        request = TraceRequest(self._parameters.read(tuple(arguments), {}), target, Schedule(), reads_outside=False)
         module = trace_function(self._parameters, request)[0]
         with mlir_context():
             layouts = [layout_attrs(spec_of(*result).requirement) for result in self.results]
