@@ -3,11 +3,14 @@
 import cProfile
 import dataclasses
 import functools
+import gc
 import logging
 import re
+import signal
 import sys
 import textwrap
 import threading
+import time
 import types
 
 import pytest
@@ -417,3 +420,25 @@ def test_an_object_that_keeps_changing_does_not_keep_making_keys():
     options = Options()
     keys = [freeze(options) for options.gain in range(9)]
     assert len(set(keys)) == 2 and keys[0] == freeze(Options(0)) and keys[-1] != freeze(Options(8))
+
+
+def test_the_garbage_collectors_callbacks_are_no_part_of_a_fusion():
+    def on_collection(*_):
+        time.time()
+
+    gc.callbacks.append(on_collection)
+    try:
+        _, watch = traced(lambda: [[] for _ in range(10_000)])
+    finally:
+        gc.callbacks.remove(on_collection)
+    assert watch.holds() and gc.isenabled()
+
+
+def test_a_signals_handler_is_no_part_of_a_fusion():
+    times = []
+    earlier = signal.signal(signal.SIGUSR1, lambda *_: times.append(time.time()))
+    try:
+        _, watch = traced(functools.partial(signal.raise_signal, signal.SIGUSR1))
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert times and watch.holds()

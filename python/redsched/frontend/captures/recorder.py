@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.util
 import os
 import random
+import signal
 import string
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from redsched.errors import TraceError
@@ -34,7 +36,7 @@ def record(body: Callable[[], T], roots: Sequence[object]) -> tuple[T, Watch]:
     """
     recorder = _ProfileHook(roots, sys._getframe())
     earlier, hook = sys.getprofile(), recorder.on_event
-    with recorder.seeing_tensors():
+    with _without_collections(), recorder.seeing_tensors():
         sys.setprofile(hook)
         try:
             result = body()
@@ -42,6 +44,18 @@ def record(body: Callable[[], T], roots: Sequence[object]) -> tuple[T, Watch]:
             is_complete = sys.getprofile() is hook
             _restore_profiler(earlier)
     return result, recorder.finish(is_complete)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Holds off the garbage collector, whose callbacks would seem to be called by the fusion."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _restore_profiler(profiler: Any) -> None:
@@ -73,6 +87,7 @@ class _ProfileHook:
         # For each running frame: "followed", "pure" for a library that followed code called, or "ours".
         self._roles: list[str] = []
         self._aside_depth = 0  # how many calls deep the trace is in code that has no bearing on the kernel
+        self._signal_handlers = {getattr(signal.getsignal(each), "__code__", None) for each in signal.valid_signals()}
         self._has_run = False
         self._entered: dict[tuple[int, int], tuple[types.CodeType, dict[str, Any]]] = {}
         self._naming: dict[int, set[str]] = {}  # the variables that hold an attribute's name, by the id of their code
@@ -139,7 +154,7 @@ class _ProfileHook:
     def _on_call(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, _module_of(frame)
         is_for_us = not self._roles or self._roles[-1] == "ours"
-        if libraries.is_aside(module, code):
+        if libraries.is_aside(module, code) or code in self._signal_handlers:
             self._aside_depth = 1
             if code.co_name == "_gcd_import" and not is_for_us:  # which `importlib.import_module` calls
                 given = frame.f_locals
