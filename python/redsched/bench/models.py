@@ -81,10 +81,15 @@ MODELS: dict[str, Callable[[], Training]] = {
 
 
 @functools.cache
+def _training(name: str) -> Training:
+    torch.manual_seed(0)
+    return MODELS[name]()
+
+
+@functools.cache
 def training_step(name: str, way: str) -> Callable[[], Tensor]:
     """Returns a function that takes one step of SGD under bfloat16 autocast, and gives the loss."""
-    torch.manual_seed(0)
-    model, loss_of = MODELS[name]()
+    model, loss_of = _training(name)
     compiled = torch.compile(model.train(), backend=way)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, fused=True)
 
@@ -126,8 +131,10 @@ def _wall_milliseconds(name: str, way: str) -> float:
 
 
 def _first_step(name: str, way: str) -> float:
-    step, start = training_step(name, way), time.perf_counter()
-    step().item()
+    """Returns its seconds, with the import of the backend and without the building of the model."""
+    _training(name)
+    start = time.perf_counter()
+    training_step(name, way)().item()
     return time.perf_counter() - start
 
 
