@@ -70,6 +70,13 @@ def moved_bytes(region: EncodedRegion) -> int:
     return _read_bytes(set(region.members)) + sum(map(stored_bytes, region.outputs))
 
 
+def graph_bytes(graph: fx.Graph) -> int:
+    """Returns the bytes of the tensors that go through memory however a graph's other work is fused."""
+    ends = [node for node in graph.nodes if not nodes.is_view(node) and nodes.works_in_memory(node)]
+    sources = (nodes.source_past_views(source) for node in ends for source in node.all_input_nodes)
+    return sum(elements(node) * value_of(node).itemsize for node in filter(nodes.is_tensor, {*ends, *sources}))
+
+
 def score_bytes(region: EncodedRegion) -> int:
     """Returns the bytes of the products that only Inductor's code would store."""
     return sum(map(stored_bytes, filter(nodes.is_product, region.members)))

@@ -103,7 +103,7 @@ def _log_the_rest(graph: fx.Graph) -> None:
 
 class _Rewriter:
     def __init__(self, graph: fx.Graph, take: str | None, may_time: bool) -> None:
-        self._graph, self._take, self._judge = graph, take, Judge(len(graph.nodes), may_time)
+        self._graph, self._take, self._judge = graph, take, Judge(graph, may_time)
         self._stretches, self._layouts = Stretches(graph), Layouts(graph)
         self._sizes = sources_among(graph.find_nodes(op="placeholder"))
         # The values that are compared with copies of themselves. Each must be computed in one place.

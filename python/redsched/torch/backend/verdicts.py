@@ -6,6 +6,7 @@ import logging
 import time
 
 import torch
+from torch import fx
 
 from redsched.schedule.selection import total_microseconds
 from redsched.torch.backend import competition, program, timing, windows
@@ -22,7 +23,10 @@ _CALL_MICROSECONDS = 2.0  # what a region that is not timed must gain, to repay 
 _TIE, _UNTIMED_SLACK = 1.05, 1.25
 _NEAR_LIMIT = 1.2  # within this of the time to move its data, a region keeps its default schedules
 # The seconds that one graph may spend on other schedules and on Inductor's code. Its own compilation grows likewise.
-_SECONDS, _SECONDS_FOR_A_NODE = 6.0, 0.003
+_SECONDS, _SECONDS_FOR_A_NODE = 6.0, 0.001
+# A region with less than this share of the graph's traffic can gain little, and gets only this share of `_SECONDS`.
+_SMALL_SHARE, _TIME_FOR_SMALL = 0.1, 1 / 3
+_ESTIMATE_ERROR = 1.2  # Once the time is spent, a region that loses by more than this is not even compiled.
 # Inductor sometimes makes fewer kernels than its least time counts. So that is relied on only after so many seconds.
 _SECONDS_OF_DOUBT = 3.0
 
@@ -34,9 +38,9 @@ class Declined(Exception):
 class Judge:
     """Judges the regions of one graph. The largest come first, so it is the small ones that find the time spent."""
 
-    def __init__(self, nodes: int, may_time: bool) -> None:
-        self._seconds_allowed, self._seconds_spent = _SECONDS + _SECONDS_FOR_A_NODE * nodes, 0.0
-        self._may_time = may_time
+    def __init__(self, graph: fx.Graph, may_time: bool) -> None:
+        self._nodes, self._may_time, self._seconds_spent = len(graph.nodes), may_time, 0.0
+        self._graph_bytes = competition.graph_bytes(graph) if may_time else 0
 
     def approve(self, region: EncodedRegion, must_win: bool) -> str:
         """Returns the times, as text for the log, and gives the region its best schedules. Raises Declined if it loses.
@@ -54,29 +58,36 @@ class Judge:
         if any(map(is_grouping, region.members)):
             ours, theirs = competition.grouping_microseconds(region, len(choices))
             return _compare(ours + call, theirs, f"{ours:.0f} us by a rough count, against {theirs:.0f}")
-        if self._may_time and total_microseconds(choices) >= _LEAST_TIMED and timing.is_allowed(region.device):
+        expected, boundary = total_microseconds(choices), competition.boundary_microseconds(region, machine.bandwidth)
+        if self._may_time and expected >= _LEAST_TIMED and timing.is_allowed(region.device):
+            seems_to_lose = expected / _ESTIMATE_ERROR + boundary > slack * least
             try:
-                if times := self._approve_by_timing(region, must_win):
+                if times := self._approve_by_timing(region, must_win, seems_to_lose):
                     return times
             except torch.OutOfMemoryError:
                 log.debug("there is no memory to time a region")
         if any(choice.estimate.spills for choice in choices):
             raise Declined("one of its kernels would need more registers than a thread can have")
-        ours = total_microseconds(choices) + competition.boundary_microseconds(region, machine.bandwidth)
+        ours = expected + boundary
         return _compare(ours + call, slack * least, f"{ours:.0f} us by the estimate, against at least {least:.0f}")
 
-    def _approve_by_timing(self, region: EncodedRegion, must_win: bool) -> str | None:
-        """As `approve`. Returns None if the region has never been timed, and there is no memory to do so."""
+    def _has_time_for(self, region: EncodedRegion) -> bool:
+        is_small = competition.moved_bytes(region) < _SMALL_SHARE * self._graph_bytes
+        return self._seconds_spent < _SECONDS * (_TIME_FOR_SMALL if is_small else 1) + _SECONDS_FOR_A_NODE * self._nodes
+
+    def _approve_by_timing(self, region: EncodedRegion, must_win: bool, seems_to_lose: bool) -> str | None:
+        """As `approve`. Returns None if the region has never been timed, and there is no memory or no use for that."""
         size = competition.moved_bytes(region) + competition.score_bytes(region)
         trial, has_room = Trial(region), timing.has_room(region.device, size)
-        if not (has_room or trial.has("default")):
+        may_measure = has_room and self._has_time_for(region)
+        if not (may_measure or trial.has("default") or (has_room and not seems_to_lose)):
             return None
         region.compile()
         bandwidth, ours = trial.bandwidth(), trial.default()
         boundary = competition.boundary_microseconds(region, bandwidth)
         least = competition.inductor_microseconds(region, bandwidth)
         limit = region.target.machine.launch + competition.moved_bytes(region) / bandwidth
-        may_measure, start, theirs = has_room and self._seconds_spent < self._seconds_allowed, time.monotonic(), None
+        start, theirs = time.monotonic(), None
         try:
             if ours > _NEAR_LIMIT * limit and program.load(region.text).fixed and (may_measure or trial.has("tuned")):
                 ours, schedules = trial.tuned()
