@@ -6,7 +6,6 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-import ml_dtypes
 from mlir import ir
 from redsched.passes.base import module_pass
 from redsched.passes.canonical.counts import Ratio, ratio_of
@@ -21,6 +20,7 @@ from redsched.dialect.ops.elementwise import FLOAT_PREDICATES
 from redsched.dialect.reductions import M2, MAX, MAX_SUM_EXP, MAX_SUM_SCALED_EXP, MIN, SUM, reduction_of
 from redsched.dialect.shapes.extents import ZERO
 from redsched.dialect.syntax import attribute, children, dtype_of, producer, remove_dead, static_shape, users
+from redsched.dtypes import finfo
 
 # A shorter row always stays on chip, where a second sweep costs less than merging four accumulators would.
 LONG_ROW = 16384
@@ -57,7 +57,7 @@ def simplify(module: ir.Operation) -> None:
 def _spare_bits(x: ir.Value) -> int:
     """Returns how many low bits of the significand are 0 in every element of `x`, because it was widened."""
     widened = producer(x, "arith.extf")
-    own, stored = (ml_dtypes.finfo(dtype_of(each).numpy) for each in (x, widened.operands[0] if widened else x))
+    own, stored = (finfo(dtype_of(each)) for each in (x, widened.operands[0] if widened else x))
     return int(own.nmant - stored.nmant)
 
 
@@ -118,7 +118,7 @@ def _row_scale(scaling: ir.Operation, total: ir.Operation) -> ir.Value | None:
     if scaling.name == "arith.mulf":
         return factor
     # The reciprocal of a subnormal divisor overflows, and would make NaN of the maximum's own term. That of 0 must.
-    largest = float(ml_dtypes.finfo(dtype_of(factor).numpy).max)
+    largest = float(finfo(dtype_of(factor)).max)
     inverse = _build.apply("arith.divf", 1, factor, **_EXACTLY)
     limited = _build.apply("arith.maximumf", _build.apply("arith.minimumf", inverse, largest), -largest)
     return _build.select(_build.compare("oeq", factor, 0), inverse, limited)

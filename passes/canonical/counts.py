@@ -6,13 +6,12 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-import ml_dtypes
 from mlir import ir
 
 from redsched.dialect.function import Function
 from redsched.dialect.shapes.extents import Extent
 from redsched.dialect.syntax import dtype_of, producer, splat_value
-from redsched.dtypes import DType
+from redsched.dtypes import DType, finfo
 
 _KEEP_THE_VALUE = ("red.broadcast", "arith.index_cast", "arith.sitofp", "arith.extf", "arith.truncf")
 _MAX_DEPTH = 10  # nobody writes a count with a longer chain of ops, and the search must stay cheap
@@ -35,7 +34,7 @@ class Ratio(NamedTuple):
 
     def is_one_over(self, count: Extent, dtype: DType) -> bool:
         """Whether this is 1 / `count`, to within a rounding in `dtype`."""
-        is_close = abs(self.number * count.factor - 1) <= float(ml_dtypes.finfo(dtype.compute.numpy).eps)
+        is_close = abs(self.number * count.factor - 1) <= float(finfo(dtype.compute).eps)
         return is_close and Counter(self.above + count.symbols) == Counter(self.below)
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 from redsched.passes.emit import nvvm
 
 from redsched.dialect.lowered.values import Val, concatenate, constant, elements, vector_of
-from redsched.dtypes import DType, bfloat16, float8_e5m2, float8_e8m0fnu, float32, float64
+from redsched.dtypes import DType, bfloat16, finfo, float8_e5m2, float8_e8m0fnu, float32, float64
 from redsched.target import Target
 
 
@@ -77,7 +76,7 @@ def _convert_to_fp8(value: Val, to: DType) -> Val:
 
 def _round_to_fp8(value: Val, to: DType) -> Val:
     """Round to nearest even and saturate, for GPUs that have no instruction for it."""
-    info = ml_dtypes.finfo(to.numpy)
+    info = finfo(to)
     dropped, rebias = 23 - info.nmant, 127 - (1 - info.minexp)
     magnitude = value.apply("math.absf").min(float(info.max))
     bits = magnitude.bits_as("i32")

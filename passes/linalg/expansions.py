@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import ml_dtypes
 from mlir.ir import Value
 from redsched.passes.linalg.constants import repeated_number
 
 from redsched.dialect.builder import Builder
 from redsched.dialect.syntax import dtype_of
-from redsched.dtypes import DType, bool_, float64, int32, int64
+from redsched.dtypes import DType, bool_, finfo, float64, int32, int64
 
 _MULTIPLIED_OUT = range(-2, 9)  # the constant exponents for which a fusion's own `x ** n` multiplies
 
@@ -102,7 +101,7 @@ def _size(b: Builder, x: Value) -> Value:
 
 
 def _is_normal(b: Builder, dtype: DType, x: Value) -> Value:
-    least = float(ml_dtypes.finfo(dtype_of(x).numpy).smallest_normal)
+    least = float(finfo(dtype_of(x)).smallest_normal)
     return b.apply("arith.andi", b.compare("oge", _size(b, x), least), b.compare("olt", _size(b, x), math.inf))
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 from mlir import ir
 from redsched.passes.linalg.builder import ShapedBuilder
@@ -17,7 +16,7 @@ from redsched.dialect.shapes.equalities import MINUS_ONE
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent
 from redsched.dialect.shapes.numbering import MAX_ELEMENTS
 from redsched.dialect.syntax import attribute, dtype_of, producer, splat_value, table_value
-from redsched.dtypes import bool_
+from redsched.dtypes import bool_, finfo
 from redsched.plan import evaluate, symbols_in
 
 _TYPICAL_EXTENT = 2**20  # where a choice depends on a run-time extent, the one that suits a large extent is made
@@ -103,7 +102,7 @@ class Indices:
         dtype = dtype_of(value)
         if dtype is bool_ or not producer(value):
             return True
-        most = 2 ** (ml_dtypes.finfo(dtype.numpy).nmant if dtype.is_float else 8 * dtype.itemsize - 1)
+        most = 2 ** (finfo(dtype).nmant if dtype.is_float else 8 * dtype.itemsize - 1)
         ends = self.bounds(form, value)
         return bool(ends and all(abs(end.factor) < most and (dtype.itemsize == 8 or not end.symbols) for end in ends))
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import linalg
 from redsched.passes.linalg import extremes
 from redsched.passes.linalg.bodies import LoopBody, Values, body_ops
 from redsched.passes.linalg.constants import repeated_number
@@ -26,6 +25,8 @@ class Nest:
     """Converts one structured op. Each scalar of its body becomes a tensor over all of its loops."""
 
     def __init__(self, op: ir.Operation, values: Values) -> None:
+        from mlir.dialects import linalg  # which is slow to import
+
         maps = linalg.get_indexing_maps(op) if len(op.regions) else None
         if maps is None or len(maps) != len(op.operands):
             raise refuse(op, f"'{op.name}' is neither elementwise nor a reduction, so it cannot be converted")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 from redsched.passes.canonical.expressions import Expression
 
 from redsched.dialect.reductions import MAX, MIN
-from redsched.dtypes import int32, int64
+from redsched.dtypes import finfo, int32, int64
 
 
 class Keys:
@@ -19,7 +18,7 @@ class Keys:
         narrow = x.operands("arith.extf") or x.operands("arith.extsi")
         self._spare, self.bits = 0, self._size
         if narrow and x.dtype.is_float:
-            self._spare = int(ml_dtypes.finfo(x.dtype.numpy).nmant - ml_dtypes.finfo(narrow[0].dtype.numpy).nmant)
+            self._spare = int(finfo(x.dtype).nmant - finfo(narrow[0].dtype).nmant)
             self._spare = min(self._spare, self._size // 2)  # so that NaN keeps a bit of its own
             self.bits -= self._spare
         elif narrow:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from redsched.errors import ArgumentError, at_user
@@ -25,6 +24,8 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The same type in NumPy."""
+        import ml_dtypes  # It takes up to half a second, and running a cached kernel on tensors does not need it.
+
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
     @property
@@ -58,7 +59,7 @@ class DType:
             code = np.minimum((bits + (1 << 22) - (bits < 1 << 23) * (bits > 0)) >> 23, 254)
             return np.where(bits > 0x7F800000, 255, code).astype(np.uint8).view(self.numpy)
         if self.is_float and self.itemsize == 1:
-            values, largest = np.asarray(values).astype(np.float64), float(ml_dtypes.finfo(self.numpy).max)
+            values, largest = np.asarray(values).astype(np.float64), float(finfo(self).max)
             stays = np.isinf(values) & (self is float8_e5m2 and not saturates_infinity)
             values = np.where(stays, values, np.clip(values, -largest, largest)).astype(np.float32)
         with np.errstate(all="ignore"):
@@ -115,6 +116,13 @@ def as_dtype(value: Any) -> DType:
     if (name := _name_of(value)) not in BY_NAME:
         raise ArgumentError(at_user(f"the type {name} is not supported; use one of {', '.join(BY_NAME)}"))
     return BY_NAME[name]
+
+
+def finfo(dtype: DType) -> Any:
+    """Returns the limits of a floating type, as `np.finfo` does, but for bfloat16 and fp8 too."""
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype.numpy)
 
 
 def _name_of(value: Any) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from torch._inductor import config
 from torch.nn import functional
 
 import redsched as rs
-from redsched.torch.backend import competition, program, rival, timing, trials, verdicts
+from redsched.torch.backend import competition, fixed_sizes, program, rival, timing, trials, verdicts
 
 FASTER = {"redsched.take": "faster"}
 UNCACHED = FASTER | {"fx_graph_cache": False}
@@ -143,11 +145,55 @@ def test_equal_regions_are_timed_once_and_the_outcome_is_cached(clock):
     assert taken(function, *args) == texts and not clock.kinds
 
 
-def test_once_a_graphs_time_is_spent_a_slow_region_is_left(clock, monkeypatch):
+@pytest.mark.parametrize(("error", "timed"), [(1e9, 2), (1e-9, 1)])
+def test_once_a_graphs_time_is_spent_only_a_region_that_may_win_is_timed(clock, monkeypatch, error, timed):
     monkeypatch.setattr(verdicts, "_SECONDS", 1e-9)
     monkeypatch.setattr(verdicts, "_SECONDS_FOR_A_NODE", 0)
-    (text,) = taken(lambda x, y: (softmax(x), softmax(y)), torch.randn(8, 64), torch.randn(8, 256))
-    assert "256" in text and clock.kinds.count("inductor") == 1 and clock.kinds[-1] == "default"
+    monkeypatch.setattr(verdicts, "_ESTIMATE_ERROR", error)
+    texts = taken(lambda x, y: (softmax(x), softmax(y)), torch.randn(8, 64), torch.randn(8, 256))
+    assert clock.kinds.count("inductor") == 1 and clock.kinds.count("default") == timed
+    assert "256" in texts[-1] and (len(texts) == 1 or timed == 1)  # the other is slow when timed
+
+
+@pytest.mark.parametrize(("width", "compared"), [(8, 1), (128, 2)])
+def test_a_small_part_of_a_graph_gets_less_time(clock, monkeypatch, width, compared):
+    monkeypatch.setattr(verdicts, "_TIME_FOR_SMALL", 0)
+    monkeypatch.setattr(verdicts, "_SECONDS_FOR_A_NODE", 0)
+    taken(lambda x, y: (softmax(x), softmax(y)), torch.randn(8, width), torch.randn(8, 256))
+    assert clock.kinds.count("inductor") == compared
+
+
+def test_another_process_finds_a_regions_kernel_without_tracing(clock, monkeypatch):
+    clock.times["other"] = SLOW / 4
+    (text,) = taken(softmax, x := torch.randn(8, 256))
+    first = program.RegionProgram(text).fixed.kernel_for([x])
+    monkeypatch.setattr(fixed_sizes, "trace_function", None)
+    (result,) = (again := program.RegionProgram(text)).fixed.run([x], x.device)
+    torch.testing.assert_close(result, softmax(x))
+    assert "tuned" in text and again.fixed.kernel_for([x]).ptx == first.ptx
+
+
+@pytest.mark.parametrize("change", ["layout", "schedule", "mode", "line info", "lost PTX"])
+def test_a_region_is_traced_again_for_anything_else(clock, monkeypatch, tmp_path, change):
+    clock.times["other"] = SLOW / 4
+    (text,) = taken(softmax, x := torch.randn(8, 256))
+    program.RegionProgram(text).fixed.kernel_for([x])
+    traces, trace = [], fixed_sizes.trace_function
+    monkeypatch.setattr(fixed_sizes, "trace_function", lambda *args: traces.append(args) or trace(*args))
+    monkeypatch.setattr("redsched.frontend.modes._batch_invariant", change == "mode")
+    monkeypatch.setenv("REDSCHED_LINE_INFO", str(int(change == "line info")))
+    for entry in tmp_path.iterdir():
+        if change == "lost PTX" and '"ptx"' in entry.read_text():
+            entry.unlink()
+    text = json.dumps(json.loads(text) | {"tuned": None}) if change == "schedule" else text
+    kernel = program.RegionProgram(text).fixed.kernel_for([x.t().contiguous().t() if change == "layout" else x])
+    assert len(traces) == 1 and ".entry" in kernel.ptx
+
+
+def test_the_backend_loads_no_slow_library_that_cached_kernels_can_do_without():
+    slow = {"ml_dtypes", "mlir.dialects.linalg"}
+    code = f"import sys, redsched.torch.backend; print({slow} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 @pytest.mark.parametrize("lacks", ["room", "memory", "Inductor's code"])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 
 from mlir import ir
@@ -24,6 +25,7 @@ from redsched.pipeline.manager import TO_PTX, PassManager
 from redsched.plan import Plan
 from redsched.runtime import interface
 from redsched.runtime.layout import Requirement
+from redsched.runtime.table import Table
 from redsched.schedule.options import Schedule
 from redsched.schedule.selection import Choice, choose_all
 from redsched.simulator.decode import KernelCode, decode
@@ -31,6 +33,11 @@ from redsched.target import Target
 from redsched.text.parser import parse
 
 SIMULATED_STAGE = "red-lower-copies"
+_outlined = Table[str, str](16)
+
+
+def wants_line_info() -> bool:
+    return os.environ.get("REDSCHED_LINE_INFO") == "1"
 
 
 def configure(module: ir.Operation, target: Target | None, schedule: Schedule) -> None:
@@ -45,7 +52,7 @@ def configure(module: ir.Operation, target: Target | None, schedule: Schedule) -
         written = attribute(function, "red.schedule", {})
         base = Schedule() if isinstance(written, list) else Schedule.from_attribute(written, function)
         function.attributes["red.schedule"] = to_attribute(schedule.overriding(base).given())
-    if os.environ.get("REDSCHED_LINE_INFO") == "1":
+    if wants_line_info():
         request_line_info(module)
     if target is not None:
         target.store(module)
@@ -105,6 +112,17 @@ def to_llvm(module: ir.Operation, manager: PassManager | None = None) -> list[st
         return [llvm.translate_module_to_llvmir(kernels) for kernels in children(module, "gpu.module")]
 
 
+def outlined(module: ir.Module) -> ir.Module:
+    """Returns the module with its function cut into kernels, and uses up the one given. Equal ones share the work."""
+
+    def outline() -> str:
+        PassManager.default(through="red-outline-kernels").run(module)
+        return str(module.operation.get_asm(enable_debug_info=True))
+
+    with mlir_context():
+        return parse(_outlined.obtain(module.operation.get_asm(enable_debug_info=True), outline))
+
+
 def forecast(module: ir.Module) -> list[Choice]:
     """Returns the schedule and the estimate of each kernel of a module's one function. It stops short of the loops."""
     PassManager.default(through="red-outline-kernels").run(module)
@@ -116,6 +134,9 @@ def forecast(module: ir.Module) -> list[Choice]:
 class Program:
     """One compilation of a module that holds one function."""
 
+    ptx: str
+    plan: Plan
+
     def __init__(self, module: ir.Operation) -> None:
         with mlir_context():
             self.source: str = module.get_asm(enable_debug_info=True)
@@ -123,17 +144,38 @@ class Program:
             self.place = Diagnostic.at(function.location, "").place
             self.is_scheduled = is_scheduled(function) or is_lowered(function)
             self.is_batch_invariant = is_batch_invariant(function)
-            key = cache.key(self.source if has_line_info(module) else module.get_asm())
-            if cached := cache.load(key):
-                self.ptx: str = cached["ptx"]
-                self.plan = Plan.from_json(cached["plan"])
+            self._key = cache.key(self.source if has_line_info(module) else module.get_asm())
+            if self._load():
                 return
             lowered = self.module()
             texts = to_ptx(lowered.operation)
             if len(texts) != 1:
                 raise refuse(function, f"a lowered function goes with one gpu.module, but there are {len(texts)}")
             self.ptx, self.plan = texts[0], read_plan(entry_function(lowered.operation), self.target.chip)
-            cache.store(key, {"ptx": self.ptx, "plan": self.plan.to_json()})
+            cache.store(self._key, {"ptx": self.ptx, "plan": self.plan.to_json()})
+
+    @classmethod
+    def described(cls, description: str, make_module: Callable[[], ir.Module]) -> Program:
+        """Compiles the module that a text describes. Any process that finds that text in the cache builds no IR.
+
+        So the text must say all that the module depends on.
+        """
+        key, program = cache.key(repr((description, wants_line_info()))), cls.__new__(cls)
+        if facts := cache.load(key):
+            vars(program).update(facts, target=Target(**facts["target"]))
+            if program._load():
+                return program
+        program = cls(make_module().operation)
+        facts = {name: value for name, value in vars(program).items() if name not in ("ptx", "plan")}
+        cache.store(key, facts | {"target": asdict(program.target)})
+        return program
+
+    def _load(self) -> bool:
+        """Takes the PTX and the plan from the cache, if they are there."""
+        if cached := cache.load(self._key):
+            self.ptx = cached["ptx"]
+            self.plan = Plan.from_json(cached["plan"])
+        return bool(cached)
 
     def module(self, after: str | None = None) -> ir.Module:
         """A new copy of the IR, after the named pass."""

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from redsched.dtypes import DType
+from redsched.dtypes import DType, finfo
 
 
 def tolerance(dtype: DType) -> float:
     """The relative error allowed: one unit in the last place of a stored type, and more where sums round."""
     if not dtype.is_float:
         return 0.0
-    return float(ml_dtypes.finfo(dtype.numpy).eps) * (1 if dtype.is_narrow else 256)
+    return float(finfo(dtype).eps) * (1 if dtype.is_narrow else 256)
 
 
 def relative_error(result: Any, reference: Any) -> float:

@@ -6,11 +6,10 @@ import math
 import numbers
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from redsched.dialect.ops.elementwise import PUBLIC_OPS
-from redsched.dtypes import as_dtype, bool_, float64
+from redsched.dtypes import as_dtype, bool_, finfo, float64
 from redsched.frontend import elementwise, functions, reductions
 from redsched.frontend.axes import are_equal, as_array
 from redsched.frontend.elementwise import isfinite, isinf, isnan, where
@@ -158,7 +157,7 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
     x = as_array(x)
     if not x.dtype.is_float:
         return x
-    largest = float(ml_dtypes.finfo(x.dtype.numpy).max)
+    largest = float(finfo(x.dtype).max)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     infinite = where(x > 0, astype(high, x.dtype), astype(low, x.dtype))
     return where(isnan(x), astype(nan, x.dtype), where(isinf(x), infinite, x))

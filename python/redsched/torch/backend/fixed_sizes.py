@@ -13,9 +13,10 @@ from torch import Tensor
 
 from redsched.dialect.context import mlir_context
 from redsched.dialect.syntax import to_attribute
-from redsched.driver.compiler import Program, entry_function, forecast, layout_attrs
+from redsched.driver.compiler import Program, entry_function, forecast, layout_attrs, outlined
 from redsched.driver.kernel import Kernel, default_target
 from redsched.dtypes import as_dtype
+from redsched.frontend import modes
 from redsched.frontend.arguments import FusionParameters
 from redsched.frontend.spec import Spec
 from redsched.frontend.tracing import TraceRequest, trace_function
@@ -56,9 +57,10 @@ def spec_of(shape: Sequence[int], strides: Sequence[int], dtype: Any, address: i
 
 
 class FixedSizes:
-    """`body` traces the region."""
+    """`body` traces the region that has this `text`."""
 
-    def __init__(self, body: Callable[..., Any], results: list[ResultLayout], tuned: Tuned | None) -> None:
+    def __init__(self, text: str, body: Callable[..., Any], results: list[ResultLayout], tuned: Tuned | None) -> None:
+        self._text = text
         self._parameters, self.results, self._tuned = FusionParameters(body, (), (), ()), results, tuned
         self._forecasts, self._kernels = (
             Table[Hashable, list[Choice]](_MOST_LAYOUTS),
@@ -82,14 +84,20 @@ class FixedSizes:
         return self._kernels.obtain((*specs, target), lambda: self._compile(specs, target))
 
     def _compile(self, specs: Sequence[Spec], target: Target) -> Kernel:
-        module = self._module(specs, target)
-        if self._tuned and self._tuned[0] == setting(specs, target):
-            impose(module, self._tuned[1])
-        return Kernel(Program(module.operation))
+        def make_module() -> ir.Module:
+            module = self._module(specs, target)
+            if self._tuned and self._tuned[0] == setting(specs, target):
+                impose(module := outlined(module), self._tuned[1])
+            return module
+
+        description = repr(
+            (self._text, self.results, list(specs), target, modes.is_batch_invariant(), torch.__version__)
+        )
+        return Kernel(Program.described(description, make_module))
 
     def shortlist(self, specs: Sequence[Spec], target: Target, count: int) -> Shortlist:
         """Returns the kernels' schedules for such inputs, and at most `count` changes that are worth timing."""
-        return shortlist(self._module(specs, target), count)
+        return shortlist(outlined(self._module(specs, target)), count)
 
     def kernel_for(self, tensors: list[Tensor]) -> Kernel:
         specs = [spec_of(each.shape, each.stride(), each.dtype, each.data_ptr()) for each in tensors]

@@ -80,7 +80,7 @@ class RegionProgram:
         body.__name__ = data["name"]
         # Only the first width is compiled in: a width that differs from it is one that the graph expects to vary.
         self.fusion = Fusion(body, dynamic=("arguments",), exact_widths=1)
-        self._body = body
+        self._text, self._body = text, body
         self.fixed = None if self._has_atoms or data["numbers"] else self.for_sizes([], data.get("tuned"))
 
     def for_sizes(self, sizes: Sequence[int], tuned: Tuned | None = None) -> FixedSizes:
@@ -88,7 +88,7 @@ class RegionProgram:
         results = self.result_layouts(sizes)
         if self.checks_indices:
             results.append(((), (), torch.bool))
-        return FixedSizes(self._body, results, tuned)
+        return FixedSizes(self._text, self._body, results, tuned)
 
     def result_layouts(self, sizes: Sequence[Any]) -> list[ResultLayout]:
         """The shape, the strides and the type of each output."""

@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -16,6 +15,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 import redsched as rs
 from redsched.dialect.ops.elementwise import PUBLIC_OPS
 from redsched.dialect.shapes.extents import replaced
+from redsched.dtypes import finfo
 from redsched.frontend.promotion import lift, result_type
 from redsched.frontend.tensor import Tensor
 from redsched.torch.backend.indexed_rules import GATHERS, GROUPINGS
@@ -241,7 +241,7 @@ def _cast(result: Result, x: Any, dtype: Any) -> Any:
 @functools.cache
 def _fp8_overflow(dtype: rs.DType) -> float | None:
     """The least float32 that PyTorch does not round to a finite number of that type, if there is one."""
-    facts = ml_dtypes.finfo(dtype.numpy)
+    facts = finfo(dtype)
     halfway = float(facts.max) + 2.0 ** (facts.maxexp - facts.nmant - 2)
     with _disable_current_modes():
         near = torch.full((2,), halfway, dtype=torch.float32, device="cpu")
