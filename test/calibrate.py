@@ -189,7 +189,7 @@ def regions_of(seed):
     torch.compiler.reset()
     function, inputs = case.build("cuda")
     function = torch.compile(function, backend="redsched", dynamic=False, options={"redsched.take": "all"})
-    with mock.patch.object(Program, "__init__", record):
+    with mock.patch.object(Program, "__init__", record), mock.patch("redsched.driver.cache.load", return_value=None):
         graphs.make_step(function, inputs, case.trains)()
     return texts
 
