@@ -1,5 +1,6 @@
 """Values that a fusion reads from outside its arguments: each is watched, or reading it is refused."""
 
+import contextlib
 import cProfile
 import dataclasses
 import functools
@@ -12,6 +13,7 @@ import textwrap
 import threading
 import time
 import types
+import weakref
 
 import pytest
 
@@ -442,3 +444,19 @@ def test_a_signals_handler_is_no_part_of_a_fusion():
     finally:
         signal.signal(signal.SIGUSR1, earlier)
     assert times and watch.holds()
+
+
+@pytest.mark.parametrize("expression", ["2", "box.gain", "table['gain']", "config.gain + 1 / 0", "time.time()"])
+def test_a_trace_keeps_nothing_alive_that_it_did_not_read(expression):
+    """Memory on a GPU would stay in use, and a CUDA graph that is freed during a later capture ends that."""
+    scope = program("box.large, config.large, large = Box(), Box(), Box()", expression)
+    references = [weakref.ref(each) for each in (scope["large"], scope["box"].large, scope["config"].large)]
+    gc.disable()
+    try:
+        with contextlib.suppress(ZeroDivisionError, rs.TraceError):
+            _, watch = traced(scope["read"])
+            assert watch.holds()
+        del scope["large"], scope["box"].large, scope["config"].large
+        assert [each() for each in references] == [None] * 3
+    finally:
+        gc.enable()

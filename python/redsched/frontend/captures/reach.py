@@ -153,6 +153,11 @@ class OutsideValues:
             self._spread()
         self._namespaces.finish()
 
+    def close(self) -> None:
+        """Drops the objects that were reached, and the copies of their namespaces."""
+        for part in (self._state, self._namespaces, self):
+            vars(part).clear()
+
     def _add(self, value: Any, path: Path, origin: Origin) -> None:
         if type(value) not in _ATOMS and (key := (id(value), path, origin.is_guess)) not in self._visited:
             self._visited[key] = value

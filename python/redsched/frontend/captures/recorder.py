@@ -36,14 +36,15 @@ def record(body: Callable[[], T], roots: Sequence[object]) -> tuple[T, Watch]:
     """
     recorder = _ProfileHook(roots, sys._getframe())
     earlier, hook = sys.getprofile(), recorder.on_event
-    with _without_collections(), recorder.seeing_tensors():
-        sys.setprofile(hook)
-        try:
-            result = body()
-        finally:
-            is_complete = sys.getprofile() is hook
-            _restore_profiler(earlier)
-    return result, recorder.finish(is_complete)
+    with contextlib.closing(recorder):
+        with _without_collections(), recorder.seeing_tensors():
+            sys.setprofile(hook)
+            try:
+                result = body()
+            finally:
+                is_complete = sys.getprofile() is hook
+                _restore_profiler(earlier)
+        return result, recorder.finish(is_complete)
 
 
 @contextlib.contextmanager
@@ -122,6 +123,11 @@ class _ProfileHook:
         if not (is_complete and self._has_run):
             self._checks.require("False")
         return self._checks.watch()
+
+    def close(self) -> None:
+        """Lets go of all that was seen. Its parts refer to each other, so the user's values would await a collection."""
+        self._reach.close()
+        vars(self).clear()
 
     def _refuse(self, what: str, place: str) -> None:
         """Keeps the refusal for the end of the trace, where the body cannot catch it."""
