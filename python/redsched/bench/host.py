@@ -26,7 +26,7 @@ _CALLS, _ROUNDS = 200, 15
 _NEW_CALLS, _NEW_ROUNDS, _FIRST_NEW_ROWS = 40, 9, 130
 # In a new process, with NumPy imported and the driver up. Importing redsched is timed too.
 _TIME_A_LOAD = """
-import sys, time, numpy
+import sys, time, ml_dtypes
 from cuda.bindings import driver
 driver.cuInit(0)
 start = time.perf_counter()

@@ -28,6 +28,7 @@ BYTES_PER_THREAD = 64  # of a row in registers
 SHORT_RAGGED_ROW, RAGGED_VECTOR, RAGGED_PER_THREAD = 1536, 4, 36  # in elements
 SLAB_VECTORS_PER_THREAD = 20
 BLOCK_THREADS = 128
+FEW_ROWS_THREADS = 256  # where rows are few, more threads take longer to start and to meet than a second vector does
 COUNTING_BLOCKS_PER_SM = 16
 EXCHANGE_ROOM = 8 * KIB  # shared memory left for slots and barriers
 
@@ -201,7 +202,8 @@ class InnerChooser(Chooser):
             if self._is_short_and_ragged:  # few threads, since only the first and last tiles of each have masks
                 per_thread = max(per_thread, math.ceil(2 * RAGGED_PER_THREAD / self.vector_bytes))
             if self.is_one_wave and share <= MAX_THREADS and self.rows <= ROW_CLASSES[-2] and not self.cooperative:
-                per_thread, most = 1, MAX_THREADS // (self.given.rows_per_block or 1)
+                per_thread = 2 if self._is_plain_total(share) and share > FEW_ROWS_THREADS else 1
+                most = MAX_THREADS // (self.given.rows_per_block or 1)
             elif self.is_one_wave:
                 per_thread *= 2
             wanted = math.ceil(share / per_thread)
@@ -219,6 +221,12 @@ class InnerChooser(Chooser):
         else:
             wanted = 512 if self.cooperative or (has_special_functions(self.phase) and self.is_one_wave) else 256
         return max(least, min(most, wanted, power_of_two(share)))
+
+    def _is_plain_total(self, share: int) -> bool:
+        """Whether one block reduces the whole row with little arithmetic, as for a norm."""
+        phase = self.phase
+        is_heavy = phase.scans or phase.searches or phase.ranges or has_special_functions(phase)
+        return bool(phase.reductions) and share == self.alignment.vectors and not is_heavy
 
     def _chunk(self, threads: int, per_thread: int) -> int:
         """The vectors that a thread takes from each stage. An exact divisor, if one is near, leaves no short chunk."""
