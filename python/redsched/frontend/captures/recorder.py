@@ -125,7 +125,7 @@ class _ProfileHook:
         return self._checks.watch()
 
     def close(self) -> None:
-        """Lets go of all that was seen. Its parts refer to each other, so the user's values would await a collection."""
+        """Lets go of all that was seen. Its parts form cycles, which would keep the user's values alive."""
         self._reach.close()
         vars(self).clear()
 
