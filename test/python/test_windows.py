@@ -51,10 +51,15 @@ def check(run, seed, is_simulated):
     np.testing.assert_allclose(run(fusion, x, taps), want, atol=1e-12, err_msg=f"seed {seed}")
     upstream, *directions = (normal(each.shape, np.float64, seed + n) for n, each in enumerate((want, x, taps), 1))
     backward, arrays = rs.vjp(fusion), (upstream, x, taps)
-    launches = backward.compile(*arrays, target="sm_90a").launches_for(*arrays)
+
+    def most_blocks(schedule):
+        launches = backward.compile(*arrays, target="sm_90a", schedule=schedule).launches_for(*arrays)
+        return max(np.prod(each.grid) for each in launches)
+
     # The simulator takes as long over a small block as over a large one.
-    is_slow_to_simulate = is_simulated and max(np.prod(each.grid) for each in launches) > 256
-    gradients = run(backward, *arrays, schedule="threads=256,spread=1" if is_slow_to_simulate else None)
+    schedules = [None, "threads=256,spread=1", "threads=4,rows_per_block=64,spread=1"]
+    schedule = min(schedules, key=most_blocks) if is_simulated and most_blocks(None) > 256 else None
+    gradients = run(backward, *arrays, schedule=schedule)
     ends = [body(x + step * directions[0], taps + step * directions[1]) for step in (1e-7, -1e-7)]
     slope = sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions))
     np.testing.assert_allclose(slope, ((ends[0] - ends[1]) * upstream).sum() / 2e-7, atol=1e-5, err_msg=f"seed {seed}")
