@@ -15,9 +15,10 @@ from redsched.passes.canonical.expressions import Expression
 from redsched.passes.canonical.terms import Term
 from redsched.passes.groups.lines import widened
 from redsched.passes.groups.runs import Bounds, Runs
-from redsched.passes.groups.walks import VECTOR, Totals, Walker, combined
+from redsched.passes.groups.walks import Totals, Walker, combined
 
 from redsched.dialect.reductions import SUM, Reduction, restarting
+from redsched.dialect.reductions.groups import VECTOR
 from redsched.dialect.shapes.extents import Extent, product, without
 from redsched.dtypes import int32, int64
 from redsched.schedule.classes import power_of_two

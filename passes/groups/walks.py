@@ -14,14 +14,13 @@ from redsched.passes.groups.runs import Bounds, Runs
 from redsched.dialect.methods import METHOD
 from redsched.dialect.ops.elementwise import ELEMENTWISE
 from redsched.dialect.reductions import Reduction
-from redsched.dialect.reductions.groups import identity_of
+from redsched.dialect.reductions.groups import VECTOR, identity_of
 from redsched.dialect.shapes.extents import ONE, ZERO, Extent, replaced, without
 from redsched.dtypes import DType
 
 Totals = list[Expression]  # one for each entry of a tuple
 Gap = tuple[Expression, Expression]
 Reading = Callable[[Expression], Expression]
-VECTOR = 4  # elements that a thread takes at once from a run of single numbers
 _DEEPEST = 48  # elementwise ops, through which the use of a run's own entry of a table is looked for
 
 

@@ -292,3 +292,17 @@ def test_values_that_are_repeated_by_a_stride_of_0(run):
 def test_the_total_of_segments_goes_back_to_an_axis_of_one_element(run, offsets, want):
     fusion = rs.fusion(lambda x, offsets: x.sum(1, keepdims=True, by=rs.segments(offsets)))
     assert run(fusion, np.full((2, 1), 3, np.float32), np.array(offsets)).tolist() == [[want]] * 2
+
+
+@pytest.mark.parametrize("kind", ["segments", "sorted", "unsorted"])
+@pytest.mark.parametrize("lengths", [(1001, 2, 3), (3, 2, 4, 1001)])
+def test_lines_shorter_than_a_vector_among_longer_ones(monkeypatch, kind, lengths):
+    monkeypatch.setenv("REDSCHED_SIMULATE", "1")
+
+    @rs.fusion
+    def totals(x, offsets, ids):
+        return x.sum(by=rs.segments(offsets) if kind == "segments" else rs.groups(ids, 2, kind == "sorted"))
+
+    for length in lengths:
+        x, ids = np.arange(1.0, length + 1), np.minimum(np.arange(length), 1)
+        np.testing.assert_array_equal(totals(x, np.array([0, 1, length]), ids), [1, x[1:].sum()])

@@ -9,7 +9,7 @@ import numpy as np
 
 from redsched.dialect import reductions as table
 from redsched.dialect.reductions import Reduction
-from redsched.dialect.reductions.groups import FEW, LONGEST_USUAL, identity_of
+from redsched.dialect.reductions.groups import FEW, LONGEST_USUAL, VECTOR, identity_of
 from redsched.dialect.shapes.extents import ZERO, Extent, replaced
 from redsched.dialect.syntax import FLAG
 from redsched.dtypes import DType, bool_, int32, int64, uint64
@@ -65,6 +65,15 @@ def _usual_size(length: Extent, count: Extent) -> int | None:
     if not is_known or has_few(length) or not is_within(Extent(LONGEST_USUAL)):
         return None
     return next((size for size in (8, 64) if is_within(Extent(3 * size // 2) * count)), 512)
+
+
+def _compile_in_if_tiny(length: Extent) -> None:
+    """A kernel that reads groups in vectors needs a line that holds one, so a shorter line gets a kernel of its own."""
+    trace = current()
+    length = trace.resolve(length)
+    is_known = length.symbols and trace.example(length) is not None
+    if is_known and not trace.is_at_least_zero(trace.subtract(length, Extent(VECTOR))):
+        trace.pin(length, "groups of so few elements")
 
 
 def members_of(by: Any, x: Tensor, axis: Any, is_scanned: bool = False, trusts: bool = False) -> Membership:
@@ -124,6 +133,8 @@ class Membership:
 
     def __init__(self, ids: Tensor, count: Extent, axis: int, is_sorted: bool = False, any_order: bool = False) -> None:
         self._ids, self.count, self.axis, self._trace, self._length = ids, count, axis, ids.trace, ids.extents[axis]
+        if axis == ids.ndim - 1:
+            _compile_in_if_tiny(self._length)
         self._flags = {"few": has_few(self._length), "sorted": FLAG if is_sorted else None}
         self._flags["usual"] = _usual_size(self._length, count)
         self._order = {"any_order": FLAG if any_order else None}

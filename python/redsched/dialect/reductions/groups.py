@@ -22,6 +22,7 @@ SET = "set"  # the kind of a scatter that replaces elements
 ATOMIC_KINDS = ("sum", "max", "min")  # by which a kernel can combine integers in memory
 _KINDS = tuple(name for name in FOLDS if REDUCTIONS[name].combining_ops)  # of a group
 FEW = 128  # indices that are compared pair by pair, and not sorted
+VECTOR = 4  # elements that a thread takes at once from a run of single numbers
 LONGEST_USUAL = 2**30  # elements, whose positions a walk can count in 32 bits
 COMBINER = {"combine": "function", "identity": "function"}
 SPARSE = 64  # groups for each element, from which only those that have any are visited
