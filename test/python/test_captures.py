@@ -460,3 +460,15 @@ def test_a_trace_keeps_nothing_alive_that_it_did_not_read(expression):
         assert [each() for each in references] == [None] * 3
     finally:
         gc.enable()
+
+
+def test_a_function_that_shares_its_code_with_a_signals_handler_is_watched():
+    scope = program("def wrap(f): return lambda *args: f(*args)\ngain = wrap(lambda: box.gain)", "gain()")
+    earlier = signal.signal(signal.SIGUSR1, scope["wrap"](print))
+    try:
+        _, watch = traced(scope["read"])
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert watch.holds()
+    scope["box"].gain = 3
+    assert not watch.holds()

@@ -73,6 +73,12 @@ def _is_users(frame: types.FrameType) -> bool:
     return not (libraries.is_ours(module := _module_of(frame)) or libraries.is_library(module))
 
 
+def _is_given_its_caller(frame: types.FrameType) -> bool:
+    """A signal's handler gets the frame that it interrupts. Its code alone may be a decorator's, which others share."""
+    given = (each for value in frame.f_locals.values() for each in (value if type(value) is tuple else (value,)))
+    return any(each is frame.f_back for each in given)
+
+
 def _place(frame: types.FrameType) -> str:
     """Returns the file and line of the innermost frame of the user's, from this one outwards."""
     while frame.f_back is not None and not _is_users(frame):
@@ -160,7 +166,7 @@ class _ProfileHook:
     def _on_call(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, _module_of(frame)
         is_for_us = not self._roles or self._roles[-1] == "ours"
-        if libraries.is_aside(module, code) or code in self._signal_handlers:
+        if libraries.is_aside(module, code) or (code in self._signal_handlers and _is_given_its_caller(frame)):
             self._aside_depth = 1
             if code.co_name == "_gcd_import" and not is_for_us:  # which `importlib.import_module` calls
                 given = frame.f_locals
