@@ -296,8 +296,9 @@ def test_the_total_of_segments_goes_back_to_an_axis_of_one_element(run, offsets,
 
 @pytest.mark.parametrize("kind", ["segments", "sorted", "unsorted"])
 @pytest.mark.parametrize("lengths", [(1001, 2, 3), (3, 2, 4, 1001)])
-def test_lines_shorter_than_a_vector_among_longer_ones(monkeypatch, kind, lengths):
-    monkeypatch.setenv("REDSCHED_SIMULATE", "1")
+@pytest.mark.parametrize("simulate", ["1", pytest.param("0", marks=pytest.mark.gpu)], ids=["simulator", "gpu"])
+def test_lines_shorter_than_a_vector_among_longer_ones(monkeypatch, kind, lengths, simulate):
+    monkeypatch.setenv("REDSCHED_SIMULATE", simulate)
 
     @rs.fusion
     def totals(x, offsets, ids):

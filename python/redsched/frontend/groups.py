@@ -45,12 +45,17 @@ def groups(ids: Any, count: Any, sorted: bool = False) -> Groups:
     return _IDS, ids, count, bool(sorted)
 
 
-def has_few(length: Extent) -> object:
-    """Returns the attribute `few` for so many indices. A run-time length gets a kernel for each answer."""
+def _is_short(length: Extent, most: int) -> bool:
+    """Whether a run-time length is at most that in this call. Each answer gets a kernel of its own."""
     trace = current()
     length = trace.resolve(length)
     is_known = length.symbols and trace.example(length) is not None
-    return FLAG if is_known and trace.is_at_least_zero(trace.subtract(Extent(FEW), length)) else None
+    return bool(is_known and trace.is_at_least_zero(trace.subtract(Extent(most), length)))
+
+
+def has_few(length: Extent) -> object:
+    """Returns the attribute `few` for so many indices."""
+    return FLAG if _is_short(length, FEW) else None
 
 
 def _usual_size(length: Extent, count: Extent) -> int | None:
@@ -65,15 +70,6 @@ def _usual_size(length: Extent, count: Extent) -> int | None:
     if not is_known or has_few(length) or not is_within(Extent(LONGEST_USUAL)):
         return None
     return next((size for size in (8, 64) if is_within(Extent(3 * size // 2) * count)), 512)
-
-
-def _compile_in_if_tiny(length: Extent) -> None:
-    """A kernel that reads groups in vectors needs a line that holds one, so a shorter line gets a kernel of its own."""
-    trace = current()
-    length = trace.resolve(length)
-    is_known = length.symbols and trace.example(length) is not None
-    if is_known and not trace.is_at_least_zero(trace.subtract(length, Extent(VECTOR))):
-        trace.pin(length, "groups of so few elements")
 
 
 def members_of(by: Any, x: Tensor, axis: Any, is_scanned: bool = False, trusts: bool = False) -> Membership:
@@ -133,8 +129,8 @@ class Membership:
 
     def __init__(self, ids: Tensor, count: Extent, axis: int, is_sorted: bool = False, any_order: bool = False) -> None:
         self._ids, self.count, self.axis, self._trace, self._length = ids, count, axis, ids.trace, ids.extents[axis]
-        if axis == ids.ndim - 1:
-            _compile_in_if_tiny(self._length)
+        if axis == ids.ndim - 1 and _is_short(self._length, VECTOR - 1):  # a kernel for any length reads whole vectors
+            self._trace.pin(self._length, "groups of so few elements")
         self._flags = {"few": has_few(self._length), "sorted": FLAG if is_sorted else None}
         self._flags["usual"] = _usual_size(self._length, count)
         self._order = {"any_order": FLAG if any_order else None}
