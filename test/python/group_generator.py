@@ -68,7 +68,8 @@ def run_case(seed, gpu=False):
     for each, values in zip(inputs, arrays):
         each.view()[...] = values
     given = host = [*(each.view() for each in inputs), 0.75]
-    if pick.random() < 0.3 and length >= 4 and count > 1:  # the numbers of elements and of groups are run-time sizes
+    least = 4 if kind != "unsorted" and not after else 2  # a kernel for any length reads such groups in whole vectors
+    if pick.random() < 0.3 and length >= least and count > 1:  # the numbers of elements and groups are run-time sizes
         shapes = [(*before, None, *after)] * 2 + [(None,)] * 2
         given = [*(rs.Spec(shape, each.dtype) for shape, each in zip(shapes, arrays)), 0.75]
     kernel = rs.fusion(draw_body(seed, kind, len(before))).compile(*given, target="sm_90a")

@@ -145,6 +145,13 @@ def test_equal_regions_are_timed_once_and_the_outcome_is_cached(clock):
     assert taken(function, *args) == texts and not clock.kinds
 
 
+def test_once_a_graphs_time_is_spent_a_slow_region_is_left(clock, monkeypatch):
+    monkeypatch.setattr(verdicts, "_SECONDS", 1e-9)
+    monkeypatch.setattr(verdicts, "_SECONDS_FOR_A_NODE", 0)
+    (text,) = taken(lambda x, y: (softmax(x), softmax(y)), torch.randn(8, 64), torch.randn(8, 256))
+    assert "256" in text and clock.kinds.count("inductor") == 1 and clock.kinds[-1] == "default"
+
+
 @pytest.mark.parametrize(("error", "timed"), [(1e9, 2), (1e-9, 1)])
 def test_once_a_graphs_time_is_spent_only_a_region_that_may_win_is_timed(clock, monkeypatch, error, timed):
     monkeypatch.setattr(verdicts, "_SECONDS", 1e-9)
