@@ -4,11 +4,13 @@ import json
 import logging
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 from quick_backend import programs, without_inductor
 from torch._inductor import config
+from torch._inductor.runtime.benchmarking import benchmarker
 from torch.nn import functional
 
 import redsched as rs
@@ -84,6 +86,18 @@ def test_the_faster_compiler_gets_the_region(clock, theirs, count):
     texts = taken(softmax, torch.randn(8, 256))
     assert len(texts) == count and not any("tuned" in text for text in texts)
     assert clock.kinds[0] == "default" and "other" in clock.kinds and clock.kinds[-1] == "inductor"
+
+
+def test_inductors_code_chooses_its_launch_settings_by_the_same_clock(clock, monkeypatch):
+    answers = []
+
+    def code_that_tunes_itself():
+        answers.append(benchmarker.benchmark(fn=lambda: None, device="cuda", rep=40))
+
+    monkeypatch.setattr(rival, "compile_with_inductor", lambda *arguments: code_that_tunes_itself)
+    taken(softmax, torch.randn(8, 256))
+    assert answers == [clock.times["inductor"] / 1e3]
+    assert "benchmark_gpu" not in vars(benchmarker)
 
 
 def test_a_region_near_its_limit_is_compared_with_nothing(clock):
@@ -290,6 +304,21 @@ def test_the_clock_leaves_out_the_hosts_time():
     device = torch.device("cuda", torch.cuda.current_device())
     empty_call, bandwidth = timing.calibrate(device)
     assert 0 < empty_call < 20 and 1e5 < bandwidth < 2e7
+
+
+@pytest.mark.gpu
+def test_a_slow_host_does_not_count_in_inductors_autotuning():
+    x = torch.zeros(8, device="cuda")
+
+    def launch_late():
+        end = time.perf_counter() + 200e-6
+        while time.perf_counter() < end:
+            pass
+        x.add_(1)
+
+    with timing.steady_autotuning():
+        steady = benchmarker.benchmark(fn=launch_late, device="cuda")
+    assert steady < 0.1 < benchmarker.benchmark(fn=launch_late, device="cuda")
 
 
 @pytest.mark.gpu

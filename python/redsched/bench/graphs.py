@@ -21,6 +21,7 @@ from redsched.bench.graph_cases import CASES, GraphCase
 from redsched.bench.random_cases import RandomCase
 from redsched.bench.summary import OURS
 from redsched.bench.ways import error
+from redsched.torch.backend import timing
 from redsched.torch.backend.rewrite import DECLINED, TAKEN
 
 WAYS = ("eager", "inductor", OURS)
@@ -69,6 +70,12 @@ def step_for(case: GraphCase | RandomCase, way: str) -> Step:
     return make_step(function, inputs, case.trains)
 
 
+def first_results(step: Step) -> list[Tensor]:
+    """Takes the first step, in which Inductor's kernels get their fastest launch settings however slow the host is."""
+    with timing.steady_autotuning():
+        return step()
+
+
 def reference_for(case: GraphCase | RandomCase) -> list[Tensor]:
     """The results of the case's step in float64."""
     function, inputs = case.build(DEVICE)
@@ -102,7 +109,7 @@ def _measure(case: GraphCase) -> dict[str, Any]:
         counters["inductor"].clear()  # the backend's log would tell of the regions too, but turns Inductor's caches off
         try:
             step = step_for(case, way)
-            results = step()
+            results = first_results(step)
         except Exception as failure:  # one compiler's failure is a finding, and the other cases still run
             row[way] = {"problem": f"{type(failure).__name__}: {failure}"[:300]}
             continue

@@ -44,7 +44,7 @@ def _measure(case: RandomCase, copy: float) -> Row:
         counters["inductor"].clear()
         try:
             step = graphs.step_for(case, way)
-            row[way] = {"error": error(step(), reference)}
+            row[way] = {"error": error(graphs.first_results(step), reference)}
         except Exception as failure:  # one compiler's failure is a finding, and the other cases still run
             row[way] = {"problem": f"{type(failure).__name__}: {failure}"[:300]}
             continue

@@ -6,10 +6,12 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch._inductor import config
+from torch._inductor.runtime.benchmarking import benchmarker
 from torch.utils._python_dispatch import _disable_current_modes
 
 import redsched as rs
@@ -73,6 +75,20 @@ def microseconds(call: Callable[[], object], device: torch.device) -> float:
             stop.record()
         events[-1][1].synchronize()
         return 1e3 * float(min(start.elapsed_time(stop) for start, stop in events))
+
+
+@contextlib.contextmanager
+def steady_autotuning() -> Iterator[None]:
+    """Makes Inductor choose the launch settings of its kernels by `microseconds`.
+
+    Its own clock counts the host's time too. On a busy host that hides the kernel's, and a slow setting may win.
+    """
+
+    def milliseconds(call: Callable[[], object], **_: object) -> float:
+        return microseconds(call, torch.device("cuda")) / 1e3
+
+    with mock.patch.object(benchmarker, "benchmark_gpu", milliseconds):
+        yield
 
 
 @functools.cache

@@ -72,7 +72,8 @@ class Trial:
         return timing.microseconds(call, self._device) - overhead
 
     def _time_inductor(self) -> float:
-        return self._time(rival.compile_with_inductor(self._program, self._inputs, self._sizes, self._numbers))
+        with timing.steady_autotuning():
+            return self._time(rival.compile_with_inductor(self._program, self._inputs, self._sizes, self._numbers))
 
     def _try_schedules(self) -> tuple[float, list[Choices] | None]:
         """Keeps each change of the shortlist that is faster and gives the same results."""
