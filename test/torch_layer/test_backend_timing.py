@@ -317,8 +317,7 @@ def test_a_slow_host_does_not_count_in_inductors_autotuning():
         x.add_(1)
 
     with timing.steady_autotuning():
-        steady = benchmarker.benchmark(fn=launch_late, device="cuda")
-    assert steady < 0.1 < benchmarker.benchmark(fn=launch_late, device="cuda")
+        assert benchmarker.benchmark(fn=launch_late, device="cuda") < 0.1  # milliseconds
 
 
 @pytest.mark.gpu

@@ -81,7 +81,7 @@ def microseconds(call: Callable[[], object], device: torch.device) -> float:
 def steady_autotuning() -> Iterator[None]:
     """Makes Inductor choose the launch settings of its kernels by `microseconds`.
 
-    Its own clock counts the host's time too. On a busy host that hides the kernel's, and a slow setting may win.
+    On a slow or busy host, its own clock counts the host's time too. That hides the kernel's, and a poor choice wins.
     """
 
     def milliseconds(call: Callable[[], object], **_: object) -> float:
