@@ -15,6 +15,7 @@ from redsched.passes.base import module_pass
 
 import redsched as rs
 from redsched.dialect.context import mlir_context
+from redsched.dialect.pretty import to_pretty
 from redsched.dialect.syntax import children, descendants, to_attribute
 from redsched.kernels.host import Host
 from redsched.loops.domain import read_domains
@@ -137,6 +138,34 @@ def test_an_impossible_edit_is_refused(old, new, message):
     assert old in UNEVEN
     with pytest.raises(rs.CompileError, match=rf"<input>:\d+:\d+: error: .*{message}"):
         rs.compile(UNEVEN.replace(old, new), TARGET)
+
+
+@pytest.mark.parametrize("order", ["serial threads blocks", "blocks serial threads", "blocks threads serial"])
+@pytest.mark.parametrize("phase", [0, 1], ids=["partials", "joining"])
+def test_resident_blocks_inside_threads_or_outside_their_loop_are_refused(phase, order):
+    with mlir_context():
+        module = rs.parse(loop_editor.scheduled("partials", "cooperative=true"))
+        domain = read_domains(Host(children(module.operation)[0]))[phase]
+        loops = dict(zip(["serial", "blocks", "threads"], domain.rows))
+        parts = [loop.op.operands[0] for loop in loops.values()]
+        for depth, name in enumerate(order.split()):
+            loops[name].op.operands[0] = parts[depth]
+            loops[name].op.move_before(domain.op)
+            if depth:
+                parts[depth].owner.attributes["factor"] = to_attribute(loops[name].extent or 2)
+        text = str(module)
+    with pytest.raises(rs.CompileError, match=r"<input>:\d+:\d+: error: .*resident blocks"):
+        rs.compile(text)
+
+
+@pytest.mark.parametrize("blocks", ["%blockIdx_x", "%blockIdx_x_1"], ids=["partials", "joining"])
+def test_a_single_thread_may_lie_outside_resident_blocks(blocks):
+    text = to_pretty(loop_editor.scheduled("partials", "cooperative=true")).replace(f"{blocks},", f"%z, {blocks},")
+    split = r"%one, %all = red.split \1 parts = 1\n%z = red.bind %one to = threadIdx.z"
+    kernel = rs.compile(re.sub(rf"{blocks} = red.bind (%\w+)", rf"{split}\n{blocks} = red.bind %all", text))
+    arguments = inputs.draw(kernel.plan, [], 2**11, 0)
+    for got, want in zip(kernel.simulate(*arguments), kernel.reference(*arguments)):
+        assert_close(got, want, slack=4)
 
 
 def test_an_axis_beside_the_maths_cannot_exchange_dimensions():

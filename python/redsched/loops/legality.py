@@ -59,6 +59,7 @@ def _check_sweeps(domain: Domain, target: Target) -> None:
     _check_cluster(domain, target)
     _check_placements(domain, target)
     _check_partials(domain)
+    _check_resident_blocks(domain)
     _check_scans(domain)
     _check_searches(domain)
     _check_residency(domain, target)
@@ -267,8 +268,9 @@ def _check_partials(domain: Domain) -> None:
         if domain.size("serial", role="columns") > 1 or domain.spread > 1 or domain.layout.stride > 1:
             raise refuse(domain.op, "column partials stay in registers: unroll the row, and share it only in a cluster")
         groups = phase.function.widths(phase.resident or phase.rows)
-        if groups.least > 1 or (clusters := domain.rows[1].extent or 1) > groups.most or clusters % groups.divisor:
-            wanted = f"{phase.resident} = array<i64: 1, {domain.rows[1].extent}, 1>"
+        clusters = domain.size("blockIdx.x")
+        if groups.least > 1 or clusters > groups.most or clusters % groups.divisor:
+            wanted = f"{phase.resident} = array<i64: 1, {clusters}, 1>"
             raise refuse(domain.op, f"the sum of the partials must serve this grid: set {wanted} in 'red.widths'")
         if phase.row_groups != ONE and (domain.ending or domain.rows_per_block > 1):
             raise refuse(domain.op, "partials for each group of rows take one row a block, and a second kernel")
@@ -286,6 +288,15 @@ def _check_partials(domain: Domain) -> None:
             raise refuse(domain.op, "a phase that joins a kernel uses blockIdx.x alone, and no cluster or bulk copy")
         if launch := domain.launch:
             raise refuse(launch, "a phase that joins a kernel has no launch of its own")
+
+
+def _check_resident_blocks(domain: Domain) -> None:
+    """The launch decides how many of these blocks there are, so only a loop that steps by all of them lies outside."""
+    if domain.phase.partials or domain.joins:
+        order = [loop.to for loop in domain.rows if loop.extent != 1 or loop.to not in THREAD_INDICES]
+        if order[: order.index("blockIdx.x")] != (["serial"] if domain.row_loop else []):
+            message = "resident blocks must lie inside any serial loop over rows, and outside the threads"
+            raise refuse(domain.bound_to("blockIdx.x")[0].op, message + "; split and bind the rows in that order")
 
 
 def _check_launch(domain: Domain, launch: ir.Operation) -> None:
