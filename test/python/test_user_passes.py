@@ -158,11 +158,21 @@ def test_resident_blocks_inside_threads_or_outside_their_loop_are_refused(phase,
         rs.compile(text)
 
 
-@pytest.mark.parametrize("blocks", ["%blockIdx_x", "%blockIdx_x_1"], ids=["partials", "joining"])
-def test_a_single_thread_may_lie_outside_resident_blocks(blocks):
+def with_a_single_thread_outside(blocks):
     text = to_pretty(loop_editor.scheduled("partials", "cooperative=true")).replace(f"{blocks},", f"%z, {blocks},")
     split = r"%one, %all = red.split \1 parts = 1\n%z = red.bind %one to = threadIdx.z"
-    kernel = rs.compile(re.sub(rf"{blocks} = red.bind (%\w+)", rf"{split}\n{blocks} = red.bind %all", text))
+    return re.sub(rf"{blocks} = red.bind (%\w+)", rf"{split}\n{blocks} = red.bind %all", text)
+
+
+def test_a_single_thread_does_not_hide_that_there_are_more_blocks_than_partials():
+    text = re.sub(r"factor = \d+ grid", "factor = 32 grid", with_a_single_thread_outside("%blockIdx_x"), count=1)
+    with pytest.raises(rs.CompileError, match=r"must serve this grid: set \w+ = array<i64: 1, 32, 1>"):
+        rs.compile(text)
+
+
+@pytest.mark.parametrize("blocks", ["%blockIdx_x", "%blockIdx_x_1"], ids=["partials", "joining"])
+def test_a_single_thread_may_lie_outside_resident_blocks(blocks):
+    kernel = rs.compile(with_a_single_thread_outside(blocks))
     arguments = inputs.draw(kernel.plan, [], 2**11, 0)
     for got, want in zip(kernel.simulate(*arguments), kernel.reference(*arguments)):
         assert_close(got, want, slack=4)
